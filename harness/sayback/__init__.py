@@ -1,0 +1,45 @@
+"""Conformance and regression harness for LLM inference engines.
+
+Names load on first use: pytest imports this package in every run, and `sayback --help` must answer at once.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from sayback.bench.embed import Embed
+    from sayback.bench.say import OMIT, Say
+    from sayback.checks import cases, expect, must, observed, should
+    from sayback.errors import Failure, NoVerdict, SaybackError, Unsupported, UsageError
+    from sayback.exchange import CHAT, COMPLETION, STREAMED, WHOLE, Chunk, Delta, Problem, Reply, Request, Route, Usage
+    from sayback.models.catalogue import Model, build
+    from sayback.models.spec import EchoSpec, EncoderSpec, LastIdSpec, load_spec
+    from sayback.results.record import Report, Result
+    from sayback.runner import run
+    from sayback.script import BOS, COUNT_BOS, DICE, END, Control, spell
+    from sayback.settings import Settings
+    from sayback.targets.base import Client, Engine, Offer, Target
+
+_HOMES = (
+    "errors", "script", "exchange", "settings", "checks", "results.record", "models.spec", "models.catalogue",
+    "targets.base", "bench.say", "bench.embed", "runner",
+)  # fmt: skip
+
+__all__ = [
+    "BOS", "CHAT", "COMPLETION", "COUNT_BOS", "DICE", "END", "OMIT", "STREAMED", "WHOLE",
+    "Chunk", "Client", "Control", "Delta", "EchoSpec", "Embed", "EncoderSpec", "Engine", "Failure", "LastIdSpec",
+    "Model", "NoVerdict", "Offer", "Problem", "Reply", "Report", "Request", "Result", "Route", "Say", "SaybackError",
+    "Settings", "Target", "Unsupported", "Usage", "UsageError",
+    "build", "cases", "expect", "load_spec", "must", "observed", "run", "should", "spell",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for home in _HOMES:
+            module = import_module(f"sayback.{home}")
+            if hasattr(module, name):
+                return getattr(module, name)
+    raise AttributeError(f"module 'sayback' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from sayback.cli import main
+
+main()

@@ -1,0 +1,81 @@
+"""Declaring a check: its level, its source, and where it runs."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import pytest
+
+from sayback.errors import Failure, Unsupported
+from sayback.exchange import Reply, Route
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Check:
+    """How a test function is run and judged. Its docstring is the claim."""
+
+    level: str = "must"
+    source: str = ""
+    routes: Sequence[Route] = ()  # default: every route that suits `say`, `embed` or `decode`
+    models: Sequence[str] = ()  # fixture names; default: "echo" or "encoder"
+    optional: bool = False  # a structured refusal is `unsupported`, not a failure
+    needs: Sequence[str] = ()  # features without which the check is `unsupported`
+    after: Sequence[str] = ()  # ids of checks that must pass first on the same route: one fault, one finding
+    sequence: bool = False  # reproducing it takes the earlier requests too
+    revision: int = 1  # raise it when a correction changes what the check expects or observes
+
+
+def _declare(level: str, source: str, details: dict[str, Any]) -> Callable[[F], F]:
+    lists: dict[str, Any] = {key: (value,) for key, value in details.items() if isinstance(value, str | Route)}
+
+    def mark(function: F) -> F:
+        vars(function)["sayback_check"] = Check(level, source, **details | lists)
+        return function
+
+    return mark
+
+
+def must(source: str = "", **details: Any) -> Callable[[F], F]:
+    """The API reference or the protocol says so, or text is lost, corrupted or leaked. Details as in `Check`."""
+    return _declare("must", source, details)
+
+
+def should(source: str = "", **details: Any) -> Callable[[F], F]:
+    """A documented convention, where ignoring it hurts clients."""
+    return _declare("should", source, details)
+
+
+def observed(source: str = "", **details: Any) -> Callable[[F], F]:
+    """The spec is silent. The function returns a value, which is recorded and compared between versions."""
+    return _declare("observed", source, details)
+
+
+def cases(names: str, table: Mapping[str, Any]) -> pytest.MarkDecorator:
+    """Run a check once for each row. The row's key becomes part of the result's id."""
+    return pytest.mark.parametrize(names, list(table.values()), ids=list(table))
+
+
+def check_of(function: Callable[..., Any]) -> Check:
+    check: Check = getattr(function, "sayback_check", Check())
+    return check
+
+
+def claim_of(function: Callable[..., Any]) -> str:
+    return " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
+
+
+def expect(reply: Reply, text: str | None = None, finish: str | None = None) -> None:
+    """Assert a reply's text and finish reason. A protocol that has no finish reason is judged on the text alone."""
+    __tracebackhide__ = True
+    wanted = {"text": text, "finish_reason": finish if reply.states_finish else None}
+    expected = {key: value for key, value in wanted.items() if value is not None}
+    if not expected:
+        raise Unsupported("the target does not offer finish_reason")
+    actual = {key: getattr(reply, key) for key in expected}
+    if actual != expected:
+        failure = Failure(expected=expected, observed=actual)
+        failure.reply = reply
+        raise failure

@@ -1,0 +1,40 @@
+"""Printing, and progress while a run goes on."""
+
+import contextlib
+import sys
+from collections.abc import Iterable, Iterator
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.text import Text
+
+from sayback import runner
+from sayback.results.record import Result
+from sayback.results.text import visible
+
+
+def show(lines: Iterable[Text]) -> None:
+    """Lines are never wrapped, so that commands can be pasted."""
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    Console(soft_wrap=True).print(Text("\n").join(lines))
+
+
+@contextlib.contextmanager
+def progress(title: str) -> Iterator[runner.Progress]:
+    """A bar on a terminal, and elsewhere a line for each tenth of the run. Both go to standard error."""
+    console, title = Console(file=sys.stderr, soft_wrap=True), visible(title)
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
+    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
+    task, failures = bar.add_task(title), 0
+
+    def advance(finished: int, total: int, result: Result) -> None:
+        nonlocal failures
+        failures += result.outcome == "fail"
+        if console.is_terminal:
+            bar.update(task, completed=finished, total=total, description=f"{result.suite:12}{failures:3} failed")
+        elif result.outcome != "error" and finished * 10 // total > (finished - 1) * 10 // total and total > 20:
+            console.print(Text(f"{title}: {finished} of {total}, {failures} failed"))
+
+    with bar if console.is_terminal else contextlib.nullcontext():
+        yield advance

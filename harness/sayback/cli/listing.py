@@ -1,0 +1,32 @@
+"""`sayback list`."""
+
+import json
+from typing import Any
+
+import click
+
+from sayback.cli.options import selection_options
+from sayback.settings import Settings
+
+
+@click.command("list")
+@click.option("--suite", "suites", multiple=True, metavar="NAME", help="List only this suite. Repeatable.")
+@selection_options
+@click.option("--ids", is_flag=True, help="Print the id of every result, one a line.")
+@click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
+def list_checks(suites: tuple[str, ...], ids: bool, as_json: bool, **selection: Any) -> None:
+    """List the checks, with claim, level and source."""
+    from sayback import runner
+    from sayback.results.verdict import findings
+
+    results = runner.catalogue(Settings(suites=suites), **selection)
+    groups = sorted(findings(results), key=lambda group: group[0].suite)
+    if ids:
+        click.echo("\n".join(sorted(result.id for result in results)))
+    elif as_json:
+        keys = ("check", "suite", "level", "claim", "source", "revision")
+        rows = [{**{key: getattr(group[0], key) for key in keys}, "ids": [r.id for r in group]} for group in groups]
+        click.echo(json.dumps(rows, indent=1))
+    else:
+        for first, *_ in groups:
+            click.echo(f"{click.style(first.check, bold=True)}  [{first.level}]\n    {first.claim}\n    {first.source}")

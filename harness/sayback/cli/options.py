@@ -1,0 +1,47 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+import click
+
+from sayback.settings import Settings, options
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+JUDGING = ("label", "suites", "require", "strict")  # settings that mean nothing to a command that runs no suite
+TARGETS = """\b
+TARGET is one of:
+  binding, binding:PYTHON   llama-cpp-python's in-process API (the default)
+  http://HOST:PORT[/v1]     a running OpenAI-style server
+  llama-server:PATH         started and stopped for you; flags may follow the path
+  exec:COMMAND              any binding, behind an adapter"""
+
+
+def settings_options(*, without: Collection[str] = ()) -> Callable[[F], F]:
+    """One option for each setting but the target."""
+
+    def add(command: F) -> F:
+        for option in reversed(list(options())):
+            if option.name != "target" and option.name not in without:
+                details: dict[str, Any] = {"default": option.default, "metavar": option.metavar}
+                if isinstance(option.default, bool):
+                    details = {"is_flag": True}
+                multiple = isinstance(option.default, tuple)
+                click.option(f"--{option.flag}", option.name, multiple=multiple, help=option.help, **details)(command)
+        return command
+
+    return add
+
+
+def selection_options(command: F) -> F:
+    click.option("--checks", multiple=True, metavar="PATH", help="Add your own file or folder of checks.")(command)
+    click.option("-k", "keyword", default="", metavar="EXPRESSION", help="Select checks by name, as in pytest.")(
+        command
+    )
+    return command
+
+
+def take_settings(values: dict[str, Any], **more: Any) -> Settings:
+    """Remove the settings from a command's option values."""
+    return Settings(**{option.name: values.pop(option.name) for option in options() if option.name in values} | more)

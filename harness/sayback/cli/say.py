@@ -1,0 +1,71 @@
+"""`sayback say`."""
+
+import contextlib
+import sys
+from typing import Any
+
+import click
+
+from sayback.cli.options import JUDGING, TARGETS, settings_options, take_settings
+from sayback.exchange import GENERATION, Route
+
+
+@click.command(epilog=TARGETS)
+@click.argument("target")
+@click.argument("words", nargs=-1, required=True, metavar="TOKEN...")
+@click.option("--route", type=click.Choice([route.value for route in GENERATION]), help="Default: a streamed one.")
+@click.option("--stop", multiple=True, metavar="TEXT", help="A stop string. Repeatable.")
+@click.option("--max-tokens", type=int, help="The token limit.")
+@click.option("--raw", is_flag=True, help="Also show each chunk as it came, and how to repeat the request.")
+@settings_options(without=JUDGING)
+def say(
+    words: tuple[str, ...], route: str, stop: tuple[str, ...], max_tokens: int | None, raw: bool, **values: Any
+) -> None:
+    r"""Make the target say these tokens, and show the chunks that came back.
+
+    A TOKEN is text, with escapes such as \n and \xf0; a cue such as [[F0]], [[END]] or [[DICE]]; or a control token
+    such as <|endoftext|>. Text that is not one token of the echo model is spelt a byte at a time.
+    """
+    from sayback.bench.bench import Bench
+    from sayback.bench.say import Say
+    from sayback.bench.typed import parse_tokens
+    from sayback.errors import Failure
+    from sayback.models.catalogue import ECHO
+    from sayback.plugin.evidence import plain
+    from sayback.redaction import redact
+    from sayback.results.text import shown, visible
+    from sayback.script import name_of, text_of
+    from sayback.targets.resolve import open_target
+
+    def line(name: str, text: str) -> None:
+        click.echo(f"{name:9}{visible(redact(text), keep=chr(10))}")
+
+    settings = take_settings(values)
+    options: dict[str, Any] = {"stop": list(stop)} if stop else {}
+    options |= {} if max_tokens is None else {"max_tokens": max_tokens}
+    with contextlib.closing(open_target(settings)) as target:
+        bench = Bench(target, settings)
+        offered = bench.engine(ECHO).client.offer.routes
+        preferred = (Route.CHAT_STREAM, Route.COMPLETION_STREAM, Route.CHAT, Route.COMPLETION)
+        speaker = Say(bench, ECHO, Route(route) if route else next((r for r in preferred if r in offered), Route.CHAT))
+        script = speaker.script(*parse_tokens(words, speaker.vocabulary))
+        line("script", " ".join(shown(name_of(token)) for token in script))
+        line("route", speaker.route.value)
+        try:
+            reply = speaker.tries(*script, **options)
+        except Failure as failure:
+            line("failed", f"{failure.message} {shown(plain(failure.observed))}".strip())
+            sys.exit(1)
+    for number, chunk in enumerate(reply.chunks, 1):
+        notes = [f"finish_reason={delta.finish_reason}" for delta in chunk.deltas if delta.finish_reason]
+        notes += [f"reasoning={shown(delta.reasoning)}" for delta in chunk.deltas if delta.reasoning]
+        notes += [f"usage={chunk.usage.prompt_tokens}+{chunk.usage.completion_tokens}"] if chunk.usage else []
+        line(f"chunk {number}", "  ".join(filter(None, [shown(text_of(chunk.data)), chunk.data.hex(" "), *notes])))
+        if raw:
+            line("", visible(text_of(chunk.raw)))
+    line("text", shown(reply.text))
+    if raw:
+        line("repeat", f"\n{reply.repro}")
+    if reply.problem:
+        line("error", visible(str(reply.problem)))
+        sys.exit(1)

@@ -1,0 +1,88 @@
+"""The one exception tree: why a command, or a single check, did not end in a pass."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+
+class SaybackError(Exception):
+    """Something that the user can act on: a cause, and the next step."""
+
+    exit_code = 3
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message, hint)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.hint}".rstrip()
+
+
+class UsageError(SaybackError):
+    """Wrong usage or configuration."""
+
+    exit_code = 2
+
+
+class NoVerdict(SaybackError):
+    """The target cannot be judged at all."""
+
+    kind = "unusable"
+
+
+class Unreachable(NoVerdict):
+    """Nothing accepts a connection."""
+
+    kind = "unreachable"
+
+
+class WouldNotStart(NoVerdict):
+    """The engine cannot be executed, or gives up before it is ready."""
+
+    kind = "would-not-start"
+
+
+class CrashedAtStart(WouldNotStart):
+    """The engine runs, and a fatal signal ends it before it is ready. To a gate that is a regression."""
+
+    kind = "crashed"
+
+
+class Broken(NoVerdict):
+    """The server is there, but fails or hangs on every request. To a gate that is a regression."""
+
+    kind = "broken"
+
+
+class OtherModel(NoVerdict):
+    """The server answers, but with a model that is not a current fixture."""
+
+    kind = "other-model"
+
+
+class Unsupported(SaybackError):
+    """The target refuses an optional feature, or its protocol cannot express it."""
+
+
+class NotRun(SaybackError):
+    """The check needs something that this run lacks, such as a fixture that a running server does not hold."""
+
+
+class Failure(AssertionError):
+    """The target did something other than the check's claim. `fault` is set for a crash or a hang."""
+
+    def __init__(self, message: str = "", *, expected: Any = None, observed: Any = None, fault: str = "") -> None:
+        super().__init__(message or f"expected {expected!r}, observed {observed!r}")
+        self.message = message
+        self.expected = expected
+        self.observed = observed
+        self.fault = fault
+        self.rate = ""  # such as "9 of 60", for a fault that shows only now and then
+        self.reply: object = None  # the reply at fault, if it is not the last one
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A question that names the nearest choice, or nothing when none is near."""
+    near = get_close_matches(word, list(choices), n=1)
+    return f"Did you mean {near[0]!r}?" if near else ""

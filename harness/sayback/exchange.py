@@ -1,0 +1,203 @@
+"""Requests and replies, as every kind of target shares them. Fields go by their names in the OpenAI API."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, Literal
+
+from sayback.script import text_of
+
+
+class Route(Enum):
+    COMPLETION = "completion"
+    COMPLETION_STREAM = "completion-stream"
+    CHAT = "chat"
+    CHAT_STREAM = "chat-stream"
+    EMBEDDINGS = "embeddings"
+    DECODE = "decode"  # batches straight into the model, logits out: bindings only
+
+    @property
+    def chat(self) -> bool:
+        return self in CHAT
+
+    @property
+    def streamed(self) -> bool:
+        return self in STREAMED
+
+    @property
+    def whole(self) -> "Route":
+        """The same endpoint, not streamed."""
+        return Route(self.value.removesuffix("-stream"))
+
+
+COMPLETION = (Route.COMPLETION, Route.COMPLETION_STREAM)
+CHAT = (Route.CHAT, Route.CHAT_STREAM)
+WHOLE = (Route.COMPLETION, Route.CHAT)
+STREAMED = (Route.COMPLETION_STREAM, Route.CHAT_STREAM)
+GENERATION = (*COMPLETION, *CHAT)
+
+
+@dataclass(frozen=True)
+class Request:
+    """`fields` holds `prompt`, `messages` or `input`, and the options. The client adds `model` and `stream`."""
+
+    route: Route
+    fields: Mapping[str, Any]
+    body: bytes | None = None  # sent in place of the fields; needs the feature "http"
+    hang_up_after: int | None = None  # leave after this many chunks; needs the feature "hang_up"
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    cached_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Logprob:
+    token: str
+    logprob: float | None
+    data: bytes | None = None
+    top: tuple["Logprob", ...] = ()
+
+
+@dataclass(frozen=True)
+class Call:
+    """A tool call, or the part of one that a chunk carries."""
+
+    index: int | None
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+    type: str = ""
+
+
+@dataclass(frozen=True)
+class Delta:
+    """What one chunk adds to one choice."""
+
+    data: bytes = b""
+    index: int | None = 0
+    finish_reason: str | None = None
+    role: str | None = None
+    reasoning: str = ""
+    calls: tuple[Call, ...] = ()
+    logprobs: tuple[Logprob, ...] = ()
+
+
+@dataclass(frozen=True)
+class Vector:
+    values: tuple[float, ...]
+    index: int | None = None
+    base64: bool = False
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """One message from the target. A whole reply is a single chunk."""
+
+    raw: bytes
+    deltas: tuple[Delta, ...] = ()
+    usage: Usage | None = None
+    vectors: tuple[Vector, ...] = ()
+    json: Mapping[str, Any] = field(default_factory=dict)  # the OpenAI object, where the target speaks that
+    seconds: float = 0.0  # since the request was sent
+
+    @property
+    def data(self) -> bytes:
+        return b"".join(delta.data for delta in self.deltas)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why a reply is not an ordinary one.
+
+    `refusal` is an error in the protocol's own structure, and `error` is any other. `malformed` cannot be read,
+    `broken` was cut off, and `endless` passed the size limit.
+    """
+
+    kind: Literal["refusal", "error", "malformed", "broken", "endless", "hang", "crash"]
+    message: str
+    status: int | None = None
+
+    def __str__(self) -> str:
+        return f"HTTP {self.status}: {self.message}" if self.status else self.message
+
+
+@dataclass(frozen=True)
+class Choice:
+    text: str
+    finish_reason: str | None
+    reasoning: str
+    calls: tuple[Call, ...]
+    logprobs: tuple[Logprob, ...]
+
+
+@dataclass(frozen=True)
+class Reply:
+    chunks: tuple[Chunk, ...] = ()
+    problem: Problem | None = None
+    sent: str = ""  # the request, as it went out
+    repro: str = ""  # a shell command that repeats it without sayback
+    body: bytes = b""  # all that came back, where the protocol has framing of its own to judge
+    content_type: str = ""
+    states_finish: bool = True  # false where the protocol has no finish reason
+
+    @property
+    def deltas(self) -> list[Delta]:
+        return [delta for chunk in self.chunks for delta in chunk.deltas]
+
+    @property
+    def choices(self) -> dict[int, Choice]:
+        """Each choice, joined, by its index."""
+        parts: dict[int, list[Delta]] = {}
+        for delta in self.deltas:
+            parts.setdefault(delta.index or 0, []).append(delta)
+        return {index: _joined(parts[index]) for index in sorted(parts)}
+
+    @property
+    def choice(self) -> Choice:
+        """All that was said, as the one choice of an ordinary request."""
+        return _joined(self.deltas)
+
+    @property
+    def text(self) -> str:
+        return self.choice.text
+
+    @property
+    def finish_reason(self) -> str | None:
+        return self.choice.finish_reason
+
+    @property
+    def usage(self) -> Usage | None:
+        """The last counts that were reported."""
+        return next((chunk.usage for chunk in reversed(self.chunks) if chunk.usage), None)
+
+    @property
+    def vectors(self) -> list[Vector]:
+        return [vector for chunk in self.chunks for vector in chunk.vectors]
+
+
+def _joined(deltas: list[Delta]) -> Choice:
+    calls: dict[int, list[Call]] = {}
+    for delta in deltas:
+        for part in delta.calls:
+            calls.setdefault(len(calls) if part.index is None else part.index, []).append(part)
+    return Choice(
+        text=text_of(b"".join(delta.data for delta in deltas)),
+        finish_reason=next((delta.finish_reason for delta in reversed(deltas) if delta.finish_reason), None),
+        reasoning="".join(delta.reasoning for delta in deltas),
+        calls=tuple(
+            Call(
+                index=index,
+                id=next((part.id for part in parts if part.id), ""),
+                name="".join(part.name for part in parts),
+                arguments="".join(part.arguments for part in parts),
+                type=next((part.type for part in parts if part.type), ""),
+            )
+            for index, parts in calls.items()
+        ),
+        logprobs=tuple(entry for delta in deltas for entry in delta.logprobs),
+    )

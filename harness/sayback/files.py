@@ -1,0 +1,61 @@
+"""Reading the files that users write, and writing files so that nobody sees half of one."""
+
+import json
+import os
+import secrets
+from pathlib import Path
+from typing import Any
+
+from sayback.errors import UsageError
+
+
+def read_text(path: Path) -> str:
+    """The text of a file in UTF-8, or in UTF-16 or UTF-32 as Windows saves them, with its line ends as `\\n`."""
+    try:
+        data = path.read_bytes()
+        text = data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}, line {line}: this is not UTF-8 text", "Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Replace a file in one step, making its folder if need be. A device or a pipe is written to as it is."""
+    data = content.encode() if isinstance(content, str) else content
+    try:
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)
+            return
+        real = path.resolve()
+        real.parent.mkdir(parents=True, exist_ok=True)
+        draft = real.with_name(f".{secrets.token_hex(6)}.tmp")
+        try:
+            draft.write_bytes(data)
+            if real.exists():
+                draft.chmod(real.stat().st_mode)
+            draft.replace(real)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+def check_writable(path: Path) -> None:
+    """Refuse an output path before the work whose result would be lost."""
+    nearest = next(place for place in (path.absolute(), *path.absolute().parents) if place.exists())
+    if path.is_dir():
+        raise UsageError(f"{path}: cannot be written: it is a folder")
+    if not os.access(nearest, os.W_OK) or not (path.exists() or nearest.is_dir()):
+        raise UsageError(f"{path}: cannot be written: {nearest} is not a writable folder")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{path}, line {error.lineno}, column {error.colno}: not JSON: {error.msg}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path}: not usable JSON: {error}") from None

@@ -1,0 +1,1 @@
+"""Fixture spec -> vocabulary -> weights -> GGUF, and the NumPy references."""

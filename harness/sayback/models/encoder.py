@@ -1,0 +1,112 @@
+"""The encoder: seeded weights, and the NumPy forward pass that says what an engine must return.
+
+The final norm gives the last lanes no weight, only a bias. They hold the same values for every text and pooling, so a
+vector carries its model's fingerprint even when the engine computes the rest wrongly.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from sayback.models.spec import EncoderSpec
+from sayback.models.vocabulary import fingerprint
+from sayback.models.weights import Matrix
+from sayback.models.wordpiece import WordPiece
+
+WIDTH, HEADS, FEED_FORWARD, EPSILON, ROPE_BASE = 32, 2, 64, 1e-12, 1000.0
+SIGNATURE = (0.5, -0.5)  # then one lane for each hex digit of the fingerprint
+DIGITS = 4
+MARKED = len(SIGNATURE) + DIGITS
+
+
+def fingerprint_in(vector: Sequence[float]) -> str | None:
+    """The fingerprint that a vector carries, at any scale. None if it is not from a sayback encoder."""
+    if len(vector) != WIDTH or not np.isfinite(vector).all() or not vector[-MARKED]:
+        return None
+    lanes = np.array(vector[-MARKED:]) * SIGNATURE[0] / vector[-MARKED]
+    digits = lanes[len(SIGNATURE) :] * 16
+    if abs(lanes[1] - SIGNATURE[1]) > 0.01 or np.abs(digits - digits.round()).max() > 0.2:
+        return None
+    return "".join(f"{round(digit):x}" for digit in digits)
+
+
+class Encoder:
+    def __init__(self, spec: EncoderSpec) -> None:
+        self.spec = spec
+        self.wordpiece = WordPiece(spec.alphabet, spec.words)
+        self.fingerprint = fingerprint(replace(spec, name=""))[:DIGITS]
+        self._nomic = spec.architecture == "nomic-bert"
+
+    @cached_property
+    def weights(self) -> dict[str, Matrix]:
+        shapes = {"token_embd": (len(self.wordpiece.tokens), WIDTH), "token_types": (2, WIDTH)}
+        dense = {"attn_output": (WIDTH, WIDTH), "ffn_up": (FEED_FORWARD, WIDTH), "ffn_down": (WIDTH, FEED_FORWARD)}
+        if self._nomic:
+            dense |= {"attn_qkv": (3 * WIDTH, WIDTH), "ffn_gate": (FEED_FORWARD, WIDTH)}
+        else:
+            dense |= {f"attn_{part}": (WIDTH, WIDTH) for part in "qkv"}
+            shapes["position_embd"] = (self.spec.context, WIDTH)
+        shapes |= {f"blk.0.{name}": shape for name, shape in dense.items()}
+        weights = {f"{name}.weight": self._noise(name, shape) for name, shape in shapes.items()}
+        if not self._nomic:
+            weights |= {f"blk.0.{name}.bias": self._noise(f"{name} bias", shape[:1]) for name, shape in dense.items()}
+        for name in ("token_embd_norm", "blk.0.attn_output_norm", "blk.0.layer_output_norm"):
+            weights[f"{name}.weight"] = 1 + self._noise(name, (WIDTH,))
+            weights[f"{name}.bias"] = self._noise(f"{name} bias", (WIDTH,))
+        weights["blk.0.layer_output_norm.weight"][-MARKED:] = 0
+        weights["blk.0.layer_output_norm.bias"][-MARKED:] = [*SIGNATURE, *(int(d, 16) / 16 for d in self.fingerprint)]
+        return weights
+
+    def embed(self, text: str | Sequence[int]) -> Matrix:
+        """The pooled vector, not normalised, of a text or of token ids exactly as given."""
+        ids = self.wordpiece.encode(text) if isinstance(text, str) else list(text)
+        x = self.weights["token_embd.weight"][ids] + self.weights["token_types.weight"][0]
+        if not self._nomic:
+            x = x + self.weights["position_embd.weight"][: len(ids)]
+        x = self._norm(x, "token_embd_norm")
+        x = self._norm(x + self._attend(x), "blk.0.attn_output_norm")
+        x = self._norm(x + self._feed_forward(x), "blk.0.layer_output_norm")
+        pooled: Matrix = {"mean": x.mean(axis=0), "cls": x[0], "last": x[-1]}[self.spec.pooling]
+        return pooled
+
+    def _noise(self, name: str, shape: tuple[int, ...]) -> Matrix:
+        """Uniform in +-0.25, from a hash, because NumPy does not promise the same random stream for ever."""
+        stream = hashlib.shake_256(f"{self.spec.seed} {name}".encode()).digest(2 * int(np.prod(shape)))
+        return np.frombuffer(stream, "<i2").reshape(shape).astype(np.float64) / 2**17
+
+    def _dense(self, x: Matrix, name: str) -> Matrix:
+        return x @ self.weights[f"blk.0.{name}.weight"].T + self.weights.get(f"blk.0.{name}.bias", 0.0)
+
+    def _norm(self, x: Matrix, name: str) -> Matrix:
+        scaled: Matrix = (x - x.mean(axis=-1, keepdims=True)) / np.sqrt(x.var(axis=-1, keepdims=True) + EPSILON)
+        return scaled * self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"]
+
+    def _attend(self, x: Matrix) -> Matrix:
+        if self._nomic:
+            parts = np.split(self._dense(x, "attn_qkv"), 3, axis=-1)
+        else:
+            parts = [self._dense(x, f"attn_{part}") for part in "qkv"]
+        query, key, value = (part.reshape(len(x), HEADS, -1).swapaxes(0, 1) for part in parts)
+        if self._nomic:
+            query, key = _rope(query), _rope(key)
+        scores = np.exp(query @ key.swapaxes(1, 2) / np.sqrt(WIDTH / HEADS))
+        mixed = scores / scores.sum(axis=-1, keepdims=True) @ value
+        return self._dense(mixed.swapaxes(0, 1).reshape(len(x), WIDTH), "attn_output")
+
+    def _feed_forward(self, x: Matrix) -> Matrix:
+        up = self._dense(x, "ffn_up")
+        if self._nomic:
+            gate = self._dense(x, "ffn_gate")
+            return self._dense(up * gate / (1 + np.exp(-gate)), "ffn_down")
+        return self._dense(up / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (up + 0.044715 * up**3))), "ffn_down")
+
+
+def _rope(heads: Matrix) -> Matrix:
+    first, second = np.split(heads, 2, axis=-1)
+    pairs = first.shape[-1]
+    angle = np.arange(heads.shape[1])[:, None] * ROPE_BASE ** (-np.arange(pairs) / pairs)
+    cos, sin = np.cos(angle), np.sin(angle)
+    return np.concatenate([first * cos - second * sin, first * sin + second * cos], axis=-1)

@@ -1,0 +1,150 @@
+"""What a fixture is made from, in TOML or in Python."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from sayback.errors import UsageError, suggestion
+from sayback.paths import FIXTURES
+from sayback.tomlfile import Table, read_toml
+
+CHATML = (
+    "{% for message in messages %}{{ '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}"
+    "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
+)
+
+
+def _choose(key: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise UsageError(f"{key} {value!r} is not one of {', '.join(choices)}", suggestion(value, choices))
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecoderSpec:
+    """What the models that generate text have in common."""
+
+    name: str
+    architecture: str = "llama"
+    tokenizer: str = "bpe"
+    context: int = 4096
+    bos: str = "<s>"
+    end_tokens: Sequence[str] = ("<|im_end|>",)  # declared as EOS, EOT and EOM, in that order
+    controls: Sequence[str] = ("<|im_start|>",)  # further control tokens, which the file does not declare as ends
+    template: str = CHATML
+    ollama_template: str = ""
+
+    def __post_init__(self) -> None:
+        _choose("architecture", self.architecture, ("llama", "qwen2"))
+        _choose("tokenizer", self.tokenizer, ("bpe", "spm"))
+        if not 1 <= len(self.end_tokens) <= 3:
+            raise UsageError("end_tokens must hold one to three tokens: GGUF can declare EOS, EOT and EOM")
+        if self.bos in self.end_tokens:
+            raise UsageError(f"{self.bos!r} cannot be both bos and an end token")
+        if any(len(text) < 2 for text in (self.bos, *self.end_tokens, *self.controls)):
+            raise UsageError("a control token needs at least two characters")
+        if not 1024 <= self.context <= 32768:
+            raise UsageError(f"context must be from 1024 to 32768, not {self.context}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EchoSpec(DecoderSpec):
+    """A model that says whatever script its prompt holds."""
+
+    pieces: Sequence[str | bytes] = ()  # tokens beside the 256 single bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class LastIdSpec(DecoderSpec):
+    """A model that always picks its last id: a control token if the spec lists `last` as one, else a word."""
+
+    last: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.last.encode()) < 2:
+            raise UsageError("last needs at least two characters: each single byte has an id of its own")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderSpec:
+    """A seeded one-layer encoder."""
+
+    name: str
+    architecture: str = "bert"
+    pooling: str = "mean"
+    context: int = 512
+    seed: int = 0
+    alphabet: str = "abcdefghijklmnopqrstuvwxyz0123456789"  # each can start or continue a word
+    words: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        _choose("architecture", self.architecture, ("bert", "nomic-bert"))
+        _choose("pooling", self.pooling, ("mean", "cls", "last"))
+        if not 16 <= self.context <= 4096:
+            raise UsageError(f"context must be from 16 to 4096, not {self.context}")
+
+
+Spec = EchoSpec | LastIdSpec | EncoderSpec
+_KINDS: dict[str, type[Spec]] = {"echo": EchoSpec, "last-id": LastIdSpec, "encoder": EncoderSpec}
+
+
+def standard_names() -> list[str]:
+    return sorted(path.stem for path in FIXTURES.glob("*.toml"))
+
+
+def load_spec(source: str | Path) -> Spec:
+    """Read a spec from a TOML file, or a standard fixture's by its name."""
+    path = _locate(source, Path())
+    table = Table(_inherited(path, ()), str(path))
+    if table.get("kind", str, "echo") not in _KINDS:
+        raise table.complaint(f"kind must be one of {', '.join(_KINDS)}", suggestion(table.values["kind"], _KINDS))
+    kind = _KINDS[table.get("kind", str, "echo")]
+    table.allow(["kind", "extends", *(field.name for field in fields(kind))])
+    keys = {*table.values, *(["last"] if kind is LastIdSpec else [])} - {"kind", "extends"}
+    values = {key: _value(table, key) for key in keys}
+    try:
+        return kind(**{"name": path.stem, **values})
+    except UsageError as error:
+        raise table.complaint(error.message, error.hint) from None
+
+
+def _locate(source: str | Path, folder: Path) -> Path:
+    if source in standard_names():
+        return FIXTURES / f"{source}.toml"
+    if not (folder / source).exists():
+        hint = suggestion(str(source), standard_names()) or f"Standard fixtures: {', '.join(standard_names())}."
+        raise UsageError(f"{folder / source}: no such fixture spec", hint)
+    return folder / source
+
+
+def _inherited(path: Path, heirs: tuple[Path, ...]) -> dict[str, Any]:
+    """A file's keys over those of the file that it extends. Its pieces and words add to the inherited ones."""
+    table = read_toml(path)
+    if path.resolve() in heirs:
+        raise table.complaint("this spec extends itself")
+    if "extends" not in table.values:
+        return dict(table.values)
+    base = _inherited(_locate(table.get("extends", str), path.parent), (*heirs, path.resolve()))
+    base.pop("name", None)
+    added = {key: [*base[key], *table.get(key, list, [])] for key in ("pieces", "words") if key in base}
+    return {**base, **table.values, **added}
+
+
+def _value(table: Table, key: str) -> Any:
+    if key == "pieces":
+        return tuple(_piece(table, item) for item in table.get(key, list))
+    if key in ("end_tokens", "controls", "words"):
+        return table.strings(key)
+    return table.get(key, int if key in ("context", "seed") else str)
+
+
+def _piece(table: Table, item: object) -> str | bytes:
+    if isinstance(item, str) and item:
+        return item
+    try:
+        if isinstance(item, dict) and list(item) == ["hex"] and item["hex"]:
+            return bytes.fromhex(item["hex"])
+    except (TypeError, ValueError):
+        pass
+    raise table.complaint(f"the piece {item!r} is neither text nor bytes", 'Write "text", or { hex = "e4 ba" }.')

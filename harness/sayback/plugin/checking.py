@@ -1,0 +1,169 @@
+"""The pytest side of a check: its cases, its fixtures, and its call. This part runs in each xdist worker."""
+
+import contextlib
+import inspect
+from collections.abc import Generator, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pytest
+from filelock import FileLock
+
+from sayback.bench.bench import Bench
+from sayback.bench.station import Station
+from sayback.errors import NoVerdict, SaybackError, UsageError, suggestion
+from sayback.models.catalogue import ECHO
+from sayback.plugin.cases import INSTRUMENTS, Case, Function, check_id, instrument_of, places_of, suite_of
+from sayback.plugin.evidence import kept
+from sayback.plugin.judge import Judge
+from sayback.results.record import Obstacle, Result
+from sayback.results.terminal import finding
+from sayback.results.verdict import blocks, matches
+from sayback.settings import Settings
+from sayback.targets.base import Engine, Target
+from sayback.targets.resolve import open_target
+
+CASE = pytest.StashKey[Case]()
+_RESULTS = pytest.StashKey[list[Result]]()
+_PLACE = "sayback_place"
+
+
+class _Unavailable:
+    """Stands for a target that cannot even be opened, so that each check still gets its result."""
+
+    def __init__(self, error: NoVerdict) -> None:
+        self._error = error
+
+    def load(self, model: object) -> Engine:
+        raise self._error
+
+    def close(self) -> None:
+        """Nothing was started."""
+
+
+class Checking:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.cases: list[Case] = []  # all that were collected, selected or not
+        self.misuse: SaybackError | None = None
+        self._judge: Judge | None = None
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if name := instrument_of(metafunc.function):
+            places = places_of(metafunc.function, INSTRUMENTS[name])
+            metafunc.fixturenames.append(_PLACE)
+            metafunc.parametrize(_PLACE, places, ids=[f"@{place}" for place in places])
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
+        for item in items:
+            if isinstance(item, pytest.Function) and _PLACE in getattr(getattr(item, "callspec", None), "params", ()):
+                place: Any = item.callspec.params[_PLACE]
+                name = item.callspec.id.replace(f"@{place}", "").strip("-")
+                item.stash[CASE] = case = Case(item.function, place, name)
+                item.extra_keyword_matches.add(case.id)
+                self.cases.append(case)
+        self._check_selection()
+        if self.settings.suites:
+            unwanted = {item for item in items if CASE in item.stash and not self._wanted(item.stash[CASE])}
+            config.hook.pytest_deselected(items=list(unwanted))
+            items[:] = [item for item in items if item not in unwanted]
+        yield
+        # An engine holds one fixture at a time, so each is loaded once. The echo model comes first.
+        models = {item: item.stash[CASE].place.model if CASE in item.stash else ECHO for item in items}
+        items.sort(key=lambda item: (models[item] != ECHO, models[item]))
+
+    @pytest.fixture(scope="session")
+    def sayback_target(self) -> Target:
+        """The target under test. Override this fixture to judge one of your own."""
+        try:
+            return open_target(self.settings)
+        except NoVerdict as error:
+            return _Unavailable(error)
+        except UsageError as error:
+            pytest.exit(str(error), returncode=2)
+
+    @pytest.fixture(scope="session")
+    def sayback_judge(self, sayback_target: Target) -> Iterator[Judge]:
+        checks: dict[str, Function] = {check_id(case.function): case.function for case in self.cases}
+        self._judge = Judge(Bench(sayback_target, self.settings), checks)
+        yield self._judge
+        sayback_target.close()
+
+    @pytest.fixture
+    def say(self, request: pytest.FixtureRequest, sayback_judge: Judge) -> Station:
+        """Makes the target say a script. A check that takes it runs on each generation route."""
+        return sayback_judge.station(request.node.stash[CASE])
+
+    @pytest.fixture
+    def embed(self, request: pytest.FixtureRequest, sayback_judge: Judge) -> Station:
+        """Gets vectors from the encoder model."""
+        return sayback_judge.station(request.node.stash[CASE])
+
+    def pytest_assertrepr_compare(self, op: str, left: object, right: object) -> None:
+        if self._judge and op in ("==", "in"):
+            self._judge.compared = (left, right if op == "==" else {"one of": right})
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
+        if CASE not in pyfuncitem.stash or not self._judge:
+            return None
+        case = pyfuncitem.stash[CASE]
+        arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(pyfuncitem.obj).parameters}
+        with self._turn(pyfuncitem.config, self._judge.bench):
+            results = self._judge.judge(Case(pyfuncitem.obj, case.place, case.name), arguments)
+        pyfuncitem.stash[_RESULTS] = results
+        self._tell_pytest(results[0])
+        return True
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Results ride on pytest's own reports, which xdist carries home."""
+        report = yield
+        if CASE in item.stash and (report.when == "call" or (report.when == "setup" and not report.passed)):
+            outcome = "unsupported" if report.skipped else "error"
+            results = item.stash.get(_RESULTS, None) or [item.stash[CASE].result(outcome, message=_why(report))]
+            vars(report)["sayback"] = {"results": [asdict(result) for result in results], **self._facts()}
+        return report
+
+    def _wanted(self, case: Case) -> bool:
+        return suite_of(case.function) in self.settings.suites
+
+    def _check_selection(self) -> None:
+        suites = sorted({suite_of(case.function) for case in self.cases})
+        names = [*suites, *{check_id(case.function) for case in self.cases}]
+        unknown = [name for name in self.settings.suites if name not in suites]
+        unknown += [name for name in self.settings.require if not any(matches(name, case.id) for case in self.cases)]
+        if unknown:
+            hint = f"{suggestion(unknown[0], names)} Suites: {', '.join(suites)}.".strip()
+            self.misuse = UsageError(f"there is no suite or check {unknown[0]!r}", hint)
+            raise pytest.UsageError(str(self.misuse))
+
+    def _turn(self, config: pytest.Config, bench: Bench) -> contextlib.AbstractContextManager[object]:
+        """Workers take turns at a server that they share: some servers cut one reply short to start the next."""
+        folder = getattr(config, "workerinput", {}).get("sayback_folder")
+        if folder and Path(folder).is_dir() and not (bench.current and bench.current.process):
+            return FileLock(Path(folder, "turn"), poll_interval=0.005)
+        return contextlib.nullcontext()
+
+    def _facts(self) -> dict[str, Any]:
+        if not self._judge:
+            return {}
+        bench = self._judge.bench
+        fatal = bench.fatal and asdict(Obstacle(bench.fatal.kind, kept(bench.fatal.message), kept(bench.fatal.hint)))
+        return {"version": kept(bench.version, 100), "fixtures": dict(bench.fingerprints), "obstacle": fatal}
+
+    def _tell_pytest(self, result: Result) -> None:
+        if result.outcome in ("unsupported", "not-run"):
+            pytest.skip(f"{result.outcome}: {result.message}")
+        if result.outcome == "error":
+            pytest.fail(f"no verdict: {result.message}", pytrace=False)
+        if blocks(result, strict=self.settings.strict):
+            pytest.fail("\n".join(line.plain for line in finding([result])), pytrace=False)
+        if result.outcome != "pass":
+            pytest.xfail(f"{result.level}: {result.claim}")
+
+
+def _why(report: pytest.TestReport) -> str:
+    return kept(str(report.longrepr[-1]) if isinstance(report.longrepr, tuple) else report.longreprtext, 1000)

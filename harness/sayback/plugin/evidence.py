@@ -1,0 +1,63 @@
+"""From what a check saw to what the report keeps: bounded, free of secrets, and the same from run to run."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, is_dataclass
+from typing import Any
+
+from sayback.bench.bench import Exchange
+from sayback.redaction import redact
+from sayback.results.record import Evidence, Piece
+from sayback.results.text import clipped, encodable
+from sayback.script import name_of, text_of
+
+_MOST_PIECES, _MOST_ITEMS = 300, 100
+_VOLATILE = re.compile(
+    r"\b(?:chat)?cmpl-[\w-]+|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b0x[0-9a-f]{6,}\b"
+    r"|(?<=127\.0\.0\.1:)\d+|(?:/[\w.-]+)*/sayback-\w{8}/[\w/]+(?=/)"
+)
+
+
+def kept(text: str, limit: int = 4000) -> str:
+    return encodable(clipped(redact(text), limit))
+
+
+def plain(value: Any) -> Any:
+    """A value as JSON. Ids, ports and temporary paths are masked, because a gate compares these values."""
+    if isinstance(value, bytes | str):
+        return _VOLATILE.sub("<varies>", kept(text_of(value) if isinstance(value, bytes) else value))
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)
+    if value is None or isinstance(value, int):
+        return value
+    if is_dataclass(value) and not isinstance(value, type):
+        return plain(asdict(value))
+    if isinstance(value, Mapping):
+        return {plain(str(key)): plain(item) for key, item in list(value.items())[:_MOST_ITEMS]}
+    if isinstance(value, set | frozenset):
+        return plain(sorted(value, key=repr))
+    if isinstance(value, Sequence):
+        rest = [f"[... {len(value) - _MOST_ITEMS} more ...]"] if len(value) > _MOST_ITEMS else []
+        return [plain(item) for item in value[:_MOST_ITEMS]] + rest
+    return plain(repr(value))
+
+
+def evidence_of(exchange: Exchange) -> Evidence:
+    reply = exchange.reply
+    chunks = list(reply.chunks[:_MOST_PIECES])
+    said = text_of(b"".join(chunk.data for chunk in reply.chunks))
+    if redact(said) != said:  # a secret cut across chunks cannot be masked in them
+        return Evidence(request=kept(reply.sent, 40_000), body=kept(said), repro=redact(reply.repro))
+    pieces = [Piece(kept(text_of(chunk.raw), 1500), chunk.data[:1000].hex()) for chunk in chunks]
+    if len(reply.chunks) > len(chunks):
+        pieces.append(Piece(f"[... {len(reply.chunks) - len(chunks)} more ...]"))
+    return Evidence(
+        script=tuple(
+            Piece(name_of(token), token.hex() if isinstance(token, bytes) else "") for token in exchange.script
+        ),
+        request=kept(reply.sent, 40_000),
+        chunks=tuple(pieces),
+        body=kept(text_of(reply.body), 20_000),
+        repro=redact(reply.repro),
+    )

@@ -1,0 +1,108 @@
+"""Running one case, after whatever must pass before it, and turning how it ended into a result."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from sayback.bench import controls
+from sayback.bench.bench import Bench
+from sayback.bench.station import Station
+from sayback.errors import Failure, NotRun, SaybackError, Unsupported
+from sayback.models.spec import EchoSpec, EncoderSpec
+from sayback.plugin.cases import INSTRUMENTS, Case, Function, check_id, instrument_of
+from sayback.plugin.evidence import evidence_of, kept, plain
+from sayback.results.record import Result
+
+_MOST_EXCHANGES = 3
+
+
+class Judge:
+    def __init__(self, bench: Bench, checks: Mapping[str, Function]) -> None:
+        self.bench = bench
+        self.compared: tuple[object, object] | None = None  # the sides of the last `assert a == b` that failed
+        self._checks = checks
+        self._results: dict[str, Result] = {}
+
+    def station(self, case: Case) -> Station:
+        kind = INSTRUMENTS[instrument_of(case.function) or ""].kind
+        return kind(self.bench, case.place.model, case.place.route, case.check.optional)
+
+    def judge(self, case: Case, arguments: Mapping[str, Any] | None = None) -> list[Result]:
+        """The case's result, then the failures of what came before it, which count even if they were not selected."""
+        earlier: list[Result] = []
+        if case.id not in self._results:
+            self._results[case.id] = self._blocked(case, earlier) or self._run(case, arguments)
+        return [self._results[case.id], *(result for result in earlier if result.outcome == "fail")]
+
+    def _blocked(self, case: Case, earlier: list[Result]) -> Result | None:
+        for function, blocking in self._prerequisites(case):
+            result, *others = self.judge(Case(function, case.place))
+            earlier += [result, *others]
+            if blocking and result.outcome == "fail":
+                return case.result("not-run", message=f"{result.check} fails, and this builds on it")
+            if blocking and result.outcome != "pass":
+                return case.result(result.outcome, message=result.message)
+        return None
+
+    def _prerequisites(self, case: Case) -> list[tuple[Function, bool]]:
+        """Each with whether its failure leaves this case without a verdict."""
+        spec = self.bench.specs.get(case.place.model)
+        first: list[tuple[Function, bool]] = []
+        if isinstance(spec, EncoderSpec):
+            first = [(controls.test_vector_comes_back, True)]
+        elif isinstance(spec, EchoSpec) and instrument_of(case.function) == "say":
+            first = [(controls.test_script_comes_back, True), (controls.test_prompt_ends_as_written, False)]
+        ids = [check_id(function) for function, _ in first]
+        if check_id(case.function) in ids:
+            return first[: ids.index(check_id(case.function))]
+        return first + [(self._checks[name], True) for name in case.check.after if name in self._checks]
+
+    def _run(self, case: Case, arguments: Mapping[str, Any] | None) -> Result:
+        station = self.station(case)
+        self.bench.trail, self.compared = [], None
+        try:
+            station.needs(*case.check.needs)
+            value = case.function(**arguments or {instrument_of(case.function) or "": station})
+            result = case.result("pass", observed=plain(value))
+        except (AssertionError, pytest.fail.Exception) as error:
+            result = self._failed(case, error if isinstance(error, Failure) else self._from_assertion(error))
+        except (Unsupported, pytest.skip.Exception) as error:
+            result = case.result("unsupported", message=plain(str(error)))
+        except NotRun as error:
+            result = case.result("not-run", message=plain(f"{error.message}. {error.hint}".strip(". ")))
+        except SaybackError as error:
+            result = case.result("error", message=kept(error.message if error is self.bench.fatal else str(error)))
+        except Exception as error:
+            result = case.result("error", message=kept(f"the check itself failed: {type(error).__name__}: {error}"))
+        if ending := self.bench.died():
+            return self._failed(case, Failure(expected="it lives on", observed=f"the engine {ending}", fault="crash"))
+        return result
+
+    def _from_assertion(self, error: BaseException) -> Failure:
+        if self.compared is None:
+            return Failure(str(error) or "an assertion failed")
+        observed, expected = self.compared
+        return Failure(re.split(r"(?m)^assert ", str(error))[0].strip(), expected=expected, observed=observed)
+
+    def _failed(self, case: Case, failure: Failure) -> Result:
+        if case.check.level == "observed" and not failure.fault:
+            return case.result("pass", observed=plain(failure.observed or failure.message))
+        trail, engine = self.bench.trail, self.bench.current
+        end = next((place + 1 for place, exchange in enumerate(trail) if exchange.reply is failure.reply), len(trail))
+        evidence = tuple(map(evidence_of, trail[:end][-(_MOST_EXCHANGES if case.check.sequence else 1) :]))
+        result = case.result(
+            "fail",
+            expected=plain(failure.expected),
+            observed=plain(failure.observed),
+            message=plain(failure.message),
+            fault=failure.fault,
+            rate=failure.rate,
+            repro="\n".join(item.repro for item in evidence),
+            launch=engine.launch if engine and trail else "",
+            log=kept(engine.process.log()) if engine and engine.process and trail else "",
+            evidence=evidence,
+        )
+        return replace(result, level="must") if failure.fault else result

@@ -1,0 +1,1 @@
+"""The report record, and everything that is made from it."""

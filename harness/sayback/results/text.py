@@ -1,0 +1,34 @@
+"""Text from a target, made harmless and legible."""
+
+import json
+from typing import Any
+
+
+def visible(text: str, *, keep: str = "") -> str:
+    """Every character that a terminal or a page would act on or hide, as an escape. `keep` lists exceptions."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() or char in keep else _escape(char) for char in text)
+
+
+def shown(value: Any) -> str:
+    """An expected or observed value on one line."""
+    return visible(json.dumps(value, ensure_ascii=False))
+
+
+def clipped(text: str, limit: int) -> str:
+    """The start and the end of a long text."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit * 2 // 3]} [... {len(text) - limit} more ...] {text[len(text) - (limit - limit * 2 // 3) :]}"
+
+
+def encodable(text: str) -> str:
+    """The text with its lone surrogates, which stand for invalid bytes, as escapes."""
+    return text if text.isascii() else "".join(_escape(c) if "\ud800" <= c <= "\udfff" else c for c in text)
+
+
+def _escape(char: str) -> str:
+    if "\udc80" <= char <= "\udcff":
+        return f"\\x{ord(char) - 0xDC00:02x}"
+    return char.encode("unicode_escape").decode()

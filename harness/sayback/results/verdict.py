@@ -1,0 +1,76 @@
+"""From a report to its verdict and its findings."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from sayback.results.record import JUDGED, OUTCOMES, Report, Result
+
+
+@dataclass(frozen=True)
+class Verdict:
+    exit_code: int
+    reason: str
+
+    @property
+    def word(self) -> str:
+        return {0: "PASS", 1: "FAIL"}.get(self.exit_code, "NO VERDICT")
+
+
+def matches(pattern: str, result_id: str) -> bool:
+    """A pattern names an id or a leading part of it, up to a slash. `*` stands for any text."""
+    return re.fullmatch(".*".join(map(re.escape, pattern.rstrip("/").split("*"))) + "(/.*)?", result_id) is not None
+
+
+def blocks(result: Result, *, strict: bool) -> bool:
+    return result.outcome == "fail" and (strict or result.level != "should")
+
+
+def verdict_of(report: Report) -> Verdict:
+    results = report.results
+    failed = findings(result for result in results if blocks(result, strict=report.selection.strict))
+    judged = [result.id for result in results if result.outcome in JUDGED]
+    if report.partial:
+        return Verdict(3, "the run was interrupted, so this report is partial")
+    if report.obstacle and not any(result.fault and result.outcome == "fail" for result in results):
+        return Verdict(3, report.obstacle.message)
+    if failed:
+        return Verdict(1, f"{plural(len(failed), 'check')} failed")
+    if errors := sum(result.outcome == "error" for result in results):
+        return Verdict(3, f"{plural(errors, 'result')} ended in an error")
+    if not judged:
+        return Verdict(3, "nothing ran")
+    for pattern in report.selection.require:
+        if not any(matches(pattern, result_id) for result_id in judged):
+            return Verdict(3, f"{pattern} is required, and did not run")
+    if warned := findings(result for result in results if result.outcome == "fail"):
+        return Verdict(0, f"no `must` check failed; {plural(len(warned), '`should` check')} did")
+    return Verdict(0, "nothing unexpected")
+
+
+def findings(results: Iterable[Result]) -> list[list[Result]]:
+    """Results grouped by check, with `must` first."""
+    groups: dict[str, list[Result]] = {}
+    for result in sorted(results, key=lambda result: result.level == "should"):
+        groups.setdefault(result.check or result.id, []).append(result)
+    return list(groups.values())
+
+
+def tally(results: Iterable[Result]) -> str:
+    counts = Counter(result.outcome for result in results)
+    return ", ".join(f"{counts[outcome]} {outcome}" for outcome in OUTCOMES if counts[outcome]) or "no results"
+
+
+def reasons(results: Iterable[Result], outcome: str) -> list[tuple[str, int]]:
+    """Why results had this outcome, the commonest reason first."""
+    return Counter(result.message for result in results if result.outcome == outcome).most_common()
+
+
+def variant(result: Result) -> str:
+    """The part of an id that tells a check's results apart."""
+    return result.id.removeprefix(result.check).lstrip("/")
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,47 @@
+"""What a run is told. The command line and the pytest plugin both take their options from this one table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+
+def _option(default: Any, metavar: str, help_text: str, flag: str = "") -> Any:
+    return field(default=default, metadata={"metavar": metavar, "help": help_text, "flag": flag})
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: str = _option("binding", "TARGET", "The engine to judge.")
+    label: str = _option("", "TEXT", "What reports call the target, such as its version.")
+    suites: tuple[str, ...] = _option((), "NAME", "Run only this suite. Repeatable.", "suite")
+    require: tuple[str, ...] = _option((), "SUITE", "Exit 3 unless this suite or check id gets a verdict. Repeatable.")
+    strict: bool = _option(False, "", "Let a failed `should` check fail the run.")
+    model: str = _option("", "NAME", "A running server's name for echo.gguf.")
+    embedding_model: str = _option("", "NAME", "A running server's name for encoder.gguf.")
+    embedding_url: str = _option("", "URL", "The server that holds encoder.gguf, if that is another one.")
+    headers: tuple[str, ...] = _option((), "'NAME: VALUE'", "An extra header for each request. Repeatable.", "header")
+    api_key_env: str = _option("", "VARIABLE", "The variable that holds the API key. Default: SAYBACK_API_KEY.")
+    engine_args: str = _option("", "'FLAGS'", "Extra flags for an engine that sayback starts.")
+    fixtures: tuple[str, ...] = _option(
+        (), "SPEC", "Your own fixture spec; the first echo spec stands in for the echo model. Repeatable.", "fixture"
+    )
+    timeout: float = _option(30.0, "SECONDS", "How long a request, or an engine's start, may take. Default: 30.")
+    in_process: bool = _option(
+        False, "", "Call the binding in this process, for a debugger. A crash then ends the run."
+    )
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    flag: str
+    default: Any
+    metavar: str
+    help: str
+
+
+def options() -> Iterator[Option]:
+    for entry in fields(Settings):
+        about = entry.metadata
+        flag = about["flag"] or entry.name.replace("_", "-")
+        yield Option(entry.name, flag, entry.default, about["metavar"], about["help"])

@@ -1,0 +1,1 @@
+"""Speaking to engines, one module for each wire protocol, and starting them."""

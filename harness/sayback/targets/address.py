@@ -1,0 +1,88 @@
+"""Where an HTTP server is and how to get in, and the curl command that does the same without showing a secret."""
+
+import base64
+import os
+import re
+import shlex
+from dataclasses import dataclass, field
+from urllib.parse import unquote, urlsplit, urlunsplit
+
+from sayback.errors import UsageError
+from sayback.redaction import keep_secret, public_name, public_url
+from sayback.settings import Settings
+
+KEY_VARIABLE = "SAYBACK_API_KEY"
+
+
+@dataclass(frozen=True)
+class Address:
+    base: str = field(repr=False)  # what comes before /chat/completions, without credentials
+    query: str = field(default="", repr=False)
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    curl_flags: tuple[str, ...] = ()  # the headers, with shell variables in place of their values
+    shown_base: str = ""  # in place of `base` in what is shown, where the real port means nothing to a reader
+    key_variable: str = KEY_VARIABLE
+
+    def url(self, path: str) -> str:
+        return self.base + path + (f"?{self.query}" if self.query else "")
+
+    def shown(self, path: str = "") -> str:
+        return self.shown_base + path if self.shown_base else public_url(self.url(path))
+
+    def curl(self, path: str, body: bytes) -> str:
+        command = ["curl -sSN", shlex.quote(self.shown(path)), "-H 'Content-Type: application/json'", *self.curl_flags]
+        if re.fullmatch(rb"(?!@)[ -~]*", body):
+            return " ".join([*command, "-d", shlex.quote(body.decode())])
+        escaped = re.sub(rb"[^ -~]|[%\\]|^-", lambda match: b"\\%03o" % match[0][0], body).decode()
+        return " ".join(["printf", shlex.quote(escaped), "|", *command, "--data-binary @-"])
+
+
+def address_of(url: str, settings: Settings, *, key: str = "") -> Address:
+    """Read a URL, with or without /v1, and the headers and key that the settings add."""
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
+    except ValueError:
+        valid = False
+    if not valid or " " in url:
+        raise UsageError(
+            f"{public_name(url)!r} is not a usable URL", "Write it as http://HOST:PORT or https://HOST/v1."
+        )
+    public_url(url)
+    headers: dict[str, tuple[str, str]] = {}  # by lower-case name: the value, and curl's flag for it
+    variable = settings.api_key_env or KEY_VARIABLE
+    if key := key or _key(variable, required=bool(settings.api_key_env)):
+        headers["authorization"] = (f"Bearer {key}", f'-H "Authorization: Bearer ${variable}"')
+    if parts.username is not None:
+        pair = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+        headers["authorization"] = (f"Basic {base64.b64encode(pair.encode()).decode()}", '-u "$USER_AND_PASSWORD"')
+    for name, value in map(_header, settings.headers):
+        headers[name.lower()] = (value, f'-H "{name}: $HEADER_{re.sub("[^A-Z0-9]", "_", name.upper())}"')
+    for name, (value, _) in headers.items():
+        keep_secret(value)
+        if not re.fullmatch(r"[\t -~]*", value):
+            raise UsageError(f"the {name} header's value holds a character that HTTP does not allow")
+    path = re.sub(r"/((chat/)?completions|embeddings|models)$", "", parts.path.rstrip("/"))
+    path += "" if re.search(r"/v\d+\w*(/|$)", path) else "/v1"
+    return Address(
+        base=urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], path, "", "")),
+        query=parts.query,
+        headers=tuple((name, value) for name, (value, _) in headers.items()),
+        curl_flags=tuple(flag for _, flag in headers.values()),
+        key_variable=variable,
+    )
+
+
+def _key(variable: str, *, required: bool) -> str:
+    key = os.environ.get(variable, "").strip()
+    if not re.fullmatch(r"[A-Za-z_]\w*", variable) or (required and not key):
+        # The name is not repeated: a user who gets this wrong has often passed the key itself.
+        raise UsageError("--api-key-env names no variable that is set", "Give the variable's name, not the key.")
+    return key
+
+
+def _header(line: str) -> tuple[str, str]:
+    name, colon, value = line.partition(":")
+    if not colon or not re.fullmatch(r"[A-Za-z0-9_.-]+", name.strip()):
+        raise UsageError("a header is not of the form 'Name: value'", "For example: --header 'X-Team: search'")
+    return name.strip(), value.strip()

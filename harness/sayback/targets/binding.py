@@ -1,0 +1,76 @@
+"""llama-cpp-python's in-process API, through its adapter: in a supervised child, or in this process for a debugger."""
+
+import json
+import shlex
+import sys
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from sayback.adapters import llama_cpp_python
+from sayback.errors import UsageError
+from sayback.exchange import Request, Route
+from sayback.models.catalogue import Model
+from sayback.settings import Settings
+from sayback.targets import json_lines, launch
+from sayback.targets.adapter import AdapterTarget
+from sayback.targets.base import Engine, Target
+
+
+def binding(line: str, settings: Settings) -> Target:
+    """`line` names another environment's interpreter, or is empty. Flags are `Llama` arguments: `n_batch=32`."""
+    python, flags = launch.command(line or sys.executable, settings, "python")
+    overrides = dict(map(_argument, flags))
+    if settings.in_process:
+        if line:
+            raise UsageError("--in-process cannot reach another interpreter", "Use the target `binding`.")
+        return _InProcess(overrides)
+    argv = [python, "-X", "faulthandler", llama_cpp_python.__file__, json.dumps(overrides)]
+    return AdapterTarget(argv, settings.timeout, partial(_repro, python, overrides))
+
+
+class _InProcess:
+    def __init__(self, overrides: Mapping[str, Any]) -> None:
+        self._adapter = llama_cpp_python.Adapter(overrides)
+        self._repro = partial(_repro, sys.executable, overrides)
+
+    def load(self, model: Model) -> Engine:
+        offer, version = json_lines.load(self._ask, model)
+        return Engine(json_lines.AdapterClient(self._ask, offer, partial(self._repro, model)), version=version)
+
+    def close(self) -> None:
+        self._adapter.close()
+
+    def _ask(self, message: json_lines.Message) -> Iterator[bytes]:
+        return (line.encode() for line in self._adapter.answer(json.dumps(message)))
+
+
+def _argument(flag: str) -> tuple[str, Any]:
+    name, equals, value = flag.partition("=")
+    if not equals or not name.isidentifier():
+        raise UsageError(f"the binding takes arguments of Llama(), not {flag!r}", "For example: n_batch=32")
+    try:
+        return name, json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
+    except ValueError:
+        return name, value
+
+
+def _repro(python: str, overrides: Mapping[str, Any], model: Model, request: Request) -> str:
+    if request.route is Route.DECODE:
+        messages = (json_lines.load_message(model, model.path.name), json_lines.request_message(request))
+        adapter = shlex.join([python, llama_cpp_python.__file__])
+        return f"printf '%s\\n' {shlex.join(map(json.dumps, messages))} | {adapter}"
+    load = json_lines.load_message(model, model.path.name)["load"]
+    method, arguments = llama_cpp_python.call_for(request.route.value, request.fields)
+    opening = _keywords({**llama_cpp_python.llama_arguments(load, arguments), **overrides})
+    show = "print(*map(ascii, reply), sep='\\n')" if request.route.streamed else "print(ascii(reply))"
+    lines = [
+        "from llama_cpp import Llama",
+        f"llama = Llama({opening})",
+        f"reply = llama.{method}({_keywords(arguments)})",
+    ]
+    return "\n".join([f"{shlex.quote(python)} - <<'EOF'", *lines, show, "EOF"])
+
+
+def _keywords(arguments: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value!a}" for name, value in arguments.items())

@@ -1,0 +1,71 @@
+"""Nothing that sayback starts or writes outlives it, even after SIGKILL.
+
+A small child process is told of each process group and of the scratch folder. When its pipe closes, which it does
+however sayback ends, it kills the groups and removes the folder.
+"""
+
+import atexit
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+
+@cache
+def _keeper() -> tuple["subprocess.Popen[bytes]", Path]:
+    folder = tempfile.mkdtemp(prefix="sayback-")
+    keeper = subprocess.Popen(
+        [sys.executable, "-I", "-S", __file__, folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        bufsize=0,
+        start_new_session=True,
+    )
+    atexit.register(keeper.communicate)
+    return keeper, Path(folder)
+
+
+def scratch() -> Path:
+    """A new folder, removed when this process ends."""
+    return Path(tempfile.mkdtemp(dir=_keeper()[1]))
+
+
+def watch(group: int) -> None:
+    _tell(group)
+
+
+def kill(group: int) -> None:
+    """End a watched process group now."""
+    _kill(group)
+    _tell(-group)
+
+
+def _tell(number: int) -> None:
+    pipe = _keeper()[0].stdin
+    assert pipe
+    with contextlib.suppress(OSError, ValueError):
+        pipe.write(b"%d\n" % number)
+
+
+def _kill(group: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGKILL)
+
+
+def _keep(folder: str) -> None:
+    groups: set[int] = set()
+    for number in map(int, sys.stdin):
+        groups = groups | {number} if number > 0 else groups - {-number}
+    for group in groups:
+        _kill(group)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    _keep(sys.argv[1])

@@ -1,0 +1,77 @@
+"""Starting a server on a free loopback port, and waiting until it is ready."""
+
+import re
+import shlex
+import shutil
+import socket
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sayback.errors import NoVerdict, UsageError, WouldNotStart
+from sayback.redaction import public_name
+from sayback.settings import Settings
+from sayback.targets.address import Address, address_of
+from sayback.targets.process import Process
+from sayback.targets.transport import exchange
+
+HOST = "127.0.0.1"
+SHOWN_PORT = 8080  # the port in launch lines and `repro` commands
+_PORT_TAKEN = re.compile(r"(?i)address already in use|couldn't bind|failed to bind")
+
+
+def words(line: str) -> list[str]:
+    try:
+        return shlex.split(line)
+    except ValueError as error:
+        raise UsageError(f"cannot split {public_name(line)!r} into words: {error}") from None
+
+
+def command(line: str, settings: Settings, program: str = "") -> tuple[str, list[str]]:
+    """A program's absolute path, and the user's flags for it. A folder is searched for `program`."""
+    path, *flags = [line] if line and Path(line).expanduser().exists() else words(line) or [program]
+    place = Path(path).expanduser()
+    candidates = [place / folder / program for folder in ("", "bin", "build/bin")] if place.is_dir() else [place]
+    found = next(filter(None, (shutil.which(path if each.name == str(each) else each) for each in candidates)), None)
+    if not found:
+        cause = f"holds no {program or 'program'}" if place.is_dir() else "is not executable"
+        raise WouldNotStart(f"{path} {cause if place.exists() else 'does not exist'}", "Give the program's path.")
+    return str(Path(found).absolute()), [*flags, *words(settings.engine_args)]
+
+
+def shown(argv: Sequence[str]) -> str:
+    return public_name(shlex.join(argv))
+
+
+def local_address(port: int, settings: Settings, *, key: str = "") -> Address:
+    return replace(address_of(f"http://{HOST}:{port}", settings, key=key), shown_base=f"http://{HOST}:{SHOWN_PORT}/v1")
+
+
+def answers(port: int, path: str) -> bool:
+    """Whether a GET of this path succeeds, or at least gets as far as asking for a key."""
+    try:
+        with socket.create_connection((HOST, port), timeout=1):
+            pass
+        return exchange(Address(f"http://{HOST}:{port}"), path, None, 2).status == 200
+    except OSError:
+        return False
+    except NoVerdict as error:
+        return type(error) is NoVerdict
+
+
+def launch(start: Callable[[int], Process], ready: Callable[[int], bool], timeout: float) -> tuple[Process, int]:
+    """Start a server on a fresh port, and again if something took that port first."""
+    attempts = 3
+    while True:
+        with socket.socket() as probe:
+            probe.bind((HOST, 0))
+            port = probe.getsockname()[1]
+        process, deadline = start(port), time.monotonic() + timeout
+        while not process.ending() and time.monotonic() < deadline:
+            if ready(port):
+                return process, port
+            time.sleep(0.005)
+        failure, attempts = process.start_failure(timeout), attempts - 1
+        if not attempts or not _PORT_TAKEN.search(process.log()):
+            raise failure

@@ -1,0 +1,72 @@
+"""An engine's process: started in a group of its own, logged, and tied to sayback's life."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+
+from sayback.errors import CrashedAtStart, WouldNotStart
+from sayback.redaction import redact
+from sayback.targets import keeper
+
+_LOG_BYTES = 16_000
+
+
+class Process:
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str] | None = None, *, pipes: bool = False) -> None:
+        """With `pipes`, standard input and output are the protocol, and only standard error is logged."""
+        self.name = argv[0]
+        folder = keeper.scratch()
+        self._log = folder / "log"
+        with self._log.open("ab") as log:
+            try:
+                self.popen = subprocess.Popen(
+                    argv,
+                    env={**os.environ, "TMPDIR": str(folder), **(env or {})},
+                    stdin=subprocess.PIPE if pipes else subprocess.DEVNULL,
+                    stdout=subprocess.PIPE if pipes else log,
+                    stderr=log,
+                    bufsize=0,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                hint = "Check the path, and that it is a program for this machine."
+                raise WouldNotStart(f"{self.name} cannot be executed: {error.strerror}", hint) from None
+        self._stopped = False
+        keeper.watch(self.popen.pid)
+
+    def ending(self, wait: float = 0.0) -> str:
+        """How the process ended, or nothing if it still runs after `wait` seconds."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.popen.wait(wait)
+        code = self.popen.returncode
+        if code is None:
+            return ""
+        return f"ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+
+    def log(self, lines: int = 30) -> str:
+        """The end of what it has written."""
+        with self._log.open("rb") as log:
+            log.seek(max(0, self._log.stat().st_size - _LOG_BYTES))
+            return "\n".join(redact(log.read(_LOG_BYTES).decode(errors="replace")).splitlines()[-lines:])
+
+    def start_failure(self, waited: float) -> WouldNotStart:
+        """Stop it, and say why it never became ready."""
+        ending = self.ending()
+        fatal = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
+        kind = CrashedAtStart if -(self.popen.returncode or 0) in fatal else WouldNotStart
+        self.stop()
+        cause = f"{ending} before it was ready" if ending else f"was not ready after {waited:g} s (see --timeout)"
+        log = self.log(12)
+        return kind(f"{self.name} {cause}", f"The end of its log:\n{log}" if log else "Try to start it by hand.")
+
+    def stop(self) -> None:
+        """End it and everything that it started."""
+        if not self._stopped:
+            self._stopped = True
+            keeper.kill(self.popen.pid)
+            self.popen.wait()
+            for pipe in (self.popen.stdin, self.popen.stdout):
+                if pipe:
+                    pipe.close()

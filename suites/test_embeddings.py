@@ -1,0 +1,154 @@
+"""Embeddings, element by element against vectors that NumPy computed with no engine involved."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from sayback import Embed, Failure, Request, Usage, cases, must, observed, should
+from sayback.bench.controls import ENCODER_MODELS
+from sayback.bench.embed import matches
+from sayback.models.golden import TEXTS
+from sayback.models.wordpiece import SEP
+from sayback.sources import HTTP_STATUS, OPENAI_EMBEDDINGS, report
+
+THREE = ["hello world", "a", "the quick brown fox 42"]
+OVERSIZED = "abcd " * 200
+
+
+@must(report("ollama", "issues/3777"))
+@cases("text", TEXTS)
+def test_golden_vector(embed: Embed, text: str) -> None:
+    """Each text gives its golden vector, as it is or scaled to unit length."""
+    embed.expect(embed(text), embed.golden(text))
+
+
+@must(report("ollama", "issues/14121"), models=ENCODER_MODELS[1:])
+def test_long_text_with_every_pooling(embed: Embed) -> None:
+    """A text that nearly fills the context gives its golden vector on each architecture and pooling."""
+    embed.expect(embed(TEXTS["full-context"]), embed.golden(TEXTS["full-context"]))
+
+
+@must(report("ollama", "issues/13942"), models=("encoder", "encoder-nomic"))
+@cases("text", {"upper-case": "Hello WORLD", "accents": "héllo wörld", "white-space": "  hello\t\n world\r\n"})
+def test_text_is_normalised(embed: Embed, text: str) -> None:
+    """An uncased model gives the same vector whatever the case, the accents and the white space."""
+    embed.expect(embed(text), embed.golden("hello world"))
+
+
+@observed(report("llama.cpp", "issues/17203"))
+def test_vectors_have_unit_length(embed: Embed) -> bool:
+    """Whether vectors are normalised."""
+    return bool(abs(np.linalg.norm(embed("hello world").vectors[0].values) - 1) < 1e-3)
+
+
+@must(report("llama.cpp", "issues/26282"), models=("encoder", "encoder-last"), sequence=True)
+def test_vector_does_not_depend_on_earlier_requests(embed: Embed) -> None:
+    """A text gives the same vector after an extension of it, a prefix of it and itself."""
+    for text in ("hello world the", "hello world", "hello", "hello world", "hello world"):
+        embed.expect(embed(text), embed.golden(text))
+
+
+@must(report("llama-cpp-python", "issues/2051"), models=("encoder", "encoder-cls", "encoder-last"))
+@cases("texts", {"one": THREE[:1], "three": THREE, "repeats": ["a", "hello world", "a", "a"]})
+def test_batch_equals_single(embed: Embed, texts: list[str]) -> None:
+    """A list of texts gives each text's own vector, in order."""
+    embed.expect(embed(texts), *map(embed.golden, texts))
+
+
+@must(OPENAI_EMBEDDINGS)
+@cases("count, letters", {"many-texts": (300, 2), "many-tokens": (24, 120)})
+def test_batch_larger_than_the_engines_own(embed: Embed, count: int, letters: int) -> None:
+    """A list with more texts or tokens than one decode takes still gives each text's own vector, in order."""
+    texts = [f"{number} {'xy ' * (letters // 2)}" for number in range(count)]
+    embed.expect(embed(texts), *map(embed.golden, texts))
+
+
+@must(OPENAI_EMBEDDINGS, needs="openai")
+def test_list_and_items_are_labelled(embed: Embed) -> None:
+    """The reply is a `list` of `embedding` objects, whose `index` counts from 0."""
+    listing = embed(THREE).chunks[0].json
+    labels = [listing.get("object"), *((item.get("object"), item.get("index")) for item in listing["data"])]
+    assert labels == ["list", ("embedding", 0), ("embedding", 1), ("embedding", 2)]
+
+
+@must(report("langchain-ai/langchain", "issues/27448"), optional=True)
+@cases("nested", {"one-list": False, "list-of-lists": True})
+def test_token_ids_as_input(embed: Embed, nested: bool) -> None:
+    """Token ids give the vector of those ids, with or without a further CLS and SEP around them."""
+    inputs = [embed.encoder.wordpiece.encode(text) for text in (THREE if nested else THREE[:1])]
+    reply = embed(inputs if nested else inputs[0])
+    wrapped = [embed.encoder.embed([ids[0], *ids, ids[-1]]) for ids in inputs]
+    adds_specials = bool(reply.vectors) and matches(reply.vectors[0], wrapped[0])
+    embed.expect(reply, *(wrapped if adds_specials else map(embed.encoder.embed, inputs)))
+
+
+@must(report("ollama", "commit/e0ead1adee0a36f8aecf0df9747996354ee1ed8c"), optional=True)
+@cases("encoding", {"base64": "base64", "float": "float"})
+def test_encoding_format(embed: Embed, encoding: str) -> None:
+    """encoding_format chooses between a list of numbers and base64 of little-endian float32 values."""
+    reply = embed("hello world", encoding_format=encoding)
+    assert ["base64" if vector.base64 else "float" for vector in reply.vectors] == [encoding]
+    embed.expect(reply, embed.golden("hello world"))
+
+
+@must(report("ollama", "commit/feb18cd710dec1e4754ea56124238a11eb3cb90a"), optional=True)
+def test_dimensions_shortens_the_vector(embed: Embed) -> None:
+    """dimensions=8 gives the first eight values, as they are or scaled to unit length, or a refusal."""
+    embed.expect(embed("hello world", dimensions=8), embed.golden("hello world")[:8])
+
+
+@must(OPENAI_EMBEDDINGS, needs="embedding_usage")
+@cases("text", {"one": "hello world", "cjk": TEXTS["cjk-long"], "batch": THREE})
+def test_usage_counts_the_input(embed: Embed, text: Any) -> None:
+    """prompt_tokens counts every input's tokens, with or without CLS and SEP, and total_tokens is the same."""
+    lengths = [len(embed.encoder.wordpiece.encode(each)) for each in (text if isinstance(text, list) else [text])]
+    usage = embed(text).usage or Usage()
+    assert usage.prompt_tokens in (sum(lengths), sum(lengths) - 2 * len(lengths))
+    if embed.has("openai"):
+        assert usage.total_tokens == usage.prompt_tokens
+
+
+@observed(OPENAI_EMBEDDINGS, needs="embedding_usage")
+def test_usage_counts_special_tokens(embed: Embed) -> bool:
+    """Whether prompt_tokens includes CLS and SEP."""
+    return (embed("hello world").usage or Usage()).prompt_tokens == 4
+
+
+@should(HTTP_STATUS, needs="http")
+@cases("fields", {"missing": {}, "null": {"input": None}, "number": {"input": 1.5}})
+def test_missing_input_is_refused(embed: Embed, fields: dict[str, Any]) -> None:
+    """A request with no usable input gets a 4xx with an error object."""
+    problem = embed.attempt(Request(embed.route, fields)).problem
+    assert (f"{problem.kind} {(problem.status or 0) // 100}xx" if problem else "accepted") == "refusal 4xx"
+
+
+@must(OPENAI_EMBEDDINGS)
+@cases("text", {"string": "", "among-others": ["a", "", "hello world"], "list": []})
+def test_empty_input_is_refused_or_embedded(embed: Embed, text: Any) -> None:
+    """Empty input is refused openly, or gives the empty text's vector and leaves the others in their places."""
+    reply = embed.tries(text)
+    if not (reply.problem and reply.problem.kind == "refusal"):
+        embed.expect(embed.accepted(reply), *map(embed.golden, text if isinstance(text, list) else [text]))
+
+
+@must(report("ollama", "issues/13054"))
+def test_oversized_input_is_refused_or_cut(embed: Embed) -> None:
+    """Input beyond the context gets a 4xx, an error that names its size as the cause, or the vector of its start."""
+    reply = embed.tries(OVERSIZED)
+    if problem := reply.problem:
+        named = re.search(r"(?i)too (large|long|big|many)|exceed|context|batch size|length", problem.message)
+        if not (named or 400 <= (problem.status or 0) < 500):
+            raise Failure(expected="a refusal that names the cause", observed=str(problem))
+        return
+    ids, context = embed.encoder.wordpiece.encode(OVERSIZED), embed.encoder.spec.context
+    cuts = [cut for end in range(context, context - 6, -1) for cut in ([*ids[: end - 1], SEP], ids[:end])]
+    fitting = (v for v in map(embed.encoder.embed, cuts) if reply.vectors and matches(reply.vectors[0], v))
+    embed.expect(reply, next(fitting, embed.encoder.embed(cuts[0])))
+
+
+@observed(report("llama.cpp", "issues/12295"))
+def test_oversized_input_status(embed: Embed) -> object:
+    """Whether input beyond the context is cut, or refused and with what status."""
+    problem = embed.tries(OVERSIZED).problem
+    return (problem.status or "refused") if problem else "cut"

@@ -1,0 +1,144 @@
+"""Token counts. Every token of the prompt and the reply is known, so every count has one right value."""
+
+from typing import Any
+
+from sayback import END, STREAMED, Failure, Reply, Say, Usage, cases, must, observed, spell
+from sayback.bench.prompts import filler
+from sayback.sources import OPENAI_OBJECT, openai, report
+
+SUITE = "usage"
+REPORTED = "usage/counts_are_reported"
+EXACT_LIMIT = "usage/limit_is_exact_every_time"
+AS_SENT = "prompt/prompt_is_what_was_sent"
+ENDINGS: dict[str, dict[str, Any]] = {"end-token": {}, "budget": {"max_tokens": 2}, "stop-string": {"stop": ["STOP"]}}
+
+
+def counts(reply: Reply) -> Usage:
+    if reply.usage is None:
+        raise Failure(expected="usage", observed=None)
+    return reply.usage
+
+
+@must(report("localai", "issues/1920"))
+def test_counts_are_reported(say: Say) -> None:
+    """A reply states its prompt and completion tokens, and so does a stream with include_usage."""
+    usage = say("one", " two", usage=True).usage or Usage()
+    missing = [name for name in ("prompt_tokens", "completion_tokens") if not getattr(usage, name)]
+    assert missing == [], "counts that are absent or zero"
+
+
+@must(OPENAI_OBJECT, after=(REPORTED, AS_SENT))
+@cases("before", {"short": "", "long": filler(700), "non-ascii": "é人😀 " * 5})
+def test_prompt_tokens_are_exact(say: Say, before: str) -> None:
+    """prompt_tokens is the length of the prompt that the model saw, with its template and BOS."""
+    request = say.request("one", before=before, usage=True)
+    expected = say.bos_count() + len(say.vocabulary.tokenize(say.built(request)))
+    assert counts(say.send(request, say.script("one"))).prompt_tokens == expected
+
+
+@must(report("ollama", "pull/16428"), after=REPORTED, sequence=True)
+def test_cached_prompt_is_counted_in_full(say: Say) -> None:
+    """A prompt that the engine has just seen counts the same as a new one of its length."""
+    say("one", before="a" + filler(300), usage=True)
+    new = counts(say("one", before="b" + filler(300), usage=True))
+    again = counts(say("one", before="b" + filler(300), usage=True))
+    assert again.prompt_tokens == new.prompt_tokens
+    assert 0 <= (again.cached_tokens or 0) <= (again.prompt_tokens or 0), "cached_tokens is part of prompt_tokens"
+
+
+@must(OPENAI_OBJECT, after=REPORTED)
+@cases("options", ENDINGS)
+def test_prompt_tokens_do_not_depend_on_the_ending(say: Say, options: dict[str, Any]) -> None:
+    """Prompts of one length count the same, however the reply ends."""
+    expected = counts(say("x", usage=True)).prompt_tokens
+    assert counts(say("one", " two", "STOP", usage=True, **options)).prompt_tokens == expected
+
+
+@observed(OPENAI_OBJECT, after=REPORTED)
+def test_end_token_is_counted(say: Say) -> bool:
+    """Whether completion_tokens includes the end token."""
+    return counts(say("one", " two", usage=True)).completion_tokens == 3
+
+
+@must(report("vllm", "issues/8625"), after=REPORTED)
+@cases(
+    "tokens",
+    {
+        "nothing": (),
+        "words": ("Hello", " world", "!"),
+        "split-characters": spell("é人😀"),
+        "text-that-tokenizes-otherwise": ("a", "a", "aab", "one", *"one"),
+    },
+)
+def test_completion_tokens_at_the_end_token(say: Say, tokens: tuple[Any, ...]) -> None:
+    """completion_tokens is the number of tokens sampled, always with the end token or always without it."""
+    one = counts(say("x", usage=True)).completion_tokens
+    assert one in (1, 2), "the count for a reply of one token"
+    assert counts(say(*tokens, END, usage=True)).completion_tokens == len(tokens) + (one == 2)
+
+
+@must(OPENAI_OBJECT, after=(REPORTED, EXACT_LIMIT))
+@cases("limit", {"one": 1, "three": 3})
+def test_completion_tokens_at_the_budget(say: Say, limit: int) -> None:
+    """A reply that max_tokens ends counts exactly that many tokens."""
+    assert counts(say("Hello", " world", *"abc", max_tokens=limit, usage=True)).completion_tokens == limit
+
+
+@must(OPENAI_OBJECT, after=REPORTED)
+def test_completion_tokens_at_a_stop_string(say: Say) -> None:
+    """A reply that a stop string ends counts the tokens sampled (4), or just those shown (2)."""
+    assert counts(say("one", " two", "ST", "OP", *"abc", stop=["STOP"], usage=True)).completion_tokens in (4, 2)
+
+
+@observed(OPENAI_OBJECT, after=REPORTED)
+def test_stop_string_is_counted(say: Say) -> bool:
+    """Whether completion_tokens includes the tokens of the stop string."""
+    return counts(say("one", " two", "ST", "OP", stop=["STOP"], usage=True)).completion_tokens == 4
+
+
+@must(OPENAI_OBJECT, needs="openai", after=REPORTED)
+@cases("options", ENDINGS)
+def test_total_is_the_sum(say: Say, options: dict[str, Any]) -> None:
+    """total_tokens is prompt_tokens plus completion_tokens."""
+    usage = counts(say("one", " two", "STOP", usage=True, **options))
+    assert usage.total_tokens == (usage.prompt_tokens or 0) + (usage.completion_tokens or 0)
+
+
+@must(report("vllm", "issues/8625"), routes=STREAMED, after=REPORTED)
+@cases("options", ENDINGS)
+def test_streamed_counts_equal_whole(say: Say, options: dict[str, Any]) -> None:
+    """A stream reports the same counts as the same request unstreamed."""
+    whole, streamed = (counts(s("one", " two", "STOP", usage=True, **options)) for s in (say.on(say.route.whole), say))
+    assert (streamed.prompt_tokens, streamed.completion_tokens) == (whole.prompt_tokens, whole.completion_tokens)
+
+
+@must(openai("stream_options.include_usage"), needs="openai", routes=STREAMED, after=REPORTED)
+def test_usage_comes_in_a_last_chunk_of_its_own(say: Say) -> None:
+    """With include_usage, only the last chunk has usage, and its `choices` is an empty list."""
+    *earlier, last = say("one", " two", usage=True).chunks
+    where = {
+        "earlier chunks with usage": sum(bool(chunk.usage) for chunk in earlier),
+        "last has usage": bool(last.usage),
+    }
+    where["last has choices: []"] = last.json.get("choices") == []
+    assert where == {"earlier chunks with usage": 0, "last has usage": True, "last has choices: []": True}
+
+
+@observed(openai("stream_options.include_usage"), needs="openai", routes=STREAMED)
+def test_usage_is_sent_unasked(say: Say) -> bool:
+    """Whether a stream carries usage without include_usage."""
+    return say("one").usage is not None
+
+
+@must(openai("n"), optional=True)
+def test_n_gives_that_many_choices(say: Say) -> None:
+    """With n=2 there are two whole choices, with the indexes 0 and 1."""
+    choices = say("Hello", " world", n=2).choices
+    assert {index: (choice.text, choice.finish_reason) for index, choice in choices.items()} == dict.fromkeys((0, 1), ("Hello world", "stop"))
+
+
+@must(openai("n"), optional=True, after=(REPORTED, "usage/n_gives_that_many_choices"))
+def test_n_counts_the_prompt_once_and_every_choice(say: Say) -> None:
+    """With n=2, prompt_tokens stays the same and completion_tokens doubles."""
+    one, two = (counts(say("Hello", " world", n=n, usage=True)) for n in (1, 2))
+    assert (two.prompt_tokens, two.completion_tokens) == (one.prompt_tokens, 2 * (one.completion_tokens or 0))
