@@ -134,7 +134,9 @@ def test_usage_is_sent_unasked(say: Say) -> bool:
 def test_n_gives_that_many_choices(say: Say) -> None:
     """With n=2 there are two whole choices, with the indexes 0 and 1."""
     choices = say("Hello", " world", n=2).choices
-    assert {index: (choice.text, choice.finish_reason) for index, choice in choices.items()} == dict.fromkeys((0, 1), ("Hello world", "stop"))
+    assert {index: (choice.text, choice.finish_reason) for index, choice in choices.items()} == dict.fromkeys(
+        (0, 1), ("Hello world", "stop")
+    )
 
 
 @must(openai("n"), optional=True, after=(REPORTED, "usage/n_gives_that_many_choices"))

@@ -2,21 +2,45 @@
 
 import signal
 import sys
+from importlib import import_module
 from typing import Any
 
 import click
 
 from sayback import __version__
-from sayback.cli.fixtures import fixtures
-from sayback.cli.listing import list_checks
-from sayback.cli.run import run
-from sayback.cli.say import say
-from sayback.errors import SaybackError
+from sayback.errors import SaybackError, suggestion
 from sayback.redaction import redact
 from sayback.results.text import visible
 
 
+# Each command lives in the module of its name, as a function of that name.
+_COMMANDS = (
+    "run",
+    "gate",
+    "bisect",
+    "fuzz",
+    "known",
+    "golden",
+    "matrix",
+    "report",
+    "bundle",
+    "say",
+    "fixtures",
+    "list",
+)
+
+
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            raise click.UsageError(f"No such command {cmd_name!r}. {suggestion(cmd_name, _COMMANDS)}".strip(), ctx)
+        name = "listing" if cmd_name == "list" else cmd_name
+        command: click.Command = getattr(import_module(f"sayback.cli.{name}"), name)
+        return command
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -36,7 +60,3 @@ def main() -> None:
     Exit status: 0 nothing unexpected, 1 a check failed, 2 wrong usage, 3 no verdict.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-
-
-for command in (run, say, fixtures, list_checks):
-    main.add_command(command)

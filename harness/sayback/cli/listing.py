@@ -14,7 +14,7 @@ from sayback.settings import Settings
 @selection_options
 @click.option("--ids", is_flag=True, help="Print the id of every result, one a line.")
 @click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
-def list_checks(suites: tuple[str, ...], ids: bool, as_json: bool, **selection: Any) -> None:
+def listing(suites: tuple[str, ...], ids: bool, as_json: bool, **selection: Any) -> None:
     """List the checks, with claim, level and source."""
     from sayback import runner
     from sayback.results.verdict import findings

@@ -37,7 +37,7 @@ class Response:
 def exchange(
     address: Address, path: str, body: bytes | None, timeout: float, enough: Callable[[bytes], bool] | None = None
 ) -> Response:
-    """GET, or POST a body. `enough` sees each read, and can hang up. Raises if the server will not serve this client."""
+    """GET, or POST a body. `enough` sees each read, and can hang up. Raises if this client is turned away."""
     response = _once(address, path, body, timeout, enough)
     for _ in range(_RETRIES):
         wait = float(response.retry_after) if response.retry_after.isdecimal() else 1.0
