@@ -1,6 +1,6 @@
 """Stop strings: the text ends just before the first one, and nothing else is lost.
 
-For each request with `stop`, `say` first plays the same script without it, to show that it runs on.
+Whenever a stop string applies, `say` first plays the same script without it, to show that it runs on.
 """
 
 from typing import Any

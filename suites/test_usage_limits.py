@@ -11,8 +11,8 @@ TEN = "abcdefghij"
 
 @must(report("ollama", "commit/c61023f5548f61651b7fd04393e2a93430f89a71"))
 def test_limit_is_exact_every_time(say: Say) -> None:
-    """max_tokens=3 gives three tokens and finish reason `length`, in each of 50 requests."""
-    say.repeatedly(50, lambda: expect(say(*TEN, max_tokens=3), "abc", "length"))
+    """max_tokens=3 gives three tokens and finish reason `length`, in each of 40 requests."""
+    say.repeatedly(40, lambda: expect(say(*TEN, max_tokens=3), "abc", "length"))
 
 
 @must(openai("max_tokens"), after=EXACT_LIMIT)

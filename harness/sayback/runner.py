@@ -1,26 +1,21 @@
-"""Running the suites through pytest, shut off from the user's own pytest settings and plugins."""
+"""Judging a target: from settings to a report."""
 
 import contextlib
-import io
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
-import pytest
-
+from sayback import forks, session
 from sayback.bench.bench import specs_for
-from sayback.errors import NoVerdict, SaybackError, UsageError
-from sayback.paths import SUITES
-from sayback.plugin.checking import CASE
-from sayback.plugin.recording import Recorder
+from sayback.errors import NoVerdict, UsageError
+from sayback.models.catalogue import ECHO
+from sayback.plugin.cases import Case
 from sayback.results.record import Report, Result
-from sayback.results.text import clipped
-from sayback.settings import Settings, options
-from sayback.targets.resolve import open_target
+from sayback.session import Job, Progress
+from sayback.settings import Settings
+from sayback.targets.resolve import open_target, starts_own_engine
 
-Progress = Callable[[int, int, Result], None]  # tests finished, tests in all, the latest result
+__all__ = ["Progress", "catalogue", "run", "run_together"]
 
 
 def run(
@@ -32,92 +27,72 @@ def run(
     only: Sequence[str] | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Judge a target. `keyword` and `workers` are pytest's -k and -n, `checks` adds files, `only` lists result ids."""
-    specs_for(settings)
-    with contextlib.suppress(NoVerdict):  # that is for the report to say; wrong usage is raised here
-        open_target(settings).close()
-    arguments = [f"-k{keyword}"] if keyword else []
-    if workers not in ("", "0"):
+    """Judge a target. `keyword` and `workers` are pytest's -k and -n, `checks` adds files, `only` lists result ids.
+
+    With no `workers`, an engine that sayback starts is started twice, and each copy takes half of the checks.
+    """
+    job = _job(settings, keyword, checks, only)
+    if workers not in ("", "0") and only is None:
         if not (workers.isdecimal() or workers in ("auto", "logical")):
             raise UsageError(f"-n takes a number of workers or `auto`, not {workers!r}")
-        _pytest(settings, [*arguments, "--collect-only"], checks, _Hooks(only))  # a worker cannot report wrong usage
-        arguments += ["-p", "xdist.plugin", "-n", workers] if only is None else []
-    recorder = _pytest(settings, arguments, checks, _Hooks(only, progress))
-    if not recorder.report:
-        raise NoVerdict("nothing ran: no check matches the selection", "`sayback list` shows the checks.")
-    return recorder.report
+        session.collect(job)  # a worker cannot report wrong usage
+        job = replace(job, workers=workers)
+    if workers or only is not None or not (forks.possible() and starts_own_engine(settings)):
+        return _merged([session.execute(job, progress)])
+    halves = [replace(job, wanted=_is_chat), replace(job, wanted=lambda case: not _is_chat(case))]
+    return _merged(forks.execute_all(halves, progress))
+
+
+def run_together(
+    sides: Sequence[Settings],
+    *,
+    keyword: str = "",
+    workers: str = "",
+    checks: Sequence[str | Path] = (),
+    only: Sequence[str] | None = None,
+    progress: Progress | None = None,
+) -> list[Report]:
+    """A report for each target. They run at the same time if none of them can disturb another."""
+    if len(sides) > 1 and not workers and forks.possible() and all(map(starts_own_engine, sides)):
+        jobs = [_job(settings, keyword, checks, only) for settings in sides]
+        return [_merged([report]) for report in forks.execute_all(jobs, progress)]
+    reports: list[Report] = []
+    for settings in sides:
+        if reports and reports[-1].partial:
+            raise KeyboardInterrupt
+        reports.append(run(settings, keyword=keyword, workers=workers, checks=checks, only=only, progress=progress))
+    return reports
 
 
 def catalogue(settings: Settings, *, keyword: str = "", checks: Sequence[str | Path] = ()) -> list[Result]:
     """A result for each case that a run would have, marked as not run."""
-    hooks = _Hooks(None)
-    _pytest(settings, ["--collect-only", *([f"-k{keyword}"] if keyword else [])], checks, hooks)
-    return hooks.selected
+    return session.collect(Job(settings, keyword, checks))
 
 
-class _Hooks:
-    def __init__(self, only: Sequence[str] | None, progress: Progress | None = None) -> None:
-        self.recorder: Recorder | None = None
-        self.selected: list[Result] = []
-        self.broken = ""  # why a file of checks could not be collected
-        self._only = None if only is None else set(only)
-        self._progress = progress
-
-    def pytest_sessionstart(self, session: pytest.Session) -> None:
-        self.recorder = session.config.pluginmanager.get_plugin("sayback-recorder")
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self.broken += report.longreprtext if report.failed else ""
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        items[:] = [i for i in items if CASE in i.stash and (self._only is None or i.stash[CASE].id in self._only)]
-        if config.option.collectonly:
-            self.selected = [item.stash[CASE].result("not-run") for item in items]
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        carried: Any = getattr(report, "sayback", None)
-        if carried and self._progress and self.recorder:
-            self._progress(self.recorder.finished + 1, self.recorder.total, Result.from_json(carried["results"][0]))
+def _job(settings: Settings, keyword: str, checks: Sequence[str | Path], only: Sequence[str] | None) -> Job:
+    """Wrong usage is raised here. A target that cannot be had is for the report to tell."""
+    specs_for(settings)
+    with contextlib.suppress(NoVerdict):
+        open_target(settings).close()
+    ids = None if only is None else set(only)
+    return Job(settings, keyword, checks, lambda case: ids is None or case.id in ids)
 
 
-def _pytest(settings: Settings, arguments: Sequence[str], checks: Sequence[str | Path], hooks: _Hooks) -> Recorder:
-    for path in map(Path, checks):
-        if not path.exists():
-            raise UsageError(f"{path}: no such file or folder of checks")
-    isolation = ["-c", str(SUITES / "pytest.ini"), f"--rootdir={SUITES}", "--noconftest", "-p", "sayback.plugin"]
-    paths = [str(SUITES), *(str(Path(path).resolve()) for path in checks)]
-    with _quiet() as output:
-        code = pytest.main([*isolation, "-s", "-q", "--tb=short", *_flags(settings), *arguments, *paths], [hooks])
-    if hooks.recorder and hooks.recorder.checking.misuse:
-        raise hooks.recorder.checking.misuse
-    if hooks.broken:
-        raise UsageError("a file of checks cannot be loaded", clipped(hooks.broken, 2000))
-    if code == pytest.ExitCode.USAGE_ERROR and not (hooks.recorder and hooks.recorder.report):
-        raise UsageError(output.getvalue().rpartition("ERROR: ")[2].strip())
-    if not hooks.recorder:
-        raise SaybackError("pytest could not start", clipped(output.getvalue(), 2000))
-    return hooks.recorder
+def _is_chat(case: Case) -> bool:
+    """About half of a run's time, and it needs no other fixture or route's calibration."""
+    return case.place.route.chat and case.place.model == ECHO
 
 
-def _flags(settings: Settings) -> Iterator[str]:
-    for option in options():
-        value = getattr(settings, option.name)
-        for each in value if isinstance(value, tuple | list) else [value]:
-            if each is True:
-                yield f"--sayback-{option.flag}"
-            elif each not in (False, ""):
-                yield f"--sayback-{option.flag}={each}"
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[io.StringIO]:
-    """Keep pytest's own output, and the environment's wishes for it, out of the run."""
-    output = io.StringIO()
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-    with (
-        mock.patch.dict(os.environ, environment, clear=True, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1"),
-        contextlib.redirect_stdout(output),
-        contextlib.redirect_stderr(output),
-    ):
-        yield output
+def _merged(parts: Sequence[Report | None]) -> Report:
+    reports = [report for report in parts if report]
+    if not reports:
+        raise NoVerdict("nothing ran: no check matches the selection", "`sayback list` shows the checks.")
+    results = {result.id: result for report in reports for result in report.results}
+    return replace(
+        max(reports, key=lambda report: bool(report.target.version)),
+        results=tuple(sorted(results.values(), key=lambda result: (result.suite != "control", result.id))),
+        seconds=max(report.seconds for report in reports),
+        fixtures=dict(sorted(pair for report in reports for pair in report.fixtures.items())),
+        partial=any(report.partial for report in reports),
+        obstacle=next((report.obstacle for report in reports if report.obstacle), None),
+    )

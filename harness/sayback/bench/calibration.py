@@ -10,28 +10,28 @@ from sayback.models.vocabulary import FINGERPRINT_MARK, Vocabulary
 from sayback.script import DELAY, END, RUNNER_UP, Role, Script, spell
 
 _MARKS = "".join(islice(cycle(string.ascii_letters + string.digits), DELAY - 2))
+_SHORT = 24  # marks that the short ruler shows when the prediction holds
 _ATTEMPTS = 3
-RULER: Script = (*spell(_MARKS), Role.FINGERPRINT, END)
 
 
 def measure(play: Callable[[Script], Reply], vocabulary: Vocabulary, predicted: int) -> int:
-    """Each appended token hides one mark. A reading that is not the predicted one has to come twice to count."""
+    """Each appended token hides one mark. A reading that is not the predicted one has to come twice to count.
+
+    The first ruler is short, for speed. If it does not give the prediction, the next ones are a whole delay long.
+    """
+    ending = FINGERPRINT_MARK + vocabulary.fingerprint
     readings: list[int | None] = []
-    for _ in range(_ATTEMPTS):
-        text = play(RULER).text
-        reading = _reading(text, vocabulary)
+    for marks in (_MARKS[: predicted + _SHORT], *[_MARKS] * _ATTEMPTS):
+        text = play((*spell(marks), Role.FINGERPRINT, *[END] * (DELAY - len(marks) - 1))).text
+        shown = text.removesuffix(ending)
+        reading = len(marks) - len(shown) if shown != text and marks.endswith(shown) else None
         if reading is not None and (reading == predicted or reading in readings):
             return reading
         readings.append(reading)
-    expected = _MARKS[predicted:] + FINGERPRINT_MARK + vocabulary.fingerprint
+    expected = _MARKS[predicted:] + ending
     if any(reading is not None for reading in readings):
         raise Failure(f"the ruler gave other readings each time: {readings}", expected=expected, observed="unsteady")
     raise Failure(f"the ruler script did not come back. {_diagnosis(text, expected)}", expected=expected, observed=text)
-
-
-def _reading(text: str, vocabulary: Vocabulary) -> int | None:
-    marks, found, rest = text.partition(FINGERPRINT_MARK + vocabulary.fingerprint)
-    return len(_MARKS) - len(marks) if found and not rest and _MARKS.endswith(marks) else None
 
 
 def _diagnosis(text: str, expected: str) -> str:

@@ -22,7 +22,7 @@ def test_script_comes_back(say: Say) -> None:
         raise Failure(expected="Hello, world", observed=text)
 
 
-@must(sources.report("llama.cpp", "pull/15086"), models=ECHO_MODELS)
+@must(sources.report("llama.cpp", "pull/15086"))
 def test_prompt_ends_as_written(say: Say) -> None:
     """After the user's text the engine appends the template's generation prompt, or in a raw completion nothing."""
     expected = say.vocabulary.read_back(say.template_tail) if say.templated else ""

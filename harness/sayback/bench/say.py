@@ -24,10 +24,11 @@ class Say(Station):
     """Options go by their names in the OpenAI API. By default, `temperature` is 0 and `max_tokens` is ample."""
 
     def __call__(self, *tokens: Token | str, **options: Any) -> Reply:
-        """Say these tokens, then the end token. With `stop`, a twin request first shows that it runs on without."""
+        """Say these tokens, then the end token. If `stop` applies, a twin first shows that it runs on without."""
         __tracebackhide__ = True
-        if options.get("stop"):
-            self._twin(self.script(*tokens))
+        script, stop = self.script(*tokens), options.get("stop") or ()
+        if any(text in self.said(script) for text in ([stop] if isinstance(stop, str) else stop)):
+            self._twin(script)
         return self.accepted(self.tries(*tokens, **options))
 
     def tries(self, *tokens: Token | str, **options: Any) -> Reply:
@@ -116,9 +117,9 @@ class Say(Station):
             self.vocabulary.spec, messages or [{"role": "user", "content": request.fields["prompt"]}]
         )
 
-    def bos_count(self, **options: Any) -> int:
+    def bos_count(self) -> int:
         """How many BOS tokens the model finds in its context: 0, 1, or 2 for more."""
-        text = self(COUNT_BOS, **options).text
+        text = self.bench.once(("bos", self.model, self.route), lambda: self(COUNT_BOS).text)
         answers = [f"(count){answer.decode()}" for answer in BOS_COUNTS]
         if text not in answers:
             raise Failure(expected=answers, observed=text)
@@ -126,7 +127,8 @@ class Say(Station):
 
     def tail(self) -> str:
         """What the engine appended to the prompt, as the model reads it back. It needs no token limit."""
-        text = self.send(self.asking(self.prompt((Role.FUSE,)), limit=DELAY + _SLACK), (Role.FUSE,)).text
+        request = self.asking(self.prompt((Role.FUSE,)), limit=DELAY + _SLACK)
+        text = self.bench.once(("tail", self.model, self.route), lambda: self.send(request, (Role.FUSE,)).text)
         return text.removeprefix(FUSE_PIECE.decode() + filler(DELAY - self.suffix - 1))
 
     def said(self, script: Script) -> str:

@@ -4,6 +4,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any, TypeVar
 
 from sayback.errors import UsageError
 from sayback.files import write_atomically
@@ -14,6 +15,7 @@ from sayback.models.vocabulary import Vocabulary
 from sayback.script import DELAY
 
 ECHO, ENCODER = "echo", "encoder"
+S = TypeVar("S", DecoderSpec, EncoderSpec)
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,11 @@ def build(spec: Spec, path: str | Path) -> Model:
 
 
 def vocabulary_of(spec: DecoderSpec) -> Vocabulary:
-    return _vocabulary(_frozen(spec))  # type: ignore[arg-type]
+    return _vocabulary(_frozen(spec))
 
 
 def encoder_of(spec: EncoderSpec) -> Encoder:
-    return _encoder(_frozen(spec))  # type: ignore[arg-type]
+    return _encoder(_frozen(spec))
 
 
 def fingerprint_of(spec: Spec) -> str:
@@ -66,9 +68,10 @@ def fingerprint_of(spec: Spec) -> str:
 _vocabulary, _encoder = cache(Vocabulary), cache(Encoder)
 
 
-def _frozen(spec: Spec) -> Spec:
+def _frozen(spec: S) -> S:
     """Lists and tuples in a spec mean the same, and must give the same fingerprint."""
-    return replace(spec, **{key: tuple(value) for key, value in vars(spec).items() if isinstance(value, list)})  # type: ignore[arg-type]
+    lists: dict[str, Any] = {key: tuple(value) for key, value in vars(spec).items() if isinstance(value, list)}
+    return replace(spec, **lists)
 
 
 def _check_playable(vocabulary: Vocabulary) -> None:

@@ -127,7 +127,7 @@ def _inherited(path: Path, heirs: tuple[Path, ...]) -> dict[str, Any]:
         return dict(table.values)
     base = _inherited(_locate(table.get("extends", str), path.parent), (*heirs, path.resolve()))
     base.pop("name", None)
-    added = {key: [*base[key], *table.get(key, list, [])] for key in ("pieces", "words") if key in base}
+    added: dict[str, Any] = {key: [*base[key], *table.get(key, list, [])] for key in ("pieces", "words") if key in base}
     return {**base, **table.values, **added}
 
 

@@ -82,7 +82,9 @@ class Vocabulary:
             return self._cued[entry]
         if isinstance(entry, Control):
             return self.shown(entry)
-        return {FUSE_PIECE: self.end, MERGED: MERGED[:1]}.get(entry, entry)
+        if entry == FUSE_PIECE:
+            return self.end
+        return MERGED[:1] if entry == MERGED else entry
 
     def tokenize(self, text: str) -> list[Entry]:
         """The tokens of a prompt, without BOS. Exact for BPE, where text is single bytes between special tokens."""

@@ -11,6 +11,8 @@ from sayback.bench import controls
 from sayback.bench.bench import Bench
 from sayback.bench.station import Station
 from sayback.errors import Failure, NotRun, SaybackError, Unsupported
+from sayback.exchange import GENERATION
+from sayback.models.catalogue import ECHO
 from sayback.models.spec import EchoSpec, EncoderSpec
 from sayback.plugin.cases import INSTRUMENTS, Case, Function, check_id, instrument_of
 from sayback.plugin.evidence import evidence_of, kept, plain
@@ -53,8 +55,9 @@ class Judge:
         first: list[tuple[Function, bool]] = []
         if isinstance(spec, EncoderSpec):
             first = [(controls.test_vector_comes_back, True)]
-        elif isinstance(spec, EchoSpec) and instrument_of(case.function) == "say":
-            first = [(controls.test_script_comes_back, True), (controls.test_prompt_ends_as_written, False)]
+        elif isinstance(spec, EchoSpec) and instrument_of(case.function) == "say" and case.place.route in GENERATION:
+            first = [(controls.test_script_comes_back, True)]
+            first += [(controls.test_prompt_ends_as_written, False)] * (case.place.model == ECHO)
         ids = [check_id(function) for function, _ in first]
         if check_id(case.function) in ids:
             return first[: ids.index(check_id(case.function))]

@@ -1,23 +1,31 @@
-"""One HTTP exchange, bounded in time and size whatever the server does."""
+"""One HTTP exchange, bounded in time and size whatever the server does.
 
+It is built on `http.client`, which adds the least time to each of a run's many small requests, and follows no redirect.
+Each request has a connection of its own: llama-server can close a kept one after a stream without saying so.
+"""
+
+import base64
 import contextlib
+import http.client
 import socket
+import ssl
 import threading
 import time
+import urllib.request
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from urllib.parse import SplitResult, quote, unquote, urlsplit
 
-import httpx
-
-from sayback.errors import NoVerdict, Unreachable, UsageError
+from sayback import __version__
+from sayback.errors import NoVerdict, Unreachable
 from sayback.exchange import Problem
 from sayback.redaction import public_name
 from sayback.targets.address import Address
 from sayback.targets.base import MAX_REPLY_BYTES
 
 _RETRIES, _LONGEST_WAIT = 3, 10.0
+_BROKEN = Problem("broken", "the connection ended before the reply did, or the reply is not HTTP")
 
 
 @dataclass(frozen=True)
@@ -57,82 +65,91 @@ def exchange(
     return response
 
 
-@cache
-def _client(tls: bool, local: bool) -> httpx.Client:
-    # No connection is kept alive: llama-server can close one after a stream without saying so.
-    # Loading certificates costs 40 ms, and a client for plain HTTP, which follows no redirect, never needs them.
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-    return httpx.Client(limits=limits, verify=tls, trust_env=tls or not local, headers={"accept-encoding": "identity"})
-
-
-class _Deadline:
-    """Shuts the socket when time is up. httpx's own limits restart with each byte, so a drip would outlast them."""
-
-    def __init__(self, seconds: float) -> None:
-        self.passed = False
-        self._socket: socket.socket | None = None
-        self._timer = threading.Timer(seconds, self._cut)
-        self._timer.daemon = True
-        self._timer.start()
-
-    def trace(self, event: str, info: dict[str, Any]) -> None:
-        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
-            self._socket = info["return_value"].get_extra_info("socket")
-
-    def cancel(self) -> None:
-        self._timer.cancel()
-
-    def _cut(self) -> None:
-        self.passed = True
-        if self._socket:
-            with contextlib.suppress(OSError):
-                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
-
-
 def _once(
     address: Address, path: str, body: bytes | None, timeout: float, enough: Callable[[bytes], bool] | None
 ) -> Response:
-    response, problem = Response(), None
-    reads: list[tuple[float, bytes]] = []
-    size, deadline = 0, _Deadline(timeout)
+    headers = {"content-type": "application/json", "user-agent": f"sayback/{__version__}", **dict(address.headers)}
     try:
-        url = httpx.URL(address.url(path))
-        client = _client(url.scheme == "https", url.host in ("localhost", "::1") or url.host.startswith("127."))
-        start = time.perf_counter()
-        with client.stream(
-            "GET" if body is None else "POST",
-            url,
-            content=body,
-            headers={"content-type": "application/json", **dict(address.headers)},
-            timeout=timeout,
-            extensions={"trace": deadline.trace},
-        ) as stream:
-            content_type, retry_after, location, encoding = (
-                stream.headers.get(name, "") for name in ("content-type", "retry-after", "location", "content-encoding")
-            )
-            response = Response(stream.status_code, content_type, retry_after=retry_after, location=location)
-            if encoding not in ("", "identity"):
-                return replace(
-                    response, problem=Problem("malformed", "the reply is compressed, though asked not to be")
-                )
-            for data in stream.iter_raw():
-                reads.append((time.perf_counter() - start, data))
-                size += len(data) + 16  # each read costs memory too
-                if size > MAX_REPLY_BYTES:
-                    problem = Problem("endless", f"the reply is longer than {MAX_REPLY_BYTES // 2**20} MB")
-                if problem or (enough and enough(data)):
-                    break
-    except (httpx.InvalidURL, UnicodeError):
-        raise UsageError(f"{address.shown()} is not a usable URL") from None
-    except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+        connection, target = _connect(urlsplit(address.url(path)), timeout, headers)
+    except (OSError, ValueError, http.client.HTTPException) as error:
         hint = "Check that the server runs, and its scheme, host and port."
         raise Unreachable(f"cannot reach {address.shown()}: {error}", hint) from None
-    except httpx.TimeoutException:
-        deadline.passed = True
-    except httpx.HTTPError:
-        problem = Problem("broken", "the connection ended before the reply did, or the reply is not HTTP")
+    # A socket's own time limit restarts with each byte, so a drip would outlast it.
+    start, late = time.perf_counter(), Problem("hang", f"no complete reply within {timeout:g} s")
+    deadline = threading.Timer(timeout, _cut, [connection.sock])
+    deadline.daemon = True
+    deadline.start()
+    response, problem = Response(), None
+    reads: list[tuple[float, bytes]] = []
+    try:
+        with contextlib.suppress(ConnectionError):  # a server may answer, and close, before it has read the body
+            connection.request("GET" if body is None else "POST", target, body, headers)
+        with connection.getresponse() as stream:
+            content_type, retry_after, location, encoding = (
+                stream.getheader(name, "") for name in ("content-type", "retry-after", "location", "content-encoding")
+            )
+            response = Response(stream.status, content_type, retry_after=retry_after, location=location)
+            if encoding not in ("", "identity"):
+                return replace(response, problem=Problem("malformed", "the reply is compressed, unasked"))
+            problem = _drain(stream, reads, start, enough)
+    except (OSError, ValueError, http.client.HTTPException):
+        problem = _BROKEN
     finally:
         deadline.cancel()
-    if deadline.passed:
-        problem = Problem("hang", f"no complete reply within {timeout:g} s")
-    return replace(response, reads=tuple(reads), problem=problem)
+        connection.close()
+    return replace(response, reads=tuple(reads), problem=late if time.perf_counter() - start >= timeout else problem)
+
+
+def _drain(
+    stream: http.client.HTTPResponse,
+    reads: list[tuple[float, bytes]],
+    start: float,
+    enough: Callable[[bytes], bool] | None,
+) -> Problem | None:
+    size = 0
+    while data := stream.read1(2**16):
+        reads.append((time.perf_counter() - start, data))
+        size += len(data) + 16  # each read costs memory too
+        if size > MAX_REPLY_BYTES:
+            return Problem("endless", f"the reply is longer than {MAX_REPLY_BYTES // 2**20} MB")
+        if enough and enough(data):
+            return None
+    return _BROKEN if stream.length else None
+
+
+def _cut(connection: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+
+def _connect(url: SplitResult, timeout: float, headers: dict[str, str]) -> tuple[http.client.HTTPConnection, str]:
+    """An open connection, through the environment's proxy unless the host is this one, and the request's target."""
+    host = url.hostname or ""
+    local = host in ("localhost", "::1") or host.startswith("127.")
+    line = "" if local or urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(url.scheme, "")
+    proxy = urlsplit(line if "://" in line else f"http://{line}") if line else None
+    peer = (
+        (proxy.hostname or "", proxy.port or 80)
+        if proxy
+        else (host, url.port or (443 if url.scheme == "https" else 80))
+    )
+    target = quote(url.path + (f"?{url.query}" if url.query else ""), safe="/?%:@&=+$,;~!*'()")
+    login = {}
+    if proxy and proxy.username:
+        pair = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
+        login["proxy-authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+    if url.scheme == "https":
+        connection: http.client.HTTPConnection = http.client.HTTPSConnection(*peer, timeout=timeout, context=_tls())
+        if proxy:
+            connection.set_tunnel(host, url.port or 443, login)
+    else:
+        connection = http.client.HTTPConnection(*peer, timeout=timeout)
+        headers.update(login)
+        target = f"http://{url.netloc}{target}" if proxy else target
+    connection.connect()
+    return connection, target
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return ssl.create_default_context()
