@@ -143,3 +143,17 @@ def test_special_token_text_in_a_message_is_parsed(say: Say) -> bool:
     end = say.vocabulary.end
     text = filler(20) + end.text + say.vocabulary.cue_text((Role.END,)) + filler(DELAY - say.suffix - 20)
     return text_of(say.vocabulary.shown(end)) in say.send(say.asking(text, limit=40)).text
+
+
+@must(OPENAI_COMPLETIONS, routes=Route.COMPLETION, needs="token_ids", optional=True)
+def test_prompt_as_token_ids(say: Say) -> None:
+    """A prompt given as token ids is the same as its text."""
+    ids = [say.vocabulary.ids[token] for token in say.vocabulary.tokenize(say.prompt(say.script("one", " two")))]
+    assert say.send(say.asking("", prompt=ids)).text == "one two"
+
+
+@must(OPENAI_COMPLETIONS, routes=COMPLETION, needs="batch", optional=True)
+def test_list_of_prompts(say: Say) -> None:
+    """A list of prompts gives one choice for each, under its index."""
+    reply = say.send(say.asking("", prompt=[say.prompt(say.script(word)) for word in ("one", "Hello")]))
+    assert {index: choice.text for index, choice in reply.choices.items()} == {0: "one", 1: "Hello"}

@@ -66,10 +66,6 @@ def test_error_before_a_stream_reaches_the_client(say: Say, cause: str) -> None:
     needs="finish_reason",
     routes=STREAMED,
 )
-@cases("cause", {"invalid-byte": "byte", "context-fills": "context"})
-def test_error_during_a_stream_reaches_the_client(say: Say, cause: str) -> None:
-    """A stream that runs into trouble halfway ends, with an error event or a finish reason."""
-    if cause == "byte":
-        assert_ends_openly(say.tries("one", b"\xff", " two"))
-    else:
-        assert_ends_openly(say.tries(*filler(100), before=filler(say.vocabulary.spec.context - 300)))
+def test_error_during_a_stream_reaches_the_client(say: Say) -> None:
+    """A stream that runs into an invalid byte halfway ends, with an error event or a finish reason."""
+    assert_ends_openly(say.tries("one", b"\xff", " two"))

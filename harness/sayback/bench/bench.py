@@ -1,6 +1,7 @@
 """The test bench: it keeps the right fixture loaded, sends requests, and notices when the engine dies."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -65,11 +66,11 @@ class Bench:
         assert self.current
         return self.current
 
-    def send(self, name: str, request: Request, script: Script = ()) -> Reply:
+    def send(self, name: str, request: Request, script: Script = (), sent: Future[Reply] | None = None) -> Reply:
         """The reply, on record. A crash becomes its problem, and the engine is restarted for the next request."""
         engine = self.engine(name)
         try:
-            reply = engine.client.send(request)
+            reply = sent.result() if sent else engine.client.send(request)
         except NoVerdict as error:
             if not (isinstance(error, Unreachable) and engine.process):
                 self.fatal = error

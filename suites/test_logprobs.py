@@ -1,0 +1,94 @@
+"""Log-probabilities, against the model's known ones."""
+
+import math
+from typing import Any
+
+from sayback import CHAT, COMPLETION, DICE, Failure, Reply, Say, must, observed, spell
+from sayback.exchange import Logprob
+from sayback.script import DICE_FACES, RUNNER_UP, RUNNER_UP_LOGPROB
+from sayback.sources import OPENAI_COMPLETIONS, openai, report
+
+GIVEN = "logprobs/each_token_has_an_entry"
+TOLERANCE = 0.02
+
+
+def ask(say: Say, *tokens: Any, top: int = 1, **options: Any) -> Reply:
+    return say(*tokens, **({"logprobs": True, "top_logprobs": top} if say.route.chat else {"logprobs": top}), **options)
+
+
+def entries(say: Say, reply: Reply) -> list[Logprob]:
+    """A reply's entries, without the one that some engines give for the end token."""
+    given = list(reply.choice.logprobs)
+    return given[:-1] if given and given[-1].token in ("", say.vocabulary.end.text) and not given[-1].data else given
+
+
+def assert_near(given: list[Logprob], expected: list[tuple[str, float]]) -> None:
+    near = len(given) == len(expected) and all(
+        entry.token == token and entry.logprob is not None and abs(entry.logprob - value) < TOLERANCE
+        for entry, (token, value) in zip(given, expected, strict=True)
+    )
+    if not near:
+        raise Failure(
+            expected=[(token, round(value, 2)) for token, value in expected],
+            observed=[(entry.token, entry.logprob and round(entry.logprob, 2) + 0.0) for entry in given],
+        )
+
+
+@must(report("llama.cpp", "issues/11346"), optional=True)
+def test_each_token_has_an_entry(say: Say) -> None:
+    """With logprobs the text is unchanged, and each of its tokens has an entry, in order."""
+    reply = ask(say, "Hello", " world", "!")
+    assert (reply.text, [entry.token for entry in entries(say, reply)]) == ("Hello world!", ["Hello", " world", "!"])
+
+
+@must(openai("logprobs"), optional=True, after=GIVEN)
+def test_values_are_the_models(say: Say) -> None:
+    """Each entry holds the natural logarithm of the odds of the token that was picked."""
+    settings = {name: value for name, value in (("top_p", 1), ("seed", 7)) if say.offer.takes(name)}
+    reply = ask(say, "x", *[DICE] * 12, temperature=1, **settings)
+    picked = [f"<{letter}>" for letter in reply.text if letter in "ABCD"]
+    given = entries(say, reply)
+    assert_near(given[:1], [("x", 0.0)])
+    for face, odds in DICE_FACES.items():  # face by face, so that what is reported does not depend on the draw
+        for entry in (entry for entry, token in zip(given[1:], picked, strict=False) if token == face):
+            assert_near([entry], [(face, math.log(odds))])
+    assert (len(given), len(picked)) == (13, 12), "entries, and dice in the text"
+
+
+@must(openai("top_logprobs"), optional=True, after=GIVEN)
+def test_alternatives_are_the_likeliest_tokens(say: Say) -> None:
+    """Each entry lists the likeliest tokens of its own step, as many as were asked for, with their values."""
+    settings = {name: value for name, value in (("top_p", 1), ("seed", 7)) if say.offer.takes(name)}
+    given = entries(say, ask(say, DICE, "x", top=4, temperature=1, **settings))
+    assert len(given) == 2, "entries"
+    dice, certain = (sorted(entry.top, key=lambda other: -(other.logprob or 0)) for entry in given)
+    assert_near(dice, [(face, math.log(odds)) for face, odds in DICE_FACES.items()])
+    assert_near(certain[:2], [("x", 0.0), (RUNNER_UP, RUNNER_UP_LOGPROB)])
+
+
+@must(report("llama.cpp", "pull/18454"), optional=True, after=GIVEN)
+def test_split_character_survives_logprobs(say: Say) -> None:
+    """Asking for logprobs does not harm a character that arrives a byte at a time."""
+    assert ask(say, "x", *spell("😀"), "y").text == "x😀y"
+
+
+@must(report("ollama", "issues/13497"), routes=CHAT, optional=True, after="logprobs/split_character_survives_logprobs")
+def test_bytes_rebuild_the_text(say: Say) -> None:
+    """Where entries give `bytes`, those join to the text, also through a split character."""
+    given = entries(say, ask(say, "x", *spell("😀"), "y"))
+    say.extension("logprob bytes", had_effect=any(entry.data is not None for entry in given))
+    assert b"".join(entry.data or b"" for entry in given).hex(" ") == "x😀y".encode().hex(" ")
+
+
+@observed(report("llama.cpp", "pull/18454"), optional=True, after="logprobs/split_character_survives_logprobs")
+def test_entries_for_a_split_character(say: Say) -> int:
+    """How many entries six tokens get when four of them are the bytes of one character."""
+    return len(entries(say, ask(say, "x", *spell("😀"), "y")))
+
+
+@must(OPENAI_COMPLETIONS, routes=COMPLETION, needs="openai", optional=True, after=GIVEN)
+def test_completions_use_their_own_layout(say: Say) -> None:
+    """In a completion, logprobs are the parallel lists `tokens`, `token_logprobs` and `top_logprobs`."""
+    choices = [choice for chunk in ask(say, "x", "y").chunks for choice in chunk.json.get("choices") or ()]
+    keys = {key for choice in choices for key in choice.get("logprobs") or ()} - {"text_offset"}
+    assert sorted(keys) == ["token_logprobs", "tokens", "top_logprobs"]

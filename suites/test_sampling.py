@@ -1,0 +1,136 @@
+"""Samplers, against a token whose odds are known: dice say A, B, C or D with 0.5, 0.3, 0.15 and 0.05.
+
+Seeds are fixed, and whatever the seed a correct engine fails each check less than once in a million runs.
+"""
+
+import math
+from typing import Any
+
+from sayback import DICE, WHOLE, Failure, Route, Say, cases, expect, must, should
+from sayback.script import DICE_FACES, RUNNER_UP
+from sayback.sources import LLAMA_SERVER, openai, report
+
+WARM = "sampling/temperature_one_gives_the_models_odds"
+FALSE_ALARM = 1e-7  # for each of the four faces
+
+
+def roll(say: Say, count: int, **options: Any) -> str:
+    """The letters that the dice say. Dots break up long runs, which some engines abort."""
+    tokens = [token for number in range(1, count + 1) for token in ([DICE] if number % 20 else [DICE, "."])]
+    text = say(*tokens, **options).text
+    letters = text.replace(".", "").replace("<", "").replace(">", "")
+    if len(letters) != count or set(letters) - set("ABCD"):
+        raise Failure(expected=f"{count} dice", observed=text)
+    return letters
+
+
+def unfiltered(say: Say, **options: Any) -> dict[str, Any]:
+    """Temperature 1 and a fixed seed, with no default filter in the way."""
+    neutral = {name: value for name, value in (("top_p", 1), ("seed", 7)) if say.offer.takes(name)}
+    return {"temperature": 1, **neutral, **options}
+
+
+def assert_odds(letters: str, temperature: float) -> None:
+    weights = {face[1]: odds ** (1 / temperature) for face, odds in DICE_FACES.items()}
+    total, wrong = len(letters), []
+    for face, weight in weights.items():
+        odds, count = weight / sum(weights.values()), letters.count(face)
+        chances = [math.comb(total, k) * odds**k * (1 - odds) ** (total - k) for k in range(total + 1)]
+        if min(sum(chances[: count + 1]), sum(chances[count:])) < FALSE_ALARM / 2:
+            wrong.append(f"{face} came {count} times in {total}, against odds of {odds:.3f}")
+    if wrong:
+        raise Failure("; ".join(wrong), expected="counts that fit the odds", observed="counts that do not")
+
+
+def faces(letters: str) -> str:
+    return "".join(sorted(set(letters)))
+
+
+@must(openai("temperature"))
+def test_temperature_zero_is_greedy(say: Say) -> None:
+    """At temperature 0 the likeliest token is picked every time."""
+    assert roll(say, 19, temperature=0) == "A" * 19
+
+
+@must(openai("temperature"), routes=WHOLE)
+def test_temperature_one_gives_the_models_odds(say: Say) -> None:
+    """At temperature 1 tokens come with the model's own odds."""
+    assert_odds(roll(say, 200, **unfiltered(say)), 1)
+
+
+@must(openai("temperature"), routes=WHOLE, after=WARM)
+def test_low_temperature_sharpens_the_odds(say: Say) -> None:
+    """At temperature 0.3 the odds are the model's to the power of 1/0.3: neither unchanged nor greedy."""
+    assert_odds(roll(say, 140, **unfiltered(say, temperature=0.3)), 0.3)
+
+
+@must(openai("top_p"), routes=WHOLE, after=WARM)
+@cases("top_p, count, kept", {"0.4": (0.4, 19, "A"), "0.7": (0.7, 60, "AB")})
+def test_top_p_keeps_the_smallest_set_that_reaches_it(say: Say, top_p: float, count: int, kept: str) -> None:
+    """top_p keeps the likeliest tokens up to and including the one that crosses it, and no others."""
+    assert faces(roll(say, count, **unfiltered(say, top_p=top_p))) == kept
+
+
+@must(LLAMA_SERVER, routes=WHOLE, optional=True, after=WARM)
+@cases("name, value", {"top-k": ("top_k", 2), "min-p": ("min_p", 0.45)})
+def test_filter_keeps_the_two_likeliest(say: Say, name: str, value: float) -> None:
+    """top_k=2, and min_p=0.45 as a share of the best token's odds, each keep exactly A and B."""
+    kept = faces(roll(say, 70, **unfiltered(say, **{name: value})))
+    say.extension(name, had_effect=not set(kept) & set("CD"))
+    assert kept == "AB"
+
+
+@should(openai("seed"), routes=WHOLE, optional=True, after=WARM, sequence=True)
+@cases("seed", {"zero": 0, "large": 2**31 - 2})
+def test_same_seed_gives_the_same_samples(say: Say, seed: int) -> None:
+    """The same seed gives the same samples, and the next seed gives others."""
+    first, other, again = (roll(say, 19, **unfiltered(say, seed=each)) for each in (seed, seed + 1, seed))
+    assert {"same seed": first == again, "next seed": first == other} == {"same seed": True, "next seed": False}
+
+
+@should(report("localai", "commit/ff77d3bc22754ebac0aa624ed2f32ab355e8a310"), routes=WHOLE, after=WARM, sequence=True)
+def test_no_seed_gives_fresh_samples(say: Say) -> None:
+    """Without a seed, two requests give different samples, even when each follows the same seeded request."""
+    samples = set()
+    for _ in range(2):
+        roll(say, 1, **unfiltered(say))
+        samples.add(roll(say, 19, temperature=1))
+    assert len(samples) == 2, "how many different samples two requests gave"
+
+
+@should(report("llama-cpp-python", "issues/1809"), routes=Route.COMPLETION, after=WARM, sequence=True)
+def test_no_seed_gives_fresh_samples_after_a_restart(say: Say) -> None:
+    """Without a seed, the first requests of two fresh engines give different samples."""
+    samples = set()
+    for _ in range(2):
+        say.restart()
+        samples.add(roll(say, 19, temperature=1))
+    assert len(samples) == 2, "how many different samples two fresh engines gave"
+
+
+@must(report("llama.cpp", "pull/14946"), optional=True)
+def test_logit_bias_bans_a_token(say: Say) -> None:
+    """A bias of -100 bans a token, so that the runner-up is picked in its place."""
+    expect(say("x", "a", "y", logit_bias={str(say.vocabulary.id_of("a")): -100}), f"x{RUNNER_UP}y")
+
+
+@must(openai("logit_bias"), routes=WHOLE, optional=True, after="sampling/logit_bias_bans_a_token")
+@cases("bias, winner", {"enough": (0.7, "B"), "too-little": (0.3, "A")})
+def test_logit_bias_is_added_to_the_logit(say: Say, bias: float, winner: str) -> None:
+    """B lies 0.51 below A, so a bias of 0.7 makes it the greedy pick and one of 0.3 does not."""
+    assert roll(say, 3, logit_bias={str(say.vocabulary.id_of("<B>")): bias}) == winner * 3
+
+
+@must(report("ollama", "issues/15783"), routes=WHOLE, optional=True)
+@cases("name, letters", {"presence": ("presence_penalty", "ABCAAA"), "frequency": ("frequency_penalty", "ABCABD")})
+def test_penalty_lowers_what_was_said(say: Say, name: str, letters: str) -> None:
+    """A presence penalty is taken once from each token already said, and a frequency penalty once for each time."""
+    assert roll(say, 6, **{name: 1.4}) == letters
+
+
+@must(LLAMA_SERVER, routes=WHOLE, optional=True)
+def test_repeat_penalty_divides_the_logit(say: Say) -> None:
+    """repeat_penalty=1.2 divides the logit of each token already said: A falls below B, but not below C."""
+    letters = roll(say, 5, repeat_penalty=1.2)
+    say.extension("repeat_penalty", had_effect=letters != "AAAAA")
+    assert letters == "ABAAA"
