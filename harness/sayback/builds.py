@@ -1,14 +1,30 @@
-"""Getting a released engine from conda-forge, once, into a cache."""
+"""Getting an engine once, into a cache: a release from conda-forge, or a commit of a llama.cpp checkout."""
 
+import hashlib
 import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from filelock import FileLock
 
 from sayback.errors import NoVerdict, UsageError
+
+# The server alone, with no download. Older commits pass over the options that they do not know.
+BUILD_COMMAND = (
+    "cmake -B build -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_CURL=OFF"
+    " -DLLAMA_OPENSSL=OFF -DLLAMA_USE_PREBUILT_UI=OFF"
+    ' && cmake --build build --target llama-server --parallel "$(getconf _NPROCESSORS_ONLN)"'
+)
+# A program's own library path leads back to the build tree, which by then holds another commit's libraries.
+_LAUNCHER = """#!/bin/sh
+bin="$(dirname "$0")/bin"
+export LD_LIBRARY_PATH="$bin${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+export DYLD_LIBRARY_PATH="$bin${DYLD_LIBRARY_PATH:+:$DYLD_LIBRARY_PATH}"
+exec "$bin/llama-server" "$@"
+"""
 
 
 def cache_folder() -> Path:
@@ -34,3 +50,57 @@ def conda_build(package: str, version: str) -> Path:
             if done.returncode:
                 raise NoVerdict(f"cannot install {package} {version}", (done.stdout + done.stderr)[-1500:])
     return prefix
+
+
+def commit_build(checkout: Path, revision: str, command: str = BUILD_COMMAND) -> Path:
+    """The folder that holds llama-server as of a commit. The checkout is only read.
+
+    `command` runs in a copy of the commit, and leaves the program in build/bin. A checkout's commits take turns in one
+    copy, so that each build after the first is incremental.
+    """
+    commit = commit_of(checkout, revision)
+    prefix = cache_folder() / f"llama.cpp-{commit[:12]}-{_digest(command)}"
+    tree = cache_folder() / f"tree-{_digest(str(checkout.resolve()), command)}"
+    tree.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{prefix}.lock"), FileLock(f"{tree}.lock"):
+        launcher, programs = prefix / "llama-server", tree / "build" / "bin"
+        if not os.access(launcher, os.X_OK):
+            _git(tree, "init", "--quiet")
+            _git(tree, "fetch", "--quiet", "--depth=1", _git(checkout, "rev-parse", "--absolute-git-dir"), commit)
+            _git(tree, "checkout", "--quiet", "--force", "--detach", commit)
+            _git(tree, "clean", "--quiet", "--force", "-d", "--exclude=/build")
+            shutil.rmtree(programs, ignore_errors=True)
+            programs.mkdir(parents=True)
+            if subprocess.run(command, shell=True, cwd=tree, env=_outside_git(), stdout=sys.stderr).returncode:
+                raise NoVerdict(f"{revision} does not build", f"The build's output is above, and its tree is {tree}.")
+            if not (programs / "llama-server").is_file():
+                raise UsageError("the build command did not make build/bin/llama-server")
+            shutil.rmtree(prefix, ignore_errors=True)
+            shutil.copytree(programs, prefix / "bin", symlinks=True)
+            launcher.write_text(_LAUNCHER)
+            launcher.chmod(0o755)
+    return prefix
+
+
+def commit_of(checkout: Path, revision: str) -> str:
+    return _git(checkout, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}", about=revision)
+
+
+def _git(folder: Path, *arguments: str, about: str = "") -> str:
+    if not shutil.which("git"):
+        raise NoVerdict("cannot build a commit without git", "Put git on PATH.")
+    done = subprocess.run(["git", "-C", folder, *arguments], env=_outside_git(), capture_output=True, text=True)
+    if done.returncode:
+        cause = f"cannot find the commit {about!r}" if about else f"git {arguments[0]} failed"
+        raise UsageError(f"{folder}: {cause}", done.stderr.strip())
+    return done.stdout.strip()
+
+
+def _outside_git() -> dict[str, str]:
+    """The environment without what a git hook inherits, which would aim each git command at the user's repository."""
+    inherited = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+    return {name: value for name, value in os.environ.items() if name not in inherited}
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]

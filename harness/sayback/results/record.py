@@ -47,6 +47,8 @@ class Result:
     message: str = ""
     fault: str = ""  # "crash" or "hang"
     rate: str = ""  # such as "9 of 60"
+    cause: str = ""  # of a `not-run`: the id of the failed result that this one builds on
+    known: str = ""  # the reason and link of the known failure that lists it; on a `pass`, that entry is out of date
     repro: str = ""
     launch: str = ""  # starts the engine that `repro` talks to
     log: str = ""  # the end of the engine's log
@@ -101,6 +103,7 @@ class Report:
     selection: Selection = Selection()
     partial: bool = False  # interrupted before every check had run
     obstacle: Obstacle | None = None
+    stale: tuple[str, ...] = ()  # a sentence for each entry of the known-failures file that matches no check
 
     def dumps(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=1) + "\n"

@@ -1,9 +1,9 @@
 """From a report to its verdict and its findings."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from sayback.results.record import JUDGED, OUTCOMES, Report, Result
 
@@ -20,7 +20,8 @@ class Verdict:
 
 def matches(pattern: str, result_id: str) -> bool:
     """A pattern names an id or a leading part of it, up to a slash. `*` stands for any text."""
-    return re.fullmatch(".*".join(map(re.escape, pattern.rstrip("/").split("*"))) + "(/.*)?", result_id) is not None
+    glob = pattern.rstrip("/").replace("[", "[[]").replace("?", "[?]")
+    return fnmatchcase(f"{result_id}/", f"{glob}/*")
 
 
 def blocks(result: Result, *, strict: bool) -> bool:
@@ -37,6 +38,8 @@ def verdict_of(report: Report) -> Verdict:
         return Verdict(3, report.obstacle.message)
     if failed:
         return Verdict(1, f"{plural(len(failed), 'check')} failed")
+    if surprises(report):
+        return Verdict(1, "the known-failures file is out of date")
     if errors := sum(result.outcome == "error" for result in results):
         return Verdict(3, f"{plural(errors, 'result')} ended in an error")
     if not judged:
@@ -47,6 +50,21 @@ def verdict_of(report: Report) -> Verdict:
     if warned := findings(result for result in results if result.outcome == "fail"):
         return Verdict(0, f"no `must` check failed; {plural(len(warned), '`should` check')} did")
     return Verdict(0, "nothing unexpected")
+
+
+def now_passes(result: Result) -> bool:
+    """Whether the result is listed as a known failure, and passed."""
+    return result.outcome == "pass" and bool(result.known)
+
+
+def surprises(report: Report) -> list[str]:
+    """A sentence for each way in which the known-failures file is out of date."""
+    fixed = findings(filter(now_passes, report.results))
+    passing = [
+        f"{group[0].check} is listed as a known failure, and passes on {', '.join(map(variant, group))}"
+        for group in fixed
+    ]
+    return [*passing, *report.stale]
 
 
 def findings(results: Iterable[Result]) -> list[list[Result]]:
@@ -73,4 +91,5 @@ def variant(result: Result) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    ending = "es" if noun.endswith("x") else "s"
+    return f"{count} {noun}{'' if count == 1 else ending}"
