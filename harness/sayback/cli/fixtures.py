@@ -17,30 +17,32 @@ def fixtures(folder: Path, specs: tuple[str, ...], more: tuple[str, ...]) -> Non
 
     Each SPEC is a TOML file of your own, or a standard fixture's name. The default is all standard fixtures.
     """
+    from sayback.files import write_atomically
     from sayback.models.catalogue import ECHO, ENCODER, build, fingerprint_of, standard_specs
     from sayback.models.spec import load_spec
-    from sayback.targets.llama_server import serving_flags
+    from sayback.targets import llama_cpp_python_server, llama_server, ollama
 
     chosen = [load_spec(source) for source in (*specs, *more)] or standard_specs()
     if len({spec.name for spec in chosen}) < len(chosen):
         raise UsageError("two specs have the same name, so one file would replace the other", "Give each a `name`.")
     models = {spec.name: build(spec, folder / f"{spec.name}.gguf") for spec in chosen}
     for spec in chosen:
-        path = models[spec.name].path
-        click.echo(f"{path}  {path.stat().st_size // 1000} kB  fingerprint {fingerprint_of(spec)}")
+        model = models[spec.name]
+        write_atomically(folder / ollama.modelfile_name(model), ollama.modelfile(model, f"./{model.path.name}"))
+        click.echo(f"{model.path}  {model.path.stat().st_size // 1000} kB  fingerprint {fingerprint_of(spec)}")
     if ECHO in models and ENCODER in models:
-        echo, encoder = (shlex.quote(str(models[name].path)) for name in (ECHO, ENCODER))
-        click.echo(f"""
-Serve echo.gguf, and encoder.gguf for the embedding checks.
-
-llama-server:
-  llama-server {shlex.join(serving_flags(models[ECHO], str(models[ECHO].path), 8080))}
-  llama-server {shlex.join(serving_flags(models[ENCODER], str(models[ENCODER].path), 8081))}
-  sayback run http://127.0.0.1:8080 --embedding-url http://127.0.0.1:8081
-
-llama-cpp-python's server:
-  python -m llama_cpp.server --model {echo} --n_ctx 4096 --n_threads 1 --port 8080
-  python -m llama_cpp.server --model {encoder} --embedding true --n_threads 1 --port 8081
-  sayback run http://127.0.0.1:8080 --embedding-url http://127.0.0.1:8081
+        click.echo("\nServe echo.gguf, and encoder.gguf for the embedding checks.")
+        for title, program, flags in (
+            ("llama-server", "llama-server", llama_server.serving_flags),
+            ("llama-cpp-python's server", "python", llama_cpp_python_server.serving_flags),
+        ):
+            click.echo(f"\n{title}:")
+            for model, port in ((models[ECHO], 8080), (models[ENCODER], 8081)):
+                click.echo(f"  {program} {shlex.join(flags(model, str(model.path), port))}")
+            click.echo("  sayback run http://127.0.0.1:8080 --embedding-url http://127.0.0.1:8081")
+    click.echo(f"""
+Ollama, while it runs (each model has a Modelfile beside it):
+  for f in {shlex.quote(str(folder))}/*.Modelfile; do ollama create "sayback-$(basename "$f" .Modelfile)" -f "$f"; done
+  sayback run http://127.0.0.1:11434
 
 Any other server: load the files under their own names, keep their chat template, and give `sayback run` its URL.""")

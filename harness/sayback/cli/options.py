@@ -19,10 +19,14 @@ JUDGING = (
 )  # settings that mean nothing to a command that runs no suite
 TARGETS = """\b
 TARGET is one of:
-  binding, binding:PYTHON   llama-cpp-python's in-process API (the default)
-  http://HOST:PORT[/v1]     a running OpenAI-style server
-  llama-server:PATH         started and stopped for you; flags may follow the path
-  exec:COMMAND              any binding, behind an adapter"""
+  binding, binding:PYTHON          llama-cpp-python's in-process API (the default)
+  http://HOST:PORT[/v1]            a running OpenAI-style server
+  grpc://HOST:PORT                 a running LocalAI backend
+  llama-server:PATH, ollama:PATH, llama-cpp-python-server:PYTHON, localai-backend:PATH
+                                   started and stopped for you; flags may follow the path
+  exec:COMMAND                     any binding, behind an adapter
+  python:MODULE:FACTORY            a target of your own, in Python
+  NAME                             a target in sayback.toml or [tool.sayback]"""
 
 
 def settings_options(*, without: Collection[str] = ()) -> Callable[[F], F]:

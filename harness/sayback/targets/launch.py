@@ -5,7 +5,7 @@ import shlex
 import shutil
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,6 +38,29 @@ def command(line: str, settings: Settings, program: str = "") -> tuple[str, list
         cause = f"holds no {program or 'program'}" if place.is_dir() else "is not executable"
         raise WouldNotStart(f"{path} {cause if place.exists() else 'does not exist'}", "Give the program's path.")
     return str(Path(found).absolute()), [*flags, *words(settings.engine_args)]
+
+
+def variables(flags: Sequence[str], hint: str) -> dict[str, str]:
+    """Words of the form NAME=value, for an engine's environment."""
+    for flag in flags:
+        if not re.match(r"[A-Za-z_]\w*=", flag):
+            raise UsageError(f"{public_name(flag)!r} is not of the form NAME=value", hint)
+    return dict(flag.split("=", 1) for flag in flags)
+
+
+def conda_version(program: str, package: str) -> str:
+    """The version in a conda environment's own record. It comes first, because `--version` there can say "1"."""
+    records = Path(program).resolve().parent.parent.glob(f"conda-meta/{package}-[0-9]*.json")
+    return next((record.name.removeprefix(f"{package}-").partition("-")[0] for record in records), "")
+
+
+def printed_version(argv: Sequence[str], env: Mapping[str, str] | None = None) -> str:
+    """What a command prints after `version:` or `version is`."""
+    process = Process(argv, env)
+    process.ending(wait=5)
+    process.stop()
+    match = re.search(r"(?m)^(?:\w+ )?version(?::| is) (.{1,60})$", process.log())
+    return match[1] if match else ""
 
 
 def shown(argv: Sequence[str]) -> str:

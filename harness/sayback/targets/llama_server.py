@@ -1,10 +1,8 @@
 """llama.cpp's server, started for one model at a time."""
 
 import os
-import re
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
 
 from sayback.errors import UsageError
 from sayback.models.catalogue import Model
@@ -53,11 +51,4 @@ class LlamaServer:
 
     @cached_property
     def _version(self) -> str:
-        """The build number. A conda package's own record comes first, because its `--version` can say "1"."""
-        for record in Path(self._program).resolve().parent.parent.glob("conda-meta/llama.cpp-*.json"):
-            return record.name.split("-")[1]
-        process = Process([self._program, "--version"])
-        process.ending(wait=2)
-        process.stop()
-        match = re.search(r"(?m)^version: (.{1,60})$", process.log())
-        return match[1] if match else ""
+        return launch.conda_version(self._program, "llama.cpp") or launch.printed_version([self._program, "--version"])

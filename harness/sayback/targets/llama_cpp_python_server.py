@@ -1,0 +1,114 @@
+"""llama-cpp-python's HTTP server. Python is slow to start, so one process is told of every standard fixture."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from sayback.errors import UsageError
+from sayback.models.catalogue import Model, standard_specs
+from sayback.models.spec import EncoderSpec
+from sayback.settings import Settings
+from sayback.targets import keeper, launch
+from sayback.targets.base import Engine
+from sayback.targets.openai_http import HttpClient
+from sayback.targets.process import Process
+
+EXTENSIONS = frozenset({"top_k", "min_p", "repeat_penalty"})
+_OWN = {"host", "port", "model", "model_alias", "config_file", "ssl_keyfile", "ssl_certfile"}
+_SERVER_KEYS = {"api_key", "interrupt_requests", "disable_ping_events", "root_path"}  # the rest are about a model
+_LIST_KEYS = {"tensor_split", "kv_overrides"}
+
+
+def serving_flags(model: Model, path: str, port: int) -> list[str]:
+    values = {"model": path, **_model_settings(model), "host": launch.HOST, "port": port}
+    return ["-m", "llama_cpp.server", *(word for key, value in values.items() for word in (f"--{key}", str(value)))]
+
+
+def _model_settings(model: Model) -> dict[str, Any]:
+    mode = {"embedding": "true", "n_batch": model.context, "n_ubatch": model.context} if model.embeds else {}
+    return {"n_ctx": model.context, "n_threads": 1, "n_threads_batch": 1, **mode}
+
+
+class LlamaCppPythonServer:
+    def __init__(self, line: str, settings: Settings) -> None:
+        self._settings = settings
+        self._python, self._flags = launch.command(line or sys.executable, settings, "python")
+        self._given = _settings_in(self._flags)
+        if taken := _OWN.intersection(self._given):
+            raise UsageError(f"sayback sets --{min(taken)} itself", "To judge a server of your own, give its URL.")
+        self._server: tuple[Process, int] | None = None
+        self._slots: dict[str, Model] = {}  # by name: where the server will look for each model, and how it loads it
+        self._version = ""
+
+    def load(self, model: Model) -> Engine:
+        if not self._server or self._server[0].ending() or not self._link(model):
+            self._start(model)
+        assert self._server
+        process, port = self._server
+        address = launch.local_address(port, self._settings, key=self._given.get("api_key", ""))
+        client = HttpClient(address, model.name, self._settings.timeout, EXTENSIONS)
+        line = launch.shown([self._python, *serving_flags(model, model.path.name, launch.SHOWN_PORT), *self._flags])
+        return Engine(client, process, self._version, line)
+
+    def close(self) -> None:
+        if self._server:
+            self._server[0].stop()
+
+    def _link(self, model: Model) -> bool:
+        """Put the file where the server expects it, unless it expects no such model."""
+        slot = self._slots.get(model.name)
+        if not slot or _model_settings(slot) != _model_settings(model):
+            return False
+        if not slot.path.is_symlink():
+            slot.path.symlink_to(model.path.absolute())
+        return slot.path.samefile(model.path)
+
+    def _start(self, first: Model) -> None:
+        self.close()
+        folder = keeper.scratch()
+        others = [Model(spec.name, Path(), isinstance(spec, EncoderSpec), spec.context) for spec in standard_specs()]
+        models = [first, *(model for model in others if model.name != first.name)]
+        self._slots = {
+            model.name: Model(model.name, folder / f"{number}.gguf", model.embeds, model.context)
+            for number, model in enumerate(models)
+        }
+        self._link(first)
+        config = folder / "config.json"
+        config.write_text(json.dumps(self._config()))
+
+        def start(port: int) -> Process:
+            # The server reads its settings from the file alone. It gets the flags too, to reject a misspelt one.
+            variables = {"CONFIG_FILE": str(config), "HOST": launch.HOST, "PORT": str(port)}
+            return Process([self._python, "-X", "faulthandler", "-m", "llama_cpp.server", *self._flags], variables)
+
+        self._server = launch.launch(start, lambda port: launch.answers(port, "/v1/models"), self._settings.timeout)
+        self._version = self._version or self._installed_version()
+
+    def _config(self) -> dict[str, Any]:
+        server = {key: value for key, value in self._given.items() if key in _SERVER_KEYS}
+        each = {key: value for key, value in self._given.items() if key not in _SERVER_KEYS}
+        models = [
+            {"model": str(slot.path), "model_alias": slot.name, **_model_settings(slot), **each}
+            for slot in self._slots.values()
+        ]
+        return {"api_key": None, **server, "models": models}
+
+    def _installed_version(self) -> str:
+        program = "import importlib.metadata as m; print('version:', m.version('llama-cpp-python'))"
+        return launch.printed_version([self._python, "-c", program])
+
+
+def _settings_in(flags: list[str]) -> dict[str, Any]:
+    """The server's flags, as its configuration file wants them."""
+    found: dict[str, list[str]] = {}
+    values: list[str] | None = None
+    for word in flags:
+        if word.startswith("--"):
+            key, equals, value = word[2:].partition("=")
+            found[key] = values = [value] if equals else []
+        elif values is None:
+            raise UsageError("this server takes flags of the form --name value", "For example: --n_batch 32")
+        else:
+            values.append(word)
+    return {key: values if key in _LIST_KEYS else " ".join(values) for key, values in found.items()}
