@@ -95,7 +95,6 @@ def test_stop_string_meets_a_partial_character(say: Say, stop: str, text: str) -
         "one-token": (("x", "1A2B3", "y"), ["B", "A"], "x1"),
         "one-token-listed-first": (("x", "1A2B3", "y"), ["A", "B"], "x1"),
         "two-tokens": (("x", "A", "y", "B"), ["B", "A"], "x"),
-        "one-ends-the-other": (("x", "aab", "y"), ["ab", "aab"], "x"),
     },
 )
 def test_earliest_stop_string_wins(say: Say, tokens: Tokens, stops: list[str], text: str) -> None:

@@ -1,7 +1,7 @@
 """JSON mode and JSON schema hold when the model would rather say something else.
 
-Where a token is forbidden, the echo model falls back on the allowed one whose id differs in the fewest bits: "z" becomes
-"{". Each schema admits one value only, so the answer is exact whichever way the engine gets there.
+Where a token is forbidden, the echo model falls back on the allowed one whose id differs in the fewest bits: "z"
+becomes "{". Either that or the schema leaves one possible value, so every answer is exact.
 """
 
 import json

@@ -44,9 +44,9 @@ class Judge:
             result, *others = self.judge(Case(function, case.place))
             earlier += [result, *others]
             if blocking and result.outcome == "fail":
-                return case.result("not-run", message=f"{result.check} fails, and this builds on it")
+                return case.result("not-run", cause=result.id, message=f"{result.check} fails, and this builds on it")
             if blocking and result.outcome != "pass":
-                return case.result(result.outcome, message=result.message)
+                return case.result(result.outcome, cause=result.cause, message=result.message)
         return None
 
     def _prerequisites(self, case: Case) -> list[tuple[Function, bool]]:
