@@ -1,0 +1,57 @@
+"""The engine on a loopback port."""
+
+import contextlib
+import threading
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+
+from reference import api
+from reference.job import Job, step
+
+
+@step
+def transmit(job, response):
+    """A body that is not bytes goes out in chunks, each as soon as it is made."""
+    whole = isinstance(response.body, bytes)
+    length = {"Content-Length": len(response.body)} if whole else {"Transfer-Encoding": "chunked"}
+    headers = {"Content-Type": response.content_type, "Connection": "close", **length, **response.headers}
+    lines = [f"HTTP/1.1 {response.status} -", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
+    job.wire.sendall("\r\n".join(lines).encode() + (response.body if whole else b""))
+    if not whole:
+        for data in filter(None, response.body):
+            job.wire.sendall(b"%x\r\n%s\r\n" % (len(data), data))
+        job.wire.sendall(b"0\r\n\r\n")
+
+
+@step
+def serve(job):
+    transmit(job, api.respond(job))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        with contextlib.suppress(ConnectionError):
+            serve(Job(self.server.engine, self.path.partition("?")[0], self.headers, body, self.connection))
+
+    do_GET = do_POST
+
+
+class Server(ThreadingTCPServer):
+    daemon_threads, request_queue_size = True, 128
+
+    def __init__(self, engine, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.engine = engine
+        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        engine.memory["server"] = self
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def __exit__(self, *details):
+        self.stop()
+
+    def stop(self):
+        self.shutdown()
+        self.server_close()

@@ -1,0 +1,1 @@
+"""Other ways of being correct. None may raise an alarm."""
