@@ -1,5 +1,6 @@
 """Automation: `nox -l` lists the sessions. Arguments for a session go after `--`."""
 
+import argparse
 import os
 
 import nox
@@ -10,16 +11,31 @@ nox.options.reuse_venv = "yes"
 PINNED_LLAMA_CPP = "9222"
 # Without the vision library and at -O1, the binding compiles in a third of the time.
 LEAN_BUILD = "-DLLAVA_BUILD=OFF -DCMAKE_C_FLAGS_RELEASE=-O1 -DCMAKE_CXX_FLAGS_RELEASE=-O1"
+COMPILING = {"CMAKE_ARGS": os.environ.get("CMAKE_ARGS", LEAN_BUILD)}
 
 
 def install(session: nox.Session, *packages: str) -> None:
-    session.install(*packages, env={"CMAKE_ARGS": os.environ.get("CMAKE_ARGS", LEAN_BUILD)})
+    session.install(*packages, env=COMPILING)
 
 
-def conda_build(session: nox.Session, package: str, version: str) -> str:
-    """The folder of an engine from conda-forge, installed on first use."""
-    code = "import sys; from sayback.builds import conda_build; print(conda_build(*sys.argv[1:]))"
-    return str(session.run("python", "-c", code, package, version, silent=True, stderr=None)).strip()
+def engine(session: nox.Session, package: str, version: str, *options: str) -> str:
+    """The target string of an engine, which is installed or built on first use."""
+    command = ["python", "-m", "sayback.builds", *options, "--", package, version]
+    return str(session.run(*command, env=COMPILING, silent=True, stderr=None)).strip()
+
+
+def two_versions(session: nox.Session) -> tuple[list[str], list[str]]:
+    """OLD and NEW, and the options that follow them."""
+    versions, options = session.posargs[:2], session.posargs[2:]
+    if len(versions) < 2 or any(version.startswith("-") for version in versions):
+        session.error("give OLD and NEW after --, and then any options")
+    return versions, options
+
+
+def gate(session: nox.Session, targets: list[str], labels: list[str], options: list[str]) -> None:
+    session.run(
+        "sayback", "gate", *targets, f"--old-label={labels[0]}", f"--new-label={labels[1]}", *options, log=False
+    )
 
 
 @nox.session
@@ -60,4 +76,31 @@ def llama_cpp(session: nox.Session) -> None:
     named = bool(session.posargs) and not session.posargs[0].startswith("-")
     build, *options = session.posargs if named else [PINNED_LLAMA_CPP, *session.posargs]
     install(session, "-e", ".[openai]")
-    session.run("sayback", "run", f"llama-server:{conda_build(session, 'llama.cpp', build)}", *options)
+    session.run("sayback", "run", engine(session, "llama.cpp", build), *options)
+
+
+@nox.session(name="gate-llama-cpp")
+def gate_llama_cpp(session: nox.Session) -> None:
+    """Gate two llama.cpp builds: -- 7880 9222, or -- main HEAD --checkout DIR [--build-command COMMAND]"""
+    versions, rest = two_versions(session)
+    parser = argparse.ArgumentParser(prog=session.name, add_help=False, allow_abbrev=False)
+    parser.add_argument("--checkout")
+    parser.add_argument("--build-command")
+    own, options = parser.parse_known_args(rest)
+    building = [f"--{name.replace('_', '-')}={value}" for name, value in vars(own).items() if value]
+    install(session, "-e", ".[openai]")
+    session.chdir(session.invoked_from)
+    gate(session, [engine(session, "llama.cpp", version, *building) for version in versions], versions, options)
+
+
+@nox.session(name="gate-binding")
+def gate_binding(session: nox.Session) -> None:
+    """Gate two llama-cpp-python versions: -- 0.3.16 0.3.38. Either may be the path of a Python that has it."""
+    versions, options = two_versions(session)
+    install(session, "-e", ".")
+    session.chdir(session.invoked_from)
+    targets = [
+        f"binding:{version}" if os.sep in version else engine(session, "llama-cpp-python", version)
+        for version in versions
+    ]
+    gate(session, targets, versions, options)

@@ -1,4 +1,7 @@
-"""Getting an engine once, into a cache: a release from conda-forge, or a commit of a llama.cpp checkout."""
+"""Getting an engine once, into a cache: a release from conda-forge or PyPI, or a commit of a llama.cpp checkout.
+
+`python -m sayback.builds PACKAGE VERSION` prints the engine's target string.
+"""
 
 import hashlib
 import os
@@ -8,9 +11,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 from filelock import FileLock
 
-from sayback.errors import NoVerdict, UsageError
+from sayback.errors import NoVerdict, SaybackError, UsageError
 
 # The server alone, with no download. Older commits pass over the options that they do not know.
 BUILD_COMMAND = (
@@ -35,8 +39,7 @@ def cache_folder() -> Path:
 
 def conda_build(package: str, version: str) -> Path:
     """The environment that holds the CPU build of `llama.cpp` or `ollama` at this version."""
-    if not re.fullmatch(r"\d[\w.]*", version):
-        raise UsageError(f"{version!r} is not a version of {package}", "For example: 9222, or 0.24.0.")
+    _check_version(package, version)
     prefix = cache_folder() / f"{package}-{version}"
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{prefix}.lock"):
@@ -52,13 +55,29 @@ def conda_build(package: str, version: str) -> Path:
     return prefix
 
 
+def binding_build(version: str) -> Path:
+    """The interpreter of an environment that holds llama-cpp-python at this version, compiled as CMAKE_ARGS says."""
+    _check_version("llama-cpp-python", version)
+    prefix = cache_folder() / f"llama-cpp-python-{version}-{_digest(sys.version, os.environ.get('CMAKE_ARGS', ''))}"
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    python, finished = prefix / "bin" / "python", prefix / "installed"
+    with FileLock(f"{prefix}.lock"):
+        if not (finished.exists() and python.exists()):
+            create = [sys.executable, "-m", "venv", "--clear", str(prefix)]
+            install = [str(python), "-m", "pip", "install", "--quiet", f"llama-cpp-python=={version}"]
+            if any(subprocess.run(step, stdout=sys.stderr).returncode for step in (create, install)):
+                raise NoVerdict(f"cannot install llama-cpp-python {version}", "The installer's output is above.")
+            finished.touch()
+    return python
+
+
 def commit_build(checkout: Path, revision: str, command: str = BUILD_COMMAND) -> Path:
     """The folder that holds llama-server as of a commit. The checkout is only read.
 
     `command` runs in a copy of the commit, and leaves the program in build/bin. A checkout's commits take turns in one
     copy, so that each build after the first is incremental.
     """
-    commit = commit_of(checkout, revision)
+    commit = _git(checkout, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}", about=revision)
     prefix = cache_folder() / f"llama.cpp-{commit[:12]}-{_digest(command)}"
     tree = cache_folder() / f"tree-{_digest(str(checkout.resolve()), command)}"
     tree.mkdir(parents=True, exist_ok=True)
@@ -82,8 +101,9 @@ def commit_build(checkout: Path, revision: str, command: str = BUILD_COMMAND) ->
     return prefix
 
 
-def commit_of(checkout: Path, revision: str) -> str:
-    return _git(checkout, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}", about=revision)
+def _check_version(package: str, version: str) -> None:
+    if not re.fullmatch(r"\d[\w.]*", version):
+        raise UsageError(f"{version!r} is not a version of {package}", "For example: 9222, or 0.24.0.")
 
 
 def _git(folder: Path, *arguments: str, about: str = "") -> str:
@@ -104,3 +124,30 @@ def _outside_git() -> dict[str, str]:
 
 def _digest(*parts: str) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
+
+
+@click.command()
+@click.argument("package", type=click.Choice(["llama.cpp", "llama-cpp-python", "ollama"]))
+@click.argument("version")
+@click.option("--checkout", type=Path, help="Take VERSION as a commit of this llama.cpp checkout, and build it.")
+@click.option("--build-command", default="", help="A shell command that makes build/bin/llama-server.")
+def main(package: str, version: str, checkout: Path | None, build_command: str) -> None:
+    """Install or build an engine unless it is in the cache, and print its target string."""
+    if (checkout and package != "llama.cpp") or (build_command and not checkout):
+        raise click.UsageError("--build-command needs --checkout, and --checkout is for llama.cpp")
+    try:
+        if checkout:
+            click.echo(f"llama-server:{commit_build(checkout, version, build_command or BUILD_COMMAND)}")
+        elif package == "llama.cpp":
+            click.echo(f"llama-server:{conda_build(package, version.removeprefix('b'))}")  # its tags are b9222
+        elif package == "ollama":
+            click.echo(f"ollama:{conda_build(package, version)}")
+        else:
+            click.echo(f"binding:{binding_build(version)}")
+    except SaybackError as error:
+        click.echo(f"sayback: {error}", err=True)
+        sys.exit(error.exit_code)
+
+
+if __name__ == "__main__":
+    main()

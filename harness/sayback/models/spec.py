@@ -20,6 +20,11 @@ def _choose(key: str, value: str, choices: Sequence[str]) -> None:
         raise UsageError(f"{key} {value!r} is not one of {', '.join(choices)}", suggestion(value, choices))
 
 
+def _check_name(name: str) -> None:
+    if not name.isprintable() or set(name) & set("/\\"):
+        raise UsageError(f"the name {name!r} cannot be a file's name")
+
+
 @dataclass(frozen=True, kw_only=True)
 class DecoderSpec:
     """What the models that generate text have in common."""
@@ -35,6 +40,7 @@ class DecoderSpec:
     ollama_template: str = ""
 
     def __post_init__(self) -> None:
+        _check_name(self.name)
         _choose("architecture", self.architecture, ("llama", "qwen2"))
         _choose("tokenizer", self.tokenizer, ("bpe", "spm"))
         if not 1 <= len(self.end_tokens) <= 3:
@@ -79,6 +85,7 @@ class EncoderSpec:
     words: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        _check_name(self.name)
         _choose("architecture", self.architecture, ("bert", "nomic-bert"))
         _choose("pooling", self.pooling, ("mean", "cls", "last"))
         if not 16 <= self.context <= 4096:
