@@ -9,6 +9,8 @@ nox.options.sessions = ["lint", "tests"]
 nox.options.reuse_venv = "yes"
 
 PINNED_LLAMA_CPP = "9222"
+LLAMA_CPP_BUILDS = (5649, 6191, 6402, 6441, 6999, 7126, 7327, 7423, 7700, 7880, 8224, 8606, 8646, 9222)
+OLLAMA_VERSIONS = ("0.9.6", "0.12.3", "0.13.5", "0.24.0")
 # Without the vision library and at -O1, the binding compiles in a third of the time.
 LEAN_BUILD = "-DLLAVA_BUILD=OFF -DCMAKE_C_FLAGS_RELEASE=-O1 -DCMAKE_CXX_FLAGS_RELEASE=-O1"
 COMPILING = {"CMAKE_ARGS": os.environ.get("CMAKE_ARGS", LEAN_BUILD)}
@@ -41,7 +43,7 @@ def gate(session: nox.Session, targets: list[str], labels: list[str], options: l
 @nox.session
 def lint(session: nox.Session) -> None:
     """Ruff on all code, and mypy in strict mode on the source."""
-    install(session, "-e", ".[test]", "ruff", "mypy", "nox", "types-grpcio", "types-protobuf", "types-psutil")
+    install(session, "-e", ".[test]", "ruff", "mypy", "types-grpcio", "types-protobuf", "types-psutil")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
@@ -52,6 +54,14 @@ def tests(session: nox.Session) -> None:
     """The tests of sayback itself, with the real binding and any other engine that can be installed."""
     install(session, "-e", ".[test,binding]", "llama-cpp-python[server]")
     session.run("pytest", *(session.posargs or ["-n", "auto"]))
+
+
+@nox.session(python=["3.10", "3"], venv_backend="micromamba")
+def pythons(session: nox.Session) -> None:
+    """The tests that need no engine, on the oldest Python and on the newest that conda-forge has."""
+    install(session, "-e", ".[test]")
+    session.run("python", "--version")
+    session.run("pytest", "-m", "not engine", *(session.posargs or ["-n", "auto"]))
 
 
 @nox.session
@@ -104,3 +114,10 @@ def gate_binding(session: nox.Session) -> None:
         for version in versions
     ]
     gate(session, targets, versions, options)
+
+
+@nox.session
+def benchmark(session: nox.Session) -> None:
+    """Measure speed and memory against llama-server, on an otherwise idle machine."""
+    install(session, ".[openai]", "psutil")
+    session.run("python", "benchmarks/speed.py", *(engine(session, "llama.cpp", b) for b in ("8646", PINNED_LLAMA_CPP)))

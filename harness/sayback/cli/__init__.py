@@ -12,22 +12,11 @@ from sayback.errors import SaybackError, suggestion
 from sayback.redaction import redact
 from sayback.results.text import visible
 
-
 # Each command lives in the module of its name, as a function of that name.
 _COMMANDS = (
-    "run",
-    "gate",
-    "bisect",
-    "fuzz",
-    "known",
-    "golden",
-    "matrix",
-    "report",
-    "bundle",
-    "say",
-    "fixtures",
+    "run", "gate", "bisect", "fuzz", "known", "snapshot", "golden", "matrix", "report", "bundle", "say", "fixtures",
     "list",
-)
+)  # fmt: skip
 
 
 class _Commands(click.Group):

@@ -1,0 +1,65 @@
+"""The floor of a run: its engine starts and its requests, recorded and then replayed with nothing around them."""
+
+import http.client
+import os
+import socket
+import subprocess
+import time
+from dataclasses import dataclass, field
+from typing import Any
+from unittest import mock
+
+from sayback import Settings, run
+from sayback.targets import launch
+
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # as in a run
+
+
+@dataclass
+class Start:
+    argv: list[str]
+    requests: list[tuple[str, bytes]] = field(default_factory=list)  # path and body
+
+
+def record(settings: Settings) -> list[Start]:
+    """Listen in on a run that uses one engine at a time."""
+    starts: list[Start] = []
+    popen, request = subprocess.Popen, http.client.HTTPConnection.request
+
+    def starting(argv: list[str], **options: Any) -> Any:
+        if "--port" in argv:
+            starts.append(Start(list(argv)))
+        return popen(argv, **options)
+
+    def sending(connection: Any, method: str, path: str, body: bytes | None, headers: dict[str, str]) -> None:
+        if body is not None:
+            starts[-1].requests.append((path, body))
+        request(connection, method, path, body, headers)
+
+    with mock.patch("subprocess.Popen", starting), mock.patch("http.client.HTTPConnection.request", sending):
+        run(settings, workers="0")
+    return starts
+
+
+def replay(starts: list[Start]) -> float:
+    """Seconds for one client to send every request, and read every reply without looking at it."""
+    begin = time.perf_counter()
+    for start in starts:
+        with socket.create_server((launch.HOST, 0)) as probe:
+            port = probe.getsockname()[1]
+        argv, client = list(start.argv), http.client.HTTPConnection(launch.HOST, port, timeout=30)
+        argv[argv.index("--port") + 1] = str(port)
+        with subprocess.Popen(
+            argv, env=os.environ | _ONE_THREAD, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ) as engine:
+            try:
+                while not launch.answers(port, "/health"):
+                    assert engine.poll() is None, "the engine did not start"
+                    time.sleep(0.005)
+                for path, body in start.requests:
+                    client.request("POST", path, body, {"content-type": "application/json"})
+                    client.getresponse().read()
+                    client.close()  # llama-server drops a kept connection after a stream
+            finally:
+                engine.kill()
+    return time.perf_counter() - begin

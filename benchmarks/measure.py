@@ -1,0 +1,44 @@
+"""The time and the memory of one `sayback` command."""
+
+import contextlib
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+Word = str | Path
+
+
+def seconds(*words: Word, runs: int = 3) -> float:
+    """The median wall time."""
+    times = []
+    for _ in range(runs):
+        begin = time.perf_counter()
+        _finish(_start(words))
+        times.append(time.perf_counter() - begin)
+    return statistics.median(times)
+
+
+def megabytes(*words: Word) -> float:
+    """The peak of sayback's own processes together, with shared pages counted once. Engines are left out."""
+    command, peak = _start(words), 0
+    while command.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            family = [command, *command.children(recursive=True)]
+            peak = max(peak, sum(each.memory_full_info().pss for each in family if each.exe() == command.exe()))
+        time.sleep(0.02)
+    _finish(command)
+    return peak / 1e6
+
+
+def _start(words: tuple[Word, ...]) -> psutil.Popen:
+    argv = [sys.executable, "-m", "sayback", *map(str, words)]
+    return psutil.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def _finish(command: psutil.Popen) -> None:
+    if command.wait() not in (0, 1):
+        sys.exit(f"no verdict, so nothing to measure: {command.args}")
