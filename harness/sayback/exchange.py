@@ -1,8 +1,9 @@
 """Requests and replies, as every kind of target shares them. Fields go by their names in the OpenAI API."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import groupby
 from typing import Any, Literal
 
 from sayback.script import text_of
@@ -15,6 +16,7 @@ class Route(Enum):
     CHAT_STREAM = "chat-stream"
     EMBEDDINGS = "embeddings"
     DECODE = "decode"  # batches straight into the model, logits out: bindings only
+    TOKENIZE = "tokenize"
 
     @property
     def chat(self) -> bool:
@@ -104,6 +106,7 @@ class Chunk:
     vectors: tuple[Vector, ...] = ()
     json: Mapping[str, Any] = field(default_factory=dict)  # the OpenAI object, where the target speaks that
     seconds: float = 0.0  # since the request was sent
+    tokens: tuple[int, ...] = ()  # the answer on the tokenize route
 
     @property
     def data(self) -> bytes:
@@ -136,6 +139,15 @@ class Choice:
 
 
 @dataclass(frozen=True)
+class Frame:
+    """The start and the end of a `repro` that starts the engine itself. Between them stands one request."""
+
+    opening: str
+    closing: str
+    life: object = None  # the same for requests that one engine process served
+
+
+@dataclass(frozen=True)
 class Reply:
     chunks: tuple[Chunk, ...] = ()
     problem: Problem | None = None
@@ -144,6 +156,7 @@ class Reply:
     body: bytes = b""  # all that came back, where the protocol has framing of its own to judge
     content_type: str = ""
     states_finish: bool = True  # false where the protocol has no finish reason
+    frame: Frame | None = None
 
     @property
     def deltas(self) -> list[Delta]:
@@ -178,6 +191,16 @@ class Reply:
     @property
     def vectors(self) -> list[Vector]:
         return [vector for chunk in self.chunks for vector in chunk.vectors]
+
+
+def repro_of(replies: Sequence[Reply]) -> str:
+    """The commands that repeat these requests. Those that one process served go to one process again."""
+    commands = []
+    for frame, group in groupby(replies, lambda reply: reply.frame):
+        opening, closing = (frame.opening, frame.closing) if frame else ("", "")
+        steps = (reply.repro.removeprefix(opening).removesuffix(closing) for reply in group)
+        commands.append(opening + "\n".join(steps) + closing)
+    return "\n".join(commands)
 
 
 def _joined(deltas: list[Delta]) -> Choice:

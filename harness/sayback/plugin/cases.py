@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sayback.bench.decode import Decode
 from sayback.bench.embed import Embed
 from sayback.bench.say import Say
 from sayback.bench.station import Station
@@ -26,7 +27,11 @@ class Instrument:
     routes: tuple[Route, ...]
 
 
-INSTRUMENTS = {"say": Instrument(Say, ECHO, GENERATION), "embed": Instrument(Embed, ENCODER, (Route.EMBEDDINGS,))}
+INSTRUMENTS = {
+    "say": Instrument(Say, ECHO, GENERATION),
+    "embed": Instrument(Embed, ENCODER, (Route.EMBEDDINGS,)),
+    "decode": Instrument(Decode, ECHO, (Route.DECODE,)),
+}
 
 
 @dataclass(frozen=True)
