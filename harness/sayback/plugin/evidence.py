@@ -7,12 +7,13 @@ from dataclasses import asdict, is_dataclass
 from typing import Any
 
 from sayback.bench.bench import Exchange
+from sayback.exchange import Chunk
 from sayback.redaction import redact
 from sayback.results.record import Evidence, Piece
 from sayback.results.text import clipped, encodable
 from sayback.script import name_of, text_of
 
-_MOST_PIECES, _MOST_ITEMS = 300, 100
+_MOST_PIECES, _MOST_ITEMS, _MOST_BYTES = 300, 100, 1000
 _VOLATILE = re.compile(
     r"\b(?:chat)?cmpl-[\w-]+|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b0x[0-9a-f]{6,}\b"
     r"|(?<=127\.0\.0\.1:)\d+|(?:/[\w.-]+)*/sayback-\w{8}/[\w/]+(?=/)"
@@ -49,7 +50,7 @@ def evidence_of(exchange: Exchange) -> Evidence:
     said = text_of(b"".join(chunk.data for chunk in reply.chunks))
     if redact(said) != said:  # a secret cut across chunks cannot be masked in them
         return Evidence(request=kept(reply.sent, 40_000), body=kept(said), repro=redact(reply.repro))
-    pieces = [Piece(kept(text_of(chunk.raw), 1500), chunk.data[:1000].hex()) for chunk in chunks]
+    pieces = [Piece(kept(text_of(chunk.raw), 1500), chunk.data[:_MOST_BYTES].hex(), _note(chunk)) for chunk in chunks]
     if len(reply.chunks) > len(chunks):
         pieces.append(Piece(f"[... {len(reply.chunks) - len(chunks)} more ...]"))
     return Evidence(
@@ -61,3 +62,15 @@ def evidence_of(exchange: Exchange) -> Evidence:
         body=kept(text_of(reply.body), 20_000),
         repro=redact(reply.repro),
     )
+
+
+def _note(chunk: Chunk) -> str:
+    deltas = chunk.deltas
+    carried = {
+        "role": any(delta.role for delta in deltas),
+        "reasoning": any(delta.reasoning for delta in deltas),
+        "tool call": any(delta.calls for delta in deltas),
+        **{f"finish: {delta.finish_reason}": True for delta in deltas if delta.finish_reason},
+        "usage": chunk.usage is not None,
+    }
+    return kept(", ".join(name for name, present in carried.items() if present), 100)

@@ -1,7 +1,8 @@
 """Reading a saved report. A file is held to the record's own field types, so a new field needs nothing here."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import MISSING, fields, is_dataclass
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import MISSING, dataclass, fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from types import UnionType
@@ -9,7 +10,8 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from sayback.errors import UsageError, suggestion
 from sayback.files import read_json
-from sayback.results.record import FORMAT, OUTCOMES, Report
+from sayback.results.comparison import Difference
+from sayback.results.record import FORMAT, OUTCOMES, Report, TargetInfo
 from sayback.results.text import clipped, shown
 
 LEVELS = ("must", "should", "observed")
@@ -25,6 +27,13 @@ _NAMES = {
 _DEEPEST = 64  # far beyond any value that a check records, and far within Python's recursion limit
 
 
+@dataclass(frozen=True)
+class _GateRecord:
+    new: TargetInfo
+    regressions: tuple[Difference, ...]
+    changes: tuple[Difference, ...]
+
+
 class _Misfit(Exception):
     def __init__(self, place: str, cause: str, hint: str = "") -> None:
         self.place, self.cause, self.hint = place.lstrip("."), cause, hint
@@ -33,21 +42,52 @@ class _Misfit(Exception):
 def load_report(path: Path) -> Report:
     """The report in a file, or a `UsageError` that names the file, the place and the cause."""
     data = read_json(path)
-    if isinstance(data, dict) and "regressions" in data and "results" not in data:
-        raise UsageError(f"{path}: this is a gate's comparison, not a run's report", _HINT)
+    if _is_comparison(data):
+        hint = f"{_HINT} `sayback gate` takes two of them, and saves any format."
+        raise UsageError(f"{path}: this is a gate's comparison, not a run's report", hint)
+    return _report(data, path)
+
+
+def load_findings(path: Path) -> Report:
+    """A report, or of a gate's record the results that NEW had where it differed."""
+    data = read_json(path)
+    if not _is_comparison(data):
+        return _report(data, path)
+    with _placed(path):
+        _check_format(data)
+        _check(data, _GateRecord, "")
+    results = [difference["new"] for difference in (*data["regressions"], *data["changes"])]
+    return _report({**data, "target": data["new"], "results": results}, path)
+
+
+def _is_comparison(data: Any) -> bool:
+    return isinstance(data, dict) and "regressions" in data and "results" not in data
+
+
+def _report(data: Any, path: Path) -> Report:
     if not isinstance(data, dict) or "format" not in data:
         raise UsageError(f"{path}: not a sayback report: it is no object with a `format`", _HINT)
-    try:
-        _check(data["format"], int, "format")
-        if data["format"] != FORMAT:
-            hint = "A newer sayback wrote it: upgrade to read it." if data["format"] > FORMAT else _HINT
-            raise _Misfit("format", f"this sayback reads format {FORMAT}, not {data['format']}", hint)
+    with _placed(path):
+        _check_format(data)
         _check(data, Report, "")
         report = Report.from_json(data)
         _check_results(report)
+    return report
+
+
+@contextmanager
+def _placed(path: Path) -> Iterator[None]:
+    try:
+        yield
     except _Misfit as misfit:
         raise UsageError(f"{path}: {misfit.place or 'the top level'}: {misfit.cause}", misfit.hint) from None
-    return report
+
+
+def _check_format(data: Mapping[str, Any]) -> None:
+    _check(number := data.get("format"), int, "format")
+    if number != FORMAT:
+        hint = "A newer sayback wrote it: upgrade to read it." if data["format"] > FORMAT else _HINT
+        raise _Misfit("format", f"this sayback reads format {FORMAT}, not {number}", hint)
 
 
 def _check_results(report: Report) -> None:

@@ -1,6 +1,7 @@
 """Text from a target, made harmless and legible."""
 
 import json
+import re
 from typing import Any
 
 
@@ -26,6 +27,11 @@ def clipped(text: str, limit: int) -> str:
 def encodable(text: str) -> str:
     """The text with its lone surrogates, which stand for invalid bytes, as escapes."""
     return text if text.isascii() else "".join(_escape(c) if "\ud800" <= c <= "\udfff" else c for c in text)
+
+
+def is_link(text: str) -> bool:
+    """Whether the text is a web address that needs no quoting anywhere."""
+    return bool(re.fullmatch(r"https?://[\w./?#=%~:+-]+", text, re.ASCII))
 
 
 def _escape(char: str) -> str:

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Starts the engine, sends the request, prints the reply, and stops the engine.
+# Set ENGINE to try another build, and PORT to use another port.
+set -u
+cd "$(dirname "$0")" || exit 2
+export PORT="${PORT:-8080}"
+
+status() { curl -s --noproxy '*' -o /dev/null -m 5 -w '%{http_code}' "http://127.0.0.1:$PORT/health"; }
+give_up() { echo "$1; see reproduce.log" >&2; tail -n 5 reproduce.log >&2; exit 2; }
+
+if [ "$(status)" != 000 ]; then
+    echo "Port $PORT is taken. Choose another: PORT=8090 $0" >&2
+    exit 2
+fi
+
+set -m # the engine gets a process group, so that its children end with it
+bash serve.sh >reproduce.log 2>&1 </dev/null &
+engine=$!
+set +m
+trap 'kill -KILL -- "-$engine" 2>/dev/null; wait 2>/dev/null' EXIT
+
+# A launch line that leaves its server in the background ends when the model is installed.
+if grep -q '^# Returns' serve.sh; then
+    wait "$engine" || give_up "The engine did not start"
+fi
+until code=$(status) && [ "$code" != 503 ]; do
+    kill -0 -- "-$engine" 2>/dev/null || give_up "The engine did not start"
+    [ "$SECONDS" -lt 120 ] || give_up "The engine was not ready after two minutes"
+    sleep 0.1
+done
+
+bash request.sh

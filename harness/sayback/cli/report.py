@@ -1,0 +1,38 @@
+"""`sayback report`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sayback.cli.outputs import output_options, take_outputs
+from sayback.errors import UsageError
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, type=Path, metavar="REPORT...")
+@output_options
+@click.option("-v", "--verbose", is_flag=True, help="Show observed values, engine logs and every chunk.")
+def report(paths: tuple[Path, ...], verbose: bool, **values: Any) -> None:
+    """Show a saved report again, or save it in another format.
+
+    Several reports of one target, each with a part of the checks, are merged. The exit status is the run's.
+    """
+    from sayback.cli import console
+    from sayback.results import terminal
+    from sayback.results.loading import load_report
+    from sayback.results.merging import merged, mismatch
+    from sayback.results.verdict import verdict_of
+
+    outputs = take_outputs(values)
+    outputs.spare(*paths)
+    parts = list(map(load_report, paths))
+    whole = parts[0] if len(parts) == 1 else merged(parts)
+    for path, part in zip(paths, parts, strict=True):
+        if cause := mismatch(whole, part):
+            hint = "Give the parts of one run the same --label. `sayback matrix` shows different targets side by side."
+            raise UsageError(f"{path} cannot be merged with the other reports: {cause}", hint)
+    outputs.write(whole)
+    console.show(terminal.render(whole, verbose=verbose))
+    sys.exit(verdict_of(whole).exit_code)

@@ -1,0 +1,142 @@
+"""Getting vectors from a target that holds, or is given, the user's own model."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from sayback.drift.layouts import Values, flaw
+from sayback.errors import Broken, NotRun, NoVerdict, UsageError
+from sayback.exchange import Problem, Reply, Request, Route
+from sayback.models.catalogue import ENCODER, Model
+from sayback.redaction import public_name
+from sayback.results.record import TargetInfo
+from sayback.results.text import clipped
+from sayback.settings import Settings
+from sayback.targets.base import Engine
+from sayback.targets.openai_http import HttpClient
+from sayback.targets.resolve import configured, open_target
+from sayback.targets.running import RunningServer
+
+_LARGEST_CONTEXT = 4096  # by default: an encoder takes a text in one batch, whose memory grows with its square
+_HINT = "Check --model, and that the target has embeddings on."
+_MOST_LOSSES = 5  # crashes and hangs, after which the rest is not worth its time
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A vector, or what came in its place."""
+
+    reply: Reply
+    vector: Values
+    trouble: str = ""
+    fault: str = ""  # "crash" or "hang"
+    log: str = ""
+
+
+class Embedder:
+    """`model` is a GGUF file for an engine that sayback starts, and a name for a server that is running."""
+
+    def __init__(self, settings: Settings, model: str, context: int | None, *, recorded: str = "") -> None:
+        self._settings = settings = configured(settings)
+        self._target = open_target(settings)
+        self._engine: Engine | None = None
+        self._losses = 0
+        self.name, self.sha256 = model or recorded, ""
+        if isinstance(self._target, RunningServer) or settings.target.startswith("grpc://"):
+            if context:
+                raise UsageError("--context has no effect on a server that is already running")
+            url = settings.embedding_url or settings.target * ("://" in settings.target)
+            self._target = open_target(replace(settings, embedding_model=self.name, embedding_url=url, any_model=True))
+            self._model = Model(ENCODER, Path(), embeds=True)
+        else:
+            path = _model_file(self.name)
+            self._model = Model("model", path, embeds=True, context=context or _context_of(path))
+            self.sha256 = _sha256(path)
+
+    @property
+    def info(self) -> TargetInfo:
+        version = self._engine.version if self._engine else ""
+        return TargetInfo(public_name(self._settings.target), self._settings.label, version)
+
+    @property
+    def launch(self) -> str:
+        return self._engine.launch if self._engine else ""
+
+    def start(self) -> None:
+        """A control comes first, so that a target which embeds nothing is not taken for one that drifts."""
+        try:
+            self._engine = self._target.load(self._model)
+        except NotRun as error:
+            raise NoVerdict(f"the model cannot be had: {error.message}", _HINT) from None
+        if not self.name and isinstance(self._engine.client, HttpClient):
+            self.name = self._engine.client.model
+        if Route.EMBEDDINGS not in self._engine.client.offer.routes:
+            raise NoVerdict("the target has no embeddings route")
+        reply = self._engine.client.send(Request(Route.EMBEDDINGS, {"input": "hello"}))
+        if reply.problem:
+            cause = clipped(str(reply.problem), 300)
+            raise NoVerdict(f"the target embeds nothing with {self.name or 'its model'}: {cause}", _HINT)
+
+    def __call__(self, text: str) -> Answer:
+        if self._losses >= _MOST_LOSSES:
+            raise Broken(f"gave up after {_MOST_LOSSES} requests on which the engine crashed or hung")
+        assert self._engine
+        reply = self._engine.client.send(Request(Route.EMBEDDINGS, {"input": text}))
+        if reply.problem:
+            return self._troubled(reply, reply.problem, self._engine)
+        if len(reply.vectors) != 1:
+            return Answer(reply, np.array([]), f"{len(reply.vectors)} vectors for one text")
+        vector = np.array(reply.vectors[0].values, dtype=np.float64)
+        return Answer(reply, vector, flaw(vector) and f"no usable vector: {flaw(vector)}")
+
+    def close(self) -> None:
+        self._target.close()
+
+    def _troubled(self, reply: Reply, problem: Problem, engine: Engine) -> Answer:
+        process = engine.process
+        ending = process.ending(wait=1 if problem.kind == "broken" else 0) if process else ""
+        fault = "crash" if ending else "hang" if problem.kind in ("hang", "endless") else ""
+        trouble = f"the engine {ending}" if ending else str(problem)
+        answer = Answer(reply, np.array([]), trouble, fault, process.log() if process else "")
+        self._losses += bool(fault)
+        if process and problem.kind not in ("refusal", "error"):
+            self._target.close()
+            self._engine = self._target.load(self._model)
+        return answer
+
+
+def _model_file(name: str) -> Path:
+    if not name:
+        raise UsageError("this target needs the model's file", "Give its GGUF file with --model.")
+    path = Path(name).expanduser()
+    try:
+        with path.open("rb") as file:
+            magic = file.read(4)
+    except OSError as error:
+        hint = "For an engine that sayback starts, --model is a GGUF file."
+        raise UsageError(f"{name}: cannot be read: {error.strerror}", hint) from None
+    if magic != b"GGUF":
+        raise UsageError(f"{name}: this is not a GGUF file")
+    return path.absolute()
+
+
+def _context_of(path: Path) -> int:
+    from gguf import GGUFReader
+
+    try:
+        fields = GGUFReader(path).fields
+        declared = fields[f"{fields['general.architecture'].contents()}.context_length"].contents()
+        return min(int(declared), _LARGEST_CONTEXT)
+    except (ValueError, LookupError, TypeError, OverflowError) as error:
+        hint = "If the file is whole, give the length with --context."
+        raise UsageError(f"{path}: its context length cannot be read: {clipped(str(error), 100)}", hint) from None
+
+
+def _sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()

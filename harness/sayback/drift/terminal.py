@@ -1,0 +1,55 @@
+"""A check of golden vectors for the terminal: the figures over all texts, then the texts that are furthest off."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from sayback.drift.judging import Checked
+from sayback.drift.measure import Drift
+from sayback.results import terminal
+from sayback.results.text import clipped, shown, visible
+from sayback.results.verdict import plural, verdict_of
+
+_MOST_ROWS = 10
+
+
+def render(checked: Checked, texts: Sequence[str], *, verbose: bool = False) -> Iterator[Text]:
+    report, verdict = checked.report, verdict_of(checked.report)
+    rows = list(zip(range(1, len(texts) + 1), texts, report.results, checked.drifts, strict=True))
+    failed = [row for row in rows if row[2].outcome == "fail"]
+    if verdict.exit_code == 3:
+        yield from terminal.render(report)
+        return
+    total = plural(len(rows), "text")
+    reason = f"{len(failed)} of {total} drifted" if failed else f"no drift in {total}"
+    yield Text.assemble((verdict.word, terminal.COLOURS[verdict.exit_code]), visible(f"  {report.target}: {reason}"))
+    if report.obstacle:
+        yield Text(visible(f"The check stopped early: {report.obstacle.message}"))
+    drifts = [drift for drift in checked.drifts if drift]
+    yield from _figures(drifts) if drifts else ()
+    failed.sort(key=lambda row: -row[3].error if row[3] else -float("inf"))
+    listed = rows if verbose else failed[:_MOST_ROWS]
+    if listed:
+        yield Text(f"\n{'text':>6} {'error':>9} {'cosine':>10} {'norm':>9} {'golden':>9}", "bold")
+    for number, text, result, drift in listed:
+        figures = clipped(str(result.observed or result.message), 200)
+        if drift:
+            figures = f"{drift.error:9.2e} {drift.cosine:10.7f} {drift.norm:9.5g} {drift.golden_norm:9.5g}"
+        style = "" if result.outcome == "pass" else "red"
+        yield Text(visible(f"{number:6} {figures}  {shown(clipped(text, 60))}"), style)
+    if len(failed) > len(listed):
+        yield Text(f"and {len(failed) - len(listed)} more (--verbose lists every text)", "dim")
+    if failed and all(drift and drift.only_scaled for *_, drift in failed):
+        yield Text("\nOnly the lengths differ. If your index uses cosine distance, compare with --normalize.")
+
+
+def _figures(drifts: Sequence[Drift]) -> Iterator[Text]:
+    worst = max(drifts, key=lambda drift: drift.error)
+    norms, golden = _span([drift.norm for drift in drifts]), _span([drift.golden_norm for drift in drifts])
+    yield Text(f"  largest element error  {worst.error:.2e} (tolerance {worst.tolerance:.2e})")
+    yield Text(f"  lowest cosine          {min(drift.cosine for drift in drifts):.7f}")
+    yield Text(f"  norm                   {norms} (golden {golden})")
+
+
+def _span(values: Sequence[float]) -> str:
+    return " to ".join(dict.fromkeys(f"{value:#.5g}" for value in (min(values), max(values))))

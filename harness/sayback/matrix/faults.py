@@ -1,0 +1,42 @@
+"""A Markdown page of the distinct faults in a grid: one entry for each check that fails anywhere."""
+
+from collections.abc import Iterator
+
+from sayback.matrix.grid import Grid, Row
+from sayback.results import gfm
+from sayback.results.digest import FIXTURES_HINT, Fact, finding_of, script_line
+from sayback.results.markdown import fact_line, reproduction
+from sayback.results.shell import portable
+from sayback.results.verdict import plural, variant
+
+
+def render(grid: Grid) -> str:
+    failing = {suite: [row for row in rows if row.failing] for suite, rows in grid.suites().items()}
+    count = plural(sum(map(len, failing.values())), "check")
+    parts = ["# Faults found", f"{count} failed on at least one of {_targets(grid, range(len(grid.targets)))}."]
+    parts += ["\n".join(f"- {gfm.prose(note)}" for note in grid.notes), FIXTURES_HINT * any(failing.values())]
+    for suite, rows in failing.items():
+        parts += [f"## {gfm.prose(suite)}"] * bool(rows)
+        parts += [part for row in rows for part in _fault(grid, row)]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _fault(grid: Grid, row: Row) -> Iterator[str]:
+    """The example is from the newest failing version of the first engine that fails."""
+    failing = [place for place, cell in enumerate(row.cells) if cell.failures]
+    passing = [place for place, cell in enumerate(row.cells) if cell.outcome == "pass"]
+    place = max(place for place in failing if grid.targets[place].engine == grid.targets[failing[0]].engine)
+    symptom = finding_of(row.cells[place].failures).symptoms[0]
+    result, script = symptom.result, script_line(symptom.result)
+    yield f"### {gfm.code(row.name)} ({row.level})"
+    yield f"{gfm.prose(row.claim)} {gfm.source(row.source)}".strip()
+    lines = [f"- fails on: {_targets(grid, failing)}", *[f"- passes on: {_targets(grid, passing)}"] * bool(passing)]
+    lines += [f"- example: {_targets(grid, [place])}, {gfm.code(variant(result) or result.id)}"]
+    lines += [f"  {fact_line(fact)}" for fact in (*[Fact("script", script)] * bool(script), *symptom.facts)]
+    yield "\n".join(lines)
+    if result.repro:
+        yield gfm.folded("Reproduce", *reproduction(portable(result.launch), portable(result.repro)))
+
+
+def _targets(grid: Grid, places: range | list[int]) -> str:
+    return gfm.prose(grid.named(places))

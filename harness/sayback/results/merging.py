@@ -1,0 +1,62 @@
+"""One report from several of the same target, each of which ran a part of the checks."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from sayback.results.record import Report, Result, Selection, TargetInfo
+
+WORST_FIRST = ("fail", "known", "error", "pass", "unsupported", "not-run")
+
+
+def identity(target: TargetInfo) -> str:
+    """Paths and URLs differ from machine to machine, so a label stands for the name."""
+    return target.label or target.name
+
+
+def merged(reports: Sequence[Report]) -> Report:
+    """Where several reports hold a result, such as a control's, the worst one counts."""
+    results: dict[str, Result] = {}
+    for result in (result for report in reports for result in report.results):
+        if WORST_FIRST.index(result.outcome) < WORST_FIRST.index(results.setdefault(result.id, result).outcome):
+            results[result.id] = result
+    return replace(
+        max(reports, key=lambda report: bool(report.target.version)),
+        results=tuple(sorted(results.values(), key=lambda result: (result.suite != "control", result.id))),
+        seconds=max(report.seconds for report in reports),
+        fixtures=dict(sorted(pair for report in reports for pair in report.fixtures.items())),
+        selection=_selection([report.selection for report in reports]),
+        partial=any(report.partial for report in reports),
+        obstacle=next((report.obstacle for report in reports if report.obstacle), None),
+        stale=_distinct(sentence for report in reports for sentence in report.stale),
+    )
+
+
+def mismatch(one: Report, other: Report) -> str:
+    """Why two reports are not parts of one run, or nothing. A part whose engine never started knows no version."""
+    name, other_name = identity(one.target), identity(other.target)
+    version, other_version = one.target.version, other.target.version
+    if name != other_name:
+        return f"their targets differ: {name} and {other_name}"
+    if version and other_version and version != other_version:
+        return f"their targets' versions differ: {version} and {other_version}"
+    for fixture, fingerprint in one.fixtures.items():
+        if other.fixtures.get(fixture, fingerprint) != fingerprint:
+            return f"they were made with different files for {fixture}.gguf"
+    return ""
+
+
+def _selection(parts: Sequence[Selection]) -> Selection:
+    """What covers all the parts. One part without a limit lifts that limit."""
+    keywords = _distinct(part.keyword for part in parts)
+    either = keywords[0] if len(keywords) == 1 else " or ".join(f"({keyword})" for keyword in keywords)
+    suites = _distinct(suite for part in parts for suite in part.suites)
+    return Selection(
+        suites=suites if all(part.suites for part in parts) else (),
+        keyword=either if all(keywords) else "",
+        require=_distinct(name for part in parts for name in part.require),
+        strict=any(part.strict for part in parts),
+    )
+
+
+def _distinct(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(texts))
