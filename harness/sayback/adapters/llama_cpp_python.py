@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 import inspect
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-FEATURES = ["finish_reason", "usage", "embedding_usage", "openai", "text_chunks", "hang_up", "messages", "batch"]
+FEATURES = ["finish_reason", "usage", "embedding_usage", "openai", "text_chunks", "hang_up", "messages"]
 GENERATION = ["completion", "completion-stream", "chat", "chat-stream"]
 INSTALL = (
     "Install it there with: pip install llama-cpp-python (it compiles for some minutes). "
@@ -30,11 +31,48 @@ def llama_arguments(load: Mapping[str, Any], call: Mapping[str, Any]) -> dict[st
 
 def call_for(route: str, fields: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     """The method of `Llama` for a request, and its arguments."""
-    arguments = dict(fields, stream=True) if route.endswith("-stream") else dict(fields)
+    if route == "tokenize":  # as create_completion tokenizes a prompt
+        return "tokenize", {"text": fields["prompt"].encode(), "special": True}
+    arguments: dict[str, Any] = dict(fields, stream=True) if route.endswith("-stream") else dict(fields)
     if arguments.get("logit_bias"):  # JSON has only string keys, and the binding takes ids
         arguments["logit_bias"] = {int(token): bias for token, bias in arguments["logit_bias"].items()}
     methods = {"completion": "create_completion", "chat": "create_chat_completion", "embeddings": "create_embedding"}
     return methods[route.partition("-")[0]], arguments
+
+
+def decode(llama: Any, batches: Sequence[Mapping[str, Any]]) -> Iterator[list[float]]:
+    """The logits that each batch asks for, through the low-level API, in a new context with two sequences."""
+    import llama_cpp
+
+    def array(kind: Any, values: Any) -> Any:
+        return None if values is None else (kind * len(values))(*values)
+
+    params = llama_cpp.llama_context_params.from_buffer_copy(llama.context_params)
+    params.n_seq_max, params.n_batch = 2, params.n_ctx
+    context = llama_cpp.llama_init_from_model(llama.model, params)
+    if not context:
+        raise RuntimeError("llama_init_from_model failed")
+    try:
+        for given in batches:
+            count, int32 = len(given.get("tokens") or given["embd"]), ctypes.c_int32
+            rows = [value for row in given.get("embd", ()) for value in given["rows"][row]]
+            sequences = [ctypes.pointer(int32(number)) for number in given.get("seq_id", ())]
+            flags = [place in given["logits"] for place in range(count)] if "logits" in given else None
+            batch = llama_cpp.llama_batch(
+                n_tokens=count,
+                token=array(int32, given.get("tokens")),
+                embd=array(ctypes.c_float, rows or None),
+                pos=array(int32, given.get("pos")),
+                n_seq_id=array(int32, [1] * len(sequences) or None),
+                seq_id=array(ctypes.POINTER(int32), sequences or None),
+                logits=array(ctypes.c_int8, flags),
+            )
+            if status := llama_cpp.llama_decode(context, batch):
+                raise RuntimeError(f"llama_decode returned {status}")
+            for place in given.get("logits", [count - 1]):
+                yield llama_cpp.llama_get_logits_ith(context, place)[: llama.n_vocab()]
+    finally:
+        llama_cpp.llama_free(context)
 
 
 class Adapter:
@@ -71,8 +109,9 @@ class Adapter:
         routes = ["embeddings"] if load["embeddings"] else GENERATION
         methods = [getattr(llama, call_for(route, {})[0]) for route in routes]
         fields = sorted({name for method in methods for name in inspect.signature(method).parameters})
-        features = [name for name in FEATURES if name != "batch" or load["embeddings"]]
-        yield {"ready": {"routes": routes, "features": features + fields, "version": llama_cpp.__version__}}
+        routes = [*routes, "tokenize", *([] if load["embeddings"] else ["decode"])]
+        features = [*FEATURES, *(["batch"] if load["embeddings"] else ["embd", "sequences", "token_ids"]), *fields]
+        yield {"ready": {"routes": routes, "features": features, "version": llama_cpp.__version__}}
 
     def _llama(self, call: Mapping[str, Any]) -> Any:
         from llama_cpp import Llama
@@ -83,10 +122,13 @@ class Adapter:
         return self._llamas[repr(arguments)]
 
     def _serve(self, message: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
-        method, arguments = call_for(message["route"], message["request"])
-        reply = getattr(self._llama(arguments), method)(**arguments)
-        for chunk in islice(reply, message.get("hang_up_after")) if arguments.get("stream") else [reply]:
-            yield {"openai": chunk}
+        if message["route"] == "decode":
+            yield from ({"vector": logits} for logits in decode(self._llama({}), message["request"]["batches"]))
+        else:
+            method, arguments = call_for(message["route"], message["request"])
+            reply = getattr(self._llama(arguments), method)(**arguments)
+            for chunk in islice(reply, message.get("hang_up_after")) if arguments.get("stream") else [reply]:
+                yield {"tokens" if method == "tokenize" else "openai": chunk}
         yield {"done": True}
 
 

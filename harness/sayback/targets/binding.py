@@ -1,5 +1,6 @@
 """llama-cpp-python's in-process API, through its adapter: in a supervised child, or in this process for a debugger."""
 
+import inspect
 import json
 import shlex
 import sys
@@ -9,7 +10,7 @@ from typing import Any
 
 from sayback.adapters import llama_cpp_python
 from sayback.errors import UsageError
-from sayback.exchange import Request, Route
+from sayback.exchange import Frame, Request, Route
 from sayback.models.catalogue import Model
 from sayback.settings import Settings
 from sayback.targets import json_lines, launch
@@ -35,8 +36,7 @@ class _InProcess:
         self._repro = partial(_repro, sys.executable, overrides)
 
     def load(self, model: Model) -> Engine:
-        offer, version = json_lines.load(self._ask, model)
-        return Engine(json_lines.AdapterClient(self._ask, offer, partial(self._repro, model)), version=version)
+        return json_lines.load(self._ask, model, self._repro)
 
     def close(self) -> None:
         self._adapter.close()
@@ -55,21 +55,29 @@ def _argument(flag: str) -> tuple[str, Any]:
         return name, value
 
 
-def _repro(python: str, overrides: Mapping[str, Any], model: Model, request: Request) -> str:
+def _repro(python: str, overrides: Mapping[str, Any], model: Model, request: Request) -> tuple[Frame, str]:
+    """A few lines of Python that need only the binding, and the fixture's file in the current folder."""
+    lines, arguments = ["from llama_cpp import Llama"], dict[str, Any]()
     if request.route is Route.DECODE:
-        messages = (json_lines.load_message(model, model.path.name), json_lines.request_message(request))
-        adapter = shlex.join([python, llama_cpp_python.__file__])
-        return f"printf '%s\\n' {shlex.join(map(json.dumps, messages))} | {adapter}"
+        source = inspect.getsource(llama_cpp_python.decode)
+        lines = ["from __future__ import annotations", "import ctypes", *lines, source]
+        step = f"for logits in decode(llama, {request.fields['batches']}):\n"
+        step += "    print('id', logits.index(max(logits)), 'leads with', max(logits))"
+    else:
+        method, arguments = llama_cpp_python.call_for(request.route.value, request.fields)
+        step = f"reply = llama.{method}({_keywords(arguments)})\n" + _printing(request)
     load = json_lines.load_message(model, model.path.name)["load"]
-    method, arguments = llama_cpp_python.call_for(request.route.value, request.fields)
-    opening = _keywords({**llama_cpp_python.llama_arguments(load, arguments), **overrides})
-    show = "print(*map(ascii, reply), sep='\\n')" if request.route.streamed else "print(ascii(reply))"
-    lines = [
-        "from llama_cpp import Llama",
-        f"llama = Llama({opening})",
-        f"reply = llama.{method}({_keywords(arguments)})",
-    ]
-    return "\n".join([f"{shlex.quote(python)} - <<'EOF'", *lines, show, "EOF"])
+    lines.append(f"llama = Llama({_keywords({**llama_cpp_python.llama_arguments(load, arguments), **overrides})})")
+    return Frame("\n".join([f"{shlex.quote(python)} - <<'EOF'", *lines, ""]), "\nEOF"), step
+
+
+def _printing(request: Request) -> str:
+    if not request.route.streamed:
+        return "print(ascii(reply))"
+    chunks = (
+        "chunk in reply" if request.hang_up_after is None else f"_, chunk in zip(range({request.hang_up_after}), reply)"
+    )
+    return f"for {chunks}: print(ascii(chunk))"
 
 
 def _keywords(arguments: Mapping[str, Any]) -> str:
