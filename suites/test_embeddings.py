@@ -8,11 +8,14 @@ import numpy as np
 from sayback import Embed, Failure, Request, Usage, cases, must, observed, should
 from sayback.bench.controls import ENCODER_MODELS
 from sayback.bench.embed import matches
+from sayback.exchange import Vector
 from sayback.models.golden import TEXTS
 from sayback.models.wordpiece import SEP
 from sayback.sources import HTTP_STATUS, OPENAI_EMBEDDINGS, report
 
 THREE = ["hello world", "a", "the quick brown fox 42"]
+LISTS = "embeddings/list_gives_a_vector_for_each_text"
+MANY = [str(number) for number in range(70)]  # more than a gateway's usual batch
 OVERSIZED = "abcd " * 200
 
 
@@ -36,27 +39,73 @@ def test_text_is_normalised(embed: Embed, text: str) -> None:
     embed.expect(embed(text), embed.golden("hello world"))
 
 
+@must(OPENAI_EMBEDDINGS)
+@cases("text", {"number": "42", "json": '["a", "b"]', "two-lines": "hello\n\nworld", "emoji": "a 😀 b"})
+def test_any_string_is_one_text(embed: Embed, text: str) -> None:
+    """A string is embedded as one text, whatever it looks like."""
+    embed.expect(embed(text), embed.golden(text))
+
+
+def unit_length(vector: Vector) -> bool:
+    return bool(abs(np.linalg.norm(vector.values) - 1) < 1e-3)
+
+
+@must(report("ollama", "issues/8094"), optional=True)
+@cases(
+    "text, options",
+    {"batch": (THREE, {}), "long": (TEXTS["cjk-long"], {}), "base64": ("a", {"encoding_format": "base64"})},
+)
+def test_scale_is_always_the_same(embed: Embed, text: Any, options: dict[str, Any]) -> None:
+    """Vectors are normalised always or never."""
+    usual = {unit_length(vector) for vector in embed("hello world").vectors}
+    assert {unit_length(vector) for vector in embed(text, **options).vectors} == usual, "whether of unit length"
+
+
+@should(report("ollama", "issues/3777"))
+def test_values_are_not_rounded(embed: Embed) -> None:
+    """A vector from a float32 model is not rounded to five decimals or to half precision."""
+    values = np.array(embed("hello world").vectors[0].values)
+    coarser = {"five decimals": values.round(5), "half precision": values.astype(np.float16)}
+    assert [name for name, rounded in coarser.items() if np.abs(values - rounded).max() < 2e-7] == [], "rounded to"
+
+
 @observed(report("llama.cpp", "issues/17203"))
 def test_vectors_have_unit_length(embed: Embed) -> bool:
     """Whether vectors are normalised."""
-    return bool(abs(np.linalg.norm(embed("hello world").vectors[0].values) - 1) < 1e-3)
+    return unit_length(embed("hello world").vectors[0])
 
 
 @must(report("llama.cpp", "issues/26282"), models=("encoder", "encoder-last"), sequence=True)
 def test_vector_does_not_depend_on_earlier_requests(embed: Embed) -> None:
-    """A text gives the same vector after an extension of it, a prefix of it and itself."""
-    for text in ("hello world the", "hello world", "hello", "hello world", "hello world"):
+    """A text gives the same vector after an extension of it, a prefix of it, itself, and one that ends otherwise."""
+    alike = [f"{'hello world ' * 12}{end}" for end in ("the cafe", "a b c d!")]
+    for text in ("hello world the", "hello world", "hello", "hello world", "hello world", *alike):
         embed.expect(embed(text), embed.golden(text))
 
 
-@must(report("llama-cpp-python", "issues/2051"), models=("encoder", "encoder-cls", "encoder-last"))
+@must(report("llama.cpp", "issues/5655"), needs="concurrent")
+def test_parallel_requests_get_their_own_vectors(embed: Embed) -> None:
+    """Requests made at once each get the vector of their own text."""
+    texts = [f"{number} {'hello ' * number}" for number in range(6)]
+    replies = embed.together([Request(embed.route, {"input": text}) for text in texts])
+    for text, reply in zip(texts, replies, strict=True):
+        embed.expect(embed.accepted(reply), embed.golden(text))
+
+
+@must(report("llama-cpp-python", "issues/2051"))
+def test_list_gives_a_vector_for_each_text(embed: Embed) -> None:
+    """A list of three texts gives three vectors."""
+    assert len(embed(THREE).vectors) == len(THREE)
+
+
+@must(report("llama-cpp-python", "issues/2051"), models=("encoder", "encoder-cls", "encoder-last"), after=LISTS)
 @cases("texts", {"one": THREE[:1], "three": THREE, "repeats": ["a", "hello world", "a", "a"]})
 def test_batch_equals_single(embed: Embed, texts: list[str]) -> None:
     """A list of texts gives each text's own vector, in order."""
     embed.expect(embed(texts), *map(embed.golden, texts))
 
 
-@must(OPENAI_EMBEDDINGS)
+@must(OPENAI_EMBEDDINGS, after=LISTS)
 @cases("count, letters", {"many-texts": (300, 2), "many-tokens": (24, 120)})
 def test_batch_larger_than_the_engines_own(embed: Embed, count: int, letters: int) -> None:
     """A list with more texts or tokens than one decode takes still gives each text's own vector, in order."""
@@ -64,12 +113,17 @@ def test_batch_larger_than_the_engines_own(embed: Embed, count: int, letters: in
     embed.expect(embed(texts), *map(embed.golden, texts))
 
 
-@must(OPENAI_EMBEDDINGS, needs="openai")
+@must(OPENAI_EMBEDDINGS, needs="openai", after=LISTS)
 def test_list_and_items_are_labelled(embed: Embed) -> None:
-    """The reply is a `list` of `embedding` objects, whose `index` counts from 0."""
-    listing = embed(THREE).chunks[0].json
-    labels = [listing.get("object"), *((item.get("object"), item.get("index")) for item in listing["data"])]
-    assert labels == ["list", ("embedding", 0), ("embedding", 1), ("embedding", 2)]
+    """The reply is a `list` that names the model, of `embedding` objects whose `index` counts from 0."""
+    listing = embed(MANY).chunks[0].json
+    labels = {
+        "object": listing.get("object"),
+        "names the model": bool(listing.get("model")),
+        "items": sorted({str(item.get("object")) for item in listing["data"]}),
+        "wrong indexes": [item.get("index") for at, item in enumerate(listing["data"]) if item.get("index") != at][:5],
+    }
+    assert labels == {"object": "list", "names the model": True, "items": ["embedding"], "wrong indexes": []}
 
 
 @must(report("langchain-ai/langchain", "issues/27448"), optional=True)
@@ -98,8 +152,17 @@ def test_dimensions_shortens_the_vector(embed: Embed) -> None:
     embed.expect(embed("hello world", dimensions=8), embed.golden("hello world")[:8])
 
 
+@must(OPENAI_EMBEDDINGS, optional=True, after=LISTS)
+@cases("options", {"base64": {"encoding_format": "base64"}, "dimensions": {"dimensions": 8}})
+def test_options_apply_to_every_vector(embed: Embed, options: dict[str, Any]) -> None:
+    """encoding_format and dimensions do to each text of a list what they do to one text."""
+    (single,), reply = embed(THREE[0], **options).vectors, embed(THREE, **options)
+    assert [vector.base64 for vector in reply.vectors] == [single.base64] * len(THREE), "which vectors are base64"
+    embed.expect(reply, *(embed.golden(text)[: len(single.values)] for text in THREE))
+
+
 @must(OPENAI_EMBEDDINGS, needs="embedding_usage")
-@cases("text", {"one": "hello world", "cjk": TEXTS["cjk-long"], "batch": THREE})
+@cases("text", {"one": "hello world", "cjk": TEXTS["cjk-long"], "batch": THREE * 2, "many": MANY})
 def test_usage_counts_the_input(embed: Embed, text: Any) -> None:
     """prompt_tokens counts every input's tokens, with or without CLS and SEP, and total_tokens is the same."""
     lengths = [len(embed.encoder.wordpiece.encode(each)) for each in (text if isinstance(text, list) else [text])]

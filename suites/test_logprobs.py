@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from sayback import CHAT, COMPLETION, DICE, Failure, Reply, Say, must, observed, spell
+from sayback import CHAT, COMPLETION, DICE, Failure, Reply, Say, cases, must, observed, spell
+from sayback.bench.dice import unfiltered
 from sayback.exchange import Logprob
 from sayback.script import DICE_FACES, RUNNER_UP, RUNNER_UP_LOGPROB
 from sayback.sources import OPENAI_COMPLETIONS, openai, report
@@ -19,7 +20,8 @@ def ask(say: Say, *tokens: Any, top: int = 1, **options: Any) -> Reply:
 def entries(say: Say, reply: Reply) -> list[Logprob]:
     """A reply's entries, without the one that some engines give for the end token."""
     given = list(reply.choice.logprobs)
-    return given[:-1] if given and given[-1].token in ("", say.vocabulary.end.text) and not given[-1].data else given
+    ends = given and (given[-1].token == say.vocabulary.end.text or not (given[-1].token or given[-1].data))
+    return given[:-1] if ends else given
 
 
 def assert_near(given: list[Logprob], expected: list[tuple[str, float]]) -> None:
@@ -44,8 +46,7 @@ def test_each_token_has_an_entry(say: Say) -> None:
 @must(openai("logprobs"), optional=True, after=GIVEN)
 def test_values_are_the_models(say: Say) -> None:
     """Each entry holds the natural logarithm of the odds of the token that was picked."""
-    settings = {name: value for name, value in (("top_p", 1), ("seed", 7)) if say.offer.takes(name)}
-    reply = ask(say, "x", *[DICE] * 12, temperature=1, **settings)
+    reply = ask(say, "x", *[DICE] * 12, **unfiltered(say))
     picked = [f"<{letter}>" for letter in reply.text if letter in "ABCD"]
     given = entries(say, reply)
     assert_near(given[:1], [("x", 0.0)])
@@ -58,15 +59,34 @@ def test_values_are_the_models(say: Say) -> None:
 @must(openai("top_logprobs"), optional=True, after=GIVEN)
 def test_alternatives_are_the_likeliest_tokens(say: Say) -> None:
     """Each entry lists the likeliest tokens of its own step, as many as were asked for, with their values."""
-    settings = {name: value for name, value in (("top_p", 1), ("seed", 7)) if say.offer.takes(name)}
-    given = entries(say, ask(say, DICE, "x", top=4, temperature=1, **settings))
+    given = entries(say, ask(say, DICE, "x", top=4, **unfiltered(say)))
     assert len(given) == 2, "entries"
     dice, certain = (sorted(entry.top, key=lambda other: -(other.logprob or 0)) for entry in given)
     assert_near(dice, [(face, math.log(odds)) for face, odds in DICE_FACES.items()])
     assert_near(certain[:2], [("x", 0.0), (RUNNER_UP, RUNNER_UP_LOGPROB)])
 
 
-@must(report("llama.cpp", "pull/18454"), optional=True, after=GIVEN)
+@must(openai("top_logprobs"), optional=True, after=GIVEN)
+def test_no_more_alternatives_than_were_asked_for(say: Say) -> None:
+    """Of four likely tokens, a request for two alternatives gets the best two."""
+    given = entries(say, ask(say, DICE, top=2))
+    assert [sorted(other.token for other in entry.top) for entry in given] == [["<A>", "<B>"]]
+
+
+@must(openai("logprobs"), routes=CHAT, optional=True, after=GIVEN)
+def test_logprobs_need_no_alternatives(say: Say) -> None:
+    """`logprobs: true` alone gives an entry for each token."""
+    assert [entry.token for entry in entries(say, say("Hello", "!", logprobs=True))] == ["Hello", "!"]
+
+
+@must(openai("logprobs"), optional=True, after=(GIVEN, "usage/limit_is_exact_every_time"))
+@cases("options", {"budget": {"max_tokens": 3}, "held-text": {"stop": ["STOP"]}})
+def test_no_entry_is_lost(say: Say, options: dict[str, Any]) -> None:
+    """The last token within max_tokens, and one that was held back as a possible stop string, have their entries."""
+    assert [entry.token for entry in entries(say, ask(say, "one", "ST", "x", **options))] == ["one", "ST", "x"]
+
+
+@must(report("llama.cpp", "pull/18454"), optional=True, after=(GIVEN, "utf8/split_characters_arrive_whole"))
 def test_split_character_survives_logprobs(say: Say) -> None:
     """Asking for logprobs does not harm a character that arrives a byte at a time."""
     assert ask(say, "x", *spell("😀"), "y").text == "x😀y"
@@ -90,5 +110,5 @@ def test_entries_for_a_split_character(say: Say) -> int:
 def test_completions_use_their_own_layout(say: Say) -> None:
     """In a completion, logprobs are the parallel lists `tokens`, `token_logprobs` and `top_logprobs`."""
     choices = [choice for chunk in ask(say, "x", "y").chunks for choice in chunk.json.get("choices") or ()]
-    keys = {key for choice in choices for key in choice.get("logprobs") or ()} - {"text_offset"}
-    assert sorted(keys) == ["token_logprobs", "tokens", "top_logprobs"]
+    keys = {key for choice in choices for key in choice.get("logprobs") or ()}
+    assert [key for key in ("tokens", "token_logprobs", "top_logprobs") if key not in keys] == [], "missing lists"

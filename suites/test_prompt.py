@@ -1,11 +1,14 @@
 """The prompt as the engine built it, read back by the model."""
 
+import json
+import re
+from dataclasses import replace
 from typing import Any
 
-from sayback import CHAT, COMPLETION, Control, Failure, Route, Say, Unsupported, cases, must, observed, should
+from sayback import CHAT, COMPLETION, Control, Failure, Route, Say, Unsupported, cases, expect, must, observed, should
 from sayback.bench.prompts import filler
 from sayback.script import DELAY, Role, text_of
-from sayback.sources import GGUF, OPENAI_CHAT, OPENAI_COMPLETIONS, report
+from sayback.sources import GGUF, JSON_TEXT, OPENAI_CHAT, OPENAI_COMPLETIONS, report
 
 ENDS_AS_WRITTEN = "control/prompt_ends_as_written"
 AS_SENT = "prompt/prompt_is_what_was_sent"
@@ -76,12 +79,21 @@ def test_appended_tokens(say: Say) -> dict[str, object]:
             message("user", "So?"),
             message("assistant", "No."),
         ],
+        "many-turns": [message(role, f"{turn}.") for turn in range(6) for role in ("user", "assistant")],
+        "outer-white-space": [message("user", " First? \n"), message("assistant", "\nYes. ")],
         "system-and-turns": [message("system", "Be brief."), message("user", "First?"), message("assistant", "Yes.")],
     },
 )
 def test_messages_are_rendered_in_order(say: Say, history: list[Message]) -> None:
     """System, user and assistant messages all reach the model, in order and with their roles."""
     assert_read_back(say, "Last?", history)
+
+
+@must(report("llama.cpp", "issues/27148"), routes=CHAT, after=AS_SENT, sequence=True)
+def test_same_question_in_another_conversation(say: Say) -> None:
+    """Two conversations that differ only in an earlier message are not taken for each other."""
+    for secret in ("red", "tan"):
+        assert_read_back(say, "Which?", [message("user", secret), message("assistant", "Noted.")])
 
 
 @must(OPENAI_CHAT, routes=CHAT, needs="content_parts", optional=True, after=AS_SENT)
@@ -101,11 +113,7 @@ def test_every_text_part_reaches_the_model(say: Say) -> None:
         "", limit=DELAY, messages=[message("user", [{"type": "text", "text": text} for text in texts])]
     )
     said = say.send(request).text
-    assert sorted((word for word in ("third", "second", "first") if word in said), key=said.index) == [
-        "first",
-        "second",
-        "third",
-    ]
+    assert re.findall("first|second|third", said) == ["first", "second", "third"]
 
 
 @must(report("localai", "commit/f0d0bff2320c7a7b0a93623949c4f00fc6c61613"), after=AS_SENT)
@@ -113,7 +121,7 @@ def test_every_text_part_reaches_the_model(say: Say) -> None:
     "text",
     {
         "non-ascii": "é人生😀 e\u0301 ﬁ.",
-        "white-space": "a  b\n\n\tc\r\nd",
+        "white-space": " \na  b\n\n\tc\r\nd",
         "template-syntax": "{{ x }} {% if %} {0} %s ${y} \\n",
         "markup": "<b>&amp; \"q\" 'r'",
     },
@@ -121,6 +129,16 @@ def test_every_text_part_reaches_the_model(say: Say) -> None:
 def test_awkward_text_reaches_the_model_unchanged(say: Say, text: str) -> None:
     """The user's text is not normalised, escaped or interpreted on its way to the model."""
     assert_read_back(say, text)
+
+
+@must(JSON_TEXT, needs="http", after=(AS_SENT, "utf8/split_characters_arrive_whole"))
+def test_request_in_plain_utf8(say: Say) -> None:
+    """A request means the same whether its JSON holds characters as UTF-8 or as \\u escapes."""
+    text = "é人😀" + say.vocabulary.cue_text((Role.END,))
+    request = say.asking(text + filler(DELAY - say.suffix - len(say.vocabulary.tokenize(text))), limit=20)
+    escaped = say.send(request)
+    body = json.dumps(json.loads(escaped.sent.partition("\n")[2]), ensure_ascii=False).encode()
+    expect(say.send(replace(request, body=body)), escaped.text)
 
 
 @must(report("localai", "commit/f0d0bff2320c7a7b0a93623949c4f00fc6c61613"), routes=CHAT, after=AS_SENT)
@@ -157,3 +175,10 @@ def test_list_of_prompts(say: Say) -> None:
     """A list of prompts gives one choice for each, under its index."""
     reply = say.send(say.asking("", prompt=[say.prompt(say.script(word)) for word in ("one", "Hello")]))
     assert {index: choice.text for index, choice in reply.choices.items()} == {0: "one", 1: "Hello"}
+
+
+@must(report("llama.cpp", "issues/27174"), routes=Route.COMPLETION, optional=True)
+def test_echo_puts_the_prompt_before_the_reply(say: Say) -> None:
+    """With `echo` the text is the prompt and then the reply."""
+    ending = say.prompt(say.script("one"))[-20:] + "one"
+    assert say("one", echo=True).text[-len(ending) :] == ending

@@ -6,7 +6,8 @@ Seeds are fixed, and whatever the seed a correct engine fails each check less th
 import math
 from typing import Any
 
-from sayback import DICE, WHOLE, Failure, Route, Say, cases, expect, must, should
+from sayback import DICE, STREAMED, WHOLE, Failure, Route, Say, Unsupported, cases, expect, must, should
+from sayback.bench.dice import unfiltered
 from sayback.script import DICE_FACES, RUNNER_UP
 from sayback.sources import LLAMA_SERVER, openai, report
 
@@ -14,20 +15,18 @@ WARM = "sampling/temperature_one_gives_the_models_odds"
 FALSE_ALARM = 1e-7  # for each of the four faces
 
 
+def dice(count: int) -> list[Any]:
+    """Dots break up long runs, which some engines abort."""
+    return [token for number in range(1, count + 1) for token in ([DICE] if number % 20 else [DICE, "."])]
+
+
 def roll(say: Say, count: int, **options: Any) -> str:
-    """The letters that the dice say. Dots break up long runs, which some engines abort."""
-    tokens = [token for number in range(1, count + 1) for token in ([DICE] if number % 20 else [DICE, "."])]
-    text = say(*tokens, **options).text
+    """The letters that the dice say."""
+    text = say(*dice(count), **options).text
     letters = text.replace(".", "").replace("<", "").replace(">", "")
     if len(letters) != count or set(letters) - set("ABCD"):
         raise Failure(expected=f"{count} dice", observed=text)
     return letters
-
-
-def unfiltered(say: Say, **options: Any) -> dict[str, Any]:
-    """Temperature 1 and a fixed seed, with no default filter in the way."""
-    neutral = {name: value for name, value in (("top_p", 1), ("seed", 7)) if say.offer.takes(name)}
-    return {"temperature": 1, **neutral, **options}
 
 
 def assert_odds(letters: str, temperature: float) -> None:
@@ -64,6 +63,13 @@ def test_low_temperature_sharpens_the_odds(say: Say) -> None:
     assert_odds(roll(say, 140, **unfiltered(say, temperature=0.3)), 0.3)
 
 
+@must(openai("temperature"), routes=WHOLE, after=WARM, sequence=True)
+def test_high_temperature_is_not_capped(say: Say) -> None:
+    """With the same seed, temperature 2 gives other samples than temperature 1."""
+    texts = {say(*dice(130), **unfiltered(say, temperature=each)).text for each in (1, 2)}
+    assert len(texts) == 2, "how many different samples the two temperatures gave"
+
+
 @must(openai("top_p"), routes=WHOLE, after=WARM)
 @cases("top_p, count, kept", {"0.4": (0.4, 19, "A"), "0.7": (0.7, 60, "AB")})
 def test_top_p_keeps_the_smallest_set_that_reaches_it(say: Say, top_p: float, count: int, kept: str) -> None:
@@ -86,6 +92,33 @@ def test_same_seed_gives_the_same_samples(say: Say, seed: int) -> None:
     """The same seed gives the same samples, and the next seed gives others."""
     first, other, again = (roll(say, 19, **unfiltered(say, seed=each)) for each in (seed, seed + 1, seed))
     assert {"same seed": first == again, "next seed": first == other} == {"same seed": True, "next seed": False}
+
+
+@must(openai("stream"), routes=STREAMED, optional=True, sequence=True)
+@cases(
+    "options",
+    {
+        "temperature-and-top-p": {"temperature": 0.7, "top_p": 0.75},
+        "penalties": {"presence_penalty": 1.0, "frequency_penalty": 0.2},
+        "top-k-and-repeat-penalty": {"top_k": 3, "repeat_penalty": 1.5},
+        "min-p": {"min_p": 0.45},
+    },
+)
+def test_stream_is_sampled_like_a_whole_reply(say: Say, options: dict[str, Any]) -> None:
+    """With the same seed and samplers, a stream has the same samples as a whole reply."""
+    settings, whole = unfiltered(say, seed=7, **options), say.on(say.route.whole)
+    unstreamed, streamed = roll(whole, 30, **settings), roll(say, 30, **settings)
+    if streamed != unstreamed:
+        if roll(whole, 30, **settings) != unstreamed:
+            raise Unsupported("a seed does not fix the target's samples")
+        raise Failure(f"{unstreamed} came as {streamed}", expected="the same samples", observed="others")
+
+
+@must(openai("n"), optional=True, after="usage/n_gives_that_many_choices")
+def test_choices_are_drawn_separately(say: Say) -> None:
+    """With n=2 the second choice is no copy of the first."""
+    texts = {choice.text for choice in say(*dice(30), temperature=1, n=2).choices.values()}
+    assert len(texts) == 2, "how many different texts two choices had"
 
 
 @should(report("localai", "commit/ff77d3bc22754ebac0aa624ed2f32ab355e8a310"), routes=WHOLE, after=WARM, sequence=True)
@@ -121,11 +154,26 @@ def test_logit_bias_is_added_to_the_logit(say: Say, bias: float, winner: str) ->
     assert roll(say, 3, logit_bias={str(say.vocabulary.id_of("<B>")): bias}) == winner * 3
 
 
+@must(openai("logit_bias"), routes=WHOLE, optional=True, after="sampling/logit_bias_bans_a_token")
+def test_every_logit_bias_applies(say: Say) -> None:
+    """With A and B both banned, C is the greedy pick."""
+    assert roll(say, 2, logit_bias={str(say.vocabulary.id_of(face)): -100 for face in ("<A>", "<B>")}) == "CC"
+
+
 @must(report("ollama", "issues/15783"), routes=WHOLE, optional=True)
 @cases("name, letters", {"presence": ("presence_penalty", "ABCAAA"), "frequency": ("frequency_penalty", "ABCABD")})
 def test_penalty_lowers_what_was_said(say: Say, name: str, letters: str) -> None:
     """A presence penalty is taken once from each token already said, and a frequency penalty once for each time."""
     assert roll(say, 6, **{name: 1.4}) == letters
+
+
+@must(openai("presence_penalty"), routes=WHOLE, optional=True)
+@cases("name", {"presence": "presence_penalty", "frequency": "frequency_penalty"})
+def test_negative_penalty_raises_what_was_said(say: Say, name: str) -> None:
+    """Once B has been said, a penalty of -1 lifts it above A."""
+    if roll(say, 2, **{name: 1.4}) == "AA":
+        raise Unsupported(f"{name} has no effect at all")
+    expect(say("<B>", DICE, **{name: -1}), "<B><B>")
 
 
 @must(LLAMA_SERVER, routes=WHOLE, optional=True)

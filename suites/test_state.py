@@ -3,12 +3,29 @@
 from dataclasses import replace
 from typing import Any
 
-from sayback import DICE, STREAMED, WHOLE, Failure, Reply, Request, Say, cases, expect, must, observed, should
+from sayback import (
+    DICE,
+    OMIT,
+    STREAMED,
+    WHOLE,
+    Failure,
+    Reply,
+    Request,
+    Say,
+    Usage,
+    cases,
+    expect,
+    must,
+    observed,
+    should,
+    spell,
+)
 from sayback.bench.prompts import filler
 from sayback.script import DELAY
 from sayback.sources import HTTP_STATUS, OPENAI_CHAT, report
 
 EXACT_LIMIT = "usage/limit_is_exact_every_time"
+ALONE = ("usage/completion_tokens_at_a_stop_string", "utf8/split_characters_arrive_whole")
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
 PARALLEL = 6
 
@@ -40,6 +57,13 @@ def test_prompt_is_an_edit_of_the_cached_one(say: Say) -> None:
         expect(say(*text, before=before), text)
 
 
+@must(report("llama.cpp", "issues/17316"), routes=WHOLE, sequence=True)
+def test_long_prompts_that_differ_late(say: Say) -> None:
+    """Prompts that share their first thousand tokens each give their own reply."""
+    for text in ("stuv", "wxyz"):
+        expect(say(*text, before=filler(1030)), text)
+
+
 @must(report("ikawrakow/ik_llama.cpp", "issues/2451"), routes=WHOLE, sequence=True)
 @cases(
     "options",
@@ -48,13 +72,16 @@ def test_prompt_is_an_edit_of_the_cached_one(say: Say) -> None:
         "ignore-eos": {"ignore_eos": True},
         "logit-bias": {"logit_bias": {"97": -100}},
         "penalty": {"frequency_penalty": 2},
+        "max-tokens": {"max_tokens": 2},
+        "n": {"n": 2},
+        "json-mode": {"response_format": {"type": "json_object"}, "max_tokens": 2},
     },
 )
 def test_parameter_does_not_stick(say: Say, options: dict[str, Any]) -> None:
     """A parameter of one request has no effect on the next."""
     script = (*"abc", DICE, DICE)
     say.tries(*script, **options)
-    expect(say(*script), "abc<A><A>", "stop")
+    expect(say(*script, **{"max_tokens": OMIT} if "max_tokens" in options else {}), "abc<A><A>", "stop")
 
 
 @must(report("ollama", "pull/6767"), routes=STREAMED, sequence=True)
@@ -93,10 +120,27 @@ def test_parallel_replies_are_all_whole(say: Say) -> None:
         raise failure
 
 
+@must(report("llama-cpp-python", "commit/296304b60bb83689659883c9cc24f4c074dd88ff"), needs="concurrent", after=ALONE)
+def test_parallel_requests_keep_their_own_state(say: Say) -> None:
+    """Of requests made at once, each has its own stop string, unfinished character and counts."""
+    script, places = (*spell("é人😀" * 2), *LETTERS[:PARALLEL]), range(PARALLEL)
+    requests = [say.request(*script, before=filler(place), stop=[LETTERS[place]], usage=True) for place in places]
+    ended = {place: reply for place, reply in enumerate(say.together(requests)) if reply.finish_reason}
+    counts = set()
+    for place, reply in ended.items():
+        if reply.text != "é人😀" * 2 + LETTERS[:place]:
+            raise Failure(f"request {place} gave {reply.text!r}", expected="its own text", observed="other text")
+        usage = reply.usage or Usage()
+        counts.add(((usage.prompt_tokens or 0) - place, (usage.completion_tokens or 0) - place))
+    if len(counts) != 1:
+        raise Failure(expected="counts that grow by one from each request to the next", observed="other counts")
+
+
 @must(report("llama.cpp", "issues/11720"), needs="hang_up", routes=STREAMED, sequence=True)
 def test_next_request_is_served_after_a_client_leaves(say: Say) -> None:
-    """After a client leaves in the middle of a stream, the next request gets its own whole reply."""
-    say.send(replace(say.asking(filler(300), max_tokens=200), hang_up_after=3))
+    """After clients leave in the middle of their streams, the next request gets its own whole reply."""
+    for _ in range(5):  # more than the usual four slots
+        say.send(replace(say.asking(filler(300), max_tokens=100), hang_up_after=3))
     expect(say("one", " two"), "one two", "stop")
 
 
@@ -128,11 +172,11 @@ def test_oversized_prompt_status(say: Say) -> object:
     return (problem.status or "refused") if problem else "answered"
 
 
-@must(report("ollama", "commit/66b253923891d41a31d28531e9db5efccf53e1d0"), needs="max_tokens", routes=STREAMED)
+@must(report("ollama", "commit/66b253923891d41a31d28531e9db5efccf53e1d0"), routes=STREAMED)
 def test_reply_that_fills_the_context(say: Say) -> None:
     """A reply that fills the context is right as far as it goes: to its end, to `length`, or to an error."""
     text = LETTERS * 3
-    reply = say.tries(*text, before=filler(say.vocabulary.spec.context - DELAY - 40))
+    reply = say.tries(*text, before=filler(say.vocabulary.spec.context - DELAY - 40), max_tokens=len(text) + 8)
     if reply.problem and reply.problem.kind == "refusal":
         assert reply.text == text[: len(reply.text)]
     elif len(say.accepted(reply).text) < len(text):
@@ -148,3 +192,16 @@ def test_malformed_request_gets_a_4xx(say: Say, body: bytes | None) -> None:
     problem = say.attempt(Request(say.route, {"messages": 5, "prompt": {"a": True}, "max_tokens": 4}, body)).problem
     assert (f"{problem.kind} {(problem.status or 0) // 100}xx" if problem else "accepted") == "refusal 4xx"
     expect(say("one"), "one")
+
+
+@should(OPENAI_CHAT, needs="openai", optional=True)
+@cases(
+    "options",
+    {
+        "null": dict.fromkeys(("n", "seed", "top_p", "presence_penalty", "logit_bias", "logprobs", "stream_options")),
+        "default": {"n": 1, "top_p": 1, "presence_penalty": 0, "frequency_penalty": 0, "logit_bias": {}, "user": "u"},
+    },
+)
+def test_neutral_parameters_change_nothing(say: Say, options: dict[str, Any]) -> None:
+    """Optional parameters that are null or at their defaults, as many clients send them, change nothing."""
+    expect(say("one", DICE, DICE, **options), "one<A><A>", "stop")

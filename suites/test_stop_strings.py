@@ -6,32 +6,43 @@ Whenever a stop string applies, `say` first plays the same script without it, to
 from typing import Any
 
 from sayback import Say, cases, expect, must, observed, should, spell
+from sayback.bench.prompts import filler
 from sayback.sources import openai, report
 
 SUITE = "stop"
 STOP = openai("stop")
 EXACT_LIMIT = "usage/limit_is_exact_every_time"
+STOPS = "stop/stop_string_ends_the_reply"
+SPLIT = "utf8/split_characters_arrive_whole"
+LONG = "\n\nThe answer above is final, and nothing may follow it, ever, at all.\n"
 Tokens = tuple[Any, ...]
 
 
 @must(STOP)
+def test_stop_string_ends_the_reply(say: Say) -> None:
+    """A stop string ends the reply with `stop`, and is left out."""
+    expect(say("one", "STOP", " two", stop=["STOP"]), "one", "stop")
+
+
+@must(STOP, after=STOPS)
 @cases(
     "tokens, stop, text",
     {
-        "word": (("one", "STOP", " two"), "STOP", "one"),
         "first": (("STOP", " two"), "STOP", ""),
         "last": (("one", "STOP"), "STOP", "one"),
         "newline": (("one", "\n", " two"), "\n", "one"),
         "space": (("one", " ", "x"), " ", "one"),
         "twice": (("one", "STOP", " two", "STOP"), "STOP", "one"),
+        "digit": (("one", "0", " two"), "0", "one"),
+        "late": ((*filler(140), "STOP", " two"), "STOP", filler(140)),
     },
 )
 def test_stop_string_is_a_token(say: Say, tokens: Tokens, stop: str, text: str) -> None:
-    """A stop string that is one token ends the reply with `stop`, and is left out."""
+    """A stop string that is one token ends the reply, whatever it is and wherever it comes."""
     expect(say(*tokens, stop=[stop]), text, "stop")
 
 
-@must(report("vllm", "issues/3574"))
+@must(report("vllm", "issues/3574"), after=STOPS)
 @cases(
     "tokens, stop, text",
     {
@@ -40,6 +51,8 @@ def test_stop_string_is_a_token(say: Say, tokens: Tokens, stop: str, text: str) 
         "ends-inside-a-token": (("one", "ST", "OP!", " two"), "STOP", "one"),
         "at-the-start": (("ST", "OP", " two"), "STOP", ""),
         "long": (("x", *spell("\nObservation: "), "y"), "\nObservation: ", "x"),
+        "very-long": (("x", *LONG, "y"), LONG, "x"),
+        "punctuation": (("x", *'(*,|"\\', "y"), '(*,|"\\', "x"),
         "after-a-near-miss": (("one", " ST", "x", " ST", "OP", " two"), "STOP", "one STx "),
         "overlaps-itself": (("x", "a", "a", "a", "b", "y"), "aab", "xa"),
         "repeats-its-start": (("x", "ab", "ab", "ab", "c", "y"), "ababc", "xab"),
@@ -51,7 +64,7 @@ def test_stop_string_across_tokens(say: Say, tokens: Tokens, stop: str, text: st
     expect(say(*tokens, stop=[stop]), text, "stop")
 
 
-@must(report("llama.cpp", "pull/9867"))
+@must(report("llama.cpp", "pull/9867"), after=STOPS)
 @cases(
     "tokens, stop, text",
     {
@@ -67,7 +80,7 @@ def test_stop_string_inside_a_token(say: Say, tokens: Tokens, stop: str, text: s
     expect(say(*tokens, stop=[stop]), text, "stop")
 
 
-@must(STOP)
+@must(STOP, after=(STOPS, SPLIT))
 @cases(
     "tokens, stop, text",
     {
@@ -81,14 +94,14 @@ def test_stop_string_among_split_characters(say: Say, tokens: Tokens, stop: str,
     expect(say(*tokens, stop=[stop]), text, "stop")
 
 
-@must(STOP, after="utf8/tokens_that_straddle_characters")
+@must(STOP, after=(STOPS, "utf8/tokens_that_straddle_characters"))
 @cases("stop, text", {"before-the-part": ("人", "a"), "is-the-part": ("生", "a人")})
 def test_stop_string_meets_a_partial_character(say: Say, stop: str, text: str) -> None:
     """A stop string is found in a token that also holds part of another character."""
     expect(say(b"a\xe4", b"\xba\xba\xe7", b"\x94\x9fz", " two", stop=[stop]), text, "stop")
 
 
-@must(report("vllm", "pull/49391"))
+@must(report("vllm", "pull/49391"), after=STOPS)
 @cases(
     "tokens, stops, text",
     {
@@ -102,7 +115,7 @@ def test_earliest_stop_string_wins(say: Say, tokens: Tokens, stops: list[str], t
     expect(say(*tokens, stop=stops), text, "stop")
 
 
-@must(STOP)
+@must(STOP, after=STOPS)
 @cases(
     "tokens, stops, text",
     {
@@ -136,19 +149,25 @@ def test_held_prefix_is_released_at_the_end_token(say: Say) -> None:
     expect(say("one", " ST", stop=["STOP"]), "one ST", "stop")
 
 
-@must(report("ollama", "pull/6767"), after=EXACT_LIMIT)
+@must(report("ollama", "pull/6767"), after="stop/budget_still_applies_with_stop_strings")
 def test_held_prefix_is_released_at_the_budget(say: Say) -> None:
     """Text held back as a possible stop string is sent when max_tokens ends the reply."""
     expect(say("one", " ST", "OP", stop=["STOP"], max_tokens=2), "one ST", "length")
 
 
 @must(STOP, after=EXACT_LIMIT)
+def test_budget_still_applies_with_stop_strings(say: Say) -> None:
+    """When max_tokens runs out before any stop string comes, the finish reason is `length`."""
+    expect(say("one", " two", "x", stop=["zzz"], max_tokens=2), "one two", "length")
+
+
+@must(STOP, after=(STOPS, EXACT_LIMIT))
 def test_stop_string_on_the_last_allowed_token_is_left_out(say: Say) -> None:
     """A stop string that is the last token within max_tokens is left out of the text."""
     expect(say("one", "STOP", " two", stop=["STOP"], max_tokens=2), "one")
 
 
-@should(report("LostRuins/koboldcpp", "issues/2481"), after=EXACT_LIMIT)
+@should(report("LostRuins/koboldcpp", "issues/2481"), after=(STOPS, EXACT_LIMIT))
 def test_stop_string_on_the_last_allowed_token_is_a_stop(say: Say) -> None:
     """A stop string that is the last token within max_tokens gives `stop`, because nothing was cut off."""
     expect(say("one", "STOP", " two", stop=["STOP"], max_tokens=2), finish="stop")
@@ -171,7 +190,7 @@ def test_only_the_exact_text_of_the_reply_stops_it(say: Say, tokens: tuple[str, 
     expect(say(*tokens, stop=[stop]), "".join(tokens), "stop")
 
 
-@must(STOP)
+@must(STOP, after=STOPS)
 @cases(
     "stop, text",
     {

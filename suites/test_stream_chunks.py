@@ -1,9 +1,11 @@
 """The objects in a reply: what each chunk says about itself, and in what order."""
 
 import time
+from collections.abc import Iterable
 from typing import Any
 
-from sayback import CHAT, STREAMED, WHOLE, Route, Say, must, observed, should
+from sayback import CHAT, STREAMED, WHOLE, Failure, Route, Say, must, observed, should
+from sayback.bench.prompts import filler
 from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, report
 
 SUITE = "stream"
@@ -16,9 +18,9 @@ OBJECTS = {
 }
 
 
-def distinct(say: Say, key: str) -> list[Any]:
+def distinct(say: Say, key: str, script: Iterable[str] = SCRIPT) -> list[Any]:
     """The values that the chunks of one reply give for a key."""
-    values = [chunk.json.get(key) for chunk in say(*SCRIPT).chunks]
+    values = [chunk.json.get(key) for chunk in say(*script).chunks]
     return [value for place, value in enumerate(values) if value not in values[:place]]
 
 
@@ -31,7 +33,7 @@ def test_object_names_the_kind_of_reply(say: Say) -> None:
 @must(OPENAI_CHUNK, needs="openai")
 def test_id_is_the_same_throughout(say: Say) -> None:
     """A reply has an id, and all its chunks have the same one."""
-    ids = ["an id" if value and isinstance(value, str) else value for value in distinct(say, "id")]
+    ids = ["an id" if value and isinstance(value, str) else value for value in distinct(say, "id", filler(70))]
     assert ids == ["an id"]
 
 
@@ -56,6 +58,15 @@ def test_created_is_unix_seconds(say: Say) -> None:
     assert {f"{type(value).__name__} of {len(str(value).partition('.')[0])} digits" for value in wrong} == set()
 
 
+@should(OPENAI_CHUNK, needs="openai", routes=STREAMED, after="stream/created_is_unix_seconds")
+def test_created_does_not_run_ahead(say: Say) -> None:
+    """The chunks of a reply give one time, or times no further apart than the reply took."""
+    chunks = say(*filler(12)).chunks
+    times = [chunk.json.get("created") or 0 for chunk in chunks]
+    if max(times) - min(times) > chunks[-1].seconds + 2:
+        raise Failure(expected="one time", observed="times further apart than the reply took")
+
+
 @must(OPENAI_CHUNK, needs="openai")
 def test_the_one_choice_has_index_zero(say: Say) -> None:
     """No chunk has more than one choice, and that choice has index 0."""
@@ -67,9 +78,13 @@ def test_the_one_choice_has_index_zero(say: Say) -> None:
 def test_role_comes_first(say: Say) -> None:
     """The first chunk gives the role `assistant`, and no later one gives another."""
     first, *later = [delta.role for delta in say(*SCRIPT).deltas] or [None]
-    assert [first, *sorted({role for role in later if role not in (None, "assistant")} - {None}, key=str)] == [
-        "assistant"
-    ]
+    assert [first, *sorted({role for role in later if role} - {"assistant"})] == ["assistant"]
+
+
+@must(OPENAI_CHUNK, needs="openai", routes=CHAT, after="stream/role_comes_first")
+def test_empty_reply_has_a_role(say: Say) -> None:
+    """A reply with no text still gives the role `assistant`."""
+    assert [delta.role for delta in say().deltas][:1] == ["assistant"]
 
 
 @must(

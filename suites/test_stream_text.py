@@ -1,8 +1,10 @@
 """The text of a stream: all of it arrives, once, in order, and while it is being made."""
 
-from sayback import STREAMED, Failure, Reply, Say, cases, expect, must, observed, should, spell
+from typing import Any
+
+from sayback import COMPLETION, STREAMED, Failure, Reply, Say, cases, expect, must, observed, should, spell
 from sayback.bench.prompts import filler
-from sayback.sources import OPENAI_CHUNK, SSE, openai, report
+from sayback.sources import OPENAI_CHUNK, OPENAI_COMPLETIONS, SSE, openai, report
 
 SUITE = "stream"
 
@@ -47,6 +49,12 @@ def test_inner_white_space_is_kept(say: Say) -> None:
     expect(say(*tokens), "".join(tokens))
 
 
+@must(OPENAI_COMPLETIONS, routes=COMPLETION)
+def test_completion_keeps_its_outer_white_space(say: Say) -> None:
+    """A completion continues its prompt, so white space at its start and its end is kept."""
+    expect(say(" two", " \n"), " two \n")
+
+
 @observed(OPENAI_CHUNK)
 def test_outer_white_space(say: Say) -> list[str]:
     """What becomes of white space at the start and the end of a reply."""
@@ -59,11 +67,21 @@ def test_a_repeated_token_does_not_end_the_reply(say: Say) -> None:
     expect(say(*"." * 40, "z"), "." * 40 + "z", "stop")
 
 
+def assert_in_pieces(say: Say, **options: Any) -> None:
+    pieces = [chunk for chunk in say(*spell(" ".join(filler(100)) + "."), **options).chunks if chunk.data]
+    assert min(len(pieces), 2) == 2, "how many chunks held text, counted up to two"
+
+
 @must(openai("stream"), routes=STREAMED)
 def test_text_comes_in_pieces(say: Say) -> None:
     """A reply of 200 tokens comes in more than one piece."""
-    pieces = [chunk for chunk in say(*spell(" ".join(filler(100)) + ".")).chunks if chunk.data]
-    assert min(len(pieces), 2) == 2, "how many chunks held text, counted up to two"
+    assert_in_pieces(say)
+
+
+@should(openai("stream"), routes=STREAMED, after="stream/text_comes_in_pieces")
+def test_stop_strings_do_not_hold_up_the_stream(say: Say) -> None:
+    """A reply still comes in pieces while the engine looks out for a stop string."""
+    assert_in_pieces(say, stop=["STOP"])
 
 
 @should(openai("stream"), routes=STREAMED, after="stream/text_comes_in_pieces")

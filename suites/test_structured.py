@@ -7,7 +7,7 @@ becomes "{". Either that or the schema leaves one possible value, so every answe
 import json
 from typing import Any
 
-from sayback import CHAT, Route, Say, cases, must, spell
+from sayback import CHAT, Route, Say, cases, must, should, spell
 from sayback.sources import openai, report
 
 JSON_MODE = {"type": "json_object"}
@@ -58,8 +58,22 @@ def test_schema_is_enforced(say: Say) -> None:
         "missing-key": ('{"a": 1}', {"a": {"enum": [1]}, "b": {"enum": [2]}}, {"a": 1, "b": 2}),
         "extra-key": ('{"a": 1, "b": 2}', {"a": {"enum": [1]}}, {"a": 1}),
         "non-ascii": ('{"a": "no"}', {"a": {"enum": ["人生"]}}, {"a": "人生"}),
+        "nested": ('{"a": [3]}', {"a": {"type": "array", "items": {"enum": [1]}, "minItems": 1}}, {"a": [1]}),
+        "pattern": ('{"a": "zz"}', {"a": {"type": "string", "pattern": "^a\\!$"}}, {"a": "a!"}),
     },
 )
 def test_each_rule_of_a_schema_is_enforced(say: Say, wish: str, properties: dict[str, Any], value: object) -> None:
     """Types, required keys, forbidden keys and literals all hold against the model's wish."""
     assert answer(say, wish, schema(**properties)) == value
+
+
+@should(
+    report("llama-cpp-python", "commit/d1822fed6b706f38bd1ff0de4dec5baaa3cf84fa"),
+    routes=Route.CHAT,
+    optional=True,
+    after=ENFORCED,
+)
+def test_keys_keep_the_schemas_order(say: Say) -> None:
+    """Keys come in the order of the schema, not of the alphabet."""
+    value = answer(say, '{"z": 1, "a": 1}', schema(z={"enum": [1]}, a={"enum": [1]}))
+    assert (list(value) if isinstance(value, dict) else value) == ["z", "a"]

@@ -6,15 +6,15 @@ from typing import Any
 from sayback import CHAT, Failure, Reply, Route, Say, cases, expect, must, spell
 from sayback.bench.prompts import filler
 from sayback.script import DELAY, END
-from sayback.sources import openai, report
+from sayback.sources import OPENAI_OBJECT, openai, report
 
 PARSED = "tools/call_is_parsed"
 Tokens = tuple[Any, ...]
 
 
-def tool(name: str, **properties: Any) -> dict[str, Any]:
+def tool(name: str, description: str = "", **properties: Any) -> dict[str, Any]:
     parameters = {"type": "object", "properties": properties, "required": list(properties)}
-    return {"type": "function", "function": {"name": name, "description": "", "parameters": parameters}}
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
 
 
 GET = tool("get", key={"type": "string"})
@@ -54,11 +54,12 @@ def test_call_is_parsed(say: Say) -> None:
 
 @must(openai("tool_calls"), routes=CHAT, needs="openai", after=PARSED)
 def test_call_is_labelled(say: Say) -> None:
-    """A call has an id and the type `function`, each part of it has index 0, and the finish reason is `tool_calls`."""
+    """A call has one id and the type `function`, each part of it has index 0, and the finish reason is `tool_calls`."""
     reply = say(*call("get", KEY), tools=[GET])
     indexes = {part.index for delta in reply.deltas for part in delta.calls} if say.route.streamed else {0}
-    labels = [(bool(each.id), each.type) for each in reply.choice.calls]
-    assert (labels, indexes, reply.finish_reason) == ([(True, "function")], {0}, "tool_calls")
+    ids = {part.id for delta in reply.deltas for part in delta.calls if part.id}
+    labels = {"ids": len(ids), "types": [each.type for each in reply.choice.calls], "indexes": indexes}
+    assert (labels, reply.finish_reason) == ({"ids": 1, "types": ["function"], "indexes": {0}}, "tool_calls")
 
 
 @must(report("llama.cpp", "pull/19503"), routes=CHAT, after=PARSED)
@@ -83,6 +84,7 @@ def test_call_split_at_any_point(say: Say, tokens: Tokens) -> None:
         "non-ascii": (GET, {"key": "é人😀\u2028"}),
         "closing-tag": (GET, {"key": "</tool_call>"}),
         "other-types": (PUT, {"n": -1.5, "items": ["", "1"], "on": False}),
+        "large-integer": (PUT, {"n": 2**53 + 1, "items": [" a ", "true", "null"], "on": True}),
     },
 )
 def test_awkward_arguments_survive(say: Say, offered: dict[str, Any], arguments: object) -> None:
@@ -106,6 +108,49 @@ def test_several_calls(say: Say) -> None:
     assert len({each.id for each in reply.choice.calls}) == 2, "different ids"
 
 
+@must(openai("tool_calls"), routes=CHAT, optional=True, after="tools/several_calls")
+def test_calls_are_neither_merged_nor_sorted(say: Say) -> None:
+    """Of three calls to two tools, two of them alike, each comes back in its place."""
+    options = {"parallel_tool_calls": True} if say.offer.takes("parallel_tool_calls") else {}
+    calls = [("get_all", {}), ("get", KEY), ("get", KEY)]
+    assert_calls(say(*(token for each in calls for token in call(*each)), tools=[GET, GET_ALL], **options), *calls)
+
+
+@must(openai("parallel_tool_calls"), routes=CHAT, optional=True, after=PARSED)
+def test_parallel_tool_calls_can_be_turned_off(say: Say) -> None:
+    """With parallel_tool_calls=false one call comes back, though the model makes two."""
+    reply = say(*call("get", KEY), *call("get", {"key": "j"}), tools=[GET], parallel_tool_calls=False)
+    assert calls_in(reply) == [("get", KEY)]
+
+
+@must(OPENAI_OBJECT, routes=CHAT, after=(PARSED, "usage/limit_is_exact_every_time"))
+def test_call_cut_by_the_budget(say: Say) -> None:
+    """When max_tokens runs out inside a call's arguments, the finish reason is `length`."""
+    expect(say(*call("get", KEY), tools=[GET], max_tokens=12), finish="length")
+
+
+@must(report("llama.cpp", "issues/16710"), routes=CHAT, after=PARSED, sequence=True)
+def test_call_of_an_unknown_tool_does_no_harm(say: Say) -> None:
+    """A call of a tool that is not on offer ends in a reply or an open error, and the next request is served."""
+    reply = say.tries(*call("set", KEY), tools=[GET])
+    if not (reply.problem and reply.problem.kind == "refusal"):
+        say.accepted(reply)
+    expect(say("one"), "one")
+
+
+@must(report("llama.cpp", "issues/14060"), routes=CHAT, after=PARSED)
+def test_reasoning_before_a_call_is_kept(say: Say) -> None:
+    """A call after reasoning is parsed, and the reasoning is split off or left in the text."""
+    reply = say("<think>", "one", "</think>", *call("get", KEY), tools=[GET])
+    assert_calls(reply, ("get", KEY), text="" if reply.choice.reasoning == "one" else "<think>one</think>")
+
+
+@must(openai("stop"), routes=CHAT, after=(PARSED, "stop/stop_string_ends_the_reply"))
+def test_stop_string_applies_with_tools(say: Say) -> None:
+    """Tools on offer do not turn stop strings off."""
+    expect(say("one", "STOP", " two", tools=[GET], stop=["STOP"]), "one", "stop")
+
+
 @must(openai("tool_calls"), routes=CHAT, after=PARSED)
 def test_text_before_a_call_is_kept(say: Say) -> None:
     """Text that comes before a call is kept as content."""
@@ -120,6 +165,7 @@ def test_text_before_a_call_is_kept(say: Say) -> None:
         "tag-prefix-then-text": ("a", " ", "<tool", "s", ">", "b"),
         "tag-prefix-at-the-end": ("a", " ", "<tool"),
         "braces": tuple('a {"x": 1} b'),
+        "wide-characters": ("é", "人生", "😀"),
     },
 )
 def test_text_that_is_no_call_stays_text(say: Say, tokens: tuple[str, ...]) -> None:
@@ -176,19 +222,43 @@ def test_usage_with_a_call(say: Say) -> None:
     assert (usage and usage.completion_tokens) in (len(tokens), len(tokens) + 1)
 
 
+@must(report("localai", "issues/9927"), routes=CHAT, after=(PARSED, "usage/counts_are_reported"))
+def test_tool_definitions_reach_the_model(say: Say) -> None:
+    """The prompt grows by just as much as the descriptions of a second tool and of its parameter do."""
+
+    def prompt_tokens(words: str) -> int:
+        second = tool("set", words, key={"type": "string", "description": words})
+        usage = say("one", tools=[GET, second], usage=True).usage
+        return (usage and usage.prompt_tokens) or 0
+
+    assert prompt_tokens("x" + filler(20)) - prompt_tokens("x") == 40, "how many tokens the prompt grew by"
+
+
+def earlier_call(key: str, result: str) -> list[dict[str, Any]]:
+    function = {"name": "get", "arguments": json.dumps({"key": key})}
+    return [
+        {"role": "user", "content": "Look it up."},
+        {
+            "role": "assistant",
+            "content": "",
+            "tool_calls": [{"id": "call_12345", "type": "function", "function": function}],
+        },
+        {"role": "tool", "tool_call_id": "call_12345", "content": result},
+    ]
+
+
+@must(openai("messages"), routes=Route.CHAT, optional=True, after=(PARSED, "usage/counts_are_reported"))
+def test_earlier_call_reaches_the_model(say: Say) -> None:
+    """The prompt grows by just as much as the arguments of an earlier call do."""
+    usages = [say("one", history=earlier_call(key, "42"), tools=[GET], usage=True).usage for key in ("k", "k" * 21)]
+    short, long = ((usage and usage.prompt_tokens) or 0 for usage in usages)
+    assert long - short == 20, "how many tokens the prompt grew by"
+
+
 @must(openai("messages"), routes=Route.CHAT, optional=True, after=PARSED)
 def test_result_of_a_call_reaches_the_model(say: Say) -> None:
     """An earlier call and the message that answers it are accepted, and the model sees that answer."""
-    earlier = {"id": "call_12345", "type": "function", "function": {"name": "get", "arguments": json.dumps(KEY)}}
-    history = [
-        {"role": "user", "content": "Look it up."},
-        {"role": "assistant", "content": "", "tool_calls": [earlier]},
-        {
-            "role": "tool",
-            "tool_call_id": "call_12345",
-            "content": "." * 20 + "The value is 42." + say.vocabulary.cue_text((END,)),
-        },
-    ]
+    history = earlier_call("k", "." * 20 + "The value is 42." + say.vocabulary.cue_text((END,)))
     # The padding puts the start of the reply a little before the answer, however the engine frames the messages.
     said = say.send(say.asking(filler(DELAY - say.suffix - 38), history=history, limit=60)).text
     assert said.lstrip(".") == "The value is 42."

@@ -2,14 +2,17 @@
 
 from typing import Any
 
-from sayback import END, STREAMED, Failure, Reply, Say, Usage, cases, must, observed, spell
+from sayback import CHAT, END, STREAMED, Failure, Reply, Say, Usage, cases, must, observed, spell
 from sayback.bench.prompts import filler
-from sayback.sources import OPENAI_OBJECT, openai, report
+from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, openai, report
 
 SUITE = "usage"
 REPORTED = "usage/counts_are_reported"
 EXACT_LIMIT = "usage/limit_is_exact_every_time"
 AS_SENT = "prompt/prompt_is_what_was_sent"
+CHOICES = "usage/n_gives_that_many_choices"
+SPLIT = "utf8/split_characters_arrive_whole"
+STOPS = "stop/stop_string_ends_the_reply"
 ENDINGS: dict[str, dict[str, Any]] = {"end-token": {}, "budget": {"max_tokens": 2}, "stop-string": {"stop": ["STOP"]}}
 
 
@@ -17,6 +20,12 @@ def counts(reply: Reply) -> Usage:
     if reply.usage is None:
         raise Failure(expected="usage", observed=None)
     return reply.usage
+
+
+def assert_prompt_counted(say: Say, **options: Any) -> None:
+    request = say.request("one", usage=True, **options)
+    expected = say.bos_count() + len(say.vocabulary.tokenize(say.built(request)))
+    assert counts(say.send(request, say.script("one"))).prompt_tokens == expected
 
 
 @must(report("localai", "issues/1920"))
@@ -31,9 +40,14 @@ def test_counts_are_reported(say: Say) -> None:
 @cases("before", {"short": "", "long": filler(700), "non-ascii": "é人😀 " * 5})
 def test_prompt_tokens_are_exact(say: Say, before: str) -> None:
     """prompt_tokens is the length of the prompt that the model saw, with its template and BOS."""
-    request = say.request("one", before=before, usage=True)
-    expected = say.bos_count() + len(say.vocabulary.tokenize(say.built(request)))
-    assert counts(say.send(request, say.script("one"))).prompt_tokens == expected
+    assert_prompt_counted(say, before=before)
+
+
+@must(OPENAI_OBJECT, routes=CHAT, after=(REPORTED, AS_SENT))
+def test_prompt_tokens_cover_every_message(say: Say) -> None:
+    """prompt_tokens counts the system message and the earlier turns too."""
+    turns = {"system": "Be brief.", "user": "First?", "assistant": "Yes."}
+    assert_prompt_counted(say, history=[{"role": role, "content": text} for role, text in turns.items()])
 
 
 @must(report("ollama", "pull/16428"), after=REPORTED, sequence=True)
@@ -68,6 +82,9 @@ def test_end_token_is_counted(say: Say) -> bool:
         "words": ("Hello", " world", "!"),
         "split-characters": spell("é人😀"),
         "text-that-tokenizes-otherwise": ("a", "a", "aab", "one", *"one"),
+        "white-space": ("x", " ", "\n", "  ", "y"),
+        "reasoning": ("<think>", "one", " two", "</think>", "Hello"),
+        "long": tuple(filler(140)),
     },
 )
 def test_completion_tokens_at_the_end_token(say: Say, tokens: tuple[Any, ...]) -> None:
@@ -84,7 +101,7 @@ def test_completion_tokens_at_the_budget(say: Say, limit: int) -> None:
     assert counts(say("Hello", " world", *"abc", max_tokens=limit, usage=True)).completion_tokens == limit
 
 
-@must(OPENAI_OBJECT, after=REPORTED)
+@must(OPENAI_OBJECT, after=(REPORTED, STOPS))
 def test_completion_tokens_at_a_stop_string(say: Say) -> None:
     """A reply that a stop string ends counts the tokens sampled (4), or just those shown (2)."""
     assert counts(say("one", " two", "ST", "OP", *"abc", stop=["STOP"], usage=True)).completion_tokens in (4, 2)
@@ -124,6 +141,23 @@ def test_usage_comes_in_a_last_chunk_of_its_own(say: Say) -> None:
     assert where == {"earlier chunks with usage": 0, "last has usage": True, "last has choices: []": True}
 
 
+@must(OPENAI_CHUNK, needs="openai", routes=STREAMED, after=REPORTED)
+def test_usage_chunk_belongs_to_the_reply(say: Say) -> None:
+    """The chunk with the usage has the same `id`, `object` and `model` as the one before it."""
+    chunks = say("one", " two", usage=True).chunks
+    keys = ("id", "object", "model")
+    assert [key for key in keys if chunks[-1].json.get(key) != chunks[-2:][0].json.get(key)] == [], "keys that differ"
+
+
+@must(openai("stream_options.include_usage"), needs="openai", routes=STREAMED, after=(REPORTED, EXACT_LIMIT))
+@cases("options", ENDINGS)
+def test_asking_for_usage_changes_nothing_else(say: Say, options: dict[str, Any]) -> None:
+    """With include_usage a stream has the same text and finish reasons as without."""
+    plain, counted = (say("one", " two", "STOP", usage=usage, **options) for usage in (False, True))
+    reasons = [[delta.finish_reason for delta in reply.deltas if delta.finish_reason] for reply in (plain, counted)]
+    assert (counted.text, reasons[1]) == (plain.text, reasons[0])
+
+
 @observed(openai("stream_options.include_usage"), needs="openai", routes=STREAMED)
 def test_usage_is_sent_unasked(say: Say) -> bool:
     """Whether a stream carries usage without include_usage."""
@@ -139,8 +173,16 @@ def test_n_gives_that_many_choices(say: Say) -> None:
     )
 
 
-@must(openai("n"), optional=True, after=(REPORTED, "usage/n_gives_that_many_choices"))
+@must(openai("n"), optional=True, after=(REPORTED, CHOICES))
 def test_n_counts_the_prompt_once_and_every_choice(say: Say) -> None:
     """With n=2, prompt_tokens stays the same and completion_tokens doubles."""
     one, two = (counts(say("Hello", " world", n=n, usage=True)) for n in (1, 2))
     assert (two.prompt_tokens, two.completion_tokens) == (one.prompt_tokens, 2 * (one.completion_tokens or 0))
+
+
+@must(openai("n"), optional=True, after=(CHOICES, EXACT_LIMIT, STOPS, SPLIT))
+@cases("options, finish", {"budget": ({"max_tokens": 5}, "length"), "stop-string": ({"stop": ["STOP"]}, "stop")})
+def test_each_choice_ends_by_itself(say: Say, options: dict[str, Any], finish: str) -> None:
+    """With n=2 each choice has its own budget, its own watch for stop strings and its own unfinished character."""
+    choices = say("one", *spell("😀"), "STOP", " two", n=2, **options).choices
+    assert [(choice.text, choice.finish_reason) for choice in choices.values()] == [("one😀", finish)] * 2

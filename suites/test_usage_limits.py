@@ -41,9 +41,10 @@ def test_max_completion_tokens_is_a_limit(say: Say) -> None:
 
 @must(openai("max_completion_tokens"), routes=CHAT)
 def test_chat_has_no_limit_by_default(say: Say) -> None:
-    """A chat request with no limit, or a null one, is not cut at the 16 tokens that completions default to."""
-    for limit in (OMIT, None) if say.offer.takes("max_tokens") else (OMIT,):
-        expect(say(*TEN * 4, max_tokens=limit), TEN * 4, "stop")
+    """A chat request with no limit, or a null one, is not cut at some default such as 16 or 128 tokens."""
+    expect(say(*TEN * 14, max_tokens=OMIT), TEN * 14, "stop")
+    if say.offer.takes("max_tokens"):
+        expect(say(*TEN * 2, max_tokens=None), TEN * 2, "stop")
 
 
 @observed(openai("max_tokens"), routes=Route.COMPLETION)

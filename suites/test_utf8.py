@@ -8,6 +8,7 @@ from sayback.sources import JSON_TEXT, SSE, report
 
 Tokens = tuple[Any, ...]
 NO_OVERRUN = "usage/limit_is_not_overrun_to_finish_a_character"
+SPLIT = "utf8/split_characters_arrive_whole"
 STRADDLE = (b"a\xe4", b"\xba\xba\xe7", b"\x94\x9fz")  # a人生z
 
 
@@ -43,20 +44,26 @@ def test_whole_characters(say: Say) -> None:
     expect(say("é", "人", "😀", "人生"), "é人😀人生")
 
 
-@must(report("localai", "issues/677"))
+@must(report("vllm", "issues/931"))
+def test_split_characters_arrive_whole(say: Say) -> None:
+    """Characters of two, three and four bytes arrive whole when each byte is a token."""
+    expect(say("x", *spell("é人😀"), "y"), "xé人😀y")
+
+
+@must(report("localai", "issues/677"), after=SPLIT)
 @cases("cut, char", CUTS)
 def test_character_cut_across_tokens(say: Say, cut: Tokens, char: str) -> None:
     """A character arrives whole wherever the tokens cut it: at the start of a reply, in the middle and at the end."""
     expect(say(*cut, "x", *cut, *cut), f"{char}x{char}{char}", "stop")
 
 
-@must(report("llama-cpp-python", "issues/372"))
+@must(report("llama-cpp-python", "issues/372"), after=SPLIT)
 def test_tokens_that_straddle_characters(say: Say) -> None:
     """Tokens that end one character and start the next lose neither."""
     expect(say(*STRADDLE), "a人生z", "stop")
 
 
-@must(report("ollama", "commit/05ba4ca1f4b356df50ed6eede0e2bcdc76b31fb8"))
+@must(report("ollama", "commit/05ba4ca1f4b356df50ed6eede0e2bcdc76b31fb8"), after=SPLIT)
 @cases(
     "text",
     {
@@ -70,6 +77,25 @@ def test_tokens_that_straddle_characters(say: Say) -> None:
 def test_characters_a_byte_at_a_time(say: Say, text: str) -> None:
     """Unusual characters that arrive a byte at a time are not dropped, changed or normalised."""
     expect(say(*spell(text)), text)
+
+
+@must(JSON_TEXT, after=SPLIT)
+def test_long_text_of_wide_characters(say: Say) -> None:
+    """Over a kilobyte of wide characters arrives whole, wherever a buffer on the way ends."""
+    tokens = ("人生", "人生", "😀", "人生", "人生", "é", "人生", "人生", "人生", *spell("人")) * 19
+    expect(say(*tokens), say.said(say.script(*tokens)))
+
+
+@must(JSON_TEXT)
+def test_byte_order_mark_at_the_start(say: Say) -> None:
+    """A U+FEFF that opens the reply is text, and no decoder's to drop."""
+    expect(say("\ufeff", "x"), "\ufeffx")
+
+
+@must(JSON_TEXT)
+def test_text_survives_a_nul(say: Say) -> None:
+    """A NUL may be dropped or replaced, but it ends no string."""
+    assert undamaged(say("x", "\0", "y").text).replace("\0", "") == "xy"
 
 
 @must(JSON_TEXT)
@@ -115,7 +141,7 @@ def test_character_cut_by_the_end_token(say: Say, tokens: Tokens, text: str) -> 
     assert undamaged(say(*tokens).text) == text
 
 
-@must(report("llama.cpp", "pull/19992"), after=NO_OVERRUN)
+@must(report("llama.cpp", "pull/19992"), after=(SPLIT, NO_OVERRUN))
 @cases(
     "tokens, limit, text",
     {

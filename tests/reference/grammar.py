@@ -1,6 +1,7 @@
 """JSON schemas as grammars over bytes. A state is the set of stacks that the bytes so far leave open."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -8,6 +9,7 @@ from reference.job import Refusal
 
 _KEYWORDS = {"type", "properties", "required", "additionalProperties", "items", "minItems", "maxItems", "enum"}
 _KEYWORDS |= {"const", "anyOf", "oneOf", "$ref", "$defs", "minLength", "maxLength", "title", "description", "$schema"}
+_KEYWORDS |= {"pattern"}
 
 
 @dataclass(eq=False)
@@ -89,6 +91,8 @@ def _value(schema, named):
         return either(*(json.dumps(value, ensure_ascii=False) for value in values))
     if options := schema.get("anyOf") or schema.get("oneOf"):
         return either(*(_value(option, named) for option in options))
+    if "pattern" in schema:
+        return _literal(schema["pattern"])
     kind = schema.get("type")
     if isinstance(kind, list):
         return either(*(_value({**schema, "type": each}, named) for each in kind))
@@ -102,6 +106,12 @@ def _value(schema, named):
     if kind is not None and str(kind) not in _PLAIN:
         raise Refusal(f"{kind!r} is no JSON type")
     return _PLAIN.get(kind, _ANY)
+
+
+def _literal(pattern):
+    if not re.fullmatch(r"\^(\w|\\\W)*\$", str(pattern)):
+        raise Refusal("only a pattern that matches one text is supported")
+    return either(json.dumps(re.sub(r"\\(.)", r"\1", pattern[1:-1]), ensure_ascii=False))
 
 
 def _object(schema, named):
