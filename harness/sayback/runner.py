@@ -13,7 +13,7 @@ from sayback.plugin.cases import Case
 from sayback.results.record import Report, Result
 from sayback.session import Job, Progress
 from sayback.settings import Settings
-from sayback.targets.resolve import open_target, starts_own_engine
+from sayback.targets.resolve import configured, open_target, starts_own_engine
 
 __all__ = ["Progress", "catalogue", "run", "run_together"]
 
@@ -71,6 +71,7 @@ def catalogue(settings: Settings, *, keyword: str = "", checks: Sequence[str | P
 
 def _job(settings: Settings, keyword: str, checks: Sequence[str | Path], only: Sequence[str] | None) -> Job:
     """Wrong usage is raised here. A target that cannot be had is for the report to tell."""
+    settings = configured(settings)
     specs_for(settings)
     with contextlib.suppress(NoVerdict):
         open_target(settings).close()

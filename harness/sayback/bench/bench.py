@@ -16,6 +16,7 @@ from sayback.script import Script
 from sayback.settings import Settings
 from sayback.targets import keeper
 from sayback.targets.base import Engine, Target
+from sayback.targets.resolve import configured
 
 T = TypeVar("T")
 _MOST_STALLS = 5  # hangs and endless replies, after which the rest of the run is not worth its time
@@ -38,14 +39,14 @@ def specs_for(settings: Settings) -> dict[str, Spec]:
 
 class Bench:
     def __init__(self, target: Target, settings: Settings) -> None:
-        self.target, self.settings = target, settings
+        self.target, self.settings = target, configured(settings)
         self.trail: list[Exchange] = []  # the current check's exchanges
         self.fatal: NoVerdict | None = None  # why nothing more can be judged
         self.version = ""
         self.fingerprints: dict[str, str] = {}
         self.current: Engine | None = None  # the last engine loaded, even if it has died since
         self._loaded = ""
-        self.specs = specs_for(settings)
+        self.specs = specs_for(self.settings)
         self._memory: dict[object, tuple[Any, Exception | None, list[Exchange]]] = {}
         self._stalls = 0
 

@@ -9,14 +9,8 @@ from sayback.settings import Settings, options
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-JUDGING = (
-    "label",
-    "suites",
-    "require",
-    "strict",
-    "known",
-    "any_model",
-)  # settings that mean nothing to a command that runs no suite
+# Settings that mean nothing to a command that runs no suite.
+JUDGING = ("label", "suites", "require", "strict", "known", "snapshot", "snapshot_update", "any_model")
 TARGETS = """\b
 TARGET is one of:
   binding, binding:PYTHON          llama-cpp-python's in-process API (the default)

@@ -38,7 +38,7 @@ class Address:
 
 
 def address_of(url: str, settings: Settings, *, key: str = "") -> Address:
-    """Read a URL, with or without /v1, and the headers and key that the settings add."""
+    """Read a URL, with or without /v1 or as a whole endpoint, and the headers and key that the settings add."""
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
@@ -62,8 +62,8 @@ def address_of(url: str, settings: Settings, *, key: str = "") -> Address:
         keep_secret(value)
         if not re.fullmatch(r"[\t -~]*", value):
             raise UsageError(f"the {name} header's value holds a character that HTTP does not allow")
-    path = re.sub(r"/((chat/)?completions|embeddings|models)$", "", parts.path.rstrip("/"))
-    path += "" if re.search(r"/v\d+\w*(/|$)", path) else "/v1"
+    path, endpoint = re.subn(r"/((chat/)?completions|embeddings|models)$", "", parts.path.rstrip("/"))
+    path += "" if endpoint or re.search(r"/v\d+\w*(/|$)", path) else "/v1"
     return Address(
         base=urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], path, "", "")),
         query=parts.query,

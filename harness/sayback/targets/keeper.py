@@ -1,7 +1,7 @@
 """Nothing that sayback starts or writes outlives it, even after SIGKILL.
 
 A small child process is told of each process group and of the scratch folder. When its pipe closes, which it does
-however sayback ends, it kills the groups and removes the folder.
+however sayback ends, it ends the groups and removes the folder.
 """
 
 import atexit
@@ -12,8 +12,11 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from functools import cache
 from pathlib import Path
+
+GRACE = 3.0  # seconds between SIGTERM and SIGKILL
 
 
 @cache
@@ -40,9 +43,13 @@ def watch(group: int) -> None:
     _tell(group)
 
 
+def ask_to_end(group: int) -> None:
+    _signal(group, signal.SIGTERM)
+
+
 def kill(group: int) -> None:
     """End a watched process group now."""
-    _kill(group)
+    _signal(group, signal.SIGKILL)
     _tell(-group)
 
 
@@ -53,17 +60,24 @@ def _tell(number: int) -> None:
         pipe.write(b"%d\n" % number)
 
 
-def _kill(group: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, signal.SIGKILL)
+def _signal(group: int, number: int) -> bool:
+    """Whether the group was still there."""
+    try:
+        os.killpg(group, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
 
 
 def _keep(folder: str) -> None:
     groups: set[int] = set()
     for number in map(int, sys.stdin):
         groups = groups | {number} if number > 0 else groups - {-number}
-    for group in groups:
-        _kill(group)
+    for ending, patience in ((signal.SIGTERM, GRACE), (signal.SIGKILL, 0.5)):
+        groups, deadline = {group for group in groups if _signal(group, ending)}, time.monotonic() + patience
+        while groups and time.monotonic() < deadline:  # one that still runs could write to the folder again
+            time.sleep(0.01)
+            groups = {group for group in groups if _signal(group, 0)}
     shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -1,11 +1,13 @@
 """Starting a server on a free loopback port, and waiting until it is ready."""
 
+import contextlib
+import errno
 import re
 import shlex
 import shutil
 import socket
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -67,16 +69,18 @@ def shown(argv: Sequence[str]) -> str:
     return public_name(shlex.join(argv))
 
 
-def local_address(port: int, settings: Settings, *, key: str = "") -> Address:
-    return replace(address_of(f"http://{HOST}:{port}", settings, key=key), shown_base=f"http://{HOST}:{SHOWN_PORT}/v1")
+def local_address(port: int, settings: Settings, *, key: str = "", path: str = "/v1") -> Address:
+    address = address_of(f"http://{HOST}:{port}", settings, key=key)
+    return replace(address, base=f"http://{HOST}:{port}{path}", shown_base=f"http://{HOST}:{SHOWN_PORT}{path}")
 
 
-def answers(port: int, path: str) -> bool:
-    """Whether a GET of this path succeeds, or at least gets as far as asking for a key."""
+def answers(port: int, path: str, settings: Settings | None = None) -> bool:
+    """Whether a GET of this path, with the settings' key and headers, succeeds or at least asks for a key."""
+    address = local_address(port, settings, path="") if settings else Address(f"http://{HOST}:{port}")
     try:
         with socket.create_connection((HOST, port), timeout=1):
             pass
-        return exchange(Address(f"http://{HOST}:{port}"), path, None, 2).status == 200
+        return exchange(address, path, None, 2).status == 200
     except OSError:
         return False
     except NoVerdict as error:
@@ -87,14 +91,36 @@ def launch(start: Callable[[int], Process], ready: Callable[[int], bool], timeou
     """Start a server on a fresh port, and again if something took that port first."""
     attempts = 3
     while True:
-        with socket.socket() as probe:
-            probe.bind((HOST, 0))
-            port = probe.getsockname()[1]
-        process, deadline = start(port), time.monotonic() + timeout
-        while not process.ending() and time.monotonic() < deadline:
-            if ready(port):
-                return process, port
-            time.sleep(0.005)
+        with _claimed_port() as port:
+            process, deadline = start(port), time.monotonic() + timeout
+            try:
+                while not process.ending() and time.monotonic() < deadline:
+                    if ready(port):
+                        return process, port
+                    time.sleep(0.005)
+            except BaseException:
+                process.stop()
+                raise
         failure, attempts = process.start_failure(timeout), attempts - 1
         if not attempts or not _PORT_TAKEN.search(process.log()):
             raise failure
+
+
+@contextlib.contextmanager
+def _claimed_port() -> Iterator[int]:
+    """A free TCP port. Holding its UDP twin keeps other runs off it until the server listens.
+
+    Without that, one run could take the other's server for its own, and some servers share a port without complaint.
+    """
+    while True:
+        with socket.socket(type=socket.SOCK_DGRAM) as claim:
+            with socket.socket() as probe:
+                probe.bind((HOST, 0))
+                port = probe.getsockname()[1]
+                try:
+                    claim.bind((HOST, port))
+                except OSError as error:
+                    if error.errno == errno.EADDRINUSE:
+                        continue
+            yield port
+            return

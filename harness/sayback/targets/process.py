@@ -16,9 +16,14 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM
 
 
 class Process:
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str] | None = None, *, pipes: bool = False) -> None:
-        """With `pipes`, standard input and output are the protocol, and only standard error is logged."""
-        self.name = argv[0]
+    def __init__(
+        self, argv: Sequence[str], env: Mapping[str, str] | None = None, *, pipes: bool = False, gently: bool = False
+    ) -> None:
+        """With `pipes`, standard input and output are the protocol, and only standard error is logged.
+
+        With `gently`, SIGTERM comes before SIGKILL, so that a wrapper such as `docker run` can end what it started.
+        """
+        self.name, self._gently = argv[0], gently
         folder = keeper.scratch()
         self._log = folder / "log"
         with self._log.open("ab") as log:
@@ -66,8 +71,11 @@ class Process:
     def stop(self) -> None:
         """End it and everything that it started."""
         if not self._stopped:
-            self._stopped = True
+            if self._gently:
+                keeper.ask_to_end(self.popen.pid)
+                self.ending(wait=keeper.GRACE)
             keeper.kill(self.popen.pid)
+            self._stopped = True
             self.popen.wait()
             for pipe in (self.popen.stdin, self.popen.stdout):
                 if pipe:

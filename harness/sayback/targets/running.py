@@ -15,7 +15,7 @@ from sayback.targets.transport import exchange
 
 
 @dataclass
-class _Server:
+class Server:
     address: Address
     timeout: float
 
@@ -36,25 +36,32 @@ class _Server:
         pattern = re.compile(rf"(?i)(.*[/\\])?(sayback-)?{re.escape(fixture)}(\.gguf)?(:latest)?")
         return next((name for name in self.listing if pattern.fullmatch(name)), "")
 
+    def only(self) -> str:
+        """The id of the one model that it lists, if there is just one."""
+        return next(iter(self.listing)) if len(self.listing) == 1 else ""
+
+    def client(self, name: str) -> HttpClient:
+        extensions = LLAMA_CPP_FIELDS if self.listing.get(name) == "llamacpp" else frozenset()
+        return HttpClient(self.address, name, self.timeout, extensions)
+
 
 class RunningServer:
     def __init__(self, url: str, settings: Settings) -> None:
         self._settings = settings
-        self._generator = self._encoder = _Server(address_of(url, settings), settings.timeout)
+        self._generator = self._encoder = Server(address_of(url, settings), settings.timeout)
         if settings.embedding_url:
-            self._encoder = _Server(address_of(settings.embedding_url, settings), settings.timeout)
+            self._encoder = Server(address_of(settings.embedding_url, settings), settings.timeout)
 
     def load(self, model: Model) -> Engine:
         server = self._encoder if model.embeds else self._generator
         chosen = {ECHO: self._settings.model, ENCODER: self._settings.embedding_model}.get(model.name)
         name = chosen or server.find(model.name)
         if not name and (model.name == ECHO or (model.name == ENCODER and self._settings.embedding_url)):
-            name = next(iter(server.listing)) if len(server.listing) == 1 else model.name
+            name = server.only() or model.name
         if not name:
             hint = "Name it with --embedding-model or --embedding-url." if model.name == ENCODER else ""
             raise NotRun(f"the server does not hold {model.name}.gguf", hint)
-        extensions = LLAMA_CPP_FIELDS if server.listing.get(name) == "llamacpp" else frozenset()
-        return Engine(HttpClient(server.address, name, server.timeout, extensions), given=False)
+        return Engine(server.client(name), given=False)
 
     def close(self) -> None:
         """Nothing was started."""
