@@ -2,6 +2,7 @@
 
 import pytest
 
+from sayback.errors import UsageError
 from sayback.settings import Settings, options
 
 
@@ -29,10 +30,15 @@ def activate(config: pytest.Config) -> None:
         return
     from sayback.plugin.checking import Checking
     from sayback.plugin.recording import Recorder
+    from sayback.targets.resolve import configured
 
     given = {option.name: config.getoption(f"sayback_{option.name}") for option in options()}
     chosen = {name: tuple(value) if isinstance(value, list) else value for name, value in given.items()}
     settings = Settings(**{name: value for name, value in chosen.items() if value is not None})  # type: ignore[arg-type]
+    try:
+        settings = configured(settings)
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None
     checking = Checking(settings)
     config.pluginmanager.register(checking, "sayback-checks")
     if not hasattr(config, "workerinput"):

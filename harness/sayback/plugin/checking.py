@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Generator, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,12 @@ from sayback.models.catalogue import ECHO
 from sayback.plugin.cases import INSTRUMENTS, Case, Function, check_id, instrument_of, places_of, suite_of
 from sayback.plugin.evidence import kept
 from sayback.plugin.judge import Judge
-from sayback.results.record import Obstacle, Result
+from sayback.plugin.scope import scope_of
+from sayback.results.known import Known, load_known
+from sayback.results.record import Obstacle, Result, TargetInfo
+from sayback.results.repeats import combined
 from sayback.results.terminal import finding
-from sayback.results.verdict import blocks, matches
+from sayback.results.verdict import blocks, matches, now_passes
 from sayback.settings import Settings
 from sayback.targets.base import Engine, Target
 from sayback.targets.resolve import open_target
@@ -27,6 +30,7 @@ from sayback.targets.resolve import open_target
 CASE = pytest.StashKey[Case]()
 _RESULTS = pytest.StashKey[list[Result]]()
 _PLACE = "sayback_place"
+_MOST_HANGS = 2  # of one repeated check: each costs a whole time limit
 
 
 class _Unavailable:
@@ -47,7 +51,18 @@ class Checking:
         self.settings = settings
         self.cases: list[Case] = []  # all that were collected, selected or not
         self.misuse: SaybackError | None = None
+        self.stale: list[str] = []
+        self._known = Known()
         self._judge: Judge | None = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        try:
+            if getattr(self.settings, "repeat", 1) < 1:
+                raise UsageError("--repeat takes a number from 1 up")
+            self._known = load_known(self.settings.known)
+        except UsageError as error:
+            raise pytest.UsageError(str(error)) from None
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if name := instrument_of(metafunc.function):
@@ -65,8 +80,10 @@ class Checking:
                 item.extra_keyword_matches.add(case.id)
                 self.cases.append(case)
         self._check_selection()
-        if self.settings.suites:
-            unwanted = {item for item in items if CASE in item.stash and not self._wanted(item.stash[CASE])}
+        if self._known.entries:
+            listed = [case.result("not-run") for case in self.cases]
+            self.stale = self._known.stale(listed, scope_of(config, self.settings, self.cases))
+        if unwanted := {item for item in items if CASE in item.stash and not self._wanted(item.stash[CASE])}:
             config.hook.pytest_deselected(items=list(unwanted))
             items[:] = [item for item in items if item not in unwanted]
         yield
@@ -101,6 +118,11 @@ class Checking:
         """Gets vectors from the encoder model."""
         return sayback_judge.station(request.node.stash[CASE])
 
+    @pytest.fixture
+    def decode(self, request: pytest.FixtureRequest, sayback_judge: Judge) -> Station:
+        """Puts batches straight into the echo model, and gets logits. For bindings."""
+        return sayback_judge.station(request.node.stash[CASE])
+
     def pytest_assertrepr_compare(self, op: str, left: object, right: object) -> None:
         if self._judge and op in ("==", "in"):
             self._judge.compared = (left, right if op == "==" else {"one of": right})
@@ -112,7 +134,7 @@ class Checking:
         case = pyfuncitem.stash[CASE]
         arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(pyfuncitem.obj).parameters}
         with self._turn(pyfuncitem.config, self._judge.bench):
-            results = self._judge.judge(Case(pyfuncitem.obj, case.place, case.name), arguments)
+            results = self._results(self._judge, replace(case, function=pyfuncitem.obj), arguments)
         pyfuncitem.stash[_RESULTS] = results
         self._tell_pytest(results[0])
         return True
@@ -124,11 +146,26 @@ class Checking:
         if CASE in item.stash and (report.when == "call" or (report.when == "setup" and not report.passed)):
             outcome = "unsupported" if report.skipped else "error"
             results = item.stash.get(_RESULTS, None) or [item.stash[CASE].result(outcome, message=_why(report))]
-            vars(report)["sayback"] = {"results": [asdict(result) for result in results], **self._facts()}
+            carried = {"results": [asdict(result) for result in results], "stale": self.stale}
+            vars(report)["sayback"] = carried | self._facts()
         return report
 
+    def _results(self, judge: Judge, case: Case, arguments: dict[str, Any]) -> list[Result]:
+        """The case's result over all its runs, then its failed prerequisites, each as the known failures have it."""
+        first, *earlier = judge.judge(case, arguments)
+        runs = [first]
+        for number in range(1, 1 if first.cause else getattr(self.settings, "repeat", 1)):
+            if judge.bench.fatal or sum(run.fault == "hang" for run in runs) >= _MOST_HANGS:
+                break
+            again = replace(case, name=f"{case.name}#{number}")  # the judge remembers each id's result
+            runs.append(replace(judge.judge(again, arguments)[0], id=first.id))
+        target = TargetInfo(label=self.settings.label, version=judge.bench.version)
+        own = combined([self._known.judged(run, target) for run in runs])
+        return [own, *(self._known.judged(result, target) for result in earlier)]
+
     def _wanted(self, case: Case) -> bool:
-        return suite_of(case.function) in self.settings.suites
+        suite, settings = suite_of(case.function), self.settings
+        return suite in settings.suites if settings.suites else suite != "any-model" or settings.any_model
 
     def _check_selection(self) -> None:
         suites = sorted({suite_of(case.function) for case in self.cases})
@@ -161,8 +198,10 @@ class Checking:
             pytest.fail(f"no verdict: {result.message}", pytrace=False)
         if blocks(result, strict=self.settings.strict):
             pytest.fail("\n".join(line.plain for line in finding([result])), pytrace=False)
+        if now_passes(result):
+            pytest.fail(f"this passes, and is listed as a known failure: {result.known}", pytrace=False)
         if result.outcome != "pass":
-            pytest.xfail(f"{result.level}: {result.claim}")
+            pytest.xfail(f"known: {result.known}" if result.known else f"{result.level}: {result.claim}")
 
 
 def _why(report: pytest.TestReport) -> str:

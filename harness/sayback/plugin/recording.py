@@ -14,7 +14,7 @@ from sayback.plugin.checking import CASE, Checking
 from sayback.redaction import public_name
 from sayback.results.record import Obstacle, Report, Result, Selection, TargetInfo
 from sayback.results.text import visible
-from sayback.results.verdict import tally, verdict_of
+from sayback.results.verdict import surprises, tally, verdict_of
 from sayback.settings import Settings
 from sayback.targets import keeper
 
@@ -30,6 +30,7 @@ class Recorder:
         self._version = ""
         self._fixtures: dict[str, str] = {}
         self._obstacle: Obstacle | None = None
+        self._stale: tuple[str, ...] = ()
         self._other_failures = 0
         self._folder: Path | None = None
         self._start = time.monotonic()
@@ -54,8 +55,9 @@ class Recorder:
             return
         for result in map(Result.from_json, carried["results"]):
             # Each worker runs the controls for itself, and a failure in any of them counts.
-            if result.id not in self._results or self._results[result.id].outcome != "fail":
+            if result.id not in self._results or _weight(result) >= _weight(self._results[result.id]):
                 self._results[result.id] = result
+        self._stale = tuple(carried["stale"])
         self._version = self._version or carried.get("version", "")
         self._fixtures |= carried.get("fixtures", {})
         if carried.get("obstacle") and not self._obstacle:
@@ -82,6 +84,7 @@ class Recorder:
             selection=Selection(settings.suites, config.option.keyword, settings.require, settings.strict),
             partial=self.finished < self.total or session.exitstatus == pytest.ExitCode.INTERRUPTED,
             obstacle=self._obstacle,
+            stale=self._stale,
         )
         if path := config.getoption("sayback_json"):
             write_atomically(Path(path), self.report.dumps())
@@ -93,4 +96,9 @@ class Recorder:
             verdict = verdict_of(self.report)
             terminalreporter.write_sep("=", f"sayback: {verdict.word}")
             lines = [verdict.reason, self._obstacle.hint if self._obstacle else "", tally(self.report.results)]
+            lines += surprises(self.report)
             terminalreporter.write_line(visible("\n".join(filter(None, lines)), keep="\n"))
+
+
+def _weight(result: Result) -> tuple[bool, bool, bool]:
+    return result.outcome == "fail", result.outcome == "known", bool(result.runs)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from sayback.results.record import FORMAT, Report, Result
-from sayback.results.verdict import Verdict, plural
+from sayback.results.verdict import OUT_OF_DATE, Verdict, plural, surprises
 
 STOPPED = "stopped"  # the cause of a difference that is there because NEW's run could not go on
 
@@ -19,6 +19,7 @@ class Difference:
     cause: str = ""  # the id of the difference that explains this one, or STOPPED
     rate: str = ""  # of an intermittent one: the runs that showed it, such as "3 of 10"
     confirmed: bool = True  # False for a change that did not hold up when it was run again; that never blocks
+    accepted: bool = False  # a regression that the known-failures file lists; it is a change, and never blocks
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,12 @@ class Comparison:
             return Verdict(3, self.refusal)
         if self.regressions and all(difference.cause == STOPPED for difference in self.regressions):
             return Verdict(1, f"NEW is broken: {self.regressions[0].new.message}")
-        changes = [change for change in self.changes if change.confirmed]
+        changes = [change for change in self.changes if change.confirmed and not change.accepted]
         counts = {
             "regression": len(grouped(self.regressions)),
             "fix": len(grouped(self.fixes)),
             "change": len(grouped(changes)),
+            "accepted regression": len(grouped([change for change in self.changes if change.accepted])),
             "unconfirmed difference": len(grouped([change for change in self.changes if not change.confirmed])),
         }
         found = ", ".join(plural(count, noun) for noun, count in counts.items() if count)
@@ -68,6 +70,8 @@ class Comparison:
             return Verdict(1, found)
         if self.strict and changes:
             return Verdict(1, f"{found}; with --strict a change fails the gate")
+        if surprises(self.new):
+            return Verdict(1, OUT_OF_DATE)
         if self.gap:
             return Verdict(3, self.gap)
         return Verdict(0, f"no regression; {found}" if found else "no difference")
@@ -78,6 +82,7 @@ class Comparison:
             "format": FORMAT,
             "old": asdict(self.old.target),
             "new": asdict(self.new.target),
+            "fixtures": dict(self.new.fixtures),
             "verdict": asdict(self.verdict),
             "compared": self.compared,
             "notes": self.notes,

@@ -17,6 +17,7 @@ class Piece:
 
     shown: str
     hex: str = ""
+    note: str = ""  # what a chunk carries beside text, such as "finish: stop"
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ class Result:
     launch: str = ""  # starts the engine that `repro` talks to
     log: str = ""  # the end of the engine's log
     evidence: tuple[Evidence, ...] = ()  # the last is the exchange at fault
+    pinned: bool = False  # an `observed` check that a pin has made a `must`
+    runs: Mapping[str, int] = field(default_factory=dict)  # of a repeated check: how many runs ended in each way
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Result":

@@ -1,21 +1,22 @@
 """A report for the terminal: the verdict, then the findings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
 from sayback.results.record import Evidence, Report, Result
 from sayback.results.text import clipped, shown, visible
-from sayback.results.verdict import findings, reasons, tally, variant, verdict_of
+from sayback.results.verdict import findings, reasons, surprises, tally, variant, verdict_of
 
-_COLOURS = {0: "bold green", 1: "bold red", 3: "bold yellow"}
+COLOURS = {0: "bold green", 1: "bold red", 3: "bold yellow"}
+FIXTURES_HINT = "The commands need the model files in the current folder: `sayback fixtures .` writes them."
 _MOST_CHUNKS, _MOST_REASONS = 8, 8
 
 
 def render(report: Report, *, verbose: bool = False) -> Iterator[Text]:
     verdict = verdict_of(report)
     headline = Text.assemble(
-        (verdict.word, _COLOURS[verdict.exit_code]), visible(f"  {report.target}: {verdict.reason}")
+        (verdict.word, COLOURS[verdict.exit_code]), visible(f"  {report.target}: {verdict.reason}")
     )
     yield headline
     if report.obstacle:
@@ -36,14 +37,17 @@ def render(report: Report, *, verbose: bool = False) -> Iterator[Text]:
         for result in report.results:
             if result.level == "observed" and result.outcome == "pass":
                 yield Text(f"  observed {visible(result.id)}: {clipped(shown(result.observed), 200)}")
+        for first, *_ in findings(result for result in report.results if result.outcome == "known"):
+            yield Text(visible(f"  known {first.check}: {first.known}"))
+    if outdated := surprises(report):
+        yield Text("\nThe known-failures file is out of date. `sayback known` updates it.", "bold red")
+        yield from (Text(f"  {visible(sentence)}") for sentence in outdated)
     groups = findings(result for result in report.results if result.outcome == "fail")
     for group in groups:
         yield Text()
         yield from finding(group, verbose=verbose)
     if groups:
-        yield Text(
-            "\nThe commands need the model files in the current folder: `sayback fixtures .` writes them.", "dim"
-        )
+        yield Text(f"\n{FIXTURES_HINT}" if report.fixtures else "", "dim")
         yield headline
 
 
@@ -83,6 +87,10 @@ def details(result: Result, *, verbose: bool = False) -> Iterator[Text]:
 def row(name: str, text: str, style: str = "") -> Iterator[Text]:
     for number, line in enumerate(text.split("\n") if text else ()):
         yield Text.assemble((f"  {'' if number else name:10}", "cyan"), (visible(line), style))
+
+
+def diff(lines: Iterable[str]) -> Iterator[Text]:
+    return (Text(visible(line), {"+": "green", "-": "red"}.get(line[:1], "")) for line in lines)
 
 
 def _value(value: object) -> str:

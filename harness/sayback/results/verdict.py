@@ -7,6 +7,8 @@ from fnmatch import fnmatchcase
 
 from sayback.results.record import JUDGED, OUTCOMES, Report, Result
 
+OUT_OF_DATE = "the known-failures file is out of date"
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -39,17 +41,26 @@ def verdict_of(report: Report) -> Verdict:
     if failed:
         return Verdict(1, f"{plural(len(failed), 'check')} failed")
     if surprises(report):
-        return Verdict(1, "the known-failures file is out of date")
+        return Verdict(1, OUT_OF_DATE)
     if errors := sum(result.outcome == "error" for result in results):
         return Verdict(3, f"{plural(errors, 'result')} ended in an error")
     if not judged:
         return Verdict(3, "nothing ran")
+    if only_controls_failed(report):
+        return Verdict(3, "nothing ran: the controls fail, and listing them as known does not excuse that")
     for pattern in report.selection.require:
         if not any(matches(pattern, result_id) for result_id in judged):
             return Verdict(3, f"{pattern} is required, and did not run")
     if warned := findings(result for result in results if result.outcome == "fail"):
         return Verdict(0, f"no `must` check failed; {plural(len(warned), '`should` check')} did")
     return Verdict(0, "nothing unexpected")
+
+
+def only_controls_failed(report: Report) -> bool:
+    """Whether failed controls kept every other check from a verdict."""
+    judged = [result for result in report.results if result.outcome in JUDGED]
+    blocked = any(result.cause for result in report.results)
+    return blocked and all(result.suite == "control" for result in judged)
 
 
 def now_passes(result: Result) -> bool:

@@ -1,0 +1,83 @@
+"""`sayback bisect`."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sayback.cli.options import TARGETS, selection_options, settings_options, take_settings
+from sayback.cli.outputs import output_options, take_outputs
+from sayback.errors import SaybackError, UsageError
+
+_FOR_GIT = {"good": 0, "bad": 1, "skip": 125}
+_ABORT = 128  # `git bisect run` takes any lower status, 2 and 3 too, for a bad commit
+
+
+class _Bisect(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for_git = "--git" in args
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            error.exit_code = _ABORT if for_git else error.exit_code  # type: ignore[misc]
+            raise
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (SaybackError, KeyboardInterrupt) as error:
+            if not ctx.params["git"]:
+                raise
+            abort = error if isinstance(error, SaybackError) else SaybackError("interrupted")
+            abort.exit_code = _ABORT
+            raise abort from None
+
+
+@click.command(cls=_Bisect, epilog=TARGETS)
+@click.argument("targets", nargs=-1, required=True, metavar="TARGET...")
+@click.option("--check", "patterns", multiple=True, metavar="ID", help="The check or result to follow. Repeatable.")
+@click.option("--git", is_flag=True, help="Judge one TARGET for `git bisect run`: exit 0 good, 1 bad, 125 skip.")
+@click.option("--build", metavar="COMMAND", help="With --git: a shell command to run first. If it fails, skip.")
+@click.option(
+    "--good", type=Path, metavar="REPORT", help="With --git: a good build's report, whose faults are excused."
+)
+@settings_options(without=("label", "known", "require", "strict"))
+@selection_options
+@output_options
+def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | None, **values: Any) -> None:
+    """Find the first of an ordered list of builds at which a check fails.
+
+    Give the oldest first. Each is a TARGET or a saved report, and one that will not start is skipped.
+    Exit status: 1 a build fails, 0 none does, 3 none could be judged.
+    """
+    from sayback import bisecting
+    from sayback.cli import console
+    from sayback.results.loading import load_report
+    from sayback.results.text import visible
+    from sayback.sides import Choice, side_of
+
+    outputs, settings, patterns = take_outputs(values), take_settings(values), values.pop("patterns")
+    if git and (len(targets) != 1 or outputs.paths):
+        raise UsageError("--git takes one target, the place where each commit is built, and saves no report")
+    if not git and (build or good):
+        raise UsageError("--build and --good need --git")
+    if not git and len(targets) < 2:
+        raise UsageError("give two builds or more, the oldest first", "For `git bisect run`, add --git.")
+    if not (patterns or settings.suites or values["keyword"]):
+        raise UsageError(
+            "say which check to follow", "Give --check ID, --suite or -k. `sayback list` shows the checks."
+        )
+    sides = [side_of(replace(settings, target=target)) for target in targets]
+    outputs.spare(*(file for side in sides for file in side.files))
+    search = bisecting.Search(
+        sides, Choice(settings.suites, **values), patterns, lambda line: click.echo(visible(line))
+    )
+    if git:
+        sys.exit(_FOR_GIT[search.commit(build, load_report(good) if good else None)])
+    ending = search.run()
+    console.show(ending.lines)
+    if ending.subject:
+        outputs.write(ending.subject)
+    sys.exit(ending.exit_code)

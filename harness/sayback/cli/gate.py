@@ -1,0 +1,65 @@
+"""`sayback gate`."""
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from sayback.cli.options import TARGETS, F, selection_options, settings_options, take_settings
+from sayback.cli.outputs import output_options, take_outputs
+from sayback.settings import Settings, options
+
+_SIDES = ("old", "new")
+_PER_SIDE = ("label", "model", "embedding_model", "embedding_url", "headers", "api_key_env", "engine_args")
+
+
+def _side_options(command: F) -> F:
+    for option in reversed([option for option in options() if option.name in _PER_SIDE]):
+        for side in reversed(_SIDES):
+            about = f"--{option.flag}, for {side.upper()} alone."
+            click.option(
+                f"--{side}-{option.flag}",
+                f"{side}_{option.name}",
+                multiple=isinstance(option.default, tuple),
+                metavar=option.metavar,
+                help=f"What reports call {side.upper()}, such as its version." if option.name == "label" else about,
+            )(command)
+    return command
+
+
+def _take_side(side: str, values: dict[str, Any], shared: Settings) -> Settings:
+    """A side's own value replaces the shared one, but headers and engine flags add to it."""
+    own = {name: value for name in _PER_SIDE if (value := values.pop(f"{side}_{name}"))}
+    own["headers"] = (*shared.headers, *own.get("headers", ()))
+    own["engine_args"] = f"{shared.engine_args} {own.get('engine_args', '')}".strip()
+    return replace(shared, target=values.pop(side), **own)
+
+
+@click.command(epilog=TARGETS)
+@click.argument("old")
+@click.argument("new")
+@settings_options(without=("label",))
+@_side_options
+@selection_options
+@click.option("-n", "workers", default="", metavar="WORKERS", help="Run in parallel, as with pytest-xdist.")
+@output_options
+@click.option("-v", "--verbose", is_flag=True, help="Show shared failures, engine logs and every chunk.")
+def gate(verbose: bool, **values: Any) -> None:
+    """Say whether an upgrade is safe.
+
+    OLD and NEW are each a TARGET or a saved JSON report. A regression fails the gate, and faults that both sides share
+    do not. With --strict a change fails it too. With --known, a regression that the file lists is accepted.
+    """
+    from sayback import gating
+    from sayback.cli import console
+    from sayback.results import gate_terminal
+    from sayback.sides import Choice, side_of
+
+    outputs, shared = take_outputs(values), take_settings(values)
+    old, new = (side_of(_take_side(side, values, shared)) for side in _SIDES)
+    outputs.spare(*old.files, *new.files)
+    comparison = gating.gate(old, new, Choice(shared.suites, **values), console.progress)
+    console.show(gate_terminal.render(comparison, verbose=verbose))
+    outputs.write(comparison)
+    sys.exit(comparison.verdict.exit_code)

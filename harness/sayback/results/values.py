@@ -1,0 +1,45 @@
+"""Whether two recorded values mean the same, and where they do not."""
+
+import math
+from typing import Any
+
+from sayback.results.record import Result
+from sayback.results.text import shown
+
+
+def alike(one: Any, other: Any) -> bool:
+    """Equality, except that true is not 1, and that floats may differ as much as two builds' arithmetic does."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(alike(item, other[key]) for key, item in one.items())
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(alike, one, other))
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, rel_tol=1e-3, abs_tol=1e-3) or (math.isnan(one) and math.isnan(other))
+    return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
+
+
+def saw_the_same(one: Result, other: Result) -> bool:
+    """The message stands in for the value where a failure recorded none."""
+    if one.observed is None and other.observed is None:
+        return one.message == other.message
+    return alike(one.observed, other.observed)
+
+
+def contrast(one: Any, other: Any, place: str = "") -> list[tuple[str, str, str]]:
+    """Each place at which two values differ, with what each has there."""
+    if alike(one, other):
+        return []
+    if isinstance(one, list) and isinstance(other, list) and any(isinstance(item, dict) for item in one + other):
+        ones, others = ({f"[{index}]": item for index, item in enumerate(side)} for side in (one, other))
+    elif isinstance(one, dict) and isinstance(other, dict):
+        ones, others = ({f".{key}": item for key, item in side.items()} for side in (one, other))
+    else:
+        return [(place.lstrip("."), shown(one), shown(other))]
+    found = []
+    for key in ones | others:
+        if key in ones and key in others:
+            found += contrast(ones[key], others[key], place + key)
+        else:
+            before, after = (shown(side[key]) if key in side else "absent" for side in (ones, others))
+            found.append(((place + key).lstrip("."), before, after))
+    return found
