@@ -10,6 +10,8 @@ from sayback.bench.bench import specs_for
 from sayback.errors import NoVerdict, UsageError
 from sayback.models.catalogue import ECHO
 from sayback.plugin.cases import Case
+from sayback.results.known import load_known
+from sayback.results.merging import merged
 from sayback.results.record import Report, Result
 from sayback.session import Job, Progress
 from sayback.settings import Settings
@@ -73,6 +75,7 @@ def _job(settings: Settings, keyword: str, checks: Sequence[str | Path], only: S
     """Wrong usage is raised here. A target that cannot be had is for the report to tell."""
     settings = configured(settings)
     specs_for(settings)
+    load_known(settings.known)
     with contextlib.suppress(NoVerdict):
         open_target(settings).close()
     ids = None if only is None else set(only)
@@ -88,12 +91,4 @@ def _merged(parts: Sequence[Report | None]) -> Report:
     reports = [report for report in parts if report]
     if not reports:
         raise NoVerdict("nothing ran: no check matches the selection", "`sayback list` shows the checks.")
-    results = {result.id: result for report in reports for result in report.results}
-    return replace(
-        max(reports, key=lambda report: bool(report.target.version)),
-        results=tuple(sorted(results.values(), key=lambda result: (result.suite != "control", result.id))),
-        seconds=max(report.seconds for report in reports),
-        fixtures=dict(sorted(pair for report in reports for pair in report.fixtures.items())),
-        partial=any(report.partial for report in reports),
-        obstacle=next((report.obstacle for report in reports if report.obstacle), None),
-    )
+    return merged(reports)

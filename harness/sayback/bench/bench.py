@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from sayback.bench import identity
 from sayback.errors import Broken, CrashedAtStart, Failure, NotRun, NoVerdict, SaybackError, Unreachable, WouldNotStart
 from sayback.exchange import Problem, Reply, Request
-from sayback.models.catalogue import ECHO, Model, build, fingerprint_of, standard_specs
-from sayback.models.spec import EchoSpec, Spec, load_spec
+from sayback.models.catalogue import ECHO, ENCODER, Model, build, fingerprint_of, standard_specs
+from sayback.models.spec import EchoSpec, EncoderSpec, Spec, load_spec
 from sayback.script import Script
 from sayback.settings import Settings
 from sayback.targets import keeper
@@ -20,6 +20,8 @@ from sayback.targets.resolve import configured
 
 T = TypeVar("T")
 _MOST_STALLS = 5  # hangs and endless replies, after which the rest of the run is not worth its time
+# With --any-model these stand in for the fixtures, and the target knows what they are.
+_OWN_MODELS = {ECHO: Model("own", Path(), context=2048), ENCODER: Model("own-encoder", Path(), True, 512)}
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,8 @@ class Bench:
         return keeper.scratch()
 
     def _model(self, name: str) -> Model:
+        if self.settings.any_model:
+            return _OWN_MODELS[name]
         if name not in self.specs:
             raise NotRun(f"there is no fixture named {name!r}", "Give its spec with --fixture.")
         spec = self.specs[name]
@@ -131,18 +135,22 @@ class Bench:
         try:
             engine = self.target.load(model)
         except WouldNotStart as error:
-            if name == ECHO:
+            if name == ECHO or self.settings.any_model:
                 raise
             if not self.fingerprints:
                 self._start(ECHO)  # tells an engine that cannot start from one that cannot load this file
             self.unload()
             fault = "crash" if isinstance(error, CrashedAtStart) else ""
             raise Failure(str(error), expected=f"{name}.gguf loads", observed="it does not", fault=fault) from None
-        if not engine.given and name not in self.fingerprints:
-            known = [self.specs[name], *self.specs.values(), *standard_specs()]
-            self.specs[name] = identity.held_spec(engine.client, self.specs[name], known)
+        if not self.settings.any_model and name not in self.fingerprints:
+            self._identify(name, engine)
         self.current, self._loaded = engine, name
         self.version = self.version or engine.version
+
+    def _identify(self, name: str, engine: Engine) -> None:
+        if not engine.given:
+            known = [self.specs[name], *self.specs.values(), *standard_specs()]
+            self.specs[name] = identity.held_spec(engine.client, self.specs[name], known)
         self.fingerprints[name] = fingerprint_of(self.specs[name])
 
     def _aftermath(self, name: str, engine: Engine, problem: Problem) -> Problem:
@@ -156,7 +164,7 @@ class Bench:
             return Problem("crash", f"the engine {ending}") if ending else problem
         if not engine.given and problem.kind in ("broken", "hang"):
             try:
-                if not identity.still_answers(engine.client, self.specs[name]):
+                if not identity.still_answers(engine.client, embeds=isinstance(self.specs[name], EncoderSpec)):
                     self.fatal = Broken("the server has stopped answering", "Restart it, and see the findings.")
             except NoVerdict as error:
                 self.fatal = error

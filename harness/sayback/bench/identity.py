@@ -4,18 +4,15 @@ import re
 from collections.abc import Sequence
 
 from sayback.bench.prompts import prompt_for, request_for
-from sayback.errors import Broken, NoVerdict, OtherModel
-from sayback.exchange import STREAMED, WHOLE, Problem, Reply, Request, Route
+from sayback.errors import OtherModel
+from sayback.exchange import STREAMED, WHOLE, Reply, Request, Route
 from sayback.models import encoder
 from sayback.models.catalogue import fingerprint_of, vocabulary_of
 from sayback.models.spec import EchoSpec, EncoderSpec, Spec
 from sayback.models.vocabulary import FINGERPRINT_MARK
 from sayback.script import DELAY, END, RUNNER_UP, Role
 from sayback.targets.base import Client
-
-_HOW = "`sayback fixtures DIR` writes the files, and shows how to serve them."
-_SERVE_ECHO = f"Serve echo.gguf, and name it with --model if the server holds several. {_HOW}"
-_SERVE_ENCODER = f"Serve encoder.gguf with embeddings on, and name it with --embedding-model. {_HOW}"
+from sayback.targets.running import SERVE_ECHO, SERVE_ENCODER, unusable
 
 
 def held_spec(client: Client, wanted: Spec, known: Sequence[Spec]) -> Spec:
@@ -38,9 +35,8 @@ def held_spec(client: Client, wanted: Spec, known: Sequence[Spec]) -> Spec:
     )
 
 
-def still_answers(client: Client, spec: Spec) -> bool:
-    route = Route.EMBEDDINGS if isinstance(spec, EncoderSpec) else _routes(client)[0]
-    problem = client.send(_probe(spec, route)).problem
+def still_answers(client: Client, *, embeds: bool) -> bool:
+    problem = client.send(_probe(None, Route.EMBEDDINGS if embeds else _routes(client)[0])).problem
     return not problem or problem.kind not in ("hang", "broken")
 
 
@@ -48,8 +44,8 @@ def _routes(client: Client) -> list[Route]:
     return [route for route in (*WHOLE, *STREAMED) if route in client.offer.routes]
 
 
-def _probe(spec: Spec, route: Route) -> Request:
-    if isinstance(spec, EncoderSpec):
+def _probe(spec: Spec | None, route: Route) -> Request:
+    if route is Route.EMBEDDINGS:
         return Request(route, {"input": "hello"})
     # Half a delay of fingerprints needs no calibration: wherever the reply starts, it starts on one.
     script = (*[Role.FINGERPRINT] * (DELAY // 2 + 2), END)
@@ -67,30 +63,23 @@ def _echo_fingerprint(client: Client, spec: EchoSpec) -> str | None:
             break
     answers = [reply for reply in replies if not reply.problem]
     if not answers:
-        raise _unusable([reply.problem for reply in replies if reply.problem], _SERVE_ECHO)
+        raise unusable([reply.problem for reply in replies if reply.problem], f"Check the URL.\n{SERVE_ECHO}")
     for reply in answers:
         # Only a fixture's own vocabulary reads each cue as one token.
         counted = (reply.usage and reply.usage.prompt_tokens) or 0
         if RUNNER_UP in reply.text or FINGERPRINT_MARK in reply.text or DELAY <= counted < DELAY * 1.5:
             return None
-    raise OtherModel(f"the server holds another model than echo.gguf: it said {answers[0].text[:60]!r}", _SERVE_ECHO)
+    raise OtherModel(f"the server holds another model than echo.gguf: it said {answers[0].text[:60]!r}", SERVE_ECHO)
 
 
 def _encoder_fingerprint(client: Client, spec: EncoderSpec) -> str | None:
     reply = client.send(_probe(spec, Route.EMBEDDINGS))
     if reply.problem:
-        raise _unusable([reply.problem], _SERVE_ENCODER)
+        raise unusable([reply.problem], f"Check the URL.\n{SERVE_ENCODER}")
     if not reply.vectors:
         return None
     values = reply.vectors[0].values
     if len(values) != encoder.WIDTH:
         cause = f"its vectors have {len(values)} values, not {encoder.WIDTH}"
-        raise OtherModel(f"the server holds another model than {spec.name}.gguf: {cause}", _SERVE_ENCODER)
+        raise OtherModel(f"the server holds another model than {spec.name}.gguf: {cause}", SERVE_ENCODER)
     return encoder.fingerprint_in(values)
-
-
-def _unusable(problems: Sequence[Problem], hint: str) -> NoVerdict:
-    """A 4xx is about this client's URL or model name, and a 502, 503 or 504 is about a server that is not there."""
-    faulty = [problem for problem in problems if problem.status in (None, 200, 500)]
-    first = str((faulty or problems)[0])[:300]
-    return (Broken if faulty else NoVerdict)(f"the server serves no request: {first}", f"Check the URL. {hint}")

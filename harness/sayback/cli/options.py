@@ -10,7 +10,7 @@ from sayback.settings import Settings, options
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Settings that mean nothing to a command that runs no suite.
-JUDGING = ("label", "suites", "require", "strict", "known", "snapshot", "snapshot_update", "any_model")
+JUDGING = ("label", "suites", "require", "strict", "known", "repeat", "any_model")
 TARGETS = """\b
 TARGET is one of:
   binding, binding:PYTHON          llama-cpp-python's in-process API (the default)

@@ -7,15 +7,18 @@ from typing import Any
 
 import pytest
 
-from sayback.bench import controls
+from sayback.bench import controls, own_model
+from sayback.bench.ask import Ask
 from sayback.bench.bench import Bench
+from sayback.bench.say import Say
 from sayback.bench.station import Station
 from sayback.errors import Failure, NotRun, SaybackError, Unsupported
-from sayback.exchange import GENERATION
+from sayback.exchange import GENERATION, repro_of
 from sayback.models.catalogue import ECHO
 from sayback.models.spec import EchoSpec, EncoderSpec
-from sayback.plugin.cases import INSTRUMENTS, Case, Function, check_id, instrument_of
+from sayback.plugin.cases import INSTRUMENTS, Case, Function, check_id, instrument_of, suite_of
 from sayback.plugin.evidence import evidence_of, kept, plain
+from sayback.redaction import redact
 from sayback.results.record import Result
 
 _MOST_EXCHANGES = 3
@@ -30,14 +33,29 @@ class Judge:
 
     def station(self, case: Case) -> Station:
         kind = INSTRUMENTS[instrument_of(case.function) or ""].kind
+        kind = Ask if kind is Say and self.bench.settings.any_model else kind
         return kind(self.bench, case.place.model, case.place.route, case.check.optional)
 
     def judge(self, case: Case, arguments: Mapping[str, Any] | None = None) -> list[Result]:
         """The case's result, then the failures of what came before it, which count even if they were not selected."""
         earlier: list[Result] = []
         if case.id not in self._results:
-            self._results[case.id] = self._blocked(case, earlier) or self._run(case, arguments)
+            self._results[case.id] = self._excused(case) or self._judged(case, arguments, earlier)
         return [self._results[case.id], *(result for result in earlier if result.outcome == "fail")]
+
+    def _excused(self, case: Case) -> Result | None:
+        """A result for a case that is meant for the other kind of model: the fixtures, or the user's own."""
+        if not self.bench.settings.any_model:
+            mine = suite_of(case.function) == own_model.SUITE
+            return case.result("not-run", message="it needs --any-model") if mine else None
+        if own_model.can_run(case.id):
+            return None
+        suites = sorted({suite_of(function) for function in self._checks.values()} - {own_model.SUITE, controls.SUITE})
+        return case.result("not-run", message=f"untested without the fixtures: the exact checks of {', '.join(suites)}")
+
+    def _judged(self, case: Case, arguments: Mapping[str, Any] | None, earlier: list[Result]) -> Result:
+        result = self._blocked(case, earlier) or self._run(case, arguments)
+        return replace(result, model="own") if self.bench.settings.any_model else result
 
     def _blocked(self, case: Case, earlier: list[Result]) -> Result | None:
         for function, blocking in self._prerequisites(case):
@@ -53,7 +71,9 @@ class Judge:
         """Each with whether its failure leaves this case without a verdict."""
         spec = self.bench.specs.get(case.place.model)
         first: list[tuple[Function, bool]] = []
-        if isinstance(spec, EncoderSpec):
+        if self.bench.settings.any_model:
+            first = [(own_model.CONTROLS[case.place.model], True)]
+        elif isinstance(spec, EncoderSpec):
             first = [(controls.test_vector_comes_back, True)]
         elif isinstance(spec, EchoSpec) and instrument_of(case.function) == "say" and case.place.route in GENERATION:
             first = [(controls.test_script_comes_back, True)]
@@ -95,7 +115,7 @@ class Judge:
             return case.result("pass", observed=plain(failure.observed or failure.message))
         trail, engine = self.bench.trail, self.bench.current
         end = next((place + 1 for place, exchange in enumerate(trail) if exchange.reply is failure.reply), len(trail))
-        evidence = tuple(map(evidence_of, trail[:end][-(_MOST_EXCHANGES if case.check.sequence else 1) :]))
+        shown = trail[:end][-(_MOST_EXCHANGES if case.check.sequence else 1) :]
         result = case.result(
             "fail",
             expected=plain(failure.expected),
@@ -103,9 +123,9 @@ class Judge:
             message=plain(failure.message),
             fault=failure.fault,
             rate=failure.rate,
-            repro="\n".join(item.repro for item in evidence),
+            repro=redact(repro_of([exchange.reply for exchange in shown])),
             launch=engine.launch if engine and trail else "",
             log=kept(engine.process.log()) if engine and engine.process and trail else "",
-            evidence=evidence,
+            evidence=tuple(map(evidence_of, shown)),
         )
         return replace(result, level="must") if failure.fault else result

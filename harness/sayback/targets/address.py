@@ -12,6 +12,7 @@ from sayback.redaction import keep_secret, public_name, public_url
 from sayback.settings import Settings
 
 KEY_VARIABLE = "SAYBACK_API_KEY"
+_LONGEST_ARGUMENT = 100_000  # Linux allows a program 128 kB in one; the shell's own printf takes more
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Address:
 
     def curl(self, path: str, body: bytes) -> str:
         command = ["curl -sSN", shlex.quote(self.shown(path)), "-H 'Content-Type: application/json'", *self.curl_flags]
-        if re.fullmatch(rb"(?!@)[ -~]*", body):
+        if len(body) < _LONGEST_ARGUMENT and re.fullmatch(rb"(?!@)[ -~]*", body):
             return " ".join([*command, "-d", shlex.quote(body.decode())])
         escaped = re.sub(rb"[^ -~]|[%\\]|^-", lambda match: b"\\%03o" % match[0][0], body).decode()
         return " ".join(["printf", shlex.quote(escaped), "|", *command, "--data-binary @-"])

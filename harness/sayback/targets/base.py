@@ -23,7 +23,8 @@ class Offer:
     text_chunks     each chunk is whole text, not bytes    concurrent     requests may overlap
     hang_up         the client can leave mid-stream        messages       more than one user message
     content_parts   content as a list of parts             batch          several inputs or prompts at once
-    token_ids       ids in place of text
+    token_ids       ids in place of text                   embd           rows in place of ids (decode)
+    sequences       several in a batch (decode)
     """
 
     routes: frozenset[Route]

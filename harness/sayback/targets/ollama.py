@@ -98,4 +98,5 @@ class Ollama:
         start = ["env", f"OLLAMA_HOST={launch.HOST}:{launch.SHOWN_PORT}"]
         serve = [*start, *words, self._program, "serve"]
         create = [*start, self._program, "create", model_name(model), "-f", modelfile_name(model)]
-        return f"{launch.shown(serve)} & sleep 2; {launch.shown(create)}"
+        ready = f"{launch.shown([*start, self._program, 'list'])} >/dev/null 2>&1"
+        return f"{launch.shown(serve)} & until {ready}; do sleep 1; done; {launch.shown(create)}"

@@ -17,6 +17,7 @@ from sayback.targets.imported import imported
 from sayback.targets.llama_cpp_python_server import LlamaCppPythonServer
 from sayback.targets.llama_server import LlamaServer
 from sayback.targets.ollama import Ollama
+from sayback.targets.own_models import OwnFiles, OwnServer
 from sayback.targets.running import RunningServer
 
 
@@ -36,10 +37,15 @@ def _localai_backend(line: str, settings: Settings) -> Target:
 def _grpc(url: str, settings: Settings) -> Target:
     from sayback.targets import localai
 
-    return localai.running(url, settings)
+    target = localai.running(url, settings)
+    return OwnFiles(target, settings) if settings.any_model else target
 
 
-_RUNNING: dict[str, Callable[[str, Settings], Target]] = {"http": RunningServer, "https": RunningServer, "grpc": _grpc}
+def _http(url: str, settings: Settings) -> Target:
+    return (OwnServer if settings.any_model else RunningServer)(url, settings)
+
+
+_RUNNING: dict[str, Callable[[str, Settings], Target]] = {"http": _http, "https": _http, "grpc": _grpc}
 _STARTED: dict[str, Callable[[str, Settings], Target]] = {
     "binding": binding,
     "llama-server": LlamaServer,
@@ -73,21 +79,24 @@ def open_target(settings: Settings) -> Target:
     if not command and kind not in _KINDS:
         error = _unknown(settings.target, Config() if entry else config)
         raise entry.table.complaint(error.message, error.hint) if entry else error
-    if command or kind != "python":
-        _check_started(settings)
-    return CommandedServer(command, settings) if command else _KINDS[kind](rest, settings)
+    if not command and kind == "python":
+        return imported(rest, settings)
+    _check_started(settings)
+    target = CommandedServer(command, settings) if command else _KINDS[kind](rest, settings)
+    return OwnFiles(target, settings) if settings.any_model else target
 
 
 def starts_own_engine(settings: Settings) -> bool:
     """Whether two instances of the target are independent of each other, so that they may run at once.
 
     A launch command is not taken to be: its server may want a whole GPU, a fixed container name or a second port.
+    Nor is a model of the user's own, which may not fit in memory twice.
     """
     if entry := _config(settings).entries.get(settings.target):
         if entry.command():
             return False
         settings = entry.opened(settings)
-    return settings.target.partition(":")[0] in _STARTED and not settings.in_process
+    return settings.target.partition(":")[0] in _STARTED and not (settings.in_process or settings.any_model)
 
 
 def _config(settings: Settings) -> Config:

@@ -1,0 +1,144 @@
+"""`say` with a model that plays no script: learn a greedy reply, and hold other requests to it."""
+
+import random
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sayback.bench.say import Say
+from sayback.errors import Failure, NotRun
+from sayback.exchange import Reply, Route
+from sayback.script import Token, undamaged
+
+LIMIT = 24  # no request asks for more tokens
+SHORT = 4
+# Each reads as a request to a chat model, and as the start of a text to a base model.
+LONG_QUESTIONS = (
+    "List all the months of the year in order: January, February,",
+    "Go on counting in words up to thirty: one, two, three,",
+    "Tell a long story. Once upon a time",
+)
+_STEADY = 3  # equal replies in a row, before one is taken for the greedy reply
+# When to repeat a failed request, and when the plain one. A model that wavers by itself matches this order with a
+# chance of at most 1 in C(24, 12), or 4e-7; strict alternation would be matched by two replicas that take turns.
+_ORDER = random.Random(7).sample([True, False] * 12, 24)
+_MOST_STRAYS = 3
+_UNSTEADY = "the model is not deterministic at temperature 0, so no reply can be derived from another"
+_HIDDEN = "<think></think><|channel|>analysis<|message|>final assistant"  # markup that an engine strips from a reply
+
+
+@dataclass(frozen=True)
+class Said:
+    """A reply, as far as two can be compared. Chat may trim white space, and a limit may cut a character."""
+
+    text: str
+    finish_reason: str | None
+    reasoning: str = ""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    question: str
+    said: Said
+
+    @property
+    def text(self) -> str:
+        """The text in which stop strings are sure to apply."""
+        if self.said.reasoning or not self.said.text:
+            raise NotRun("the model spends its tokens on reasoning, or on nothing that is shown")
+        return self.said.text
+
+    def stop(self, pattern: str) -> str:
+        """A stop string of this form that first appears well inside the text. Failing that, any three characters."""
+        text = self.text
+        for form in (pattern, r"\S{3}"):
+            found = [(match.start(), match[1]) for match in re.finditer(f"(?=({form}))", text[: len(text) * 2 // 3])]
+            if stops := [stop for at, stop in found if 0 < at == text.find(stop) and stop[:3] not in _HIDDEN]:
+                return str(stops[len(stops) // 2])
+        raise NotRun("the model's reply is too short or too uniform to take a stop string from")
+
+
+@dataclass(frozen=True)
+class Ask(Say):
+    """Every request is greedy and has a token limit."""
+
+    def __call__(self, *tokens: Token | str, **options: Any) -> Reply:
+        """A short reply that is not empty, if the model gives one. The script is passed over."""
+        for question in LONG_QUESTIONS:
+            reply = self.answer(question, **{"max_tokens": SHORT, **options})
+            if reply.text or reply.finish_reason == "length":
+                return reply
+        raise NotRun("the model ends each reply at once")
+
+    def answer(self, question: str, *, hang_up_after: int | None = None, **options: Any) -> Reply:
+        if not self.offer.takes("max_tokens"):
+            self.needs("max_tokens")
+        leave = hang_up_after if self.route.streamed and self.has("hang_up") else None
+        return self.send(replace(self.asking(question, limit=LIMIT, **options), hang_up_after=leave))
+
+    def on(self, route: Route) -> "Ask":
+        return replace(self, route=route)
+
+    def heard(self, reply: Reply) -> Said:
+        text = undamaged(reply.text)
+        return Said(self.trimmed(text), reply.finish_reason, undamaged(reply.choice.reasoning).strip())
+
+    def trimmed(self, text: str) -> str:
+        return text.strip() if self.route.chat else text
+
+    def learn(self, questions: Sequence[str] = LONG_QUESTIONS, ending: str | None = "length") -> Lesson:
+        """The greedy reply to the first of these questions whose reply is steady and has this finish reason."""
+        return self.bench.once(("lesson", self.route, *questions, ending), lambda: self._learn(questions, ending))
+
+    def expect(self, lesson: Lesson, expected: Said, *, on: Route | None = None, **options: Any) -> None:
+        """Assert what the lesson's question gives with these options, or on another route."""
+
+        def judge(said: Said) -> None:
+            if said != expected:
+                raise Failure(expected=_shown(expected), observed=_shown(said))
+
+        self.hold(lesson, judge, on=on, **options)
+
+    def hold(self, lesson: Lesson, judge: Callable[[Said], None], *, on: Route | None = None, **options: Any) -> None:
+        """A failure counts only if it comes every time, while the plain request in between never strays."""
+        other = self.on(on or self.route)
+
+        def fails(asker: Ask, **more: Any) -> Failure | None:
+            reply = asker.answer(lesson.question, **options, **more)
+            try:
+                judge(self.heard(reply))
+            except Failure as failure:
+                failure.reply = reply
+                return failure
+            return None
+
+        if not (first := fails(other)):
+            return
+        strays, plain, other = 0, replace(self, optional=True), replace(other, optional=True)
+        for number, again in enumerate(_ORDER, 1):
+            # A seed changes no greedy reply, and gets past a gateway that caches replies.
+            seed = {"seed": number} if self.offer.takes("seed") else {}
+            if again and not fails(other, **seed):
+                return
+            strays += not again and self.heard(plain.answer(lesson.question, **seed)) != lesson.said
+            if strays == _MOST_STRAYS:
+                break
+        raise NotRun(_UNSTEADY) if strays else first
+
+    def _learn(self, questions: Sequence[str], ending: str | None) -> Lesson:
+        asker, steady = replace(self, optional=False), True
+        self.needs(*["finish_reason"] * bool(ending))
+        for question in questions:
+            # The first reply is not held against the rest: a cached prompt is computed in other batches.
+            replies = [self.heard(asker.answer(question)) for _ in range(_STEADY)]
+            replies += [self.heard(asker.answer(question))] if replies[0] != replies[1] == replies[2] else []
+            if len(set(replies[-_STEADY:])) > 1:
+                steady = False
+            elif ending in (None, replies[-1].finish_reason):
+                return Lesson(question, replies[-1])
+        raise NotRun(f"no reply of up to {LIMIT} tokens ends with finish reason {ending}" if steady else _UNSTEADY)
+
+
+def _shown(said: Said) -> dict[str, object]:
+    return {key: value for key, value in vars(said).items() if value or key != "reasoning"}

@@ -1,0 +1,163 @@
+"""Generation with the user's own model. Its greedy reply is learnt, and stop strings and budgets are taken from it."""
+
+from collections import Counter
+from typing import Any
+
+from sayback import CHAT, OMIT, STREAMED, Failure, Reply, Usage, cases, must, observed
+from sayback.bench.ask import LIMIT, LONG_QUESTIONS, Ask, Said
+from sayback.bench.own_model import SUITE, test_reply_is_bounded
+from sayback.errors import NotRun
+from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, openai, report
+
+__all__ = ["SUITE", "test_reply_is_bounded"]
+
+QUESTION = LONG_QUESTIONS[0]
+SHORT_QUESTIONS = ("What is the capital of France? Answer in one word.", "Say only: yes")
+MULTIBYTE = ("Repeat this line five times: 人生は短い 😀 é\n人生は短い 😀 é\n人生は短い 😀 é\n",)
+NEVER = "§§"  # turns the start of a text into a stop string that does not come
+REPORTED = "usage/counts_are_reported"
+FINISHES = "any-model/exactly_one_finish_reason"
+STOPS = "any-model/stop_string_is_never_sent"
+CUTS = "any-model/budget_gives_the_start_of_the_reply"
+
+
+def counts(reply: Reply) -> Usage:
+    if reply.usage is None:
+        raise Failure(expected="usage", observed=None)
+    return reply.usage
+
+
+@must(OPENAI_CHUNK, needs="finish_reason")
+def test_exactly_one_finish_reason(say: Ask) -> None:
+    """A reply's last choice has the finish reason `length` or `stop`, and in all before it that is null."""
+    *earlier, last = [delta.finish_reason for delta in say().deltas] or [None]
+    assert [reason for reason in earlier if reason is not None] == [], "finish reasons before the last choice"
+    assert last in ("length", "stop")
+
+
+@observed(openai("temperature"))
+def test_greedy_reply_is_steady(say: Ask) -> bool:
+    """Whether the same request at temperature 0 gives the same reply three times in a row."""
+    try:
+        return bool(say.learn(ending=None))
+    except NotRun:
+        return False
+
+
+@must(OPENAI_OBJECT, after=(REPORTED, FINISHES))
+@cases("limit", {"one": 1, "seven": 7})
+def test_completion_tokens_at_the_budget(say: Ask, limit: int) -> None:
+    """A reply that ends with `length` counts exactly max_tokens, and no reply counts more."""
+    reply = say(max_tokens=limit, usage=True)
+    counted = counts(reply).completion_tokens or 0
+    assert counted == (limit if reply.finish_reason == "length" else min(counted, limit))
+
+
+@must(report("ollama", "pull/16428"), after=REPORTED, sequence=True)
+def test_prompt_tokens_depend_on_the_prompt_alone(say: Ask) -> None:
+    """A prompt counts the same when it is new, when it is cached, and under another limit."""
+    question = f"{say.route.value}. {QUESTION}"
+    new, *later = (counts(say.answer(question, max_tokens=limit, usage=True)).prompt_tokens for limit in (1, 1, 3))
+    assert later == [new, new]
+
+
+@must(OPENAI_OBJECT, after=(REPORTED, "any-model/prompt_tokens_depend_on_the_prompt_alone"), sequence=True)
+def test_prompt_tokens_grow_with_the_prompt(say: Ask) -> None:
+    """Each further copy of a phrase in the prompt adds the same number of tokens, and at least one."""
+    prompts = (f"{QUESTION}{' and so on' * copies} and" for copies in (2, 4, 6))
+    few, more, most = (counts(say.answer(text, max_tokens=1, usage=True)).prompt_tokens or 0 for text in prompts)
+    assert most - more == max(more - few, 1), "tokens that two more copies add"
+
+
+@must(report("vllm", "issues/8625"), routes=STREAMED, after=REPORTED, sequence=True)
+def test_streamed_prompt_tokens_equal_whole(say: Ask) -> None:
+    """A stream reports the same prompt_tokens as the same request unstreamed."""
+    whole, streamed = (counts(s.answer(QUESTION, max_tokens=1, usage=True)) for s in (say.on(say.route.whole), say))
+    assert streamed.prompt_tokens == whole.prompt_tokens
+
+
+@must(OPENAI_CHUNK, routes=STREAMED, after=FINISHES)
+@cases(
+    "questions, ending",
+    {"budget": (LONG_QUESTIONS, "length"), "end-token": (SHORT_QUESTIONS, "stop"), "multibyte": (MULTIBYTE, None)},
+)
+def test_joined_stream_equals_whole(say: Ask, questions: tuple[str, ...], ending: str | None) -> None:
+    """The chunks of a stream, joined, are the reply to the same request unstreamed."""
+    whole = say.on(say.route.whole)
+    lesson = whole.learn(questions, ending)
+    whole.expect(lesson, lesson.said, on=say.route)
+
+
+def expect_a_start(say: Ask, **options: Any) -> None:
+    lesson = say.learn()
+    text = lesson.text
+
+    def judge(said: Said) -> None:
+        if not (text.startswith(said.text) and len(said.text) < len(text) and said.finish_reason == "length"):
+            observed = {"text": said.text, "finish_reason": said.finish_reason}
+            raise Failure(expected={"the start of": text, "finish_reason": "length"}, observed=observed)
+
+    say.hold(lesson, judge, **options)
+
+
+@must(openai("max_tokens"), after=FINISHES)
+def test_budget_gives_the_start_of_the_reply(say: Ask) -> None:
+    """A smaller max_tokens gives the start of the same reply, and finish reason `length`."""
+    for limit in (1, 5):
+        expect_a_start(say, max_tokens=limit)
+
+
+@must(report("llama-cpp-python", "issues/1907"), routes=CHAT, optional=True, after=(CUTS, STOPS))
+def test_max_completion_tokens_is_a_limit(say: Ask) -> None:
+    """max_completion_tokens limits a chat reply just as max_tokens does."""
+    lesson = say.learn()
+    bound = lesson.stop(r"(?<=.{20})\w\W* \w")  # ends the reply if this limit is ignored
+    if lesson.text.find(bound) < 20:
+        raise NotRun("the model's reply holds no stop string that could bound this request")
+    expect_a_start(say, max_tokens=OMIT, max_completion_tokens=1, stop=[bound], hang_up_after=2 * LIMIT)
+
+
+@must(openai("stop"), after=FINISHES)
+def test_stop_string_is_never_sent(say: Ask) -> None:
+    """With its commonest letter as the stop string, a reply ends with `stop` and without that letter."""
+    for question in LONG_QUESTIONS:
+        plain = say.answer(question)
+        for letter, _ in Counter(filter(str.isalnum, "" if plain.choice.reasoning else plain.text)).most_common(1):
+            reply = say.answer(question, stop=[letter])
+            if letter in reply.text:
+                raise Failure(f"it is {letter!r}", expected="text without the stop string", observed="text with it")
+            if reply.finish_reason != "length":
+                return
+    raise NotRun("no reply ran into a stop string that was taken from another")
+
+
+@must(openai("stop"), after=STOPS)
+@cases(
+    "form, listed",
+    {"across-words": (r"\w\W* \w\w", True), "inside-a-word": (r"(?<=\w)\w{3}", True), "as-a-string": (r"\w{3}", False)},
+)
+def test_stop_string_cuts_the_reply(say: Ask, form: str, listed: bool) -> None:
+    """A stop string taken from the greedy reply gives exactly the text before it."""
+    lesson = say.learn()
+    stop = lesson.stop(form)
+    say.expect(lesson, Said(say.trimmed(lesson.text.partition(stop)[0]), "stop"), stop=[stop] if listed else stop)
+
+
+@must(report("vllm", "pull/49391"), after=STOPS)
+def test_earliest_stop_string_wins(say: Ask) -> None:
+    """Of two stop strings, the one that comes first in the text ends the reply, whatever their order in the list."""
+    lesson = say.learn()
+    both = lesson.stop(r"\w{4}")
+    first, second = both[:-1], both[1:]
+    if lesson.text.find(second) < lesson.text.find(first):
+        first, second = second, first
+    say.expect(lesson, Said(say.trimmed(lesson.text.partition(first)[0]), "stop"), stop=[second, first])
+
+
+@must(report("llama.cpp", "pull/15007"), after=STOPS)
+@cases("place", {"mid-reply": "middle", "at-the-budget": "length", "at-the-end-token": "stop"})
+def test_held_text_is_released(say: Ask, place: str) -> None:
+    """Text that is held back as the start of a stop string is sent once that cannot come."""
+    lesson = say.learn(SHORT_QUESTIONS, place) if place == "stop" else say.learn()
+    start = lesson.stop(r"\w\W* \w+") if place == "middle" else lesson.text[-2:]
+    say.expect(lesson, lesson.said, stop=[start + NEVER])
