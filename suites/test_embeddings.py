@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from sayback import Embed, Failure, Request, Usage, cases, must, observed, should
+from sayback import Embed, Failure, Reply, Request, Usage, cases, must, observed, should
 from sayback.bench.controls import ENCODER_MODELS
 from sayback.bench.embed import matches
 from sayback.exchange import Vector
 from sayback.models.golden import TEXTS
+from sayback.models.weights import Matrix
 from sayback.models.wordpiece import SEP
 from sayback.sources import HTTP_STATUS, OPENAI_EMBEDDINGS, report
 
 THREE = ["hello world", "a", "the quick brown fox 42"]
 LISTS = "embeddings/list_gives_a_vector_for_each_text"
+COUNTED = "embeddings/usage_counts_the_input"
 MANY = [str(number) for number in range(70)]  # more than a gateway's usual batch
 OVERSIZED = "abcd " * 200
 
@@ -26,10 +28,20 @@ def test_golden_vector(embed: Embed, text: str) -> None:
     embed.expect(embed(text), embed.golden(text))
 
 
+def matches_in_half_precision(vector: Vector, golden: Matrix) -> bool:
+    """Flash attention may add up in half precision, which over 500 tokens moves an element by about 1e-3."""
+    length = float(np.linalg.norm(vector.values))
+    if len(vector.values) != len(golden) or not 0 < length < np.inf:
+        return False
+    return bool(np.abs(np.array(vector.values) / length - golden / np.linalg.norm(golden)).max() < 3e-3)
+
+
 @must(report("ollama", "issues/14121"), models=ENCODER_MODELS[1:])
 def test_long_text_with_every_pooling(embed: Embed) -> None:
     """A text that nearly fills the context gives its golden vector on each architecture and pooling."""
-    embed.expect(embed(TEXTS["full-context"]), embed.golden(TEXTS["full-context"]))
+    reply, golden = embed(TEXTS["full-context"]), embed.golden(TEXTS["full-context"])
+    if not (len(reply.vectors) == 1 and matches_in_half_precision(reply.vectors[0], golden)):
+        embed.expect(reply, golden)
 
 
 @must(report("ollama", "issues/13942"), models=("encoder", "encoder-nomic"))
@@ -50,15 +62,25 @@ def unit_length(vector: Vector) -> bool:
     return bool(abs(np.linalg.norm(vector.values) - 1) < 1e-3)
 
 
-@must(report("ollama", "issues/8094"), optional=True)
-@cases(
-    "text, options",
-    {"batch": (THREE, {}), "long": (TEXTS["cjk-long"], {}), "base64": ("a", {"encoding_format": "base64"})},
-)
-def test_scale_is_always_the_same(embed: Embed, text: Any, options: dict[str, Any]) -> None:
-    """Vectors are normalised always or never."""
+def assert_usual_scale(embed: Embed, reply: Reply) -> None:
     usual = {unit_length(vector) for vector in embed("hello world").vectors}
-    assert {unit_length(vector) for vector in embed(text, **options).vectors} == usual, "whether of unit length"
+    if (scales := {unit_length(vector) for vector in reply.vectors}) != usual:
+        failure = Failure("whether the vectors have unit length", expected=usual, observed=scales)
+        failure.reply = reply
+        raise failure
+
+
+@must(report("ollama", "issues/8094"), optional=True)
+@cases("text, options", {"long": (TEXTS["cjk-long"], {}), "base64": ("a", {"encoding_format": "base64"})})
+def test_scale_is_always_the_same(embed: Embed, text: str, options: dict[str, Any]) -> None:
+    """Vectors are normalised always or never."""
+    assert_usual_scale(embed, embed(text, **options))
+
+
+@must(report("ollama", "issues/8094"), after=LISTS)
+def test_scale_is_the_same_in_a_batch(embed: Embed) -> None:
+    """The vectors of a list are normalised if, and only if, that of a single text is."""
+    assert_usual_scale(embed, embed(THREE))
 
 
 @should(report("ollama", "issues/3777"))
@@ -161,15 +183,30 @@ def test_options_apply_to_every_vector(embed: Embed, options: dict[str, Any]) ->
     embed.expect(reply, *(embed.golden(text)[: len(single.values)] for text in THREE))
 
 
-@must(OPENAI_EMBEDDINGS, needs="embedding_usage")
-@cases("text", {"one": "hello world", "cjk": TEXTS["cjk-long"], "batch": THREE * 2, "many": MANY})
-def test_usage_counts_the_input(embed: Embed, text: Any) -> None:
-    """prompt_tokens counts every input's tokens, with or without CLS and SEP, and total_tokens is the same."""
-    lengths = [len(embed.encoder.wordpiece.encode(each)) for each in (text if isinstance(text, list) else [text])]
-    usage = embed(text).usage or Usage()
-    assert usage.prompt_tokens in (sum(lengths), sum(lengths) - 2 * len(lengths))
+def assert_counted(embed: Embed, reply: Reply, texts: list[str]) -> None:
+    count, usage = sum(len(embed.encoder.wordpiece.encode(text)) for text in texts), reply.usage or Usage()
+    assert usage.prompt_tokens in (count, count - 2 * len(texts))
     if embed.has("openai"):
         assert usage.total_tokens == usage.prompt_tokens
+
+
+@must(OPENAI_EMBEDDINGS, needs="embedding_usage")
+def test_usage_counts_the_input(embed: Embed) -> None:
+    """prompt_tokens counts the input's tokens, with or without CLS and SEP, and total_tokens is the same."""
+    assert_counted(embed, embed("hello world"), ["hello world"])
+
+
+@must(OPENAI_EMBEDDINGS, after=COUNTED)
+def test_usage_counts_cjk_text(embed: Embed) -> None:
+    """The count for a long CJK text is that of its tokens, not an estimate from its length."""
+    assert_counted(embed, embed(TEXTS["cjk-long"]), [TEXTS["cjk-long"]])
+
+
+@must(OPENAI_EMBEDDINGS, after=(COUNTED, LISTS))
+@cases("texts", {"repeats": THREE * 2, "many": MANY})
+def test_usage_counts_every_text(embed: Embed, texts: list[str]) -> None:
+    """The count for a list is the sum over its texts."""
+    assert_counted(embed, embed(texts), texts)
 
 
 @observed(OPENAI_EMBEDDINGS, needs="embedding_usage")
@@ -186,13 +223,23 @@ def test_missing_input_is_refused(embed: Embed, fields: dict[str, Any]) -> None:
     assert (f"{problem.kind} {(problem.status or 0) // 100}xx" if problem else "accepted") == "refusal 4xx"
 
 
-@must(OPENAI_EMBEDDINGS)
-@cases("text", {"string": "", "among-others": ["a", "", "hello world"], "list": []})
-def test_empty_input_is_refused_or_embedded(embed: Embed, text: Any) -> None:
-    """Empty input is refused openly, or gives the empty text's vector and leaves the others in their places."""
+def assert_refused_or_embedded(embed: Embed, text: str | list[str]) -> None:
     reply = embed.tries(text)
     if not (reply.problem and reply.problem.kind == "refusal"):
         embed.expect(embed.accepted(reply), *map(embed.golden, text if isinstance(text, list) else [text]))
+
+
+@must(OPENAI_EMBEDDINGS)
+@cases("text", {"string": "", "list": []})
+def test_empty_input_is_refused_or_embedded(embed: Embed, text: Any) -> None:
+    """Empty input is refused openly, or gives the empty text's vector, or no vector for an empty list."""
+    assert_refused_or_embedded(embed, text)
+
+
+@must(OPENAI_EMBEDDINGS, after=LISTS)
+def test_empty_text_keeps_its_place(embed: Embed) -> None:
+    """A list with an empty text in it is refused openly, or gives every text's vector in its place."""
+    assert_refused_or_embedded(embed, ["a", "", "hello world"])
 
 
 @must(report("ollama", "issues/13054"))

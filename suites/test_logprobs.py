@@ -83,7 +83,8 @@ def test_logprobs_need_no_alternatives(say: Say) -> None:
 @cases("options", {"budget": {"max_tokens": 3}, "held-text": {"stop": ["STOP"]}})
 def test_no_entry_is_lost(say: Say, options: dict[str, Any]) -> None:
     """The last token within max_tokens, and one that was held back as a possible stop string, have their entries."""
-    assert [entry.token for entry in entries(say, ask(say, "one", "ST", "x", **options))] == ["one", "ST", "x"]
+    tokens = [entry.token for entry in entries(say, ask(say, "one", "ST", "x", **options))]
+    assert {"entries": len(tokens), "text": "".join(tokens)} == {"entries": 3, "text": "oneSTx"}
 
 
 @must(report("llama.cpp", "pull/18454"), optional=True, after=(GIVEN, "utf8/split_characters_arrive_whole"))

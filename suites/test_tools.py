@@ -235,15 +235,11 @@ def test_tool_definitions_reach_the_model(say: Say) -> None:
 
 
 def earlier_call(key: str, result: str) -> list[dict[str, Any]]:
-    function = {"name": "get", "arguments": json.dumps({"key": key})}
+    made = {"id": "call_12345", "type": "function", "function": {"name": "get", "arguments": json.dumps({"key": key})}}
     return [
         {"role": "user", "content": "Look it up."},
-        {
-            "role": "assistant",
-            "content": "",
-            "tool_calls": [{"id": "call_12345", "type": "function", "function": function}],
-        },
-        {"role": "tool", "tool_call_id": "call_12345", "content": result},
+        {"role": "assistant", "content": "", "tool_calls": [made]},
+        {"role": "tool", "tool_call_id": made["id"], "content": result},
     ]
 
 

@@ -98,7 +98,7 @@ def test_text_survives_a_nul(say: Say) -> None:
     assert undamaged(say("x", "\0", "y").text).replace("\0", "") == "xy"
 
 
-@must(JSON_TEXT)
+@must(JSON_TEXT, after=SPLIT)
 @cases("tokens", {"one-token": ("\ufffd",), "in-bytes": spell("\ufffd")})
 def test_real_replacement_character(say: Say, tokens: Tokens) -> None:
     """A U+FFFD that the model really says is text, in the middle of a reply and at its end."""
@@ -120,7 +120,7 @@ def test_line_separators_are_text(say: Say, tokens: tuple[str, ...]) -> None:
     expect(say("x", *tokens, "y"), "".join(("x", *tokens, "y")))
 
 
-@must(report("llama.cpp", "issues/27543"))
+@must(report("llama.cpp", "issues/27543"), after=SPLIT)
 @cases("tokens, text", INVALID)
 def test_valid_text_survives_invalid_bytes(say: Say, tokens: Tokens, text: str) -> None:
     """Invalid bytes may be dropped or replaced, but the request succeeds and the text around them is kept."""

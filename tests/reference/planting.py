@@ -14,7 +14,7 @@ class Change:
     step: Callable
     function: Callable
     routes: Sequence[Route] = ()  # default: all
-    source: str = ""  # the public report, or the released engine on which it was confirmed
+    source: str = ""  # the public report or released engine that it is modelled on, if in another place or parameter
     caught_by: Sequence[str] = ()  # each of these checks, or leading parts of result ids, has to fail
 
     def plant(self, engine):
@@ -31,11 +31,15 @@ FAULTS: dict[str, Change] = {}
 VARIATIONS: dict[str, Change] = {}
 
 
+def routes_of(on):
+    return (on,) if isinstance(on, Route) else on
+
+
 def _register(table, step, routes, *details):
     def register(function):
         name = function.__name__.replace("_", "-")
         assert name not in FAULTS | VARIATIONS, f"{name} is declared twice"
-        table[name] = Change(step, function, (routes,) if isinstance(routes, Route) else routes, *details)
+        table[name] = Change(step, function, routes_of(routes), *details)
         return function
 
     return register

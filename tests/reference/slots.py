@@ -1,6 +1,5 @@
 """Slots: each serves one choice at a time, and keeps its tokens as a prompt cache."""
 
-import os
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -23,7 +22,8 @@ class Pool:
 
 
 def shared_length(first, second):
-    return len(os.path.commonprefix([first, second]))
+    differing = (place for place, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differing, min(len(first), len(second)))
 
 
 @step

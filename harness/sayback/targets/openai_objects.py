@@ -11,6 +11,7 @@ from sayback.script import bytes_of, text_of
 
 _NUMBER = (int, float)
 _MAX_DEPTH = 32
+_MAX_CONTAINERS = 100_000  # each costs some 30 times its size in memory
 
 
 class Malformed(Exception):
@@ -23,6 +24,9 @@ def parse(raw: bytes) -> dict[str, Any]:
     def refuse(constant: str) -> NoReturn:
         raise ValueError(f"{constant} is not a JSON value")
 
+    containers = raw.count(b"[") + raw.count(b"{")
+    if containers > _MAX_CONTAINERS:
+        raise Malformed(f"the JSON has more than {_MAX_CONTAINERS} lists and objects")
     try:
         value = json.loads(text_of(raw), parse_constant=refuse)
     except RecursionError:
@@ -31,7 +35,7 @@ def parse(raw: bytes) -> dict[str, Any]:
         raise Malformed(f"the reply is not JSON: {getattr(error, 'msg', error)}") from None
     if not isinstance(value, dict):
         raise Malformed(f"the reply is a JSON {type(value).__name__}, not an object")
-    if raw.count(b"[") + raw.count(b"{") > _MAX_DEPTH and _too_deep(value):
+    if containers > _MAX_DEPTH and _too_deep(value):
         raise Malformed("the JSON is nested too deeply")
     return value
 

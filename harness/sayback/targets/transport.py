@@ -20,7 +20,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 from sayback import __version__
 from sayback.errors import NoVerdict, Unreachable
 from sayback.exchange import Problem
-from sayback.redaction import public_name
+from sayback.redaction import keep_secret, public_name
 from sayback.targets.address import Address
 from sayback.targets.base import MAX_REPLY_BYTES
 
@@ -138,6 +138,8 @@ def _connect(url: SplitResult, timeout: float, headers: dict[str, str]) -> tuple
     if proxy and proxy.username:
         pair = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
         login["proxy-authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+        keep_secret(login["proxy-authorization"])
+        keep_secret(proxy.password or "")
     if url.scheme == "https":
         connection: http.client.HTTPConnection = http.client.HTTPSConnection(*peer, timeout=timeout, context=_tls())
         if proxy:

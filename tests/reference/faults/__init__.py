@@ -1,1 +1,17 @@
-"""The planted faults, one file a topic."""
+"""The planted faults, one file a topic. Importing a file registers its faults."""
+
+from reference.faults import embedding, framing, logprobs, objects, prompts, sampling, state, stops, tools, usage, utf8
+
+__all__ = [
+    "embedding",
+    "framing",
+    "logprobs",
+    "objects",
+    "prompts",
+    "sampling",
+    "state",
+    "stops",
+    "tools",
+    "usage",
+    "utf8",
+]

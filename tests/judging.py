@@ -1,0 +1,37 @@
+"""Running a few checks in this process, at a small part of the cost of a pytest session."""
+
+from contextlib import closing
+from functools import cache
+
+from sayback import Settings, session
+from sayback.bench.bench import Bench
+from sayback.plugin.cases import check_id, instrument_of
+from sayback.plugin.judge import Judge
+from sayback.results.verdict import matches
+from sayback.targets.resolve import open_target
+
+
+@cache
+def all_cases():
+    cases = []
+    session.collect(session.Job(Settings(), wanted=cases.append))
+    return cases
+
+
+def judged(settings, pattern, routes=()):
+    """The result of each case under a pattern, one at a time."""
+    cases = [case for case in all_cases() if matches(pattern, case.id) and (not routes or case.place.route in routes)]
+    assert cases, f"{pattern} names no check on these routes"
+    with closing(open_target(settings)) as target:
+        judge = Judge(Bench(target, settings), {check_id(case.function): case.function for case in all_cases()})
+        for case in cases:
+            yield judge.judge(case, {instrument_of(case.function): judge.station(case), **_row(case)})[0]
+
+
+def _row(case):
+    row = {}
+    for mark in getattr(case.function, "pytestmark", ()):
+        names = [name.strip() for name in mark.args[0].split(",")]
+        value = mark.args[1][mark.kwargs["ids"].index(case.name)]
+        row |= dict(zip(names, value if len(names) > 1 else [value], strict=True))
+    return row

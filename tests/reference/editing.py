@@ -1,0 +1,59 @@
+"""Small tools with which faults and variations change what a step made."""
+
+import contextlib
+import threading
+from itertools import chain, pairwise
+
+from reference import api, options
+from reference.planting import FAULTS, Change, routes_of
+
+
+def ignores(name, field, source, *caught_by, on=()):
+    """Declare the fault that a request field is dropped without a word."""
+
+    def without(correct, job, fields):
+        return correct(job, {key: value for key, value in fields.items() if key != field})
+
+    assert name not in FAULTS, f"{name} is declared twice"
+    FAULTS[name] = Change(options.read_options, without, routes_of(on), source, caught_by)
+
+
+def edit_choices(chunks, edit):
+    """`edit` changes each choice in place."""
+    for chunk in chunks:
+        for choice in chunk["choices"]:
+            edit(choice)
+        yield chunk
+
+
+def text_in(chunk):
+    return "".join(choice.get("text") or choice.get("delta", {}).get("content") or "" for choice in chunk["choices"])
+
+
+def finishes(chunk):
+    return any(choice["finish_reason"] for choice in chunk["choices"])
+
+
+def with_next(items):
+    """Each item with the one after it, and the last with None."""
+    return pairwise(chain(items, [None]))
+
+
+def error_event(job, message):
+    return api.frame(job, api.serialise(job, api.error_object(message, 500)))
+
+
+def swap(job, key, value):
+    """Keep a value in the engine, and get the one that was kept before."""
+    earlier = job.engine.memory.get(key)
+    job.engine.memory[key] = value
+    return earlier
+
+
+def wait_for_another(job):
+    """Make a race certain: wait a little for a second request to get to the same place."""
+    with contextlib.suppress(threading.BrokenBarrierError):
+        barrier = job.engine.memory.setdefault("race", threading.Barrier(2))
+        if barrier.broken:
+            barrier.reset()
+        barrier.wait(0.25)

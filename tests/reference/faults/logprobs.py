@@ -1,0 +1,68 @@
+"""Log-probabilities."""
+
+import math
+from dataclasses import replace
+
+from reference import generation, options, replies, text
+from reference.editing import ignores
+from reference.job import Part
+from reference.planting import fault
+from sayback import COMPLETION, Route
+from sayback.sources import report
+
+MISSING = report("llama.cpp", "issues/11346")
+SPLIT = report("llama.cpp", "pull/18454")
+LOST = report("localai", "commit/232e324a68c328c16af6f620e5da31d4bdfdf41a")
+
+ignores("logprobs-ignored", "logprobs", MISSING, "logprobs/each_token_has_an_entry", on=Route.CHAT_STREAM)
+
+
+@fault(generation.logprob_entry, LOST, "logprobs/values_are_the_models")
+def logprobs_to_base_two(correct, job, logits, token):
+    entry = correct(job, logits, token)
+    return {**entry, "logprob": entry["logprob"] / math.log(2)}
+
+
+@fault(generation.logprob_entry, LOST, "logprobs/values_are_the_models")
+def logprob_is_the_best_tokens(correct, job, logits, token):
+    return {**correct(job, logits, token), "logprob": correct(job, logits, int(logits.argmax()))["logprob"]}
+
+
+@fault(generation.logprob_entry, report("vllm", "pull/34875"), "logprobs/alternatives_are_the_likeliest_tokens")
+def one_alternative_too_few(correct, job, logits, token):
+    entry = correct(job, logits, token)
+    return {**entry, "top_logprobs": entry["top_logprobs"][:-1]}
+
+
+@fault(options.read_options, SPLIT, "logprobs/no_more_alternatives_than_were_asked_for")
+def always_four_alternatives(correct, job, fields):
+    read = correct(job, fields)
+    return replace(read, alternatives=read.alternatives and 4)
+
+
+@fault(options.read_options, MISSING, "logprobs/logprobs_need_no_alternatives")
+def no_alternatives_taken_for_no_logprobs(correct, job, fields):
+    read = correct(job, fields)
+    return replace(read, alternatives=read.alternatives or None)
+
+
+@fault(text.cut, LOST, "logprobs/no_entry_is_lost/held-text")
+def held_text_loses_its_logprobs(correct, job, choice, parts):
+    return (part for part in correct(job, choice, parts) if part.text)
+
+
+@fault(text.decode, SPLIT, "logprobs/split_character_survives_logprobs")
+def text_taken_from_the_logprobs(correct, job, choice, tokens):
+    for part in correct(job, choice, tokens):
+        yield Part(part.logprobs[0]["token"], logprobs=part.logprobs) if part.logprobs else part
+
+
+@fault(generation.logprob_entry, report("ollama", "issues/13497"), "logprobs/bytes_rebuild_the_text")
+def logprob_bytes_fffd(correct, job, logits, token):
+    entry = correct(job, logits, token)
+    return {**entry, "bytes": list(entry["token"].encode())}
+
+
+@fault(replies.logprobs_object, "llama.cpp 9222", "logprobs/completions_use_their_own_layout", on=COMPLETION)
+def completions_use_the_chat_layout(correct, job, entries, offset):
+    return {"content": list(entries)}
