@@ -3,6 +3,7 @@
 import contextlib
 import json
 import subprocess
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings, strategies
@@ -18,10 +19,11 @@ STREAMS = strategies.lists(
         [b"data: a", b"data:", b": c", b"\n", b"\r", b"\r\n", b"\xff", b"\xef\xbb\xbf", b"error: x"]
     )
 ).map(b"".join)
-KEYS = strategies.sampled_from(
-    "choices delta message content text index finish_reason role tool_calls function name arguments logprobs tokens "
-    "token_logprobs top_logprobs bytes logprob token usage prompt_tokens prompt_tokens_details data embedding error".split()
-)
+KEYS = strategies.sampled_from([
+    "choices", "delta", "message", "content", "text", "index", "finish_reason", "role", "tool_calls", "function",
+    "name", "arguments", "logprobs", "tokens", "token_logprobs", "top_logprobs", "bytes", "logprob", "token", "usage",
+    "prompt_tokens", "prompt_tokens_details", "data", "embedding", "error",
+])  # fmt: skip
 VALUES = strategies.recursive(
     strategies.sampled_from([None, True, 0, 300, -1.5, 10**400, "", "x", "\ud800", "AAAA"]),
     lambda inner: strategies.lists(inner, max_size=2) | strategies.dictionaries(KEYS, inner, max_size=4),
@@ -33,9 +35,7 @@ VALUES = strategies.recursive(
 def test_events_do_not_depend_on_how_the_bytes_arrive(body, cuts):
     places = [0, *sorted(cuts), len(body) + 60]
     decoder = sse.Decoder()
-    events = [
-        event for start, end in zip(places, places[1:], strict=False) for event in decoder.decode(body[start:end])
-    ]
+    events = [event for start, end in pairwise(places) for event in decoder.decode(body[start:end])]
     assert events + decoder.flush() == sse.events(body)
 
 

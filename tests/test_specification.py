@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 
 from sayback import Route
+from sayback.fuzzing.cause import cause_of
 from sayback.fuzzing.specification import allowed
 from sayback.fuzzing.trial import RUNS, Trial, trials
 from sayback.script import script_of, spell, text_of, undamaged
@@ -63,11 +64,11 @@ def test_polishing_always_ends(trial):
     ("trial", "traits"),
     [
         (Trial(Route.CHAT, (b"a",)), set()),
-        (Trial(Route.CHAT, (b"\xa3",)), {"invalid-byte"}),
+        (Trial(Route.CHAT, (b"\xa3",)), {"invalid-bytes"}),
         (Trial(Route.CHAT, STRADDLE), {"split-character", "straddling-token"}),
         (Trial(Route.CHAT, (b"a",), ("ab",), 1), {"held-prefix", "budget"}),
         (Trial(Route.CHAT, (b"a", b"b"), ("ab", "b")), {"stop-string", "stop-across-tokens", "several-stops"}),
     ],
 )
 def test_traits(trial, traits):
-    assert trial.traits() == traits
+    assert cause_of("error", trial).traits == traits

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from sayback.bench.decode import Batch, Decode
     from sayback.bench.embed import Embed
     from sayback.bench.say import OMIT, Say
     from sayback.checks import cases, expect, must, observed, should
@@ -24,14 +25,14 @@ if TYPE_CHECKING:
 
 _HOMES = (
     "errors", "script", "exchange", "settings", "checks", "results.record", "models.spec", "models.catalogue",
-    "targets.base", "bench.say", "bench.embed", "runner",
+    "targets.base", "bench.say", "bench.embed", "bench.decode", "runner",
 )  # fmt: skip
 
 __all__ = [
     "BOS", "CHAT", "COMPLETION", "COUNT_BOS", "DICE", "END", "OMIT", "STREAMED", "WHOLE",
-    "Chunk", "Client", "Control", "Delta", "EchoSpec", "Embed", "EncoderSpec", "Engine", "Failure", "LastIdSpec",
-    "Model", "NoVerdict", "Offer", "Problem", "Reply", "Report", "Request", "Result", "Route", "Say", "SaybackError",
-    "Settings", "Target", "Unsupported", "Usage", "UsageError",
+    "Batch", "Chunk", "Client", "Control", "Decode", "Delta", "EchoSpec", "Embed", "EncoderSpec", "Engine", "Failure",
+    "LastIdSpec", "Model", "NoVerdict", "Offer", "Problem", "Reply", "Report", "Request", "Result", "Route", "Say",
+    "SaybackError", "Settings", "Target", "Unsupported", "Usage", "UsageError",
     "build", "cases", "expect", "load_spec", "must", "observed", "run", "should", "spell",
 ]  # fmt: skip
 

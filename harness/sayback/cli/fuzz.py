@@ -1,0 +1,57 @@
+"""`sayback fuzz`."""
+
+import secrets
+import sys
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from sayback.cli.options import TARGETS, settings_options, take_settings
+from sayback.cli.outputs import output_options, take_outputs
+from sayback.errors import UsageError
+
+
+@click.command(epilog=TARGETS)
+@click.argument("target", default="binding")
+@click.argument("other", required=False, metavar="[SECOND_TARGET]")
+@click.option("--seconds", type=click.FloatRange(0, min_open=True), help="How long to search. Default: 60.")
+@click.option("--cases", type=click.IntRange(1), help="Stop after about this many trials, however long they take.")
+@click.option("--seed", type=int, help="Replay the search that printed this seed. Default: a new one.")
+@settings_options(without=("suites", "require", "strict", "any_model", "snapshot", "snapshot_update", "repeat"))
+@output_options
+def fuzz(other: str | None, seconds: float | None, cases: int | None, seed: int | None, **values: Any) -> None:
+    """Invent scripts, stop strings and budgets, and shrink what fails.
+
+    With two targets, only trials on which they differ are reported.
+    """
+    from rich.text import Text
+
+    from sayback.cli import console
+    from sayback.fuzzing import campaign
+    from sayback.results import terminal
+    from sayback.results.verdict import verdict_of
+
+    outputs, settings = take_outputs(values), take_settings(values)
+    if seconds is not None and not seconds < float("inf"):
+        raise UsageError("--seconds must be a finite number")
+    seed = secrets.randbelow(10**6) if seed is None else seed
+    plan = campaign.Plan(seed, seconds or (float("inf") if cases else 60), cases)
+    click.echo(f"fuzzing with --seed {seed}", err=True)
+    sides = [settings, *([replace(settings, target=other)] if other else [])]
+    outcome = campaign.fuzz(sides, plan, lambda name: click.echo(f"found {name}", err=True))
+    outputs.write(outcome.report)
+    failed = {result.check for result in outcome.report.results if result.outcome == "fail"}
+    pastes = [Text(f"\n{source}") for check, source in outcome.sources.items() if check in failed]
+    console.show(
+        [
+            *terminal.render(outcome.report),
+            *(
+                [Text("\n# The findings as checks, for a file given to `sayback run --checks`:"), *pastes]
+                if pastes
+                else []
+            ),
+            Text(f"\n# {outcome.played} trials. To replay them: --seed {seed} --cases {max(outcome.played, 1)}", "dim"),
+        ]
+    )
+    sys.exit(verdict_of(outcome.report).exit_code)

@@ -1,0 +1,1 @@
+"""Searching a live engine for faults: a specification, invented trials, and shrinking."""

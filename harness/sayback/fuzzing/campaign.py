@@ -1,0 +1,190 @@
+"""A whole fuzzing run: controls, search, and the usual report."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+
+from hypothesis.configuration import set_hypothesis_home_dir
+
+from sayback import __version__
+from sayback.bench import controls
+from sayback.bench.bench import Bench, Exchange
+from sayback.bench.say import Say
+from sayback.checks import must
+from sayback.errors import Failure, NoVerdict, UsageError
+from sayback.exchange import GENERATION, Route
+from sayback.fuzzing import snippet
+from sayback.fuzzing.cause import Cause
+from sayback.fuzzing.search import Finding, Search
+from sayback.fuzzing.subject import Departure, Subject
+from sayback.fuzzing.trial import RUNS, Trial, trials
+from sayback.models.catalogue import ECHO
+from sayback.plugin.cases import Case, Function, Place
+from sayback.plugin.evidence import kept
+from sayback.plugin.judge import Judge
+from sayback.redaction import public_name
+from sayback.results.known import load_known
+from sayback.results.record import Obstacle, Report, Result, Selection, TargetInfo
+from sayback.settings import Settings
+from sayback.sources import openai
+from sayback.targets import keeper
+from sayback.targets.resolve import open_target
+
+SUITE = "fuzz"
+_REPLAYS = 20  # for the rate of a finding that does not come every time
+
+
+@dataclass(frozen=True)
+class Plan:
+    seed: int = 0
+    seconds: float = 60.0
+    cases: int | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    report: Report
+    played: int
+    sources: dict[str, str]  # a check to paste, by the finding's check id
+
+
+def fuzz(sides: Sequence[Settings], plan: Plan, found: Callable[[str], None] = lambda name: None) -> Outcome:
+    """Fuzz one target, or two for the trials on which they differ. `found` hears of each finding as it comes."""
+    start, partial, obstacle = time.monotonic(), False, None
+    known = load_known(sides[0].known)
+    set_hypothesis_home_dir(keeper.scratch())  # or it leaves a cache in the user's folder
+
+    def target() -> TargetInfo:
+        name = " against ".join(public_name(side.target) for side in sides)
+        return TargetInfo(name, sides[0].label, benches[-1].version)
+
+    with contextlib.ExitStack() as stack:
+        benches = [Bench(stack.enter_context(contextlib.closing(open_target(side))), side) for side in sides]
+        campaign = _Campaign([Subject(bench) for bench in benches], plan, lambda name: known.lists(name, target()))
+        try:
+            for name in campaign.run():
+                found(name)
+        except KeyboardInterrupt:
+            partial = True
+        except NoVerdict as error:
+            obstacle = Obstacle(error.kind, kept(error.message), kept(error.hint))
+    report = Report(
+        target=target(),
+        results=tuple(campaign.results.values()),
+        sayback=__version__,
+        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        seconds=round(time.monotonic() - start, 2),
+        fixtures=benches[-1].fingerprints,
+        selection=Selection(suites=(SUITE,)),
+        partial=partial,
+        obstacle=obstacle,
+    )
+    return Outcome(known.applied_to_fuzz(report), campaign.search.played if campaign.search else 0, campaign.sources)
+
+
+class _Campaign:
+    def __init__(self, subjects: Sequence[Subject], plan: Plan, listed: Callable[[str], bool]) -> None:
+        self.results: dict[str, Result] = {}
+        self.sources: dict[str, str] = {}
+        self.search: Search | None = None
+        self._subjects, self._plan, self._listed = subjects, plan, listed
+        self._causes: dict[str, tuple[Cause, Route]] = {}  # by result id
+        self._judges = {subject: Judge(subject.bench, {}) for subject in subjects}
+        self._seen: dict[Trial, tuple[Subject, Departure]] = {}
+
+    def run(self) -> Iterator[str]:
+        routes = [route for route in GENERATION if self._passes_controls(route)]
+        if not routes:
+            return
+        says = [subject.say(routes[0]) for subject in self._subjects]
+        runs = [run for run in RUNS if all(say.vocabulary.can_say(token) for say in says for token in run)]
+        stops, budgets = (all(say.offer.takes(field) for say in says) for field in ("stop", "max_tokens"))
+        self.search = Search(self._probe, routes, self._plan.seconds, self._plan.cases)
+        for finding in self.search.findings(trials(routes, runs, stops=stops, budgets=budgets), self._plan.seed):
+            yield from self._record(finding)
+        if not self.search.played:
+            raise UsageError("the time ran out before the first trial", "Give more --seconds.")
+        for route in routes:
+            case = Case(
+                _check("other_trials", "Each other trial got an allowed reply.", lambda: None), Place(ECHO, route)
+            )
+            self.results[case.id] = case.result("pass")
+
+    def _passes_controls(self, route: Route) -> bool:
+        for subject, judge in self._judges.items():
+            for control in (controls.test_script_comes_back, controls.test_prompt_ends_as_written):
+                result = judge.judge(Case(control, Place(ECHO, route)))[0]
+                if subject.bench.fatal:
+                    raise subject.bench.fatal
+                if result.id not in self.results or result.outcome != "pass":
+                    self.results[result.id] = result
+                if result.outcome != "pass" and control is controls.test_script_comes_back:
+                    return False
+        return True
+
+    def _probe(self, trial: Trial) -> str:
+        """Two targets that depart in the same way do not differ, and neither do two allowed replies."""
+        departures = [subject.departure(trial) for subject in self._subjects]
+        kinds = {(d.symptom, d.observed if d.aspect else "") if d else None for d in departures}
+        if len(departures) == 2 and len(kinds) == 1:
+            return ""
+        for subject, departure in reversed(list(zip(self._subjects, departures, strict=True))):
+            if departure:
+                self._seen[trial] = (subject, departure)
+                return departure.symptom
+        return ""
+
+    def _record(self, finding: Finding) -> set[str]:
+        """The check ids of what is new. A finding replaces the narrower ones that it explains."""
+        for result_id, (cause, route) in self._causes.items():
+            if finding.explains(cause, route) and cause != finding.cause:
+                self.results.pop(result_id, None)
+        new = set()
+        for route in finding.routes:
+            listed = (each for each in finding.cause.wider() if self._listed(f"{SUITE}/{each.name}/{route.value}"))
+            known = next(listed, None)
+            trial = replace(finding.trial, route=route)
+            subject, departure = self._seen[trial]
+            check = _check((known or finding.cause).name, snippet.claim(finding), _replay(subject, trial, departure))
+            result = self._judges[subject].judge(Case(check, Place(ECHO, route)))[0]
+            whose = f"{public_name(subject.bench.settings.target)} departs" if len(self._subjects) == 2 else ""
+            self.results.setdefault(result.id, replace(result, message=whose or result.message))
+            if not known:
+                self._causes[result.id] = (finding.cause, route)
+                self.sources.setdefault(result.check, snippet.check_source(finding, departure, self._plan.seed))
+                new.add(result.check)
+        return new
+
+
+def _replay(subject: Subject, trial: Trial, first: Departure) -> Callable[[], None]:
+    """A step that fails with this trial's evidence. It was seen to fail once, so it counts even if it never repeats."""
+
+    def replay() -> None:
+        trail: list[Exchange] = []
+        failed = 0
+        for attempt in range(1, _REPLAYS + 1):
+            departs = subject.departure(trial) is not None
+            failed += departs
+            trail = list(subject.bench.trail) if departs or not failed else trail
+            if first.fault or failed == attempt == 2:
+                break
+        subject.bench.trail[:] = trail
+        expected = first.expected[0] if len(first.expected) == 1 else {"one of": first.expected}
+        failure = Failure(expected=expected, observed=first.observed, fault=first.fault)
+        failure.rate = "" if failed == attempt else f"{failed + 1} of {attempt + 1}"
+        raise failure
+
+    return replay
+
+
+def _check(name: str, claim: str, step: Callable[[], None]) -> Function:
+    """A check made at run time, so that a finding is recorded like any other."""
+
+    @must(openai("stop, max_tokens"))
+    def check(say: Say) -> None:
+        step()
+
+    check.__qualname__, check.__doc__ = name, claim
+    return check
