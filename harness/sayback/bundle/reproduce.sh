@@ -7,6 +7,7 @@ export PORT="${PORT:-8080}"
 
 status() { curl -s --noproxy '*' -o /dev/null -m 5 -w '%{http_code}' "http://127.0.0.1:$PORT/health"; }
 give_up() { echo "$1; see reproduce.log" >&2; tail -n 5 reproduce.log >&2; exit 2; }
+pause() { [ "$SECONDS" -lt 120 ] || give_up "The engine was not ready after two minutes"; sleep 0.1; }
 
 if [ "$(status)" != 000 ]; then
     echo "Port $PORT is taken. Choose another: PORT=8090 $0" >&2
@@ -21,12 +22,12 @@ trap 'kill -KILL -- "-$engine" 2>/dev/null; wait 2>/dev/null' EXIT
 
 # A launch line that leaves its server in the background ends when the model is installed.
 if grep -q '^# Returns' serve.sh; then
+    while kill -0 "$engine" 2>/dev/null; do pause; done
     wait "$engine" || give_up "The engine did not start"
 fi
-until code=$(status) && [ "$code" != 503 ]; do
+while [[ $(status) =~ ^(000|503)$ ]]; do
     kill -0 -- "-$engine" 2>/dev/null || give_up "The engine did not start"
-    [ "$SECONDS" -lt 120 ] || give_up "The engine was not ready after two minutes"
-    sleep 0.1
+    pause
 done
 
 bash request.sh

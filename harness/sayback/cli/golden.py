@@ -76,7 +76,11 @@ def record(
 
 @golden.command(epilog=TARGETS)
 @_shared_options
-@click.option("--tolerance", type=float, help="The largest error of an element. Default: 0.001 of the golden norm.")
+@click.option(
+    "--tolerance",
+    type=float,
+    help="The largest error of an element. Default: 0.001 of the golden norm, or 0.005 for a quantized GGUF file.",
+)
 @click.option("--normalize", is_flag=True, help="Compare at unit length, as an index with cosine distance does.")
 @output_options
 @click.option("-v", "--verbose", is_flag=True, help="Show the figures of every text.")
@@ -85,6 +89,7 @@ def check(texts: Path | None, store: Path | None, pair: Path | None, tolerance: 
     from sayback.cli import console
     from sayback.drift import judging, layouts, terminal
     from sayback.drift.embedder import Embedder
+    from sayback.drift.measure import Rule
     from sayback.results.verdict import verdict_of
 
     if tolerance is not None and not 0 <= tolerance < math.inf:
@@ -98,7 +103,7 @@ def check(texts: Path | None, store: Path | None, pair: Path | None, tolerance: 
     if embedder.sha256 and standard.sha256 not in ("", embedder.sha256):
         click.echo("sayback: the model's file is not the one that was recorded, so drift may be its own", err=True)
     with contextlib.closing(embedder), console.progress("checking") as progress:
-        checked = judging.check(embedder, standard, tolerance, values["normalize"], progress)
+        checked = judging.check(embedder, standard, Rule(tolerance, values["normalize"], embedder.quantized), progress)
     try:
         outputs.write(checked.report)
     finally:

@@ -1,26 +1,26 @@
 """Getting vectors from a target that holds, or is given, the user's own model."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from sayback.drift.layouts import Values, flaw
+from sayback.drift.model_file import model_file
 from sayback.errors import Broken, NotRun, NoVerdict, UsageError
 from sayback.exchange import Problem, Reply, Request, Route
-from sayback.models.catalogue import ENCODER, Model
+from sayback.models.catalogue import Model
 from sayback.redaction import public_name
 from sayback.results.record import TargetInfo
 from sayback.results.text import clipped
 from sayback.settings import Settings
 from sayback.targets.base import Engine
 from sayback.targets.openai_http import HttpClient
+from sayback.targets.own_models import OwnServer
 from sayback.targets.resolve import configured, open_target
 from sayback.targets.running import RunningServer
 
-_LARGEST_CONTEXT = 4096  # by default: an encoder takes a text in one batch, whose memory grows with its square
-_HINT = "Check --model, and that the target has embeddings on."
+_HINT = "Name the model with --model, and check that the target has embeddings on."
 _MOST_LOSSES = 5  # crashes and hangs, after which the rest is not worth its time
 
 
@@ -40,20 +40,18 @@ class Embedder:
 
     def __init__(self, settings: Settings, model: str, context: int | None, *, recorded: str = "") -> None:
         self._settings = settings = configured(settings)
-        self._target = open_target(settings)
         self._engine: Engine | None = None
         self._losses = 0
-        self.name, self.sha256 = model or recorded, ""
-        if isinstance(self._target, RunningServer) or settings.target.startswith("grpc://"):
+        self.name, self.sha256, self.quantized = model or recorded, "", False
+        if isinstance(open_target(settings), RunningServer | OwnServer) or settings.target.startswith("grpc://"):
             if context:
                 raise UsageError("--context has no effect on a server that is already running")
-            url = settings.embedding_url or settings.target * ("://" in settings.target)
-            self._target = open_target(replace(settings, embedding_model=self.name, embedding_url=url, any_model=True))
-            self._model = Model(ENCODER, Path(), embeds=True)
+            self._model = Model("model", Path(), embeds=True)
         else:
-            path = _model_file(self.name)
-            self._model = Model("model", path, embeds=True, context=context or _context_of(path))
-            self.sha256 = _sha256(path)
+            file = model_file(self.name, context)
+            self._model = Model("model", file.path, embeds=True, context=file.context)
+            self.sha256, self.quantized = file.sha256, file.quantized
+        self._target = open_target(replace(settings, embedding_model=self.name, any_model=True))
 
     @property
     def info(self) -> TargetInfo:
@@ -69,7 +67,7 @@ class Embedder:
         try:
             self._engine = self._target.load(self._model)
         except NotRun as error:
-            raise NoVerdict(f"the model cannot be had: {error.message}", _HINT) from None
+            raise NoVerdict(error.message, _HINT) from None
         if not self.name and isinstance(self._engine.client, HttpClient):
             self.name = self._engine.client.model
         if Route.EMBEDDINGS not in self._engine.client.offer.routes:
@@ -105,38 +103,3 @@ class Embedder:
             self._target.close()
             self._engine = self._target.load(self._model)
         return answer
-
-
-def _model_file(name: str) -> Path:
-    if not name:
-        raise UsageError("this target needs the model's file", "Give its GGUF file with --model.")
-    path = Path(name).expanduser()
-    try:
-        with path.open("rb") as file:
-            magic = file.read(4)
-    except OSError as error:
-        hint = "For an engine that sayback starts, --model is a GGUF file."
-        raise UsageError(f"{name}: cannot be read: {error.strerror}", hint) from None
-    if magic != b"GGUF":
-        raise UsageError(f"{name}: this is not a GGUF file")
-    return path.absolute()
-
-
-def _context_of(path: Path) -> int:
-    from gguf import GGUFReader
-
-    try:
-        fields = GGUFReader(path).fields
-        declared = fields[f"{fields['general.architecture'].contents()}.context_length"].contents()
-        return min(int(declared), _LARGEST_CONTEXT)
-    except (ValueError, LookupError, TypeError, OverflowError) as error:
-        hint = "If the file is whole, give the length with --context."
-        raise UsageError(f"{path}: its context length cannot be read: {clipped(str(error), 100)}", hint) from None
-
-
-def _sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()

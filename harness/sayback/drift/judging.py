@@ -9,7 +9,7 @@ from sayback import __version__
 from sayback.bench.bench import Exchange
 from sayback.drift.embedder import Answer, Embedder
 from sayback.drift.layouts import Golden, Values
-from sayback.drift.measure import Drift, drift_of
+from sayback.drift.measure import Drift, Rule, drift_of
 from sayback.errors import NoVerdict
 from sayback.exchange import Request, Route
 from sayback.plugin.evidence import evidence_of, kept, plain
@@ -41,7 +41,7 @@ def record(embedder: Embedder, texts: Sequence[str], progress: Progress) -> Gold
     return Golden(texts, vectors, embedder.name, str(embedder.info), embedder.sha256)
 
 
-def check(embedder: Embedder, golden: Golden, tolerance: float | None, normalize: bool, progress: Progress) -> Checked:
+def check(embedder: Embedder, golden: Golden, rule: Rule, progress: Progress) -> Checked:
     results: list[Result] = []
     drifts: list[Drift | None] = []
     start, total, failures, obstacle, partial = time.monotonic(), len(golden.texts), 0, None, False
@@ -50,7 +50,7 @@ def check(embedder: Embedder, golden: Golden, tolerance: float | None, normalize
         for number, (text, vector) in enumerate(zip(golden.texts, golden.vectors, strict=True), 1):
             answer = embedder(text)
             trouble = _trouble(answer, vector)
-            drift = None if trouble else drift_of(answer.vector, vector, tolerance, normalize=normalize)
+            drift = None if trouble else drift_of(answer.vector, vector, rule)
             result = _result(number, "pass" if drift and drift.within else "fail")
             if drift:
                 result = _measured(result, drift, text)

@@ -106,6 +106,8 @@ def _numbers(place: str, line: str) -> Values:
     inside = re.fullmatch(r"\[([^\[\]]*)\]\s*,?", line.strip())
     if not inside:
         raise UsageError(f"{place}: expected one vector in brackets, found {_brief(line)}", _LINE)
+    if "." not in line and re.search(r"[0-9],[0-9]", line) and ", " in line:
+        raise UsageError(f"{place}: a comma seems to stand for a decimal point", _LINE)
     words = [word.strip() for word in inside[1].strip().removesuffix(",").split(",")] if inside[1].strip() else []
     for number, word in enumerate(words):
         if not _NUMBER.fullmatch(word):

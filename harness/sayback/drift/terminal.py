@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from sayback.drift.judging import Checked
-from sayback.drift.measure import Drift
+from sayback.drift.measure import QUANTIZED, Drift
 from sayback.results import terminal
 from sayback.results.text import clipped, shown, visible
 from sayback.results.verdict import plural, verdict_of
@@ -34,13 +34,15 @@ def render(checked: Checked, texts: Sequence[str], *, verbose: bool = False) -> 
     for number, text, result, drift in listed:
         figures = clipped(str(result.observed or result.message), 200)
         if drift:
-            figures = f"{drift.error:9.2e} {drift.cosine:10.7f} {drift.norm:9.5g} {drift.golden_norm:9.5g}"
+            figures = f"{drift.error:9.2e} {drift.cosine:10.7f} {drift.norm:#9.5g} {drift.golden_norm:#9.5g}"
         style = "" if result.outcome == "pass" else "red"
-        yield Text(visible(f"{number:6} {figures}  {shown(clipped(text, 60))}"), style)
+        yield Text(visible(f"{number:6} {figures}  {shown(text[:50])}{'...' * (len(text) > 50)}"), style)
     if len(failed) > len(listed):
         yield Text(f"and {len(failed) - len(listed)} more (--verbose lists every text)", "dim")
     if failed and all(drift and drift.only_scaled for *_, drift in failed):
         yield Text("\nOnly the lengths differ. If your index uses cosine distance, compare with --normalize.")
+    elif failed and all(drift and drift.only_rounded for *_, drift in failed):
+        yield Text(f"\nIf the model is quantized, this may be rounding: allow --tolerance {QUANTIZED:g} of the norm.")
 
 
 def _figures(drifts: Sequence[Drift]) -> Iterator[Text]:

@@ -38,7 +38,7 @@ def _environment() -> Environment:
 
 
 def _prose(text: str) -> Markup:
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(visible(text, keep="\n"))))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(visible(text, keep="\n")))))
 
 
 def _source(text: str) -> Markup:

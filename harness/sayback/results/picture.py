@@ -14,7 +14,7 @@ from sayback.script import bytes_of, text_of, undamaged
 
 LOST, LEAKED, UNSENT = "lost", "leaked", "unsent"
 _NO_BYTE: Sequence[int | None] = [None]
-_LONGEST = 4_000  # bytes; aligning is quadratic at worst
+_LONGEST = 1_000  # bytes; the record may have cut a chunk of this length, and aligning is quadratic at worst
 _WINDOW = 160  # columns that are shown of a longer picture
 
 
@@ -53,28 +53,34 @@ class Picture:
 
 
 def picture_of(result: Result) -> Picture | None:
-    """None where there is no script, or the reply is too long to be on record in full."""
+    """None where there is no script, the reply is rightly no text (a tool call, say), or it is too long."""
     evidence = at_fault(result)
     scripted, received = _joined(evidence.script), _joined(evidence.chunks)
-    if not evidence.script or max(len(scripted), len(received)) > _LONGEST:
+    cut = any(re.fullmatch(r"\[\.{3} \d+ more \.{3}]", chunk.shown) for chunk in evidence.chunks[-1:])
+    if not evidence.script or cut or max(len(scripted), len(received)) >= _LONGEST:
         return None
-    expected = _expected_text(result, text_of(received))
+    expected, lenient = _comparison(result, text_of(received))
+    if evidence.chunks and not received and not expected:
+        return None
     columns = _scripted(evidence.script, scripted if expected is None else bytes_of(expected))
     columns = _with_received(columns, evidence.chunks)
-    columns = _with_empty_chunks(_marked(columns, received, expected), evidence.chunks)
+    columns = _with_empty_chunks(_marked(columns, received, expected is not None, lenient), evidence.chunks)
     first = next((place for place, column in enumerate(columns) if column.mark in (LOST, LEAKED)), 0)
     start = max(0, min(first - _WINDOW // 2, len(columns) - _WINDOW))
     clusters = tuple(_clusters(columns[start : start + _WINDOW], evidence.script))
     return Picture(clusters, start, max(0, len(columns) - start - _WINDOW))
 
 
-def _expected_text(result: Result, received: str) -> str | None:
-    """The text that the check wanted, if the reply's text is what it compared. Else nothing counts as lost."""
+def _comparison(result: Result, received: str) -> tuple[str | None, bool]:
+    """The text that the check wanted, and whether it passed over the marks that bad bytes leave.
+
+    Unless the reply's text is what it compared, there is no such text, and nothing counts as lost or leaked.
+    """
     expected, observed = result.expected, result.observed
     if isinstance(expected, dict) and isinstance(observed, dict):
         expected, observed = expected.get("text"), observed.get("text")
     compared = isinstance(expected, str) and observed in (encodable(received), undamaged(received))
-    return expected if compared and len(expected) <= _LONGEST else None
+    return expected if compared and len(expected) < _LONGEST else None, observed != encodable(received)
 
 
 def _scripted(script: Sequence[Piece], expected: bytes) -> list[Column]:
@@ -111,18 +117,16 @@ def _with_received(columns: Sequence[Column], chunks: Sequence[Piece]) -> list[C
     return merged
 
 
-def _marked(columns: Sequence[Column], received: bytes, expected: str | None) -> list[Column]:
-    """A U+FFFD for a bad byte is no leak where the check allows it, as it does whenever it expects none."""
+def _marked(columns: Sequence[Column], received: bytes, judged: bool, lenient: bool) -> list[Column]:
     spelt = iter([(char, index) for char in text_of(received) for index in range(len(bytes_of(char)))])
-    excused = expected is not None and undamaged(expected) == expected
     marked = []
     for column in columns:
         if column.received is not None:
             char, index = next(spelt)
-            leaked = expected is not None and not column.expected and not (excused and not undamaged(char))
+            leaked = judged and not column.expected and not (lenient and not undamaged(char))
             column = replace(column, mark=LEAKED if leaked else "", text="" if index else char)
         elif column.scripted is not None:
-            column = replace(column, mark=LOST if column.expected and expected is not None else UNSENT)
+            column = replace(column, mark=LOST if column.expected and judged else UNSENT)
         marked.append(column)
     return marked
 
@@ -141,14 +145,10 @@ def _with_empty_chunks(columns: Sequence[Column], chunks: Sequence[Piece]) -> li
 
 def _empty(chunks: Sequence[Piece], start: int, end: int) -> list[Column]:
     columns = []
-    for note, run in groupby(range(start, end), key=lambda place: _note(chunks[place])):
+    for note, run in groupby(range(start, end), key=lambda place: chunks[place].note or "no text"):
         first, *rest = run
         columns.append(Column(chunk=first, text=note, label=f"{first + 1}–{rest[-1] + 1}" if rest else str(first + 1)))
     return columns
-
-
-def _note(chunk: Piece) -> str:
-    return chunk.shown if re.fullmatch(r"\[\.\.\. \d+ more \.\.\.]", chunk.shown) else chunk.note or "no text"
 
 
 def _clusters(columns: Sequence[Column], script: Sequence[Piece]) -> Iterator[Cluster]:
