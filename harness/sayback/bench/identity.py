@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sayback.bench.prompts import prompt_for, request_for
 from sayback.errors import OtherModel
-from sayback.exchange import STREAMED, WHOLE, Reply, Request, Route
+from sayback.exchange import STREAMED, WHOLE, Reply, Request, Route, Usage
 from sayback.models import encoder
 from sayback.models.catalogue import fingerprint_of, vocabulary_of
 from sayback.models.spec import EchoSpec, EncoderSpec, Spec
@@ -13,6 +13,8 @@ from sayback.models.vocabulary import FINGERPRINT_MARK
 from sayback.script import DELAY, END, RUNNER_UP, Role
 from sayback.targets.base import Client
 from sayback.targets.running import SERVE_ECHO, SERVE_ENCODER, unusable
+
+_GLANCE = 4
 
 
 def held_spec(client: Client, wanted: Spec, known: Sequence[Spec]) -> Spec:
@@ -56,7 +58,8 @@ def _probe(spec: Spec | None, route: Route) -> Request:
 def _echo_fingerprint(client: Client, spec: EchoSpec) -> str | None:
     replies: list[Reply] = []
     for route in _routes(client):
-        replies.append(client.send(_probe(spec, route)))
+        glance = _glance(client, spec, route)
+        replies.append(glance if glance.problem else client.send(_probe(spec, route)))
         if match := re.search(f"{FINGERPRINT_MARK}([0-9a-f]{{10}})", replies[-1].text):
             return match[1]
         if len(replies) == 2 and all(not reply.problem or reply.problem.kind == "hang" for reply in replies):
@@ -69,7 +72,26 @@ def _echo_fingerprint(client: Client, spec: EchoSpec) -> str | None:
         counted = (reply.usage and reply.usage.prompt_tokens) or 0
         if RUNNER_UP in reply.text or FINGERPRINT_MARK in reply.text or DELAY <= counted < DELAY * 1.5:
             return None
-    raise OtherModel(f"the server holds another model than echo.gguf: it said {answers[0].text[:60]!r}", SERVE_ECHO)
+    raise _not_echo(answers[0])
+
+
+def _glance(client: Client, spec: EchoSpec, route: Route) -> Reply:
+    """Tell a trained model by a few cues, which it reads as many tokens. A whole script could take it minutes."""
+
+    def cues(count: int) -> Reply:
+        text = vocabulary_of(spec).cue_text((Role.FINGERPRINT,) * count)
+        return client.send(request_for(route, text, {"temperature": 0, "max_tokens": 3}))
+
+    few = cues(1)
+    if few.usage and FINGERPRINT_MARK not in few.text and not re.match(r"\(\w+\)", few.text):
+        more = cues(1 + _GLANCE).usage or Usage()
+        if (more.prompt_tokens or 0) - (few.usage.prompt_tokens or 0) > 2 * _GLANCE:
+            raise _not_echo(few)
+    return few
+
+
+def _not_echo(reply: Reply) -> OtherModel:
+    return OtherModel(f"the server holds another model than echo.gguf: it said {reply.text[:60]!r}", SERVE_ECHO)
 
 
 def _encoder_fingerprint(client: Client, spec: EncoderSpec) -> str | None:

@@ -83,6 +83,16 @@ class Say(Station):
             failures[0].rate = f"{len(failures)} of {times}"
             raise failures[0]
 
+    def at_best(self, times: int, once: Callable[[], object]) -> None:
+        """Pass if a step does so once. For a check that an engine's race can break, which another check reports."""
+        for left in reversed(range(times)):
+            try:
+                once()
+                return
+            except Failure as failure:
+                if failure.fault or not left:
+                    raise
+
     def extension(self, field: str, *, had_effect: bool) -> None:
         """For a field beyond the OpenAI API: a target that never claimed it may ignore it."""
         if not had_effect and not self.has(field):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import pytest
@@ -50,8 +51,12 @@ class Judge:
             return case.result("not-run", message="it needs --any-model") if mine else None
         if own_model.can_run(case.id):
             return None
+        return case.result("not-run", message=self._untested)
+
+    @cached_property
+    def _untested(self) -> str:
         suites = sorted({suite_of(function) for function in self._checks.values()} - {own_model.SUITE, controls.SUITE})
-        return case.result("not-run", message=f"untested without the fixtures: the exact checks of {', '.join(suites)}")
+        return f"untested without the fixtures: the exact checks of {', '.join(suites)}"
 
     def _judged(self, case: Case, arguments: Mapping[str, Any] | None, earlier: list[Result]) -> Result:
         result = self._blocked(case, earlier) or self._run(case, arguments)
@@ -77,7 +82,8 @@ class Judge:
             first = [(controls.test_vector_comes_back, True)]
         elif isinstance(spec, EchoSpec) and instrument_of(case.function) == "say" and case.place.route in GENERATION:
             first = [(controls.test_script_comes_back, True)]
-            first += [(controls.test_prompt_ends_as_written, False)] * (case.place.model == ECHO)
+            if case.place.model == ECHO:
+                first.append((controls.test_prompt_ends_as_written, False))
         ids = [check_id(function) for function, _ in first]
         if check_id(case.function) in ids:
             return first[: ids.index(check_id(case.function))]
