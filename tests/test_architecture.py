@@ -9,7 +9,7 @@ import sayback
 from sayback.paths import PACKAGE
 
 # A package may import only those before it. The modules at the top are held by the test for cycles.
-LAYERS = ["adapters", "models", "results", "targets", "bench", "plugin", "fuzzing", "cli"]
+LAYERS = ["adapters", "models", "results", "targets", "bench", "plugin", "fuzzing", "matrix", "bundle", "drift", "cli"]
 
 
 def name_of(path):
@@ -42,7 +42,7 @@ def test_released_names_stay():
         BOS CHAT COMPLETION COUNT_BOS DICE END OMIT STREAMED WHOLE Batch Chunk Client Control Decode Delta EchoSpec
         Embed EncoderSpec Engine Failure LastIdSpec Model NoVerdict Offer Problem Reply Report Request Result Route Say
         SaybackError Settings Target Unsupported Usage UsageError build cases expect load_spec must observed run should
-        spell
+        spell NotRun
     """
     assert sorted(sayback.__all__) == sorted(released.split())
     assert all(getattr(sayback, name) is not None for name in sayback.__all__)

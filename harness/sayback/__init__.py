@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from sayback.bench.embed import Embed
     from sayback.bench.say import OMIT, Say
     from sayback.checks import cases, expect, must, observed, should
-    from sayback.errors import Failure, NoVerdict, SaybackError, Unsupported, UsageError
+    from sayback.errors import Failure, NotRun, NoVerdict, SaybackError, Unsupported, UsageError
     from sayback.exchange import CHAT, COMPLETION, STREAMED, WHOLE, Chunk, Delta, Problem, Reply, Request, Route, Usage
     from sayback.models.catalogue import Model, build
     from sayback.models.spec import EchoSpec, EncoderSpec, LastIdSpec, load_spec
@@ -31,8 +31,8 @@ _HOMES = (
 __all__ = [
     "BOS", "CHAT", "COMPLETION", "COUNT_BOS", "DICE", "END", "OMIT", "STREAMED", "WHOLE",
     "Batch", "Chunk", "Client", "Control", "Decode", "Delta", "EchoSpec", "Embed", "EncoderSpec", "Engine", "Failure",
-    "LastIdSpec", "Model", "NoVerdict", "Offer", "Problem", "Reply", "Report", "Request", "Result", "Route", "Say",
-    "SaybackError", "Settings", "Target", "Unsupported", "Usage", "UsageError",
+    "LastIdSpec", "Model", "NoVerdict", "NotRun", "Offer", "Problem", "Reply", "Report", "Request", "Result", "Route",
+    "Say", "SaybackError", "Settings", "Target", "Unsupported", "Usage", "UsageError",
     "build", "cases", "expect", "load_spec", "must", "observed", "run", "should", "spell",
 ]  # fmt: skip
 

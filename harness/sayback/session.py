@@ -20,6 +20,7 @@ from sayback.plugin.recording import Recorder
 from sayback.results.record import Report, Result
 from sayback.results.text import clipped
 from sayback.settings import Settings, options
+from sayback.targets import keeper
 
 Progress = Callable[[int, int, Result], None]  # tests finished, tests in all, the latest result
 
@@ -80,7 +81,7 @@ def _pytest(job: Job, arguments: Sequence[str], hooks: _Hooks) -> Recorder:
     isolation = ["-c", str(SUITES / "pytest.ini"), f"--rootdir={SUITES}", "--noconftest", "-p", "sayback.plugin"]
     selection = [f"-k={job.keyword}", str(SUITES), *(str(Path(path).resolve()) for path in job.checks)]
     with _quiet() as output:
-        flags = ["-s", "-q", "--tb=short", "--no-summary", *_flags(job.settings)]
+        flags = ["-s", "-q", "--tb=short", "--no-summary", f"--basetemp={keeper.scratch()}", *_flags(job.settings)]
         code = pytest.main([*isolation, *flags, *arguments, *selection], [hooks])
     if hooks.recorder and hooks.recorder.checking.misuse:
         raise hooks.recorder.checking.misuse

@@ -14,9 +14,11 @@ from sayback.settings import Settings
 @selection_options
 @click.option("--ids", is_flag=True, help="Print the id of every result, one a line.")
 @click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
-def listing(suites: tuple[str, ...], ids: bool, as_json: bool, **selection: Any) -> None:
+@click.option("--markdown", is_flag=True, help="Print the list as a Markdown page.")
+def listing(suites: tuple[str, ...], ids: bool, as_json: bool, markdown: bool, **selection: Any) -> None:
     """List the checks, with claim, level and source."""
     from sayback import runner
+    from sayback.results import checklist
     from sayback.results.verdict import findings
 
     results = runner.catalogue(Settings(suites=suites), **selection)
@@ -27,6 +29,8 @@ def listing(suites: tuple[str, ...], ids: bool, as_json: bool, **selection: Any)
         keys = ("check", "suite", "level", "claim", "source", "revision")
         rows = [{**{key: getattr(group[0], key) for key in keys}, "ids": [r.id for r in group]} for group in groups]
         click.echo(json.dumps(rows, indent=1))
+    elif markdown:
+        click.echo(checklist.render(groups))
     else:
         for first, *_ in groups:
             click.echo(f"{click.style(first.check, bold=True)}  [{first.level}]\n    {first.claim}\n    {first.source}")

@@ -1,5 +1,6 @@
 """Models by name, and their files."""
 
+import os
 import tempfile
 from dataclasses import dataclass, replace
 from functools import cache
@@ -40,7 +41,9 @@ def standard_specs() -> list[Spec]:
 
 def build(spec: Spec, path: str | Path) -> Model:
     """Write a spec's GGUF file. The same spec always gives the same bytes."""
-    with tempfile.TemporaryDirectory() as folder:
+    near = Path(path).parent  # in a run that is the scratch folder, which is removed even after SIGKILL
+    usable = near.is_dir() and os.access(near, os.W_OK)
+    with tempfile.TemporaryDirectory(prefix=".", dir=near if usable else None) as folder:
         draft = Path(folder, "draft.gguf")
         if isinstance(spec, EncoderSpec):
             gguf_file.write_encoder(draft, encoder_of(spec))
