@@ -80,8 +80,8 @@ def test_each_flagged_row_has_its_own_logits(decode: Decode) -> None:
 
 @must(LLAMA_BATCH, after=ROWS)
 def test_rows_beyond_one_micro_batch(decode: Decode) -> None:
-    """A batch of 657 embeddings, which the engine splits at 512 by default, gives the same continuation."""
-    prompt, reply = decode.playing("abc", before=filler(400))
+    """A batch of over 800 embeddings, which llama.cpp splits at 512 by default, gives the same continuation."""
+    prompt, reply = decode.playing("abc", before=filler(600))  # the script lies beyond the split
     decode.expect(in_turn([(prompt + reply[:1], True), *fed_back(reply[1:])], 0), reply[1:])
 
 

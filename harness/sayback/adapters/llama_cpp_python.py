@@ -24,7 +24,7 @@ def llama_arguments(load: Mapping[str, Any], call: Mapping[str, Any]) -> dict[st
     arguments = {"model_path": load["path"], "n_ctx": load["context"], "n_threads": 1, "n_threads_batch": 1}
     if load["embeddings"]:
         arguments.update(embedding=True, n_batch=load["context"], n_ubatch=load["context"])
-    if call.get("logprobs"):
+    if call.get("logprobs") is not None and call["logprobs"] is not False:  # a flag in chat, a count in a completion
         arguments.update(logits_all=True)
     return {**arguments, "verbose": False}
 
@@ -36,6 +36,8 @@ def call_for(route: str, fields: Mapping[str, Any]) -> tuple[str, dict[str, Any]
     arguments: dict[str, Any] = dict(fields, stream=True) if route.endswith("-stream") else dict(fields)
     if arguments.get("logit_bias"):  # JSON has only string keys, and the binding takes ids
         arguments["logit_bias"] = {int(token): bias for token, bias in arguments["logit_bias"].items()}
+    if schema := (arguments.get("response_format") or {}).get("json_schema"):  # the binding has its own form for that
+        arguments["response_format"] = {"type": "json_object", "schema": schema["schema"]}
     methods = {"completion": "create_completion", "chat": "create_chat_completion", "embeddings": "create_embedding"}
     return methods[route.partition("-")[0]], arguments
 

@@ -1,5 +1,6 @@
 // The adapter for node-llama-cpp 3: node node_llama_cpp.mjs [FOLDER]
 // FOLDER is a project that has the package installed. The default is the current folder.
+import { randomInt } from "node:crypto";
 import { createRequire } from "node:module";
 import { resolve } from "node:path";
 import { createInterface } from "node:readline";
@@ -14,7 +15,7 @@ const FEATURES = ["finish_reason", "text_chunks", "hang_up", "messages", "token_
 
 const folder = resolve(process.argv[2] ?? ".");
 const send = (message) => process.stdout.write(JSON.stringify(message) + "\n");
-let binding, llama, model, embedder, sequence;
+let binding, llama, model, embedder, sequence, chatWrapper;
 
 async function load({ path, embeddings, context }) {
   try {
@@ -33,6 +34,9 @@ async function load({ path, embeddings, context }) {
     return send({ ready: { routes: ["embeddings", "tokenize"], features: ["token_ids"], version } });
   }
   sequence = (await model.createContext({ contextSize: context, threads: 1 })).getSequence();
+  // The checks expect the file's own template, not one of the binding's built-in ones.
+  const template = model.fileInfo.metadata.tokenizer.chat_template;
+  chatWrapper = template ? new binding.JinjaTemplateChatWrapper({ template, tokenizer: model.tokenizer }) : "auto";
   send({ ready: { routes: [...GENERATION, "tokenize"], features: [...FIELDS, ...FEATURES], version } });
 }
 
@@ -48,7 +52,7 @@ async function optionsFor(request) {
     topP: request.top_p ?? 1,
     topK: request.top_k ?? 0,
     minP: request.min_p,
-    seed: request.seed,
+    seed: request.seed ?? randomInt(2 ** 31), // its default is the clock's second, so verdicts would depend on timing
     tokenBias,
     repeatPenalty: {
       penalty: request.repeat_penalty ?? 1,
@@ -62,14 +66,15 @@ async function optionsFor(request) {
   };
 }
 
-// The binding reads a string as plain text. The cues in a prompt are special tokens, which it parses only on request.
+// The binding reads a string as plain text. In a raw prompt, a control token's text stands for that token.
 const withSpecialTokens = (text) => binding.LlamaText(new binding.SpecialTokensText(text));
 
 async function complete({ prompt }, options, onPiece) {
   const completion = new binding.LlamaCompletion({ contextSequence: sequence });
   try {
     const input = Array.isArray(prompt) ? prompt : withSpecialTokens(prompt);
-    const reply = await completion.generateCompletionWithMeta(input, { ...options, onTextChunk: (text) => onPiece({ text }) });
+    const onTextChunk = (text) => onPiece({ text });
+    const reply = await completion.generateCompletionWithMeta(input, { ...options, onTextChunk });
     return [{ text: reply.response }, reply.metadata.stopReason];
   } finally {
     completion.dispose();
@@ -80,10 +85,6 @@ async function chat({ messages }, options, onPiece) {
   const history = messages.map(({ role, content }) =>
     role === "assistant" ? { type: "model", response: [content] } : { type: role, text: content });
   if (history.at(-1).type !== "model") history.push({ type: "model", response: [] });
-  const chatWrapper = new binding.JinjaTemplateChatWrapper({
-    template: model.fileInfo.metadata.tokenizer.chat_template,
-    tokenizer: model.tokenizer,
-  });
   const session = new binding.LlamaChat({ contextSequence: sequence, chatWrapper });
   try {
     const onResponseChunk = ({ type, text }) => onPiece(type === "segment" ? { reasoning: text } : { text });
@@ -106,8 +107,8 @@ async function generate(route, request, hangUpAfter) {
   };
   const options = { ...(await optionsFor(request)), signal: leaving.signal, stopOnAbortSignal: true };
   const [whole, reason] = await (route.startsWith("chat") ? chat : complete)(request, options, onPiece);
-  const finish_reason = { maxTokens: "length", abort: null }[reason];
-  send({ ...(streamed ? {} : whole), finish_reason: finish_reason === undefined ? "stop" : finish_reason, done: true });
+  const finish_reason = reason === "abort" ? null : reason === "maxTokens" ? "length" : "stop";
+  send({ ...(streamed ? {} : whole), finish_reason, done: true });
 }
 
 async function answer({ load: wanted, route, request, hang_up_after }) {
