@@ -16,6 +16,7 @@ from filelock import FileLock
 
 from sayback.errors import NoVerdict, SaybackError, UsageError
 
+PACKAGES = ("llama.cpp", "llama-cpp-python", "ollama")
 # The server alone, with no download. Older commits pass over the options that they do not know.
 BUILD_COMMAND = (
     "cmake -B build -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_CURL=OFF"
@@ -37,8 +38,8 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SAYBACK_CACHE") or usual).absolute()
 
 
-def conda_build(package: str, version: str) -> Path:
-    """The environment that holds the CPU build of `llama.cpp` or `ollama` at this version."""
+def conda_build(package: str, version: str, build: str = "cpu*") -> Path:
+    """The environment that holds a package at this version: by default the CPU build of `llama.cpp` or `ollama`."""
     _check_version(package, version)
     prefix = cache_folder() / f"{package}-{version}"
     prefix.parent.mkdir(parents=True, exist_ok=True)
@@ -49,7 +50,7 @@ def conda_build(package: str, version: str) -> Path:
                 raise NoVerdict(f"cannot install {package} {version}", "Put micromamba, mamba or conda on PATH.")
             shutil.rmtree(prefix, ignore_errors=True)
             command = [installer, "create", "-qy", "-p", str(prefix), "--override-channels", "-c", "conda-forge"]
-            done = subprocess.run([*command, f"{package}={version}=cpu*"], capture_output=True, text=True)
+            done = subprocess.run([*command, f"{package}={version}={build}"], capture_output=True, text=True)
             if done.returncode:
                 raise NoVerdict(f"cannot install {package} {version}", (done.stdout + done.stderr)[-1500:])
     return prefix
@@ -101,6 +102,21 @@ def commit_build(checkout: Path, revision: str, command: str = BUILD_COMMAND) ->
     return prefix
 
 
+def target_of(package: str, version: str, checkout: Path | None = None, build_command: str = "") -> str:
+    """The target string of a package's version, or of a commit of `checkout`."""
+    if package not in PACKAGES:
+        raise UsageError(f"there is no package {package!r}", f"Packages: {', '.join(PACKAGES)}.")
+    if (checkout and package != "llama.cpp") or (build_command and not checkout):
+        raise UsageError("a build command needs a checkout, and a checkout is for llama.cpp")
+    if checkout:
+        return f"llama-server:{commit_build(checkout, version, build_command or BUILD_COMMAND)}"
+    if package == "llama.cpp":
+        return f"llama-server:{conda_build(package, version.removeprefix('b'))}"  # its tags are b9222
+    if package == "ollama":
+        return f"ollama:{conda_build(package, version.removeprefix('v'))}"
+    return f"binding:{binding_build(version.removeprefix('v'))}"
+
+
 def _check_version(package: str, version: str) -> None:
     if not re.fullmatch(r"\d[\w.]*", version):
         raise UsageError(f"{version!r} is not a version of {package}", "For example: 9222, or 0.24.0.")
@@ -127,23 +143,14 @@ def _digest(*parts: str) -> str:
 
 
 @click.command()
-@click.argument("package", type=click.Choice(["llama.cpp", "llama-cpp-python", "ollama"]))
+@click.argument("package", type=click.Choice(PACKAGES))
 @click.argument("version")
 @click.option("--checkout", type=Path, help="Take VERSION as a commit of this llama.cpp checkout, and build it.")
 @click.option("--build-command", default="", help="A shell command that makes build/bin/llama-server.")
 def main(package: str, version: str, checkout: Path | None, build_command: str) -> None:
     """Install or build an engine unless it is in the cache, and print its target string."""
-    if (checkout and package != "llama.cpp") or (build_command and not checkout):
-        raise click.UsageError("--build-command needs --checkout, and --checkout is for llama.cpp")
     try:
-        if checkout:
-            click.echo(f"llama-server:{commit_build(checkout, version, build_command or BUILD_COMMAND)}")
-        elif package == "llama.cpp":
-            click.echo(f"llama-server:{conda_build(package, version.removeprefix('b'))}")  # its tags are b9222
-        elif package == "ollama":
-            click.echo(f"ollama:{conda_build(package, version)}")
-        else:
-            click.echo(f"binding:{binding_build(version)}")
+        click.echo(target_of(package, version, checkout, build_command))
     except SaybackError as error:
         click.echo(f"sayback: {error}", err=True)
         sys.exit(error.exit_code)

@@ -58,7 +58,7 @@ class Checking:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
         try:
-            if getattr(self.settings, "repeat", 1) < 1:
+            if self.settings.repeat < 1:
                 raise UsageError("--repeat takes a number from 1 up")
             self._known = load_known(self.settings.known)
         except UsageError as error:
@@ -154,7 +154,7 @@ class Checking:
         """The case's result over all its runs, then its failed prerequisites, each as the known failures have it."""
         first, *earlier = judge.judge(case, arguments)
         runs = [first]
-        for number in range(1, 1 if first.cause else getattr(self.settings, "repeat", 1)):
+        for number in range(1, 1 if first.cause else self.settings.repeat):
             if judge.bench.fatal or sum(run.fault == "hang" for run in runs) >= _MOST_HANGS:
                 break
             again = replace(case, name=f"{case.name}#{number}")  # the judge remembers each id's result

@@ -143,7 +143,7 @@ def _refusal(old: Report, new: Report, pairs: Sequence[Pair]) -> str:
         return f"OLD cannot be judged: {old.obstacle.message}"
     if new.obstacle and not is_broken(new):
         return f"NEW cannot be judged: {new.obstacle.message}"
-    if only_controls_failed(old) and not any(result.outcome == "pass" for result in old.results):
+    if only_controls_failed(old):
         return "OLD cannot be judged: it fails its controls"
     if not any(before.outcome in JUDGED or after.outcome in JUDGED for before, after in pairs):
         return "OLD and NEW have no judged check in common"

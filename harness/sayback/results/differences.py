@@ -77,7 +77,9 @@ def under_one_cause(differences: Iterable[Difference]) -> tuple[Difference, ...]
     for each in listed:
         lost = each.new.outcome not in JUDGED
         lacking = each.new if lost else each.old
-        if lacking.outcome not in JUDGED and each.cause not in ids and each.cause != STOPPED and each.confirmed:
+        if ending(each.new) in FAILING:  # a failure that has come to light is a finding of its own
+            each = replace(each, cause="")
+        elif lacking.outcome not in JUDGED and each.cause not in ids and each.cause != STOPPED and each.confirmed:
             first = firsts.setdefault((lost, lacking.message), each)
             each = replace(each, cause="" if first.new.check == each.new.check else first.id)
         gathered.append(each)

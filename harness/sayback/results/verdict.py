@@ -60,7 +60,7 @@ def only_controls_failed(report: Report) -> bool:
     """Whether failed controls kept every other check from a verdict."""
     judged = [result for result in report.results if result.outcome in JUDGED]
     blocked = any(result.cause for result in report.results)
-    return blocked and all(result.suite == "control" for result in judged)
+    return blocked and all(result.suite == "control" and result.outcome != "pass" for result in judged)
 
 
 def now_passes(result: Result) -> bool:

@@ -28,8 +28,11 @@ def is_range(text: str) -> bool:
 
 
 def number_of(target: TargetInfo) -> str:
-    """The engine's own number, unless the label holds one: some builds call themselves version 1."""
-    found = _NUMBER.search(target.label) or _NUMBER.search(target.version)
+    """A label that is a version, or else the engine's own. A build from outside git calls itself version 0 or 1."""
+    own = _NUMBER.search(target.version)
+    found = _NUMBER.fullmatch(target.label) or (
+        own if own and own[1] not in ("0", "1") else _NUMBER.search(target.label)
+    )
     return found[1] if found else ""
 
 

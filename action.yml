@@ -1,0 +1,77 @@
+name: sayback
+description: Gate an upgrade of an LLM inference engine, or judge one build, with models whose every token is known.
+
+inputs:
+  new:
+    description: The target to judge, such as llama-server:build/bin, a URL, or a saved report. With `package`, a version.
+    required: true
+  old:
+    description: What `new` replaces, in the same form. Without it, `new` is judged by itself.
+    default: ""
+  package:
+    description: llama.cpp, ollama or llama-cpp-python. Takes `old` and `new` as its versions, and installs them.
+    default: ""
+  checkout:
+    description: With llama.cpp as the package, takes `old` and `new` as commits of this checkout, and builds them.
+    default: ""
+  build-command:
+    description: With `checkout`, a shell command that makes build/bin/llama-server.
+    default: ""
+  old-label:
+    description: What reports call `old`.
+    default: ""
+  new-label:
+    description: What reports call `new`.
+    default: ""
+  known:
+    description: A file of known failures and pins.
+    default: ""
+  args:
+    description: Further options, split into words as a shell would. Nothing in them is expanded.
+    default: ""
+  extras:
+    description: The extras to install, from openai, grpc and binding, with commas between them.
+    default: openai
+  reports:
+    description: The folder for report.json, report.xml, report.md and report.html.
+    default: sayback-reports
+  python:
+    description: A Python 3.10 or later, from which sayback's own environment is made.
+    default: python3
+
+outputs:
+  exit-code:
+    description: 0 nothing unexpected, 1 a regression or a failed check, 2 wrong usage, 3 no verdict.
+    value: ${{ steps.judge.outputs.exit-code }}
+  reports:
+    description: The folder that holds the reports.
+    value: ${{ inputs.reports }}
+
+# Inputs reach the steps as environment variables alone: in a script's text, a branch's name could run as code.
+runs:
+  using: composite
+  steps:
+    - name: Install sayback
+      shell: bash
+      env:
+        PYTHON: ${{ inputs.python }}
+        EXTRAS: ${{ inputs.extras }}
+      run: |
+        "$PYTHON" -m venv "$RUNNER_TEMP/sayback"
+        "$RUNNER_TEMP/sayback/bin/python" -m pip install --quiet "${GITHUB_ACTION_PATH}${EXTRAS:+[$EXTRAS]}"
+    - name: Judge
+      id: judge
+      shell: bash
+      env:
+        INPUT_NEW: ${{ inputs.new }}
+        INPUT_OLD: ${{ inputs.old }}
+        INPUT_PACKAGE: ${{ inputs.package }}
+        INPUT_CHECKOUT: ${{ inputs.checkout }}
+        INPUT_BUILD_COMMAND: ${{ inputs.build-command }}
+        INPUT_OLD_LABEL: ${{ inputs.old-label }}
+        INPUT_NEW_LABEL: ${{ inputs.new-label }}
+        INPUT_KNOWN: ${{ inputs.known }}
+        INPUT_ARGS: ${{ inputs.args }}
+        INPUT_REPORTS: ${{ inputs.reports }}
+      run: |
+        "$RUNNER_TEMP/sayback/bin/python" -I -m sayback.github_action

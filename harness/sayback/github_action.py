@@ -1,0 +1,63 @@
+"""The GitHub Action's one step: from its inputs, which are environment variables, to a command and a job summary."""
+
+import os
+import secrets
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from sayback.builds import target_of
+from sayback.errors import SaybackError, UsageError
+from sayback.results.text import visible
+from sayback.targets.launch import words
+
+_FILES = {"json": "report.json", "junit": "report.xml", "markdown": "report.md", "html": "report.html"}
+_INPUTS = ("old", "new", "package", "checkout", "build_command", "old_label", "new_label", "known", "args", "reports")
+
+
+def arguments(inputs: Mapping[str, str]) -> list[str]:
+    """The command line for these inputs. Engines that are named by version are installed or built here."""
+    if not inputs["new"]:
+        raise UsageError("the input `new` is empty")
+    if (inputs["checkout"] or inputs["build_command"]) and not inputs["package"]:
+        raise UsageError("the inputs `checkout` and `build-command` need `package: llama.cpp`")
+    options = [f"--{name}={Path(inputs['reports'], file)}" for name, file in _FILES.items()]
+    options += [f"--known={inputs['known']}"] * bool(inputs["known"]) + words(inputs["args"])
+    targets = []
+    for side in ("old", "new") if inputs["old"] else ("new",):
+        target, label = inputs[side], inputs[f"{side}_label"]
+        if inputs["package"]:
+            checkout = Path(inputs["checkout"]) if inputs["checkout"] else None
+            label = label or f"{inputs['package']} {target}"
+            target = target_of(inputs["package"], target, checkout, inputs["build_command"])
+        options += [f"--{side}-label={label}" if inputs["old"] else f"--label={label}"] * bool(label)
+        targets.append(target)
+    return ["gate" if inputs["old"] else "run", *options, "--", *targets]
+
+
+def main() -> int:
+    inputs = {name: os.environ.get(f"INPUT_{name.upper()}", "").strip() for name in _INPUTS}
+    summary, token = Path(inputs["reports"], _FILES["markdown"]), secrets.token_hex(16)
+    earlier = summary.stat().st_mtime_ns if summary.is_file() else None
+    print(f"::stop-commands::{token}", flush=True)  # an engine's output must not be taken for a workflow command
+    try:
+        code = subprocess.run([sys.executable, "-I", "-m", "sayback", *arguments(inputs)]).returncode
+    except SaybackError as error:
+        print(visible(f"sayback: {error}", keep="\n"), file=sys.stderr)
+        code = error.exit_code
+    print(f"::{token}::", flush=True)
+    if summary.is_file() and summary.stat().st_mtime_ns != earlier:
+        _append("GITHUB_STEP_SUMMARY", summary.read_bytes())
+    _append("GITHUB_OUTPUT", b"exit-code=%d\n" % code)
+    return code
+
+
+def _append(variable: str, data: bytes) -> None:
+    if path := os.environ.get(variable):
+        with Path(path).open("ab") as file:
+            file.write(data)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Tests of the gate, known failures, snapshots, bisect and their use in CI."""
