@@ -58,6 +58,12 @@ def test_any_string_is_one_text(embed: Embed, text: str) -> None:
     embed.expect(embed(text), embed.golden(text))
 
 
+def only_vector(reply: Reply) -> Vector:
+    if len(reply.vectors) != 1:
+        raise Failure(expected="1 vector", observed=f"{len(reply.vectors)} vectors")
+    return reply.vectors[0]
+
+
 def unit_length(vector: Vector) -> bool:
     return bool(abs(np.linalg.norm(vector.values) - 1) < 1e-3)
 
@@ -86,15 +92,15 @@ def test_scale_is_the_same_in_a_batch(embed: Embed) -> None:
 @should(report("ollama", "issues/3777"))
 def test_values_are_not_rounded(embed: Embed) -> None:
     """A vector from a float32 model is not rounded to five decimals or to half precision."""
-    values = np.array(embed("hello world").vectors[0].values)
+    values = np.array(only_vector(embed("hello world")).values)
     coarser = {"five decimals": values.round(5), "half precision": values.astype(np.float16)}
-    assert [name for name, rounded in coarser.items() if np.abs(values - rounded).max() < 2e-7] == [], "rounded to"
+    assert [name for name, rounded in coarser.items() if np.allclose(values, rounded, 0, 2e-7)] == [], "rounded to"
 
 
 @observed(report("llama.cpp", "issues/17203"))
 def test_vectors_have_unit_length(embed: Embed) -> bool:
     """Whether vectors are normalised."""
-    return unit_length(embed("hello world").vectors[0])
+    return unit_length(only_vector(embed("hello world")))
 
 
 @must(report("llama.cpp", "issues/26282"), models=("encoder", "encoder-last"), sequence=True)
@@ -174,11 +180,17 @@ def test_dimensions_shortens_the_vector(embed: Embed) -> None:
     embed.expect(embed("hello world", dimensions=8), embed.golden("hello world")[:8])
 
 
+@must(OPENAI_EMBEDDINGS, optional=True, after="embeddings/dimensions_shortens_the_vector")
+def test_dimensions_applies_to_base64(embed: Embed) -> None:
+    """dimensions also shortens a vector that comes as base64, which is how the openai client asks for it."""
+    embed.expect(embed("hello world", dimensions=12, encoding_format="base64"), embed.golden("hello world")[:12])
+
+
 @must(OPENAI_EMBEDDINGS, optional=True, after=LISTS)
 @cases("options", {"base64": {"encoding_format": "base64"}, "dimensions": {"dimensions": 8}})
 def test_options_apply_to_every_vector(embed: Embed, options: dict[str, Any]) -> None:
     """encoding_format and dimensions do to each text of a list what they do to one text."""
-    (single,), reply = embed(THREE[0], **options).vectors, embed(THREE, **options)
+    single, reply = only_vector(embed(THREE[0], **options)), embed(THREE, **options)
     assert [vector.base64 for vector in reply.vectors] == [single.base64] * len(THREE), "which vectors are base64"
     embed.expect(reply, *(embed.golden(text)[: len(single.values)] for text in THREE))
 

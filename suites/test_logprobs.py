@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from sayback import CHAT, COMPLETION, DICE, Failure, Reply, Say, cases, must, observed, spell
+from sayback import CHAT, COMPLETION, DICE, Failure, Reply, Say, cases, must, observed, should, spell
 from sayback.bench.dice import unfiltered
 from sayback.exchange import Logprob
-from sayback.script import DICE_FACES, RUNNER_UP, RUNNER_UP_LOGPROB
+from sayback.script import DICE_FACES, RUNNER_UP, RUNNER_UP_LOGPROB, bytes_of
 from sayback.sources import OPENAI_COMPLETIONS, openai, report
 
 GIVEN = "logprobs/each_token_has_an_entry"
@@ -71,6 +71,20 @@ def test_no_more_alternatives_than_were_asked_for(say: Say) -> None:
     """Of four likely tokens, a request for two alternatives gets the best two."""
     given = entries(say, ask(say, DICE, top=2))
     assert [sorted(other.token for other in entry.top) for entry in given] == [["<A>", "<B>"]]
+
+
+@should(openai("top_logprobs"), routes=CHAT, optional=True, after="logprobs/alternatives_are_the_likeliest_tokens")
+def test_alternatives_come_likeliest_first(say: Say) -> None:
+    """Alternatives are listed from the likeliest down, so that the first is the best."""
+    given = entries(say, ask(say, DICE, top=4, **unfiltered(say)))
+    assert [[other.token for other in entry.top] for entry in given] == [list(DICE_FACES)]
+
+
+@must(report("vllm", "pull/34875"), routes=CHAT, optional=True, after=GIVEN)
+def test_bytes_belong_to_their_token(say: Say) -> None:
+    """Where an entry or an alternative gives `bytes`, they are its own token's in UTF-8."""
+    given = [each for entry in entries(say, ask(say, "é", DICE, top=2)) for each in (entry, *entry.top)]
+    assert [(each.token, each.data) for each in given if each.data not in (None, bytes_of(each.token))] == []
 
 
 @must(openai("logprobs"), routes=CHAT, optional=True, after=GIVEN)

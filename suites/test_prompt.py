@@ -89,6 +89,16 @@ def test_messages_are_rendered_in_order(say: Say, history: list[Message]) -> Non
     assert_read_back(say, "Last?", history)
 
 
+@must(OPENAI_CHAT, routes=CHAT, optional=True, after=AS_SENT)
+def test_developer_message_reaches_the_model(say: Say) -> None:
+    """A message with the role `developer` reaches the model, under that role or as a system message."""
+    history = [message("developer", "Be brief.")]
+    request = say.asking(
+        say.vocabulary.cue_text((Role.END,)) + filler(DELAY - say.suffix - 40), history=history, limit=45
+    )
+    assert re.findall(r"Be brief\.", say.send(request).text) == ["Be brief."]
+
+
 @must(report("llama.cpp", "issues/27148"), routes=CHAT, after=AS_SENT, sequence=True)
 def test_same_question_in_another_conversation(say: Say) -> None:
     """Two conversations that differ only in an earlier message are not taken for each other."""

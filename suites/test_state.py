@@ -58,9 +58,9 @@ def test_prompt_is_an_edit_of_the_cached_one(say: Say) -> None:
         expect(say(*text, before=before), text)
 
 
-@must(report("llama.cpp", "issues/17316"), routes=WHOLE, sequence=True)
+@must(report("llama.cpp", "issues/17316"), routes=WHOLE, optional=True, sequence=True)
 def test_long_prompts_that_differ_late(say: Say) -> None:
-    """Prompts that share their first thousand tokens each give their own reply."""
+    """Prompts that share their first thousand tokens each give their own reply, if the context holds them."""
     for text in ("stuv", "wxyz"):
         expect(say(*text, before=filler(1030)), text)
 

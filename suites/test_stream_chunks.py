@@ -40,7 +40,7 @@ def test_id_is_the_same_throughout(say: Say) -> None:
 @should(report("LostRuins/koboldcpp", "issues/2481"), needs="openai", after="stream/id_is_the_same_throughout")
 def test_ids_differ_between_replies(say: Say) -> None:
     """Replies do not all get the same id."""
-    ids = {distinct(say, "id")[0] for _ in range(4)}  # four, because some engines draw from only 999 ids
+    ids = {str(distinct(say, "id")[:1]) for _ in range(4)}  # four, because some engines draw from only 999 ids
     assert min(len(ids), 2) == 2, "how many ids four replies had, counted up to two"
 
 
@@ -54,7 +54,8 @@ def test_model_is_named_throughout(say: Say) -> None:
 @must(report("EricLBuehler/mistral.rs", "commit/0f91a7f816b368f77c221f572b64dc62d30f1a2f"), needs="openai")
 def test_created_is_unix_seconds(say: Say) -> None:
     """`created` is an integer count of seconds, within a year of now."""
-    wrong = [value for value in distinct(say, "created") if type(value) is not int or abs(value - time.time()) > 3e7]
+    now = int(time.time())
+    wrong = [value for value in distinct(say, "created") if type(value) is not int or abs(value - now) > 3e7]
     assert {f"{type(value).__name__} of {len(str(value).partition('.')[0])} digits" for value in wrong} == set()
 
 
@@ -62,8 +63,8 @@ def test_created_is_unix_seconds(say: Say) -> None:
 def test_created_does_not_run_ahead(say: Say) -> None:
     """The chunks of a reply give one time, or times no further apart than the reply took."""
     chunks = say(*filler(12)).chunks
-    times = [chunk.json.get("created") or 0 for chunk in chunks]
-    if max(times) - min(times) > chunks[-1].seconds + 2:
+    times = [value for chunk in chunks if isinstance(value := chunk.json.get("created"), int)]
+    if times and max(times) - min(times) > chunks[-1].seconds + 2:
         raise Failure(expected="one time", observed="times further apart than the reply took")
 
 
@@ -94,7 +95,12 @@ def test_empty_reply_has_a_role(say: Say) -> None:
 )
 def test_exactly_one_finish_reason_and_nothing_after_it(say: Say) -> None:
     """However a stream ends, its last choice has the finish reason, and in all before it that is null."""
-    endings: dict[str, dict[str, Any]] = {"end token": {}, "budget": {"max_tokens": 1}, "stop string": {"stop": ["tw"]}}
+    endings: dict[str, dict[str, Any]] = {
+        "end token": {},
+        "budget": {"max_tokens": 1},
+        "stop string": {"stop": ["tw"]},
+        "end token, with text held back": {"stop": ["three!"]},
+    }
     for ending, options in endings.items():
         if all(map(say.offer.takes, options)):
             *earlier, last = [delta.finish_reason for delta in say(*SCRIPT, **options).deltas] or [None]

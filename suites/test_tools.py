@@ -6,9 +6,15 @@ from typing import Any
 from sayback import CHAT, Failure, Reply, Route, Say, cases, expect, must, spell
 from sayback.bench.prompts import filler
 from sayback.script import DELAY, END
-from sayback.sources import OPENAI_OBJECT, openai, report
+from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, openai, report
 
 PARSED = "tools/call_is_parsed"
+WELL_FORMED = (
+    "tools/call_is_labelled",
+    "stream/id_is_the_same_throughout",
+    "stream/role_comes_first",
+    "stream/exactly_one_finish_reason_and_nothing_after_it",
+)
 Tokens = tuple[Any, ...]
 
 
@@ -60,6 +66,26 @@ def test_call_is_labelled(say: Say) -> None:
     ids = {part.id for delta in reply.deltas for part in delta.calls if part.id}
     labels = {"ids": len(ids), "types": [each.type for each in reply.choice.calls], "indexes": indexes}
     assert (labels, reply.finish_reason) == ({"ids": 1, "types": ["function"], "indexes": {0}}, "tool_calls")
+
+
+@must(OPENAI_CHUNK, routes=Route.CHAT_STREAM, needs="http", after=WELL_FORMED)
+def test_stream_with_a_call_is_like_any_other(say: Say) -> None:
+    """A stream with text and a call has one id, the role first, one finish reason in its last choice, and [DONE]."""
+    reply = say("Hello", *call("get", KEY), tools=[GET])
+    shape = {
+        "ids": len({str(chunk.json.get("id")) for chunk in reply.chunks}),
+        "first role": [delta.role for delta in reply.deltas[:1]],
+        "finish reasons, from the end": [
+            (n, d.finish_reason) for n, d in enumerate(reply.deltas[::-1]) if d.finish_reason
+        ],
+        "[DONE]": reply.body.count(b"[DONE]"),
+    }
+    assert shape == {
+        "ids": 1,
+        "first role": ["assistant"],
+        "finish reasons, from the end": [(0, "tool_calls")],
+        "[DONE]": say("x").body.count(b"[DONE]"),
+    }
 
 
 @must(report("llama.cpp", "pull/19503"), routes=CHAT, after=PARSED)

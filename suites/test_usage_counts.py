@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sayback import CHAT, END, STREAMED, Failure, Reply, Say, Usage, cases, must, observed, spell
+from sayback import CHAT, END, STREAMED, Chunk, Failure, Reply, Say, Usage, cases, must, observed, spell
 from sayback.bench.prompts import filler
 from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, openai, report
 
@@ -13,6 +13,7 @@ AS_SENT = "prompt/prompt_is_what_was_sent"
 CHOICES = "usage/n_gives_that_many_choices"
 SPLIT = "utf8/split_characters_arrive_whole"
 STOPS = "stop/stop_string_ends_the_reply"
+ONE_FINISH = "stream/exactly_one_finish_reason_and_nothing_after_it"
 ENDINGS: dict[str, dict[str, Any]] = {"end-token": {}, "budget": {"max_tokens": 2}, "stop-string": {"stop": ["STOP"]}}
 
 
@@ -132,7 +133,7 @@ def test_streamed_counts_equal_whole(say: Say, options: dict[str, Any]) -> None:
 @must(openai("stream_options.include_usage"), needs="openai", routes=STREAMED, after=REPORTED)
 def test_usage_comes_in_a_last_chunk_of_its_own(say: Say) -> None:
     """With include_usage, only the last chunk has usage, and its `choices` is an empty list."""
-    *earlier, last = say("one", " two", usage=True).chunks
+    *earlier, last = say("one", " two", usage=True).chunks or [Chunk(b"")]
     where = {
         "earlier chunks with usage": sum(bool(chunk.usage) for chunk in earlier),
         "last has usage": bool(last.usage),
@@ -144,9 +145,9 @@ def test_usage_comes_in_a_last_chunk_of_its_own(say: Say) -> None:
 @must(OPENAI_CHUNK, needs="openai", routes=STREAMED, after=REPORTED)
 def test_usage_chunk_belongs_to_the_reply(say: Say) -> None:
     """The chunk with the usage has the same `id`, `object` and `model` as the one before it."""
-    chunks = say("one", " two", usage=True).chunks
-    keys = ("id", "object", "model")
-    assert [key for key in keys if chunks[-1].json.get(key) != chunks[-2:][0].json.get(key)] == [], "keys that differ"
+    last_two = say("one", " two", usage=True).chunks[-2:]
+    differing = [key for key in ("id", "object", "model") if len({str(chunk.json.get(key)) for chunk in last_two}) > 1]
+    assert differing == [], "keys that differ"
 
 
 @must(openai("stream_options.include_usage"), needs="openai", routes=STREAMED, after=(REPORTED, EXACT_LIMIT))
@@ -178,6 +179,8 @@ def test_n_counts_the_prompt_once_and_every_choice(say: Say) -> None:
     """With n=2, prompt_tokens stays the same and completion_tokens doubles."""
     one, two = (counts(say("Hello", " world", n=n, usage=True)) for n in (1, 2))
     assert (two.prompt_tokens, two.completion_tokens) == (one.prompt_tokens, 2 * (one.completion_tokens or 0))
+    if one.total_tokens:
+        assert two.total_tokens == one.total_tokens + (one.completion_tokens or 0), "total_tokens"
 
 
 @must(openai("n"), optional=True, after=(CHOICES, EXACT_LIMIT, STOPS, SPLIT))
@@ -186,3 +189,12 @@ def test_each_choice_ends_by_itself(say: Say, options: dict[str, Any], finish: s
     """With n=2 each choice has its own budget, its own watch for stop strings and its own unfinished character."""
     choices = say("one", *spell("😀"), "STOP", " two", n=2, **options).choices
     assert [(choice.text, choice.finish_reason) for choice in choices.values()] == [("one😀", finish)] * 2
+
+
+@must(OPENAI_CHUNK, routes=STREAMED, needs="openai", optional=True, after=(CHOICES, ONE_FINISH))
+def test_each_streamed_choice_finishes_once(say: Say) -> None:
+    """With n=2 each choice has one finish reason, in its last chunk."""
+    deltas = say("one", " two", n=2).deltas
+    for index in (0, 1):
+        *earlier, last = [delta.finish_reason for delta in deltas if delta.index == index] or [None]
+        assert {"earlier": list(filter(None, earlier)), "last": last} == {"earlier": [], "last": "stop"}

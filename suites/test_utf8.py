@@ -147,7 +147,6 @@ def test_character_cut_by_the_end_token(say: Say, tokens: Tokens, text: str) -> 
     {
         "lead-byte": (("one", *spell("😀")), 2, "one"),
         "three-of-four": (("one", *spell("😀")), 4, "one"),
-        "just-complete": (("one", *spell("😀"), "x"), 5, "one😀"),
         "shares-a-token": (STRADDLE, 1, "a"),
         "straddles": (STRADDLE, 2, "a人"),
     },
@@ -157,6 +156,12 @@ def test_character_cut_by_the_budget(say: Say, tokens: Tokens, limit: int, text:
     reply = say(*tokens, max_tokens=limit)
     assert undamaged(reply.text) == text
     expect(reply, reply.text, "length")
+
+
+@must(report("llama.cpp", "pull/19992"), after=(SPLIT, "usage/limit_is_exact_every_time"))
+def test_character_completed_by_the_last_allowed_token(say: Say) -> None:
+    """A character whose last byte is the last token within max_tokens arrives whole, with nothing after it."""
+    expect(say("one", *spell("😀"), "x", max_tokens=5), "one😀", "length")
 
 
 @must(JSON_TEXT, needs="text_chunks")

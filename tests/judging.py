@@ -1,6 +1,6 @@
 """Running a few checks in this process, at a small part of the cost of a pytest session."""
 
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import cache
 
 from sayback import Settings, session
@@ -18,14 +18,24 @@ def all_cases():
     return cases
 
 
-def judged(settings, pattern, routes=()):
-    """The result of each case under a pattern, one at a time."""
+def cases_under(pattern, routes=()):
     cases = [case for case in all_cases() if matches(pattern, case.id) and (not routes or case.place.route in routes)]
     assert cases, f"{pattern} names no check on these routes"
+    return cases
+
+
+@contextmanager
+def judging(settings):
+    """A function from a case to its result."""
     with closing(open_target(settings)) as target:
         judge = Judge(Bench(target, settings), {check_id(case.function): case.function for case in all_cases()})
-        for case in cases:
-            yield judge.judge(case, {instrument_of(case.function): judge.station(case), **_row(case)})[0]
+        yield lambda case: judge.judge(case, {instrument_of(case.function): judge.station(case), **_row(case)})[0]
+
+
+def judged(settings, pattern, routes=()):
+    """The result of each case under a pattern, one at a time."""
+    with judging(settings) as judge:
+        yield from map(judge, cases_under(pattern, routes))
 
 
 def _row(case):

@@ -63,6 +63,8 @@ def _after(count: int | None) -> Callable[[bytes], bool] | None:
 def _read(response: Response, route: Route) -> tuple[list[Chunk], Problem | None]:
     if response.status != 200:
         return [], _rejection(response)
+    if response.body.lstrip().startswith(b"<"):
+        return [], Problem("malformed", f"the reply is a page of type {response.content_type or 'unknown'}, not JSON")
     streamed = route.streamed and not response.body.lstrip().startswith(b"{")
     chunks: list[Chunk] = []
     try:

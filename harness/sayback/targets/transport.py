@@ -7,14 +7,16 @@ Each request has a connection of its own: llama-server can close a kept one afte
 import base64
 import contextlib
 import http.client
+import re
 import socket
 import ssl
 import threading
-import time
 import urllib.request
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from email.utils import parsedate_to_datetime
 from functools import cache
+from time import perf_counter, sleep, time
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from sayback import __version__
@@ -48,10 +50,9 @@ def exchange(
     """GET, or POST a body. `enough` sees each read, and can hang up. Raises if this client is turned away."""
     response = _once(address, path, body, timeout, enough)
     for _ in range(_RETRIES):
-        wait = float(response.retry_after) if response.retry_after.isdecimal() else 1.0
-        if response.status != 429 or wait > _LONGEST_WAIT:
+        if response.status != 429 or (wait := _seconds(response.retry_after)) > _LONGEST_WAIT:
             break
-        time.sleep(wait)
+        sleep(wait)
         response = _once(address, path, body, timeout, enough)
     where = f"{address.shown(path)} answers HTTP {response.status}"
     if response.status in (401, 403):
@@ -65,6 +66,16 @@ def exchange(
     return response
 
 
+def _seconds(retry_after: str) -> float:
+    """Retry-After holds seconds or a date."""
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after.strip()):
+        return float(retry_after)
+    try:
+        return max(parsedate_to_datetime(retry_after).timestamp() - time(), 0)
+    except (ValueError, OverflowError):
+        return 1.0
+
+
 def _once(
     address: Address, path: str, body: bytes | None, timeout: float, enough: Callable[[bytes], bool] | None
 ) -> Response:
@@ -75,7 +86,7 @@ def _once(
         hint = "Check that the server runs, and its scheme, host and port."
         raise Unreachable(f"cannot reach {address.shown()}: {error}", hint) from None
     # A socket's own time limit restarts with each byte, so a drip would outlast it.
-    start, late = time.perf_counter(), Problem("hang", f"no complete reply within {timeout:g} s")
+    start, late = perf_counter(), Problem("hang", f"no complete reply within {timeout:g} s")
     deadline = threading.Timer(timeout, _cut, [connection.sock])
     deadline.daemon = True
     deadline.start()
@@ -97,7 +108,7 @@ def _once(
     finally:
         deadline.cancel()
         connection.close()
-    return replace(response, reads=tuple(reads), problem=late if time.perf_counter() - start >= timeout else problem)
+    return replace(response, reads=tuple(reads), problem=late if perf_counter() - start >= timeout else problem)
 
 
 def _drain(
@@ -108,7 +119,7 @@ def _drain(
 ) -> Problem | None:
     size = 0
     while data := stream.read1(2**16):
-        reads.append((time.perf_counter() - start, data))
+        reads.append((perf_counter() - start, data))
         size += len(data) + 16  # each read costs memory too
         if size > MAX_REPLY_BYTES:
             return Problem("endless", f"the reply is longer than {MAX_REPLY_BYTES // 2**20} MB")

@@ -215,3 +215,8 @@ def usage_counts_words(correct, job, fields):
 )
 def empty_input_gets_no_special_tokens(correct, job, item):
     return correct(job, item) if item else [PAD]
+
+
+@fault(embeddings.listing, DIMENSIONS, "embeddings/dimensions_applies_to_base64")
+def dimensions_ignored_with_base64(correct, job, fields):
+    return correct(job, without(fields, "dimensions") if fields.get("encoding_format") == "base64" else fields)

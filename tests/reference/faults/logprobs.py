@@ -66,3 +66,15 @@ def logprob_bytes_fffd(correct, job, logits, token):
 @fault(replies.logprobs_object, "llama.cpp 9222", "logprobs/completions_use_their_own_layout", on=COMPLETION)
 def completions_use_the_chat_layout(correct, job, entries, offset):
     return {"content": list(entries)}
+
+
+@fault(generation.logprob_entry, SPLIT, "logprobs/alternatives_come_likeliest_first")
+def alternatives_in_rising_order(correct, job, logits, token):
+    entry = correct(job, logits, token)
+    return {**entry, "top_logprobs": entry["top_logprobs"][::-1]}
+
+
+@fault(generation.logprob_entry, SPLIT, "logprobs/bytes_belong_to_their_token")
+def alternatives_have_the_picked_tokens_bytes(correct, job, logits, token):
+    entry = correct(job, logits, token)
+    return {**entry, "top_logprobs": [{**other, "bytes": entry["bytes"]} for other in entry["top_logprobs"]]}

@@ -104,3 +104,10 @@ def finish_chunk_has_no_delta(correct, job, choices, rule):
 @fault(replies.envelope, OBJECT, "stream/object_names_the_kind_of_reply", on=WHOLE)
 def whole_reply_calls_itself_a_chunk(correct, job):
     return {**correct(job), "object": "chat.completion.chunk"}
+
+
+@fault(replies.chunks, report("llama.cpp", "pull/15007"), ONE_FINISH)
+def held_text_sent_after_the_finish_reason(correct, job, choices, rule):
+    chunks = list(correct(job, choices, rule))
+    held = choices[0].ending == "end token" and job.options.stops
+    return [*chunks[:-2], chunks[-1], chunks[-2]] if held else chunks

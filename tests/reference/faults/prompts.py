@@ -105,3 +105,8 @@ def only_the_first_prompt_of_a_list(correct, job, fields):
 
 
 ignores("echo-ignored", "echo", report("llama.cpp", "issues/27174"), "prompt/echo_puts_the_prompt_before_the_reply")
+
+
+@fault(prompt.render, TRUNCATED, "prompt/developer_message_reaches_the_model")
+def developer_message_dropped(correct, job, messages):
+    return correct(job, [message for message in messages if message["role"] != "developer"])

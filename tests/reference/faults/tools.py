@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from reference import markup, options, prompt, replies
+from reference import api, markup, options, prompt, replies
 from reference.editing import ignores
 from reference.job import Part
 from reference.planting import fault
@@ -205,3 +205,8 @@ def start_of_a_think_tag_is_repeated(correct, job, parts):
     for part in correct(job, parts):
         yield from [Part("<th")] * part.text.startswith("<th")
         yield part
+
+
+@fault(api.frame, report("llama-cpp-python", "issues/1861"), "tools/stream_with_a_call_is_like_any_other")
+def no_done_with_tools(correct, job, payload):
+    return b"" if payload == api.DONE and job.options.tools else correct(job, payload)

@@ -175,3 +175,9 @@ ignores("max-completion-tokens-ignored", "max_completion_tokens", SPELLING, "usa
 @fault(options.read_options, SPELLING, "usage/chat_has_no_limit_by_default")
 def chat_defaults_to_128_tokens(correct, job, fields):
     return correct(job, {"max_tokens": 128, **fields})
+
+
+@fault(replies.chunks, OWN_CHUNK, "usage/each_streamed_choice_finishes_once")
+def every_choice_finishes_again_at_the_end(correct, job, choices, rule):
+    chunks = list(correct(job, choices, rule))
+    return chunks + [chunk for chunk in chunks if finishes(chunk)][:-1]

@@ -143,3 +143,10 @@ def invalid_byte_ends_the_stream_in_an_error(correct, job, chunks):
 )
 def request_read_as_latin_1(correct, job):
     return correct(replace(job, body=job.body.decode("latin-1").encode()))
+
+
+@fault(text.decode, report("llama.cpp", "pull/19992"), "utf8/character_completed_by_the_last_allowed_token")
+def last_character_taken_for_unfinished(correct, job, choice, tokens):
+    yield from correct(job, choice, tokens)
+    if choice.ending == "budget" and generation.piece(job, choice.sampled[-1]) >= b"\x80":
+        yield Part("\ufffd")

@@ -1,0 +1,139 @@
+"""Keys, header values and URL credentials appear in no output, even when the server sends them back."""
+
+import base64
+import html
+import json
+from urllib.parse import quote
+
+import pytest
+
+from command import sayback
+from reference import Change, replies, server, serving
+from reference.hostile import send
+from reference.job import Part
+from sayback import redaction
+
+KEY, HEADER, PASSWORD, QUERY = "sk-Zq7Vw/Xr+4Ty<9Km>Pn2Hd=", 'Jb8Qc"Lf5\\Gs3Wu', "Mv6Ne@Rk1Dx", "Yh2Tz8Cp4Bw"
+BASIC = base64.b64encode(f"someone:{PASSWORD}".encode()).decode()
+TELLTALES = ["Zq7Vw", "4Ty", "Pn2Hd", "Jb8Qc", "Gs3Wu", "Mv6Ne", "Rk1Dx", QUERY[:8], BASIC[:12], BASIC[-12:]]
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_secrets(monkeypatch):
+    monkeypatch.setattr(redaction, "_secrets", set())
+
+
+def heard(job):
+    """All that the server learns from a request's head."""
+    scheme, _, login = job.headers["Authorization"].partition(" ")
+    decoded = base64.b64decode(login).decode() if scheme == "Basic" else ""
+    return f"{job.headers['Authorization']} {decoded} {job.headers['X-Team']} {QUERY}"
+
+
+def echo_in_errors(correct, job):
+    if b'"stop"' not in job.body:
+        return correct(job)
+    if b'"stream"' in job.body:
+        return send(job, f"<p>{html.escape(heard(job))}".encode(), 502, f"text/html; note={quote(heard(job))}")
+    return send(job, json.dumps({"error": {"message": heard(job)}}).replace("<", "\\u003c").encode(), 500)
+
+
+def echo_in_text(correct, job, choice, rule):
+    """A character a chunk, so that no one chunk holds a secret."""
+    return map(Part, heard(job)) if job.options.limit == 3 else correct(job, choice, rule)
+
+
+def echo_in_fields(correct, job):
+    return {**correct(job), "object": heard(job), heard(job): 1}
+
+
+def echo_as_another_model(correct, job, choice, rule):
+    return [Part("." * 40 + heard(job))]
+
+
+def echo_in_a_redirect(correct, job):
+    send(job, b"", 302, Location=f"/login/{quote(heard(job), safe='')}")
+
+
+def everything_shown(tmp_path, changes, login=""):
+    files = {f"--{kind}": tmp_path / kind for kind in ("json", "junit", "markdown", "html")}
+    checks = "stop_string_ends_the_reply or limit_is_exact or object_names or wire_shape"
+    with serving(*changes) as url:
+        target = url.replace("://", f"://{login}") + f"/v1?code={QUERY}"
+        options = [word for pair in files.items() for word in pair]
+        done = sayback(
+            "run", target, "-v", "-k", checks, "--header", f"X-Team: {HEADER}", *options, env={"SAYBACK_API_KEY": KEY}
+        )
+    return done.returncode, "\n".join([done.output, *(path.read_text() for path in files.values())])
+
+
+def leaks(shown):
+    return [part for part in TELLTALES if part in shown or part.encode().hex() in shown]
+
+
+@pytest.mark.parametrize("login", ["", f"someone:{quote(PASSWORD)}@"], ids=["key", "url-credentials"])
+def test_findings_hold_no_secret(tmp_path, login):
+    echoes = (
+        Change(server.serve, echo_in_errors),
+        Change(replies.parts_of, echo_in_text),
+        Change(replies.envelope, echo_in_fields),
+    )
+    code, shown = everything_shown(tmp_path, echoes, login)
+    assert code == 1
+    assert "HTTP 500: ***" in shown
+    assert leaks(shown) == []
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        [Change(server.serve, echo_in_a_redirect)],
+        [Change(replies.parts_of, echo_as_another_model), Change(replies.usage, lambda *_: None)],
+    ],
+    ids=["redirect", "another-model"],
+)
+def test_no_verdict_holds_no_secret(tmp_path, changes):
+    code, shown = everything_shown(tmp_path, changes)
+    assert code == 3
+    assert "***" in shown
+    assert leaks(shown) == []
+
+
+@pytest.mark.parametrize("secret", [KEY, HEADER, "pässwörd-Zq7Vw"])
+@pytest.mark.parametrize(
+    "spelt",
+    [
+        str,
+        repr,
+        json.dumps,
+        html.escape,
+        lambda text: json.dumps(json.dumps(text)),
+        lambda text: json.dumps(text).replace("/", "\\/").replace("<", "\\u003C"),
+        lambda text: quote(text, safe=""),
+        lambda text: text[:12],
+    ],
+    ids=["plain", "python", "json", "html", "json-twice", "other-json", "url", "cut-short"],
+)
+def test_every_spelling_is_masked(secret, spelt):
+    redaction.keep_secret(secret)
+    assert redaction.redact(f"before {spelt(secret)} after").translate(dict.fromkeys(b"\"'\\")) == "before *** after"
+
+
+def test_secrets_that_start_alike_are_each_masked_whole():
+    for secret in ("sk-project-first-one", "sk-project-2nd"):
+        redaction.keep_secret(secret)
+    assert redaction.redact("sk-project-2nd, sk-project-first-one.") == "***, ***."
+
+
+def test_other_text_is_left_alone():
+    for secret in ("on", "sk-0123456789abcdef"):
+        redaction.keep_secret(secret)
+    assert redaction.redact("one 01234567890123456789 sk-") == "one 01234567890123456789 sk-"
+
+
+@pytest.mark.parametrize(
+    "login", ["Zq7VwZq7VwZq7VwZq7Vw", "Zq7VwZq7VwZq7VwZq7Vw:x-oauth-basic", "me:Zq7VwZq7VwZq7VwZq7Vw"]
+)
+def test_token_in_any_part_of_a_login(login):
+    assert redaction.public_url(f"https://{login}@host/v1?a=b") == "https://host/v1?a=***"
+    assert redaction.redact("saw Zq7VwZq7VwZq7VwZq7Vw") == "saw ***"
