@@ -1,9 +1,11 @@
 """The two adapters for `exec:` that come with sayback, each on a real engine."""
 
+import re
 import shlex
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -26,6 +28,7 @@ NODE_FAULTS = {
     "stream/error_before_a_stream_reaches_the_client",
     "stream/inner_white_space_is_kept",
     "structured/each_rule_of_a_schema_is_enforced",
+    "utf8/character_completed_by_the_last_allowed_token",
     "utf8/character_cut_by_the_budget",
     "utf8/character_cut_by_the_end_token",
     "utf8/characters_a_byte_at_a_time",
@@ -79,7 +82,7 @@ def test_a_bare_server_gets_verdicts_on_what_it_offers(tmp_path):
     assert suites_with(done, "pass") >= {"control", "stop", "stream", "utf8", "prompt"}
     outcomes = {name.removesuffix("/completion-stream"): result["outcome"] for name, result in done.results.items()}
     assert outcomes["stop/last_id_declared_as_eos_ends_the_reply/last-im-end"] == "pass"
-    for lacking in ("usage/counts_are_reported", "usage/limit_of_one", "stop/stop_string_is_a_token/word"):
+    for lacking in ("usage/counts_are_reported", "usage/limit_of_one", "stop/held_prefix_is_released_at_the_end_token"):
         assert outcomes[lacking] == "unsupported"
 
 
@@ -120,3 +123,12 @@ def test_an_absent_bare_server_gets_no_verdict(tmp_path):
         done = run(tmp_path, f"{BARE} http://{place}/generate", "--suite", "control")
     assert done.returncode == 3
     assert "no server at" in done.words
+
+
+def test_the_manuals_adapter_passes_its_controls(tmp_path):
+    engines.binding()
+    page = (Path(__file__).parents[1] / "docs" / "adapters.md").read_text()
+    (tmp_path / "adapter.py").write_text(re.search(r"(?s)```python\n(# adapter.py.*?)```", page)[1])
+    done = run(tmp_path, f"exec:{shlex.quote(sys.executable)} adapter.py", "--suite", "control")
+    assert done.returncode == 0
+    assert done.results["control/script_comes_back/completion-stream"]["outcome"] == "pass"

@@ -114,6 +114,8 @@ async function generate(route, request, hangUpAfter) {
 async function answer({ load: wanted, route, request, hang_up_after }) {
   if (wanted) return load(wanted);
   if (route === "tokenize") return send({ tokens: model.tokenize(request.prompt, true), done: true });
+  const stranger = request.messages?.find(({ role }) => !["system", "user", "assistant"].includes(role));
+  if (stranger) return send({ refusal: `the binding's chat history has no role ${stranger.role}` });
   if (route !== "embeddings") return generate(route, request, hang_up_after);
   for (const input of Array.isArray(request.input[0]) ? request.input : [request.input]) {
     send({ vector: (await embedder.getEmbeddingFor(input)).vector });

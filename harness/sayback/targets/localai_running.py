@@ -50,7 +50,7 @@ class RunningBackend:
         named = self._settings.embedding_model if model.embeds else self._settings.model
         flag = "--embedding-model" if model.embeds else "--model"
         if self._settings.any_model and not named:
-            raise NoVerdict(f"the backend at {channel.shown} holds no model", f"Name a file for it with {flag} PATH.")
+            raise NotRun(f"the backend at {channel.shown} holds no model", f"Name a file for it with {flag} PATH.")
         if problem := localai_client.load(channel, load_options(model, named or str(model.path), {})):
             raise NoVerdict(
                 f"the backend at {channel.shown} cannot load {named or model.path.name}: {str(problem)[:300]}",
