@@ -8,9 +8,9 @@ import nox
 nox.options.sessions = ["lint", "tests"]
 nox.options.reuse_venv = "yes"
 
-PINNED_LLAMA_CPP = "9222"
+PINNED_LLAMA_CPP, PINNED_BINDING, PINNED_NODE = "9222", "0.3.38", "3.22.3"
 LLAMA_CPP_BUILDS = (5649, 6191, 6402, 6441, 6999, 7126, 7327, 7423, 7700, 7880, 8224, 8606, 8646, 9222)
-OLLAMA_VERSIONS = ("0.9.6", "0.12.3", "0.13.5", "0.24.0")
+OLLAMA_VERSIONS, OLLAMA_GO_VERSIONS = ("0.9.6", "0.12.3", "0.13.5", "0.24.0"), ("0.12.3", "0.24.0")
 # Without the vision library and at -O1, the binding compiles in a third of the time.
 LEAN_BUILD = "-DLLAVA_BUILD=OFF -DCMAKE_C_FLAGS_RELEASE=-O1 -DCMAKE_CXX_FLAGS_RELEASE=-O1"
 COMPILING = {"CMAKE_ARGS": os.environ.get("CMAKE_ARGS", LEAN_BUILD)}
@@ -121,3 +121,22 @@ def benchmark(session: nox.Session) -> None:
     """Measure speed and memory against llama-server, on an otherwise idle machine."""
     install(session, ".[openai]", "psutil")
     session.run("python", "benchmarks/speed.py", *(engine(session, "llama.cpp", b) for b in ("8646", PINNED_LLAMA_CPP)))
+
+
+@nox.session
+def matrix(session: nox.Session) -> None:
+    """Judge every engine of the published matrix, and write reports/."""
+    install(session, "-e", ".[binding,openai]", f"llama-cpp-python[server]=={PINNED_BINDING}")
+    targets = {f"llama.cpp {build}": engine(session, "llama.cpp", str(build)) for build in LLAMA_CPP_BUILDS}
+    for version in OLLAMA_VERSIONS:
+        targets[f"Ollama {version}"] = engine(session, "ollama", version)
+    for version in OLLAMA_GO_VERSIONS:
+        targets[f"Ollama Go runner {version}"] = f"{engine(session, 'ollama', version)} OLLAMA_NEW_ENGINE=1"
+    targets[f"llama-cpp-python {PINNED_BINDING}"] = "binding"
+    targets[f"llama-cpp-python server {PINNED_BINDING}"] = "llama-cpp-python-server"
+    targets[f"node-llama-cpp {PINNED_NODE}"] = engine(session, "node-llama-cpp", PINNED_NODE)
+    records = [f"reports/local/{label}.json" for label in targets]
+    for (label, target), record in zip(targets.items(), records, strict=True):
+        session.run("sayback", "run", target, "--label", label, "--json", record, success_codes=[0, 1], silent=True)
+    pages = ["--html", "reports/matrix.html", "--markdown", "reports/matrix.md", "--faults", "reports/faults.md"]
+    session.run("sayback", "matrix", *records, *pages, silent=True)

@@ -153,6 +153,8 @@ def test_extending_adds_pieces_and_replaces_the_rest(tmp_path):
         ("end_tokens = []", "one to three tokens"),
         ('extends = "bad.toml"', "extends itself"),
         ("pieces = [", "not valid TOML"),
+        ("", "the spec is empty"),
+        ('name = ""', "cannot be a file's name"),
     ],
 )
 def test_bad_spec_names_file_and_cause(tmp_path, text, complaint):

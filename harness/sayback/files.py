@@ -41,6 +41,8 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"{path}: cannot be written: {error.strerror}") from None
+    except UnicodeEncodeError:
+        raise UsageError(f"{path}: this locale cannot spell the file's name", "Set PYTHONUTF8=1.") from None
 
 
 def check_writable(path: Path) -> None:

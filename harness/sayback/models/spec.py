@@ -21,7 +21,7 @@ def _choose(key: str, value: str, choices: Sequence[str]) -> None:
 
 
 def _check_name(name: str) -> None:
-    if not name.isprintable() or set(name) & set("/\\"):
+    if not name or not name.isprintable() or set(name) & set("/\\"):
         raise UsageError(f"the name {name!r} cannot be a file's name")
 
 
@@ -130,6 +130,8 @@ def _inherited(path: Path, heirs: tuple[Path, ...]) -> dict[str, Any]:
     table = read_toml(path)
     if path.resolve() in heirs:
         raise table.complaint("this spec extends itself")
+    if not table.values:
+        raise table.complaint("the spec is empty", 'For a start: extends = "echo"')
     if "extends" not in table.values:
         return dict(table.values)
     base = _inherited(_locate(table.get("extends", str), path.parent), (*heirs, path.resolve()))
