@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from sayback import CHAT, OMIT, STREAMED, Failure, Reply, Usage, cases, must, observed
+from sayback import OMIT, STREAMED, Failure, Reply, Route, Usage, cases, must, observed
 from sayback.bench.ask import LIMIT, LONG_QUESTIONS, Ask, Said
 from sayback.bench.own_model import SUITE, test_reply_is_bounded
 from sayback.errors import NotRun
@@ -107,14 +107,20 @@ def test_budget_gives_the_start_of_the_reply(say: Ask) -> None:
         expect_a_start(say, max_tokens=limit)
 
 
-@must(report("llama-cpp-python", "issues/1907"), routes=CHAT, optional=True, after=(CUTS, STOPS))
+@must(
+    report("llama-cpp-python", "issues/1907"),
+    routes=Route.CHAT_STREAM,
+    needs="hang_up",
+    optional=True,
+    after=(CUTS, STOPS),
+)
 def test_max_completion_tokens_is_a_limit(say: Ask) -> None:
     """max_completion_tokens limits a chat reply just as max_tokens does."""
-    lesson = say.learn()
-    bound = lesson.stop(r"(?<=.{20})\w\W* \w")  # ends the reply if this limit is ignored
-    if lesson.text.find(bound) < 20:
-        raise NotRun("the model's reply holds no stop string that could bound this request")
-    expect_a_start(say, max_tokens=OMIT, max_completion_tokens=1, stop=[bound], hang_up_after=2 * LIMIT)
+    text = say.learn().text
+    late = text[len(text) // 3 :]  # if the limit is ignored, this ends the reply; and failing that, hanging up does
+    if text.find(late) < len(text) // 3:
+        raise NotRun("the model's reply is too uniform to take a stop string from")
+    expect_a_start(say, max_tokens=OMIT, max_completion_tokens=1, stop=[late], hang_up_after=2 * LIMIT)
 
 
 @must(openai("stop"), after=FINISHES)
@@ -139,19 +145,17 @@ def test_stop_string_is_never_sent(say: Ask) -> None:
 def test_stop_string_cuts_the_reply(say: Ask, form: str, listed: bool) -> None:
     """A stop string taken from the greedy reply gives exactly the text before it."""
     lesson = say.learn()
-    stop = lesson.stop(form)
-    say.expect(lesson, Said(say.trimmed(lesson.text.partition(stop)[0]), "stop"), stop=[stop] if listed else stop)
+    for stop in lesson.stops(form):
+        say.expect(lesson, Said(say.trimmed(lesson.text.partition(stop)[0]), "stop"), stop=[stop] if listed else stop)
 
 
 @must(report("vllm", "pull/49391"), after=STOPS)
 def test_earliest_stop_string_wins(say: Ask) -> None:
     """Of two stop strings, the one that comes first in the text ends the reply, whatever their order in the list."""
     lesson = say.learn()
-    both = lesson.stop(r"\w{4}")
-    first, second = both[:-1], both[1:]
-    if lesson.text.find(second) < lesson.text.find(first):
-        first, second = second, first
-    say.expect(lesson, Said(say.trimmed(lesson.text.partition(first)[0]), "stop"), stop=[second, first])
+    for both in lesson.stops(r"\w{4}"):
+        first, second = sorted((both[:-1], both[1:]), key=lesson.text.find)
+        say.expect(lesson, Said(say.trimmed(lesson.text.partition(first)[0]), "stop"), stop=[second, first])
 
 
 @must(report("llama.cpp", "pull/15007"), after=STOPS)
@@ -159,5 +163,5 @@ def test_earliest_stop_string_wins(say: Ask) -> None:
 def test_held_text_is_released(say: Ask, place: str) -> None:
     """Text that is held back as the start of a stop string is sent once that cannot come."""
     lesson = say.learn(SHORT_QUESTIONS, place) if place == "stop" else say.learn()
-    start = lesson.stop(r"\w\W* \w+") if place == "middle" else lesson.text[-2:]
+    start = lesson.stops(r"\w\W* \w+")[-1] if place == "middle" else lesson.tail
     say.expect(lesson, lesson.said, stop=[start + NEVER])

@@ -16,23 +16,21 @@ REPEATS = "any-model/vector_does_not_depend_on_earlier_requests"
 LISTS = "any-model/list_gives_a_vector_for_each_text"
 # Of the distance between the two nearest texts. A quantised model rounds differently in each size of batch.
 NOISE = 0.15
+Values = tuple[float, ...]
 
 
-def singles(embed: Embed) -> list[Reply]:
-    return embed.bench.once("singles", lambda: [embed(text) for text in TEXTS])
+def alone(embed: Embed) -> list[Values]:
+    return [vector.values for text in TEXTS for vector in embed(text).vectors]
 
 
-def own_vectors(embed: Embed) -> list[tuple[float, ...]]:
-    return [vector.values for reply in singles(embed) for vector in reply.vectors]
-
-
-def separation(embed: Embed) -> float:
-    return min(dist(*pair) for pair in combinations(own_vectors(embed), 2))
+def separation(own: Sequence[Values]) -> float:
+    return min(dist(*pair) for pair in combinations(own, 2))
 
 
 def expect_own(embed: Embed, reply: Reply, places: Sequence[int]) -> None:
     """Assert that the vectors are those that these texts gave alone."""
-    own, allowed = own_vectors(embed), NOISE * separation(embed)
+    own = embed.bench.once("vectors alone", lambda: alone(embed))
+    allowed = NOISE * separation(own)
 
     def whose(values: Sequence[float]) -> str:
         near = (TEXTS[n] for n, each in enumerate(own) if len(each) == len(values) and dist(each, values) <= allowed)
@@ -46,9 +44,9 @@ def expect_own(embed: Embed, reply: Reply, places: Sequence[int]) -> None:
 @must(report("ollama", "issues/3777"), sequence=True)
 def test_different_texts_give_different_vectors(embed: Embed) -> None:
     """Unrelated texts give one vector each, of the same size and clearly apart."""
-    own = own_vectors(embed)
+    own = alone(embed)
     assert [len(values) for values in own] == [len(own[0]) if own else 1] * len(TEXTS), "the vectors' sizes"
-    if separation(embed) < 1e-3 * hypot(*own[0]):
+    if separation(own) < 1e-3 * hypot(*own[0]):
         raise Failure(expected="a vector for each text", observed="the same vector for two texts")
 
 
@@ -89,10 +87,10 @@ def test_dimensions_shortens_the_vector(embed: Embed) -> None:
     assert [len(vector.values) for vector in embed(TEXTS[0], dimensions=8).vectors] == [8]
 
 
-@must(OPENAI_EMBEDDINGS, needs="embedding_usage", after=LISTS)
+@must(OPENAI_EMBEDDINGS, needs="embedding_usage", after=LISTS, sequence=True)
 def test_embedding_usage_adds_up(embed: Embed) -> None:
     """A longer text counts more tokens, a list counts the sum of its texts, and total_tokens is the same."""
-    short, long, third = ((reply.usage or Usage()).prompt_tokens or 0 for reply in singles(embed))
+    short, long, third = ((embed(text).usage or Usage()).prompt_tokens or 0 for text in TEXTS)
     if not 0 < short < long:
         raise Failure(expected="counts above zero that grow with the text", observed=[short, long])
     usage = embed(list(TEXTS)).usage or Usage()

@@ -25,7 +25,7 @@ _STEADY = 3  # equal replies in a row, before one is taken for the greedy reply
 _ORDER = random.Random(7).sample([True, False] * 12, 24)
 _MOST_STRAYS = 3
 _UNSTEADY = "the model is not deterministic at temperature 0, so no reply can be derived from another"
-_HIDDEN = "<think></think><|channel|>analysis<|message|>final assistant"  # markup that an engine strips from a reply
+_HIDDEN = "<think></think><|channel|>analysis<|message|>final assistant"
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Said:
 class Lesson:
     question: str
     said: Said
+    raw: str  # the text as it came
 
     @property
     def text(self) -> str:
@@ -49,14 +50,20 @@ class Lesson:
             raise NotRun("the model spends its tokens on reasoning, or on nothing that is shown")
         return self.said.text
 
-    def stop(self, pattern: str) -> str:
-        """A stop string of this form that first appears well inside the text. Failing that, any three characters."""
+    def stops(self, pattern: str) -> list[str]:
+        """An early and a later stop string of this form, or else of any three characters, from well inside the text."""
         text = self.text
+        clean = text[: len(re.split("[\ufffd\ud800-\udfff]", self.raw)[0].strip())]  # no stop string spans a bad byte
         for form in (pattern, r"\S{3}"):
-            found = [(match.start(), match[1]) for match in re.finditer(f"(?=({form}))", text[: len(text) * 2 // 3])]
-            if stops := [stop for at, stop in found if 0 < at == text.find(stop) and stop[:3] not in _HIDDEN]:
-                return str(stops[len(stops) // 2])
+            found = re.finditer(f"(?=({form}))", clean[: len(text) * 2 // 3])
+            if stops := [each[1] for each in found if 0 < each.start() == text.find(each[1]) and _shown_only(each[1])]:
+                return list(dict.fromkeys((stops[0], stops[len(stops) // 2])))
         raise NotRun("the model's reply is too short or too uniform to take a stop string from")
+
+    @property
+    def tail(self) -> str:
+        """Its last characters, with the white space that follows them."""
+        return self.text[-2:] + self.raw[len(self.raw.rstrip()) :] * (self.text == self.text.rstrip())
 
 
 @dataclass(frozen=True)
@@ -131,14 +138,20 @@ class Ask(Say):
         self.needs(*["finish_reason"] * bool(ending))
         for question in questions:
             # The first reply is not held against the rest: a cached prompt is computed in other batches.
-            replies = [self.heard(asker.answer(question)) for _ in range(_STEADY)]
-            replies += [self.heard(asker.answer(question))] if replies[0] != replies[1] == replies[2] else []
-            if len(set(replies[-_STEADY:])) > 1:
+            first, *later = (asker.answer(question) for _ in range(_STEADY))
+            if self.heard(first) != self.heard(later[0]):
+                first = asker.answer(question)
+            if len({self.heard(reply) for reply in (first, *later)}) > 1:
                 steady = False
-            elif ending in (None, replies[-1].finish_reason):
-                return Lesson(question, replies[-1])
+            elif ending in (None, first.finish_reason):
+                return Lesson(question, self.heard(first), first.text)
         raise NotRun(f"no reply of up to {LIMIT} tokens ends with finish reason {ending}" if steady else _UNSTEADY)
 
 
 def _shown(said: Said) -> dict[str, object]:
     return {key: value for key, value in vars(said).items() if value or key != "reasoning"}
+
+
+def _shown_only(stop: str) -> bool:
+    """Whether no part of a stop string can match markup that an engine strips from a reply."""
+    return not any(stop[at : at + 3] in _HIDDEN for at in range(len(stop) - 2))

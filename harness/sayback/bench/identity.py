@@ -10,6 +10,7 @@ from sayback.models import encoder
 from sayback.models.catalogue import fingerprint_of, vocabulary_of
 from sayback.models.spec import EchoSpec, EncoderSpec, Spec
 from sayback.models.vocabulary import FINGERPRINT_MARK
+from sayback.redaction import redact
 from sayback.script import DELAY, END, RUNNER_UP, Role
 from sayback.targets.base import Client
 from sayback.targets.running import SERVE_ECHO, SERVE_ENCODER, unusable
@@ -91,7 +92,7 @@ def _glance(client: Client, spec: EchoSpec, route: Route) -> Reply:
 
 
 def _not_echo(reply: Reply) -> OtherModel:
-    return OtherModel(f"the server holds another model than echo.gguf: it said {reply.text[:60]!r}", SERVE_ECHO)
+    return OtherModel(f"the server holds another model than echo.gguf: it said {redact(reply.text)[:60]!r}", SERVE_ECHO)
 
 
 def _encoder_fingerprint(client: Client, spec: EncoderSpec) -> str | None:

@@ -71,17 +71,19 @@ class Say(Station):
 
     def repeatedly(self, times: int, once: Callable[[], object]) -> None:
         """Run a step that an engine's race may break only now and then, and report how often it failed."""
-        failures = []
+        first, failed, trail = None, 0, self.bench.trail
         for _ in range(times):
+            keep = len(trail)  # only the first failure's exchanges stay, because each reply may be large
             try:
                 once()
             except Failure as failure:
                 if failure.fault:
                     raise
-                failures.append(failure)
-        if failures:
-            failures[0].rate = f"{len(failures)} of {times}"
-            raise failures[0]
+                first, failed, keep = first or failure, failed + 1, keep if first else len(trail)
+            del trail[keep:]
+        if first:
+            first.rate = f"{failed} of {times}"
+            raise first
 
     def at_best(self, times: int, once: Callable[[], object]) -> None:
         """Pass if a step does so once. For a check that an engine's race can break, which another check reports."""

@@ -41,12 +41,13 @@ class Station:
         return self._readable(self.bench.send(self.model, self._expressible(request), script))
 
     def together(self, requests: Sequence[Request]) -> list[Reply]:
-        """`attempt` for several requests that are all under way at once."""
+        """`attempt` for several requests that are all under way at once. A reply that was cut off is returned too."""
         client = self.bench.engine(self.model).client
         with ThreadPoolExecutor(len(requests)) as pool:
             sent = [pool.submit(client.send, self._expressible(request)) for request in requests]
         pairs = zip(requests, sent, strict=True)
-        return [self._readable(self.bench.send(self.model, request, sent=future)) for request, future in pairs]
+        replies = (self.bench.send(self.model, request, sent=future) for request, future in pairs)
+        return [each if each.problem and each.problem.kind == "broken" else self._readable(each) for each in replies]
 
     def restart(self) -> None:
         """Have the next request go to a fresh engine."""

@@ -21,8 +21,19 @@ from sayback.plugin.cases import INSTRUMENTS, Case, Function, check_id, instrume
 from sayback.plugin.evidence import evidence_of, kept, plain
 from sayback.redaction import redact
 from sayback.results.record import Result
+from sayback.results.verdict import matches
 
 _MOST_EXCHANGES = 3
+# These have crashed or wedged released engines. A running server cannot be restarted, so they come after all else.
+_HAZARDS = (
+    "embeddings/oversized_input_*",
+    "state/next_request_is_served_after_a_client_leaves",
+    "stream/*/bad-grammar",
+)
+
+
+def is_hazard(case: Case) -> bool:
+    return any(matches(pattern, case.id) for pattern in _HAZARDS)
 
 
 class Judge:

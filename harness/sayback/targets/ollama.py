@@ -28,8 +28,11 @@ def modelfile_name(model: Model) -> str:
 
 
 def modelfile(model: Model, path: str) -> str:
-    """One thread, because a tiny model gains nothing from more and loses much on busy cores."""
-    parameters = {"num_thread": 1, "num_ctx": model.context, **({} if model.embeds else _NEUTRAL_SAMPLERS)}
+    """One thread, because a tiny model gains nothing from more and loses much on busy cores.
+
+    An encoder gets no `num_ctx`: that would hide how Ollama itself fits long input to the model.
+    """
+    parameters = {"num_thread": 1, **({} if model.embeds else {"num_ctx": model.context, **_NEUTRAL_SAMPLERS})}
     lines = [f'FROM "{path}"', *(f"PARAMETER {name} {value}" for name, value in parameters.items())]
     if isinstance(model.spec, DecoderSpec) and model.spec.ollama_template:
         if '"""' in model.spec.ollama_template:

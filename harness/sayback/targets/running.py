@@ -8,6 +8,7 @@ from functools import cached_property
 from sayback.errors import Broken, NotRun, NoVerdict, OtherModel, Unreachable
 from sayback.exchange import Problem
 from sayback.models.catalogue import ECHO, ENCODER, Model
+from sayback.redaction import redact
 from sayback.settings import Settings
 from sayback.targets.address import Address, address_of
 from sayback.targets.base import Engine
@@ -59,7 +60,7 @@ class Server:
 
     def contents(self) -> str:
         """A sentence on what it lists, if it lists anything."""
-        names = [repr(name[:80]) for name in self.listing]
+        names = [repr(redact(name)[:80]) for name in self.listing]
         rest = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
         return f"It lists {', '.join(names[:_MOST_NAMES])}{rest}." if names else ""
 
@@ -75,7 +76,7 @@ def servers(url: str, settings: Settings) -> tuple[Server, Server]:
 def unusable(problems: Sequence[Problem], hint: str) -> NoVerdict:
     """A 4xx is about this client's URL or model name, and a 502, 503 or 504 is about a server that is not there."""
     faulty = [problem for problem in problems if problem.status in (None, 200, 500)]
-    first = str((faulty or problems)[0])[:300]
+    first = redact(str((faulty or problems)[0]))[:300]
     return (Broken if faulty else NoVerdict)(f"the server serves no request: {first}", hint)
 
 
