@@ -154,7 +154,7 @@ def test_extending_adds_pieces_and_replaces_the_rest(tmp_path):
         ('extends = "bad.toml"', "extends itself"),
         ("pieces = [", "not valid TOML"),
         ("", "the spec is empty"),
-        ('name = ""', "cannot be a file's name"),
+        ('name = "a/b"', "cannot be a file's name"),
     ],
 )
 def test_bad_spec_names_file_and_cause(tmp_path, text, complaint):

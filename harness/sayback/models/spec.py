@@ -21,7 +21,7 @@ def _choose(key: str, value: str, choices: Sequence[str]) -> None:
 
 
 def _check_name(name: str) -> None:
-    if not name or not name.isprintable() or set(name) & set("/\\"):
+    if not name.isprintable() or set(name) & set("/\\"):
         raise UsageError(f"the name {name!r} cannot be a file's name")
 
 
@@ -111,7 +111,7 @@ def load_spec(source: str | Path) -> Spec:
     keys = {*table.values, *(["last"] if kind is LastIdSpec else [])} - {"kind", "extends"}
     values = {key: _value(table, key) for key in keys}
     try:
-        return kind(**{"name": path.stem, **values})
+        return kind(**values | {"name": values.get("name") or path.stem})
     except UsageError as error:
         raise table.complaint(error.message, error.hint) from None
 
