@@ -108,6 +108,15 @@ class Bench:
             raise raised.with_traceback(None)
         return value  # type: ignore[no-any-return]
 
+    def forget(self) -> None:
+        """Drop what single replies taught, so that a repeated check runs afresh. A calibration that held stays."""
+        lasting = ("loads", "file", "vocabulary", "rows")
+        self._memory = {
+            key: memory
+            for key, memory in self._memory.items()
+            if isinstance(key, tuple) and (key[0] in lasting or (key[0] == "suffix" and not memory[1]))
+        }
+
     def unload(self) -> None:
         self._loaded = ""
         self.target.close()
