@@ -6,6 +6,7 @@ import random
 import socket
 import subprocess
 import sys
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -131,6 +132,24 @@ def test_race_is_a_regression_only_if_it_is_new(old_rate, code, words):
     ):
         done = sayback("gate", old, new, "-k", f"{HELD}/chat-stream")
     assert (done.returncode, words in done.stdout) == (code, True)
+
+
+def test_race_in_what_a_check_measures_once_is_no_regression():
+    """A stop check first plays its script without the stop. Here that fails half of the time, on both sides."""
+
+    def flaky(start):
+        tries = count(start)
+
+        def cut(correct, job, choice, parts):
+            parts = list(parts)
+            is_twin = "STOP" in "".join(part.text for part in parts) and not job.options.stops
+            return correct(job, choice, parts[1:] if is_twin and next(tries) % 4 < 2 else parts)
+
+        return Change(text.cut, cut)
+
+    with serving(flaky(2)) as old, serving(flaky(0)) as new:
+        done = sayback("gate", old, new, "-k", "stop_string_ends_the_reply/chat-stream")
+    assert (done.returncode, "both sides do so at times" in done.stdout) == (0, True), done.stdout
 
 
 def test_lost_generation_prompt_is_found_whatever_is_selected(engines):

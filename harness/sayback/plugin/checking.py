@@ -16,7 +16,7 @@ from sayback.errors import NoVerdict, SaybackError, UsageError, suggestion
 from sayback.models.catalogue import ECHO
 from sayback.plugin.cases import INSTRUMENTS, Case, Function, check_id, instrument_of, places_of, suite_of
 from sayback.plugin.evidence import kept
-from sayback.plugin.judge import Judge
+from sayback.plugin.judge import Judge, is_hazard
 from sayback.plugin.scope import scope_of
 from sayback.results.known import Known, load_known
 from sayback.results.record import Obstacle, Result, TargetInfo
@@ -87,9 +87,11 @@ class Checking:
             config.hook.pytest_deselected(items=list(unwanted))
             items[:] = [item for item in items if item not in unwanted]
         yield
-        # An engine holds one fixture at a time, so each is loaded once. The echo model comes first.
+        # An engine holds one fixture at a time, so each is loaded once. The echo model comes first, and last
+        # come the checks that may take a server down.
         models = {item: item.stash[CASE].place.model if CASE in item.stash else ECHO for item in items}
-        items.sort(key=lambda item: (models[item] != ECHO, models[item]))
+        hazards = {item for item in items if CASE in item.stash and is_hazard(item.stash[CASE])}
+        items.sort(key=lambda item: (item in hazards, models[item] != ECHO, models[item]))
 
     @pytest.fixture(scope="session")
     def sayback_target(self) -> Target:
@@ -157,6 +159,7 @@ class Checking:
         for number in range(1, 1 if first.cause else self.settings.repeat):
             if judge.bench.fatal or sum(run.fault == "hang" for run in runs) >= _MOST_HANGS:
                 break
+            judge.bench.forget()
             again = replace(case, name=f"{case.name}#{number}")  # the judge remembers each id's result
             runs.append(replace(judge.judge(again, arguments)[0], id=first.id))
         target = TargetInfo(label=self.settings.label, version=judge.bench.version)

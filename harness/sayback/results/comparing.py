@@ -146,7 +146,8 @@ def _refusal(old: Report, new: Report, pairs: Sequence[Pair]) -> str:
     if only_controls_failed(old):
         return "OLD cannot be judged: it fails its controls"
     if not any(before.outcome in JUDGED or after.outcome in JUDGED for before, after in pairs):
-        return "OLD and NEW have no judged check in common"
+        why = next((f": {after.message}" for _, after in pairs if after.message), "")
+        return f"OLD and NEW have no judged check in common{why}"
     return ""
 
 

@@ -48,9 +48,11 @@ def differences(stored: Snapshots, wanted: Snapshots) -> Iterator[list[str]]:
 
 
 def read_snapshots(path: Path) -> Snapshots:
+    if not (text := read_text(path)).strip():
+        return {}
     with tempfile.TemporaryDirectory(prefix="sayback-") as folder:
         copy = Path(folder, "snapshots")
-        copy.write_text(read_text(path), encoding="utf-8")
+        copy.write_text(text, encoding="utf-8")
         try:
             collection = AmberDataSerializer.read_file(str(copy))
         except MalformedAmberFile as error:
