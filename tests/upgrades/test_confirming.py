@@ -106,6 +106,13 @@ def test_what_a_chance_failure_blocked_is_judged_afresh():
     assert C in [each.id for each in comparison.same]
 
 
+def test_check_that_a_shared_race_keeps_blocking_is_no_regression():
+    old = Engine({A: racing(A, 0.5, random.Random(0)), B: always(B)})
+    new = Engine({A: racing(A, 0.5, random.Random(1)), B: always(B, "not-run", cause=A)})
+    comparison = gate(old, new, [result(A), result(B)], [result(A, "fail"), result(B, "not-run", cause=A)])
+    assert (comparison.verdict.exit_code, [each.confirmed for each in comparison.changes]) == (0, [False, False])
+
+
 def test_saved_side_cannot_rule_out_a_shared_race():
     assert unlucky_gate(None, 1, 0).verdict.exit_code == 1
     undecided = unlucky_gate(None, 0.3, 0).verdict

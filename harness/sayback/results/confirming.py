@@ -91,14 +91,10 @@ def confirmed(comparison: Comparison, rerun: Rerun, live: tuple[bool, bool]) -> 
         return comparison
     inquiry = _Inquiry(rerun, live)
     for remaining in reversed(range(_ROUNDS)):
-        ids = {each.id for _, each in waiting}
-        following = [found for found in waiting if found[1].cause in ids or found[1].cause == STOPPED]
-        inquiry.settle([found for found in waiting if found[1].cause not in ids and found[1].cause != STOPPED])
-        orphans = inquiry.adopt(following)
-        waiting = inquiry.afresh(orphans) if remaining else []
-        if not remaining:
-            inquiry.doubts += [f"{each.id} was blocked each time by a chance failure" for _, each in orphans]
-            inquiry.settled += [_dismissed(each, "its cause did not hold up") for _, each in orphans]
+        inquiry.settle([found for found in waiting if not found[1].cause])
+        orphans = inquiry.adopt([found for found in waiting if found[1].cause])
+        waiting = inquiry.afresh(orphans) if remaining else orphans
+    inquiry.settled += [_dismissed(each, "a chance failure blocked it each time") for _, each in waiting]
     inquiry.try_in_order()
     lists = {kind: [each for of, each in inquiry.settled if of == kind] for kind in KINDS}
     order = {result.id: place for place, result in enumerate(comparison.new.results)}
@@ -165,8 +161,7 @@ class _Inquiry:
                 self.same.append(new)
         if reports[1] and not is_broken(reports[1]) and any(each.cause == STOPPED for _, each in orphans) and news:
             self.doubts.append(f"NEW broke down once, and not again: {orphans[0][1].new.message}")
-        blocked = [found for found in waiting if found[1].cause]
-        return [found for found in waiting if not found[1].cause] + self.adopt(blocked)
+        return waiting
 
     def try_in_order(self) -> None:
         """A fault that needs what earlier checks left behind never shows alone, so run everything once more."""

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from sayback.results.comparison import STOPPED, Comparison, Difference, Group, grouped
+from sayback.results.digest import FIXTURES_HINT
 from sayback.results.record import JUDGED, Result
-from sayback.results.terminal import COLOURS, FIXTURES_HINT, details, row
+from sayback.results.terminal import COLOURS, details, row
 from sayback.results.text import clipped, shown, visible
 from sayback.results.values import contrast
 from sayback.results.verdict import findings, plural, variant

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
+from sayback.results.digest import FIXTURES_HINT, at_fault
 from sayback.results.record import Evidence, Report, Result
 from sayback.results.text import clipped, shown, visible
 from sayback.results.verdict import findings, reasons, surprises, tally, variant, verdict_of
 
 COLOURS = {0: "bold green", 1: "bold red", 3: "bold yellow"}
-FIXTURES_HINT = "The commands need the model files in the current folder: `sayback fixtures .` writes them."
 _MOST_CHUNKS, _MOST_REASONS = 8, 8
 
 
@@ -69,7 +69,7 @@ def finding(group: Sequence[Result], *, verbose: bool = False) -> Iterator[Text]
 
 
 def details(result: Result, *, verbose: bool = False) -> Iterator[Text]:
-    evidence = result.evidence[-1] if result.evidence else Evidence()
+    evidence = at_fault(result)
     yield from row("script", clipped(" ".join(shown(piece.shown) for piece in evidence.script), 400))
     if result.expected is not None or result.observed is not None:
         yield from row("expected", _value(result.expected), "green")
