@@ -125,6 +125,14 @@ def test_an_adapter_of_saybacks_is_copied_in_and_the_request_is_left_alone():
     assert files["reproduce.sh"].decode().endswith(f'{request} | "$ENGINE" {adapter.name}\n')
 
 
+def test_a_grpc_backend_gets_its_protocol_and_its_own_port():
+    call = f"grpcurl -import-path {ADAPTERS.parent}/targets -proto localai.proto 127.0.0.1:50051 a.B/C"
+    files = scripts_of(result("a/b/chat", "fail", launch=f"/bin/server --addr 127.0.0.1:50051 & {call}", repro=call))
+    assert b"service Backend" in files["localai.proto"]
+    assert files["request.sh"].endswith(b'grpcurl -import-path . -proto localai.proto "127.0.0.1:${PORT}" a.B/C\n')
+    assert all(b"${PORT:-50051}" in files[name] for name in ("reproduce.sh", "serve.sh", "request.sh"))
+
+
 @pytest.mark.parametrize(
     ("subject", "arguments", "cause"),
     [

@@ -101,7 +101,7 @@ def test_drift_fails_with_its_figures_until_the_tolerance_allows_it(recorded):
         "3 of 3 texts drifted\n  largest element error  1.00e-02 (tolerance 1.00e-03)\n  lowest cosine " in done.stdout
     )
     first = load_report(Path("r.json")).results[0]
-    assert first.message == '"hello world": element 5 is furthest off'
+    assert first.message == "`hello world`: element 5 is furthest off"
     assert first.observed == pytest.approx({"largest_error": 0.01, "cosine": 0.99995, "norm": 1}, abs=5e-3)
     assert ElementTree.parse("r.xml").getroot().get("failures") == "3"
 

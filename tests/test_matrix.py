@@ -52,8 +52,8 @@ def test_parts_of_a_run_share_a_column_and_the_worst_result_counts(tmp_path):
     one = report(CONTROL, LOST, name="llama-server:/linux/server", label="main")
     two = report(replace(CONTROL, outcome="fail"), COUNTED, name="llama-server:/mac/server", label="main")
     drawn = grid(tmp_path, one, report(CONTROL, result(LOST.id), label="older", version="0"), two)
-    assert titles(drawn) == ["older", "main"]
-    assert signs(drawn) == {"control/ok": "✓ ✗1", "stop/held": "✓ ✗1", "usage/counted": "_ A"}
+    assert titles(drawn) == ["main", "older"]
+    assert signs(drawn) == {"control/ok": "✗1 ✓", "stop/held": "✗1 ✓", "usage/counted": "A _"}
 
 
 def test_two_whole_runs_of_one_url_are_not_merged(tmp_path):
@@ -64,8 +64,10 @@ def test_two_whole_runs_of_one_url_are_not_merged(tmp_path):
 
 
 def test_flags_tell_two_targets_of_one_version_apart(tmp_path):
-    drawn = grid(tmp_path, *(build("0.9", name=f"ollama:/bin/ollama{flags}") for flags in ("", " NEW=1")))
-    assert titles(drawn) == ["ollama 0.9", "ollama 0.9 NEW=1"]
+    runs = [
+        build(version, name=f"ollama:/bin/ollama{flags}") for version in ("0.10", "0.9") for flags in ("", " NEW=1")
+    ]
+    assert titles(grid(tmp_path, *runs)) == ["ollama 0.9", "ollama 0.10", "ollama 0.9 NEW=1", "ollama 0.10 NEW=1"]
 
 
 @pytest.mark.parametrize(
@@ -111,6 +113,12 @@ def test_faults_page_has_one_entry_a_check_and_no_path_of_the_machine(tmp_path):
     assert "```sh\nllama-server -m echo.gguf\n```" in page
     assert "```sh\ncurl -d 5\n```" in page
     assert "/home/me" not in page
+
+
+def test_faults_page_tells_a_later_regression_from_an_old_fault_of_the_same_check(tmp_path):
+    worse = report(LOST, result("stop/held/chat-stream", "fail"), version="2")
+    page = faults.render(grid(tmp_path, build("1", lost=True), worse))
+    assert "- fails on: llama-server 1 (chat)\n- fails on: llama-server 2 (chat, chat-stream)\n" in page
 
 
 def test_command_reads_a_folder_and_writes_each_format(tmp_path):

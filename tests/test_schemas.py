@@ -78,6 +78,7 @@ def test_any_text_survives_saving(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_report_that_windows_saved_or_a_later_release_added_to(tmp_path, encoding):
     data = json.loads(FORMAT_1.read_text())
+    data["format"] = data["results"][0]["revision"] = 1.0
     data["later"] = data["results"][0]["later"] = data["target"]["later"] = [1]
     (tmp_path / "r.json").write_text(json.dumps(data, indent=2, sort_keys=True), encoding, newline="\r\n")
     assert load_report(tmp_path / "r.json") == load_report(FORMAT_1)
@@ -101,6 +102,8 @@ def changed(**values):
         ('{"format": 1, "target": {}}', "`results` is missing"),
         (changed(outcome="passed"), 'results[1].outcome: "passed" is not one of'),
         (changed(outcome="passed"), "Did you mean 'pass'?"),
+        ('{"format": 1, "target": {}, "results": [], "seconds": NaN}', "seconds: expected a number, found NaN"),
+        (changed(revision=1.5), "results[1].revision: expected a whole number, found 1.5"),
         (changed(level=None), "results[1].level: expected text, found null"),
         (changed(id="a/b/c"), "is also the id of results[0]"),
         (changed(evidence=[{"chunks": [{"shown": "", "hex": "f"}]}]), "results[1].evidence[0].chunks[0].hex"),

@@ -14,6 +14,7 @@ from command import sayback
 from reference import Change, serving
 from reference.server import serve
 from saved import AWKWARD, awkward_report, report, result, saved
+from sayback.plugin.evidence import plain
 from sayback.results import gfm, markdown
 from sayback.results.comparing import compare
 from sayback.results.shell import portable
@@ -133,6 +134,10 @@ def test_a_shell_sends_the_very_bytes_of_a_request(tmp_path, shell, body):
         subprocess.run([shell], input=command.encode(), cwd=tmp_path, check=True, capture_output=True, timeout=60)
     assert received == [body]
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_traceback_is_recorded_without_the_place_of_its_environment():
+    assert plain('File "/home/me/env/lib/python3.11/site-packages/a/b.py"') == 'File "<varies>/site-packages/a/b.py"'
 
 
 def test_only_the_commands_own_paths_are_shortened():

@@ -2,38 +2,20 @@
 
 import json
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from sayback.bundle.readme import readme
 from sayback.bundle.scripts import scripts_of
 from sayback.errors import UsageError, suggestion
 from sayback.models.catalogue import build, fingerprint_of
 from sayback.models.spec import Spec
-from sayback.results import gfm
-from sayback.results.digest import Fact, facts_of, finding_of, raw_reply, script_line
-from sayback.results.markdown import fact_line
+from sayback.results.digest import finding_of, raw_reply
 from sayback.results.record import Report, Result
 from sayback.results.text import encodable
 from sayback.results.verdict import findings, matches
 from sayback.targets import ollama
-
-_ABOUT = {
-    "reproduce.sh": "shows the fault",
-    "serve.sh": "the launch line",
-    "request.sh": "the request, as a command",
-    "request": "the request, as it was sent",
-    "reply": "the raw reply; a byte that is not UTF-8 is written as `\\xNN`",
-    "server.log": "the end of the engine's log",
-    "result.json": "the result, as sayback recorded it",
-    ".gguf": "the model",
-    ".Modelfile": "installs the model in Ollama",
-    ".py": "the glue that the script runs",
-}
-_ECHO = (
-    "The model's weights are built, not trained: it says what its prompt held 256 tokens earlier, and a cue such as "
-    "`[[END]]` stands for one token. So the prompt fixes every token that the engine samples."
-)
 
 
 def chosen(report: Report, pattern: str) -> Result:
@@ -64,7 +46,7 @@ def files_of(report: Report, result: Result, specs: Mapping[str, Spec]) -> dict[
     texts |= {"result.json": json.dumps(asdict(result), indent=1) + "\n"}
     files = scripts_of(result) | _model(report, result, specs)
     files |= {name: encodable(text).encode() for name, text in texts.items()}
-    return {"README.md": "\n\n".join(filter(None, _readme(report, result, files))).encode() + b"\n", **files}
+    return {"README.md": readme(report, result, files).encode(), **files}
 
 
 def _model(report: Report, result: Result, specs: Mapping[str, Spec]) -> dict[str, bytes]:
@@ -86,25 +68,3 @@ def _model(report: Report, result: Result, specs: Mapping[str, Spec]) -> dict[st
     if name in result.launch or (not result.launch and ollama.model_name(model) in result.repro):
         files[name] = ollama.modelfile(model, f"./{model.path.name}").encode()
     return files
-
-
-def _readme(report: Report, result: Result, files: Mapping[str, bytes]) -> Iterator[str]:
-    script = script_line(result)
-    model = next((name for name in files if name.endswith(".gguf")), "")
-    facts = [Fact("engine", str(report.target)), *[Fact("tokens sampled", script)] * bool(script), *facts_of(result)]
-    yield f"# {gfm.code(result.id)}"
-    yield f"{gfm.prose(result.claim)} {gfm.source(result.source)}".strip()
-    yield "\n".join(map(fact_line, facts))
-    yield _ECHO if script and result.model.startswith("echo") else ""
-    yield "" if model else "The model was the reporter's own, and is not included."
-    if "reproduce.sh" in files:
-        variables = [name for name in ("ENGINE", "PORT") if any(f"{name}=${{".encode() in f for f in files.values())]
-        choices = {"ENGINE": " Set `ENGINE` to the path of your own build.", "PORT": " `PORT` chooses the port."}
-        yield "## Reproduce"
-        serve = "" if "ENGINE" in variables else f" First serve {gfm.code(model) or 'the model'} at the script's URL."
-        yield f"This needs no sayback.{serve}{''.join(choices[name] for name in variables)}"
-        yield gfm.block("bash reproduce.sh", "sh")
-        yield "The fault shows only now and then, so repeat the request." if result.rate else ""
-    yield "## Files"
-    about = {name: next((text for part, text in _ABOUT.items() if part in name), "") for name in files}
-    yield gfm.table(["File", "Holds"], ([gfm.code(name, cell=True), text] for name, text in about.items()))

@@ -9,7 +9,7 @@ status() { curl -s --noproxy '*' -o /dev/null -m 5 -w '%{http_code}' "http://127
 give_up() { echo "$1; see reproduce.log" >&2; tail -n 5 reproduce.log >&2; exit 2; }
 pause() { [ "$SECONDS" -lt 120 ] || give_up "The engine was not ready after two minutes"; sleep 0.1; }
 
-if [ "$(status)" != 000 ]; then
+if (: <"/dev/tcp/127.0.0.1/$PORT") 2>/dev/null; then
     echo "Port $PORT is taken. Choose another: PORT=8090 $0" >&2
     exit 2
 fi
@@ -24,10 +24,11 @@ trap 'kill -KILL -- "-$engine" 2>/dev/null; wait 2>/dev/null' EXIT
 if grep -q '^# Returns' serve.sh; then
     while kill -0 "$engine" 2>/dev/null; do pause; done
     wait "$engine" || give_up "The engine did not start"
+else
+    while [[ $(status) =~ ^(000|503)$ ]]; do
+        kill -0 "$engine" 2>/dev/null || give_up "The engine did not start"
+        pause
+    done
 fi
-while [[ $(status) =~ ^(000|503)$ ]]; do
-    kill -0 -- "-$engine" 2>/dev/null || give_up "The engine did not start"
-    pause
-done
 
 bash request.sh

@@ -4,46 +4,52 @@ import re
 import shlex
 from pathlib import Path
 
-from sayback.paths import ADAPTERS
+from sayback.paths import PACKAGE
 from sayback.results.record import Result
 from sayback.results.shell import is_path, reworded
 from sayback.targets.launch import HOST, SHOWN_PORT
 
 _DRIVER = Path(__file__).with_name("reproduce.sh")
-_PORT = re.compile(rf"((?:--port=|\w+=|(?:\w+=|http://)?{re.escape(HOST)}:)?){SHOWN_PORT}((?:/[\w/.-]*)?)")
+_ADDRESS = f"{re.escape(HOST)}:"
 
 
 def scripts_of(result: Result) -> dict[str, bytes]:
-    """By file name. A file of sayback's own that a command runs is copied in."""
+    """By file name. A file of sayback's own that a command reads is copied in."""
     if not result.repro:
         return {}
     if not result.launch:
-        text, copies = _script(result.repro, "Sends the request, and prints the reply.", port=False)
-        return {"reproduce.sh": text, **copies}
+        return _script("reproduce.sh", result.repro, "Sends the request, and prints the reply.", engine=True)
+    named = re.search(rf"{_ADDRESS}(\d+)", result.launch)
+    port = named[1] if named else str(SHOWN_PORT)
     returns = " & " in reworded(result.launch, lambda word: "word")
     about = "Returns once the engine runs in the background." if returns else "Runs the engine."
-    serve, copies = _script(result.launch, about, port=True)
-    request, more = _script(result.repro, "Sends the request to the engine of serve.sh.", port=True, engine=False)
-    return {"reproduce.sh": _DRIVER.read_bytes(), "serve.sh": serve, "request.sh": request, **copies, **more}
+    return {
+        "reproduce.sh": _DRIVER.read_bytes().replace(b"PORT:-8080", f"PORT:-{port}".encode()),
+        **_script("serve.sh", result.launch, about, port, engine=True),
+        **_script("request.sh", result.repro, "Sends the request to the engine of serve.sh.", port),
+    }
 
 
-def _script(command: str, about: str, *, port: bool, engine: bool = True) -> tuple[bytes, dict[str, bytes]]:
+def _script(name: str, command: str, about: str, port: str = "", *, engine: bool = False) -> dict[str, bytes]:
+    """With `engine`, the command's first path is the engine's program."""
     settings: dict[str, str] = {}
     copies: dict[str, bytes] = {}
 
     def change(word: str) -> str | None:
-        if port and (match := _PORT.fullmatch(word)):
-            settings["PORT"] = str(SHOWN_PORT)
+        if port and (match := re.fullmatch(rf"((?:[\w-]+=)?(?:(?:http://)?{_ADDRESS})?){port}(/[\w/.-]*|)", word)):
+            settings["PORT"] = port
             return f'"{match[1]}${{PORT}}{match[2]}"'
         if not is_path(word):
             return None
-        path = Path(word)
-        if path.parent.parts[-2:] == ADAPTERS.parts[-2:] and (ADAPTERS / path.name).is_file():
-            copies[path.name] = (ADAPTERS / path.name).read_bytes()
-            return shlex.quote(path.name)
+        own = re.search(r"/sayback/(adapters/\w+\.\w+|targets)$", word)
+        if own and (path := PACKAGE / own[1]).exists():
+            copies.update(
+                {file.name: file.read_bytes() for file in (path.glob("*.proto") if path.is_dir() else [path])}
+            )
+            return "." if path.is_dir() else path.name
         return '"$ENGINE"' if engine and settings.setdefault("ENGINE", word) == word else None
 
     body = reworded(command, change)
-    defaults = [f"{name}=${{{name}:-{shlex.quote(value)}}}" for name, value in settings.items()]
+    defaults = [f"{key}=${{{key}:-{shlex.quote(value)}}}" for key, value in settings.items()]
     lines = ["#!/usr/bin/env bash", f"# {about}", 'cd "$(dirname "$0")" || exit 2', *defaults, body, ""]
-    return "\n".join(lines).encode(errors="backslashreplace"), copies
+    return {name: "\n".join(lines).encode(errors="backslashreplace"), **copies}

@@ -13,8 +13,9 @@ from sayback.drift.measure import Drift, Rule, drift_of
 from sayback.errors import NoVerdict
 from sayback.exchange import Request, Route
 from sayback.plugin.evidence import evidence_of, kept, plain
+from sayback.redaction import redact
 from sayback.results.record import Obstacle, Report, Result
-from sayback.results.text import clipped, shown
+from sayback.results.text import clipped, visible
 
 Progress = Callable[[int, int, Result], None]
 _CHECK = "golden/vector_is_unchanged"
@@ -112,4 +113,4 @@ def _rounded(value: float) -> float:
 
 
 def _named(text: str) -> str:
-    return shown(kept(text, 60))
+    return f"`{visible(redact(text)[:60])}`{'...' * (len(text) > 60)}"

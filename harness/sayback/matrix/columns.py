@@ -21,6 +21,11 @@ class Column:
     engine: str
     report: Report
 
+    @property
+    def series(self) -> tuple[str, str]:
+        """What its versions share: the engine, and the rest of the title."""
+        return self.engine, self.title.replace(self.report.target.version, "")
+
 
 @dataclass
 class _Run:
@@ -35,8 +40,9 @@ def columns_of(paths: Iterable[Path]) -> list[Column]:
     reports = [merged(run.parts) for run in runs]
     titles = _titles([_names(report.target, run.path) for report, run in zip(reports, runs, strict=True)])
     columns = [Column(title, _engine(report.target), report) for title, report in zip(titles, reports, strict=True)]
-    place = {engine: number for number, engine in enumerate(dict.fromkeys(column.engine for column in columns))}
-    return sorted(columns, key=lambda column: (place[column.engine], _numbers(column.report.target)))
+    names = dict.fromkeys(name for column in columns for name in (column.engine, column.series))
+    place = {name: number for number, name in enumerate(names)}
+    return sorted(columns, key=lambda each: (place[each.engine], place[each.series], _numbers(each.report.target)))
 
 
 def _runs(paths: Iterable[Path]) -> list[_Run]:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
-from sayback.matrix.grid import Grid, Row
+from sayback.matrix.grid import Grid, Row, listed
 from sayback.results import gfm
 from sayback.results.digest import FIXTURES_HINT, Fact, finding_of, script_line
 from sayback.results.markdown import fact_line, reproduction
 from sayback.results.shell import portable
 from sayback.results.verdict import plural, variant
+
+_MOST_GROUPS = 4
 
 
 def render(grid: Grid) -> str:
@@ -30,12 +32,22 @@ def _fault(grid: Grid, row: Row) -> Iterator[str]:
     result, script = symptom.result, script_line(symptom.result)
     yield f"### {gfm.code(row.name)} ({row.level})"
     yield f"{gfm.prose(row.claim)} {gfm.source(row.source)}".strip()
-    lines = [f"- fails on: {_targets(grid, failing)}", *[f"- passes on: {_targets(grid, passing)}"] * bool(passing)]
+    lines = [*_failing(grid, row, failing), *[f"- passes on: {_targets(grid, passing)}"] * bool(passing)]
     lines += [f"- example: {_targets(grid, [place])}, {gfm.code(variant(result) or result.id)}"]
     lines += [f"  {fact_line(fact)}" for fact in (*[Fact("script", script)] * bool(script), *symptom.facts)]
     yield "\n".join(lines)
     if result.repro:
         yield gfm.folded("Reproduce", *reproduction(portable(result.launch), portable(result.repro)))
+
+
+def _failing(grid: Grid, row: Row, places: list[int]) -> list[str]:
+    """Targets that fail on different cases or routes have different faults, unless there are too many to tell."""
+    alike: dict[str, list[int]] = {}
+    for place in places:
+        alike.setdefault(listed(row.cells[place].failures), []).append(place)
+    if not 1 < len(alike) <= _MOST_GROUPS:
+        return [f"- fails on: {_targets(grid, places)}"]
+    return [f"- fails on: {_targets(grid, group)} ({gfm.prose(variants)})" for variants, group in alike.items()]
 
 
 def _targets(grid: Grid, places: range | list[int]) -> str:

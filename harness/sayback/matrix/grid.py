@@ -109,7 +109,7 @@ class Grid:
         """These targets' titles, with three or more neighbours of one engine as a range."""
         runs: list[list[int]] = []
         for place in places:
-            if runs and runs[-1][-1] == place - 1 and self._series(place - 1) == self._series(place):
+            if runs and runs[-1][-1] == place - 1 and self.targets[place - 1].series == self.targets[place].series:
                 runs[-1].append(place)
             else:
                 runs.append([place])
@@ -126,11 +126,6 @@ class Grid:
         ]
         head = json.dumps({"format": FORMAT, "targets": targets, "notes": self.notes}, indent=1).removesuffix("\n}")
         return head + ',\n "rows": [\n  ' + ",\n  ".join(rows) + "\n ]\n}\n"
-
-    def _series(self, place: int) -> tuple[str, str]:
-        """What a target's title says beside its version."""
-        target = self.targets[place]
-        return target.engine, target.title.replace(target.report.target.version, "")
 
 
 def grid_of(columns: Sequence[Column], chosen: Filter) -> Grid:

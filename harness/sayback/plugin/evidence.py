@@ -16,7 +16,7 @@ from sayback.script import name_of, text_of
 _MOST_PIECES, _MOST_ITEMS, _MOST_BYTES = 300, 100, 1000
 _VOLATILE = re.compile(
     r"\b(?:chat)?cmpl-[\w-]+|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b0x[0-9a-f]{6,}\b"
-    r"|(?<=127\.0\.0\.1:)\d+|(?:/[\w.-]+)*/sayback-\w{8}/[\w/]+(?=/)"
+    r"|(?<=127\.0\.0\.1:)\d+|(?:/[\w.-]+)*/sayback-\w{8}/[\w/]+(?=/)|(?<![\w.-])(?:/[\w.-]+)+(?=/site-packages/)"
 )
 
 

@@ -57,6 +57,7 @@ class Digest:
     notes: tuple[str, ...]
     sections: tuple[Section, ...]
     hint: str = ""  # the next step after a run that could not go on; it may hold the end of a log
+    uses_fixtures: bool = False  # and not a model of the user's own
     unjudged: tuple[tuple[int, str, str], ...] = ()  # how many results, their outcome, and why
 
 
@@ -121,6 +122,7 @@ def _of_report(report: Report) -> Digest:
         notes=(*([f"The run stopped early: {stopped}"] if stopped else []), *surprises(report)),
         sections=tuple(section for section in sections if section.findings),
         hint=report.obstacle.hint if report.obstacle else "",
+        uses_fixtures=bool(report.fixtures),
         unjudged=tuple(
             (count, outcome, reason)
             for outcome in ("error", "not-run", "unsupported")
@@ -148,6 +150,7 @@ def _of_comparison(comparison: Comparison) -> Digest:
         notes=comparison.notes,
         sections=tuple(section for section in sections if section.findings),
         hint="\n".join(dict.fromkeys(obstacle.hint for obstacle in obstacles if obstacle.hint)),
+        uses_fixtures=bool(comparison.new.fixtures),
     )
 
 

@@ -7,7 +7,7 @@ from sayback.results.text import is_link, visible
 
 _SPAN = re.compile(r"(?<!\S)`([^`]+)`([,.;:)]*)(?!\S)|\S+")
 # GitHub finds mentions, references, addresses and emoji after it has undone escapes, so only code is safe from it.
-_HARMLESS = re.compile(r"(?!.*(?:\b_|_\b|www\.|gh-\d|[0-9a-f]{7}))[\w,.;()'\"/?!%=+→-]+:?", re.IGNORECASE)
+_HARMLESS = re.compile(r"(?!.*(?:\b_|_\b|www\.|gh-\d|[0-9a-f]{7}))[\w,.;()'\"/?!%=+\x80-\U0010ffff-]+:?", re.IGNORECASE)
 
 
 def code(text: str, *, cell: bool = False) -> str:

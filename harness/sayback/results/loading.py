@@ -134,10 +134,17 @@ def _check(value: Any, kind: Any, place: str) -> None:
             if name not in value:
                 if required:
                     raise _Misfit(place, f"`{name}` is missing")
-            elif type(value[name]) is not part:
+            elif part is not str or type(value[name]) is not str:
                 _check(value[name], part, f"{place}.{name}")
-    elif type(value) is not kind and not (kind is float and type(value) is int and abs(value) < 1e300):
+    elif not _fits(value, kind):
         raise _Misfit(place, f"expected {_NAMES[kind]}, found {_brief(value)}")
+
+
+def _fits(value: Any, kind: type) -> bool:
+    """JSON has one kind of number, so another tool may write 1 as 1.0. NaN and infinity are not JSON."""
+    if kind in (int, float) and type(value) in (int, float):
+        return bool(abs(value) < 1e300 and (kind is float or value % 1 == 0))
+    return type(value) is kind
 
 
 def _check_depth(value: Any, place: str, depth: int = 0) -> None:

@@ -30,7 +30,8 @@ def render(subject: Report | Comparison) -> str:
     head = list(_head(digest))
     chosen = _fitted(digest.sections, LIMIT - _RESERVE - _size(*head))
     body = [part for section, texts in zip(digest.sections, chosen, strict=True) for part in _section(section, texts)]
-    return "\n\n".join([*head, *body]) + "\n"
+    hint = [FIXTURES_HINT] if digest.uses_fixtures and any("```sh" in part for part in body) else []
+    return "\n\n".join([*head, *body, *hint]) + "\n"
 
 
 def fact_line(fact: Fact) -> str:
@@ -83,8 +84,6 @@ def _section(section: Section, texts: Sequence[str]) -> Iterator[str]:
         yield gfm.folded(title, *parts)
         return
     yield from (f"### {title}", *parts)
-    if any(".gguf" in text for text in texts):
-        yield FIXTURES_HINT
 
 
 def _line(finding: Finding) -> str:

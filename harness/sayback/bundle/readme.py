@@ -1,0 +1,60 @@
+"""A bundle's first page, for a reader who has never heard of sayback."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from sayback.results import gfm
+from sayback.results.digest import Fact, facts_of, script_line
+from sayback.results.markdown import fact_line
+from sayback.results.record import Report, Result
+
+_ABOUT = {
+    "reproduce.sh": "shows the fault",
+    "serve.sh": "the launch line",
+    "request.sh": "the request, as a command",
+    "request": "the request, as it was sent",
+    "reply": "the raw reply; a byte that is not UTF-8 is written as `\\xNN`",
+    "server.log": "the end of the engine's log",
+    "result.json": "the result, as sayback recorded it",
+    ".gguf": "the model",
+    ".Modelfile": "installs the model in Ollama",
+    ".proto": "the protocol, for grpcurl",
+    "": "the glue that the script runs",
+}
+_ECHO = (
+    "The model's weights are built, not trained: it says what its prompt held 256 tokens earlier, and a cue such as "
+    "`[[END]]` stands for one token. So the prompt fixes every token that the engine samples."
+)
+_VARIABLES = {
+    "ENGINE": "Set `ENGINE` to your own build of the program that it starts.",
+    "PORT": "`PORT` chooses the port.",
+}
+
+
+def readme(report: Report, result: Result, files: Mapping[str, bytes]) -> str:
+    script = script_line(result)
+    model = next((name for name in files if name.endswith(".gguf")), "")
+    facts = [Fact("engine", str(report.target)), *[Fact("scripted tokens", script)] * bool(script), *facts_of(result)]
+    about = {name: next(text for part, text in _ABOUT.items() if part in name) for name in files}
+    parts = [
+        f"# {gfm.code(result.id)}",
+        f"{gfm.prose(result.claim)} {gfm.source(result.source)}".strip(),
+        "\n".join(map(fact_line, facts)),
+        _ECHO if script and model and result.model.startswith("echo") else "",
+        "" if model else "The model was the reporter's own, and is not included.",
+        *(_steps(result, files, model) if result.repro else ()),
+        "## Files",
+        gfm.table(["File", "Holds"], ([gfm.code(name, cell=True), text] for name, text in about.items())),
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _steps(result: Result, files: Mapping[str, bytes], model: str) -> Iterator[str]:
+    sentences = ["This needs no sayback."]
+    if not result.launch and re.search(r"\b(grp)?curl ", result.repro):
+        sentences.append(f"First serve {gfm.code(model) or 'the model'} at the script's address.")
+    script = files.get("serve.sh") or files["reproduce.sh"]
+    sentences += [text for name, text in _VARIABLES.items() if f"\n{name}=".encode() in script]
+    yield from ("## Reproduce", " ".join(sentences), gfm.block("bash reproduce.sh", "sh"))
+    if result.rate:
+        yield "The fault shows only now and then, so repeat the request."
