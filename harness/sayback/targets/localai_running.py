@@ -12,7 +12,7 @@ from sayback.targets.localai_access import access
 from sayback.targets.localai_channel import Channel
 from sayback.targets.localai_objects import load_options
 
-_ONE_MODEL = "A backend holds one model. The target localai-backend:PATH starts one for each fixture."
+_EACH = "The target localai-backend:PATH starts a backend for each fixture."
 _SECOND_BACKEND = "Start a second backend, and name it with --embedding-url grpc://HOST:PORT."
 
 
@@ -25,7 +25,7 @@ class RunningBackend:
 
     def load(self, model: Model) -> Engine:
         if model.spec and model.name not in (ECHO, ENCODER):
-            raise NotRun(f"the backend does not hold {model.name}.gguf", _ONE_MODEL)
+            raise NotRun("a running backend holds one model, and these checks need another", _EACH)
         channel = self._channel(self._encoder if model.embeds else self._generator)
         localai_client.check_health(channel)
         held = localai_client.holding(channel)
@@ -34,7 +34,7 @@ class RunningBackend:
         elif held == "generator" and model.embeds:
             raise NotRun("the backend was not loaded for embeddings", _SECOND_BACKEND)
         elif held == "encoder" and not model.embeds:
-            raise NotRun("the backend was loaded for embeddings, and generates nothing", _ONE_MODEL)
+            raise NotRun("the backend was loaded for embeddings, and generates nothing", _EACH)
         return Engine(localai_client.client_of(channel, embeds=model.embeds), given=False)
 
     def close(self) -> None:
