@@ -211,7 +211,8 @@ def test_usage_counts_the_input(embed: Embed) -> None:
 @must(OPENAI_EMBEDDINGS, after=COUNTED)
 def test_usage_counts_cjk_text(embed: Embed) -> None:
     """The count for a long CJK text is that of its tokens, not an estimate from its length."""
-    assert_counted(embed, embed(TEXTS["cjk-long"]), [TEXTS["cjk-long"]])
+    text = "人生的意义" * 60
+    assert_counted(embed, embed(text), [text])
 
 
 @must(OPENAI_EMBEDDINGS, after=(COUNTED, LISTS))

@@ -25,6 +25,7 @@ def assert_read_back(
     """Pad a prompt so that the reply replays it from one token before its start, and compare with the template.
 
     That first token is BOS. Where the engine adds none, the model repeats the prompt's own first token instead.
+    It comes several times where a tokenizer makes fewer tokens of the same text.
     `sent` is the history in another form that must render the same.
     """
     vocabulary, ending = say.vocabulary, say.vocabulary.cue_text((Role.END,))
@@ -34,7 +35,7 @@ def assert_read_back(
     expected, first = vocabulary.read_back(head), vocabulary.plays(vocabulary.tokenize(head)[0])
     assert isinstance(first, bytes)
     said = say.send(say.asking(padded, history=sent or history or [], limit=DELAY)).text
-    if said not in ("(bos)" + expected, text_of(first) + expected):
+    if not re.fullmatch(rf"(?:\(bos\)|{re.escape(text_of(first))})+{re.escape(expected)}", said):
         raise Failure(expected="(bos)" + expected, observed=said)
 
 

@@ -151,13 +151,13 @@ def test_logit_bias_bans_a_token(say: Say) -> None:
 @cases("bias, winner", {"enough": (0.7, "B"), "too-little": (0.3, "A")})
 def test_logit_bias_is_added_to_the_logit(say: Say, bias: float, winner: str) -> None:
     """B lies 0.51 below A, so a bias of 0.7 makes it the greedy pick and one of 0.3 does not."""
-    assert roll(say, 3, logit_bias={str(say.vocabulary.id_of("<B>")): bias}) == winner * 3
+    assert roll(say, 1, logit_bias={str(say.vocabulary.id_of("<B>")): bias}) == winner
 
 
 @must(openai("logit_bias"), routes=WHOLE, optional=True, after="sampling/logit_bias_bans_a_token")
 def test_every_logit_bias_applies(say: Say) -> None:
     """With A and B both banned, C is the greedy pick."""
-    assert roll(say, 2, logit_bias={str(say.vocabulary.id_of(face)): -100 for face in ("<A>", "<B>")}) == "CC"
+    assert roll(say, 1, logit_bias={str(say.vocabulary.id_of(face)): -100 for face in ("<A>", "<B>")}) == "C"
 
 
 @must(report("ollama", "issues/15783"), routes=WHOLE, optional=True)

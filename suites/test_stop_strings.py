@@ -13,6 +13,7 @@ SUITE = "stop"
 STOP = openai("stop")
 EXACT_LIMIT = "usage/limit_is_exact_every_time"
 STOPS = "stop/stop_string_ends_the_reply"
+HELD = "stop/stop_string_across_tokens"
 SPLIT = "utf8/split_characters_arrive_whole"
 LONG = "\n\nThe answer above is final, and nothing may follow it, ever, at all.\n"
 Tokens = tuple[Any, ...]
@@ -43,10 +44,15 @@ def test_stop_string_is_a_token(say: Say, tokens: Tokens, stop: str, text: str) 
 
 
 @must(report("vllm", "issues/3574"), after=STOPS)
+def test_stop_string_across_tokens(say: Say) -> None:
+    """A stop string that spans two tokens ends the reply, and no part of it is sent."""
+    expect(say("one", " ST", "OP", " two", stop=["STOP"]), "one ", "stop")
+
+
+@must(report("vllm", "issues/3574"), after=HELD)
 @cases(
     "tokens, stop, text",
     {
-        "two-tokens": (("one", " ST", "OP", " two"), "STOP", "one "),
         "letter-by-letter": (("one", *spell("STOP"), " two"), "STOP", "one"),
         "ends-inside-a-token": (("one", "ST", "OP!", " two"), "STOP", "one"),
         "at-the-start": (("ST", "OP", " two"), "STOP", ""),
@@ -59,8 +65,8 @@ def test_stop_string_is_a_token(say: Say, tokens: Tokens, stop: str, text: str) 
         "two-characters": (("one", "人", "生", " two"), "人生", "one"),
     },
 )
-def test_stop_string_across_tokens(say: Say, tokens: Tokens, stop: str, text: str) -> None:
-    """A stop string that spans tokens ends the reply, and no part of it is sent."""
+def test_stop_string_cut_at_any_point(say: Say, tokens: Tokens, stop: str, text: str) -> None:
+    """However long a stop string is and however the tokens cut it, it ends the reply and no part of it is sent."""
     expect(say(*tokens, stop=[stop]), text, "stop")
 
 
@@ -115,7 +121,7 @@ def test_earliest_stop_string_wins(say: Say, tokens: Tokens, stops: list[str], t
     expect(say(*tokens, stop=stops), text, "stop")
 
 
-@must(STOP, after=STOPS)
+@must(STOP, after=HELD)
 @cases(
     "tokens, stops, text",
     {
@@ -167,7 +173,7 @@ def test_stop_string_on_the_last_allowed_token_is_left_out(say: Say) -> None:
     expect(say("one", "STOP", " two", stop=["STOP"], max_tokens=2), "one")
 
 
-@should(report("LostRuins/koboldcpp", "issues/2481"), after=(STOPS, EXACT_LIMIT))
+@should(report("LostRuins/koboldcpp", "issues/2481"), after="stop/stop_string_on_the_last_allowed_token_is_left_out")
 def test_stop_string_on_the_last_allowed_token_is_a_stop(say: Say) -> None:
     """A stop string that is the last token within max_tokens gives `stop`, because nothing was cut off."""
     expect(say("one", "STOP", " two", stop=["STOP"], max_tokens=2), finish="stop")

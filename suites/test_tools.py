@@ -9,6 +9,7 @@ from sayback.script import DELAY, END
 from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, openai, report
 
 PARSED = "tools/call_is_parsed"
+OBEYED = "tools/tool_choice_none_gives_no_call"
 WELL_FORMED = (
     "tools/call_is_labelled",
     "stream/id_is_the_same_throughout",
@@ -223,7 +224,7 @@ def test_tool_choice_none_gives_no_call(say: Say) -> None:
     assert (calls_in(reply), reply.text[:5]) == ([], "Hello")
 
 
-@must(openai("tool_choice"), routes=CHAT, optional=True, after=PARSED)
+@must(openai("tool_choice"), routes=CHAT, optional=True, after=OBEYED)
 def test_tool_choice_required_forbids_a_plain_answer(say: Say) -> None:
     """With tool_choice `required` a reply never ends by itself without a call, though the model wants to."""
     say.needs("finish_reason")
@@ -232,7 +233,7 @@ def test_tool_choice_required_forbids_a_plain_answer(say: Say) -> None:
         raise Failure(expected="a call, or `length` on the way to one", observed=[reply.text, reply.finish_reason])
 
 
-@must(openai("tool_choice"), routes=CHAT, optional=True, after=PARSED)
+@must(openai("tool_choice"), routes=CHAT, optional=True, after=OBEYED)
 def test_named_tool_choice_forbids_other_tools(say: Say) -> None:
     """With a named tool_choice no other tool is called, though the model wants to."""
     named = {"type": "function", "function": {"name": "get"}}

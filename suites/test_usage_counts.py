@@ -38,7 +38,7 @@ def test_counts_are_reported(say: Say) -> None:
 
 
 @must(OPENAI_OBJECT, after=(REPORTED, AS_SENT))
-@cases("before", {"short": "", "long": filler(700), "non-ascii": "é人😀 " * 5})
+@cases("before", {"short": "", "long": filler(700), "non-ascii": "ñ語🎉 " * 5})
 def test_prompt_tokens_are_exact(say: Say, before: str) -> None:
     """prompt_tokens is the length of the prompt that the model saw, with its template and BOS."""
     assert_prompt_counted(say, before=before)

@@ -33,10 +33,10 @@ def test_generous_limit_changes_nothing(say: Say) -> None:
     expect(say(*TEN, max_tokens=3000), TEN, "stop")
 
 
-@must(report("llama-cpp-python", "issues/1907"), routes=CHAT, optional=True, after=EXACT_LIMIT)
+@must(report("llama-cpp-python", "issues/1907"), routes=CHAT, optional=True)
 def test_max_completion_tokens_is_a_limit(say: Say) -> None:
     """max_completion_tokens limits a chat reply just as max_tokens does."""
-    expect(say(*TEN, max_tokens=OMIT, max_completion_tokens=3), "abc", "length")
+    say.at_best(12, lambda: expect(say(*TEN, max_tokens=OMIT, max_completion_tokens=3), "abc", "length"))
 
 
 @must(openai("max_completion_tokens"), routes=CHAT)

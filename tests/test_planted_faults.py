@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from command import sayback
-from judging import all_cases, judged
+from judging import all_cases, cases_under, judged, judging
 from reference import FAULTS, VARIATIONS, serving
 from sayback import Route, Settings, run
 from sayback.exchange import GENERATION
 from sayback.plugin.cases import check_id, suite_of
-from sayback.results.verdict import findings, verdict_of
+from sayback.results.verdict import verdict_of
 
 RESTART = "sampling/no_seed_gives_fresh_samples_after_a_restart"
 # The other routes exist in bindings and gRPC backends alone, and test_adapter_faults.py plants faults there.
@@ -117,17 +117,19 @@ def test_restart_check_on_a_launched_engine(tmp_path, faults, outcome):
     [
         ("stop-ignored-in-chat-streams", ["stop", "tools"]),
         ("each-token-decoded-alone", ["utf8", "stop", "logprobs"]),
+        ("chat-stream-leaks-stop-prefix", ["stop"]),
         ("tool-calls-unparsed", ["tools"]),
+        ("tool-choice-ignored", ["tools"]),
         ("include-usage-ignored", ["usage", "tools"]),
-        ("go-last-token-race", ["usage", "state", "reasoning"]),
+        ("go-last-token-race", ["usage", "stop", "reasoning"]),
         ("embed-batch-500", ["embeddings"]),
     ],
 )
 def test_fault_in_a_basic_feature_is_one_finding(name, suites):
-    with serving(name) as url:
-        report = run(Settings(target=url, suites=tuple(suites)), keyword="chat-stream or embeddings/")
-    failed = findings(result for result in report.results if result.outcome == "fail")
-    assert [group[0].check for group in failed] == list(FAULTS[name].caught_by)
+    cases = [case for suite in suites for case in cases_under(suite, [Route.CHAT_STREAM, Route.EMBEDDINGS])]
+    with serving(name) as url, judging(Settings(target=url)) as judge:
+        failed = {result.check for result in map(judge, cases) if result.outcome == "fail"}
+    assert failed == set(FAULTS[name].caught_by)
 
 
 def test_command_reports_a_planted_fault():

@@ -113,23 +113,17 @@ def ignore_eos_second_end_token(correct, job):
     return correct(job) & {job.vocabulary.ids[job.vocabulary.end]}
 
 
-@fault(
-    text.hold,
-    HELD,
-    "stop/stop_string_across_tokens",
-    "stop/prefixes_of_several_stop_strings_are_held",
-    on=Route.CHAT_STREAM,
-)
+@fault(text.hold, HELD, "stop/stop_string_across_tokens", on=Route.CHAT_STREAM)
 def chat_stream_leaks_stop_prefix(correct, job, held):
     return 0
 
 
-@fault(text.hold, LEAK, "stop/stop_string_across_tokens/very-long", on=STREAMED)
+@fault(text.hold, LEAK, "stop/stop_string_cut_at_any_point/very-long", on=STREAMED)
 def holds_at_most_32_characters(correct, job, held):
     return min(correct(job, held), 32)
 
 
-@fault(text.hold, LEAK, "stop/stop_string_across_tokens/overlaps-itself")
+@fault(text.hold, LEAK, "stop/stop_string_cut_at_any_point/overlaps-itself")
 def holds_the_shortest_prefix(correct, job, held):
     sizes = (size for stop in job.options.stops for size in range(1, len(stop)) if held.endswith(stop[:size]))
     return min(sizes, default=0)
@@ -162,7 +156,7 @@ def text_sharing_a_token_with_the_stop_is_lost(correct, job, choice, parts):
     return (part for part in correct(job, choice, parts) if choice.ending != "stop string")
 
 
-@fault(text.cut, report("ollama", "issues/7256"), "stop/stop_string_across_tokens/two-tokens", on=Route.CHAT)
+@fault(text.cut, report("ollama", "issues/7256"), "stop/stop_string_across_tokens", on=Route.CHAT)
 def white_space_before_the_stop_is_trimmed(correct, job, choice, parts):
     said = list(correct(job, choice, parts))
     return [Part("".join(part.text for part in said).rstrip())] if choice.ending == "stop string" else said
@@ -204,7 +198,7 @@ def stop_ignores_case(correct, job, held):
     return correct(job, held.lower()) if correct(job, held) is None else correct(job, held)
 
 
-@fault(text.find_stop, INSIDE, "stop/stop_string_across_tokens/punctuation")
+@fault(text.find_stop, INSIDE, "stop/stop_string_cut_at_any_point/punctuation")
 def stop_is_a_regular_expression(correct, job, held):
     try:
         return min((found.start() for stop in job.options.stops if (found := re.search(stop, held))), default=None)

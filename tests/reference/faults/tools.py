@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from reference import api, markup, options, prompt, replies
+from reference import api, generation, markup, options, prompt, replies
 from reference.editing import ignores
 from reference.job import Part
 from reference.planting import fault
@@ -142,14 +142,17 @@ def named_tool_choice_turns_parsing_off(correct, job, choice, parts):
     return parts if isinstance(job.options.tool_choice, dict) else correct(job, choice, parts)
 
 
-ignores(
-    "tool-choice-ignored",
-    "tool_choice",
+ignores("tool-choice-ignored", "tool_choice", "Ollama 0.24.0", "tools/tool_choice_none_gives_no_call")
+
+
+@fault(
+    generation.constraint,
     UNCONSTRAINED,
-    "tools/tool_choice_none_gives_no_call",
     "tools/tool_choice_required_forbids_a_plain_answer",
     "tools/named_tool_choice_forbids_other_tools",
 )
+def tool_choice_sets_no_grammar(correct, job):
+    return None if job.options.tools else correct(job)
 
 
 @fault(options.read_options, UNPARSED, "tools/tool_definitions_reach_the_model")
