@@ -37,8 +37,8 @@ def run(
     if workers not in ("", "0") and only is None:
         if not (workers.isdecimal() or workers in ("auto", "logical")):
             raise UsageError(f"-n takes a number of workers or `auto`, not {workers!r}")
-        session.collect(job)  # a worker cannot report wrong usage
-        job = replace(job, workers=workers)
+        planned = session.collect(job)  # workers report neither wrong usage nor the checks that they never reached
+        return _completed(_merged([session.execute(replace(job, workers=workers), progress)]), planned)
     if workers or only is not None or not (forks.possible() and starts_own_engine(settings)):
         return _merged([session.execute(job, progress)])
     halves = [replace(job, wanted=_is_chat), replace(job, wanted=lambda case: not _is_chat(case))]
@@ -85,6 +85,15 @@ def _job(settings: Settings, keyword: str, checks: Sequence[str | Path], only: S
 def _is_chat(case: Case) -> bool:
     """About half of a run's time, and it needs no other fixture or route's calibration."""
     return case.place.route.chat and case.place.model == ECHO
+
+
+def _completed(report: Report, planned: Sequence[Result]) -> Report:
+    """The report with a result for each planned case."""
+    done = {result.id for result in report.results}
+    rest = [
+        replace(case, outcome="error", message="the run was interrupted") for case in planned if case.id not in done
+    ]
+    return merged([replace(report, results=(*report.results, *rest))])
 
 
 def _merged(parts: Sequence[Report | None]) -> Report:

@@ -91,7 +91,7 @@ def launch(start: Callable[[int], Process], ready: Callable[[int], bool], timeou
     """Start a server on a fresh port, and again if something took that port first."""
     attempts = 3
     while True:
-        with _claimed_port() as port:
+        with claimed_port() as port:
             process, deadline = start(port), time.monotonic() + timeout
             try:
                 while not process.ending() and time.monotonic() < deadline:
@@ -107,7 +107,7 @@ def launch(start: Callable[[int], Process], ready: Callable[[int], bool], timeou
 
 
 @contextlib.contextmanager
-def _claimed_port() -> Iterator[int]:
+def claimed_port() -> Iterator[int]:
     """A free TCP port. Holding its UDP twin keeps other runs off it until the server listens.
 
     Without that, one run could take the other's server for its own, and some servers share a port without complaint.

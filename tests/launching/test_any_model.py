@@ -94,7 +94,7 @@ CAUGHT = [
     ("stop_string_is_never_sent", ignoring("stop"), "completion"),
     ("stop_string_cuts_the_reply", "chat-stream-leaks-stop-prefix", "across-words/chat-stream"),
     ("stop_string_cuts_the_reply", "stop-string-reported-as-length", "inside-a-word/chat"),
-    ("stop_string_cuts_the_reply", "stop-string-taken-for-a-list-of-letters", "as-a-string/chat"),
+    ("stop_string_cuts_the_reply", "stop-string-taken-for-a-list-of-letters", "as-a-string/completion"),
     ("earliest_stop_string_wins", "stop-list-order", "chat"),
     ("held_text_is_released", "chat-stream-loses-prefix-at-limit", "at-the-budget/chat-stream"),
     ("held_text_is_released", "text-stream-loses-prefix-at-end", "at-the-end-token/completion-stream"),
