@@ -23,6 +23,7 @@ from sayback.settings import Settings, options
 from sayback.targets import keeper
 
 Progress = Callable[[int, int, Result], None]  # tests finished, tests in all, the latest result
+_IDLE_PLUGINS = ("unraisableexception", "threadexception", "junitxml", "doctest", "unittest")  # they only cost time
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ def _pytest(job: Job, arguments: Sequence[str], hooks: _Hooks) -> Recorder:
         if not path.exists():
             raise UsageError(f"{path}: no such file or folder of checks")
     isolation = ["-c", str(SUITES / "pytest.ini"), f"--rootdir={SUITES}", "--noconftest", "-p", "sayback.plugin"]
+    isolation += [f"-pno:{plugin}" for plugin in _IDLE_PLUGINS]
     selection = [f"-k={job.keyword}", str(SUITES), *(str(Path(path).resolve()) for path in job.checks)]
     with _quiet() as output:
         flags = ["-s", "-q", "--tb=short", "--no-summary", f"--basetemp={keeper.scratch()}", *_flags(job.settings)]

@@ -1,5 +1,6 @@
 """The `sayback` command. Each subcommand imports its machinery when it runs, so that `--help` answers at once."""
 
+import gc
 import signal
 import sys
 from importlib import import_module
@@ -49,3 +50,4 @@ def main() -> None:
     Exit status: 0 nothing unexpected, 1 a check failed, 2 wrong usage, 3 no verdict.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(50_000)  # most objects here are modules and results, which live to the end
