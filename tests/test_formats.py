@@ -118,6 +118,11 @@ def test_markdown_counts_the_findings_that_it_cannot_even_name():
     assert f"{5000 - page.count('`s/check')} more checks did not fit" in page
 
 
+def test_markdown_points_to_the_fixtures_only_where_the_run_used_them():
+    assert "`sayback fixtures .`" in markdown.render(report(LOST, fixtures={"echo": "a"}))
+    assert "sayback fixtures" not in markdown.render(report(LOST))
+
+
 def test_markdown_never_cuts_a_command():
     page = markdown.render(report(replace(LOST, repro="curl " + "x" * 70_000)))
     assert "xxx" not in page

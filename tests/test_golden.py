@@ -16,6 +16,7 @@ from command import sayback
 from reference import Change, embeddings, serving
 from reference.job import Refusal
 from sayback.cli import main
+from sayback.drift.embedder import Embedder
 from sayback.drift.layouts import read_golden, read_pair
 from sayback.drift.measure import Rule, drift_of
 from sayback.drift.model_file import model_file
@@ -149,6 +150,19 @@ def test_a_target_that_embeds_nothing_gets_no_verdict(recorded):
     assert (unknown.code, "there is no model 'other'" in unknown.output) == (3, True)
     assert (gone.code, "cannot reach" in gone.output) == (3, True)
     assert [result.outcome for result in load_report(Path("r.json")).results] == ["error"] * 3
+
+
+def test_an_interrupted_check_is_saved_as_partial(recorded, monkeypatch):
+    def interrupting(embedder, text, embed=Embedder.__call__):
+        if "fox" in text:
+            raise KeyboardInterrupt
+        return embed(embedder, text)
+
+    monkeypatch.setattr(Embedder, "__call__", interrupting)
+    with mine() as url:
+        assert golden("check", url, "--json", "r.json").code == 3
+    report = load_report(Path("r.json"))
+    assert (report.partial, [result.outcome for result in report.results]) == (True, ["pass", "pass", "error"])
 
 
 def test_a_crash_fails_its_text_and_the_rest_are_judged():

@@ -5,11 +5,12 @@ set -u
 cd "$(dirname "$0")" || exit 2
 export PORT="${PORT:-8080}"
 
+listening() { (: <"/dev/tcp/127.0.0.1/$PORT") 2>/dev/null; }
 status() { curl -s --noproxy '*' -o /dev/null -m 5 -w '%{http_code}' "http://127.0.0.1:$PORT/health"; }
 give_up() { echo "$1; see reproduce.log" >&2; tail -n 5 reproduce.log >&2; exit 2; }
 pause() { [ "$SECONDS" -lt 120 ] || give_up "The engine was not ready after two minutes"; sleep 0.1; }
 
-if (: <"/dev/tcp/127.0.0.1/$PORT") 2>/dev/null; then
+if listening; then
     echo "Port $PORT is taken. Choose another: PORT=8090 $0" >&2
     exit 2
 fi
@@ -18,7 +19,12 @@ set -m # the engine gets a process group, so that its children end with it
 bash serve.sh >reproduce.log 2>&1 </dev/null &
 engine=$!
 set +m
-trap 'kill -KILL -- "-$engine" 2>/dev/null; wait 2>/dev/null' EXIT
+stop() {
+    kill -KILL -- "-$engine"
+    wait
+    for _ in {1..100}; do listening || break; sleep 0.1; done # so that the next run finds the port free
+}
+trap 'stop 2>/dev/null' EXIT
 
 # A launch line that leaves its server in the background ends when the model is installed.
 if grep -q '^# Returns' serve.sh; then

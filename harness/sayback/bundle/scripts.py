@@ -43,9 +43,8 @@ def _script(name: str, command: str, about: str, port: str = "", *, engine: bool
             return None
         own = re.search(r"/sayback/(adapters/\w+\.\w+|targets)$", word)
         if own and (path := PACKAGE / own[1]).exists():
-            copies.update(
-                {file.name: file.read_bytes() for file in (path.glob("*.proto") if path.is_dir() else [path])}
-            )
+            for file in path.glob("*.proto") if path.is_dir() else [path]:
+                copies[file.name] = file.read_bytes()
             return "." if path.is_dir() else path.name
         return '"$ENGINE"' if engine and settings.setdefault("ENGINE", word) == word else None
 
