@@ -23,7 +23,7 @@ from sayback.redaction import redact
 from sayback.results.record import Result
 from sayback.results.verdict import matches
 
-_MOST_EXCHANGES = 3
+_MOST_EXCHANGES, _MOST_COMMANDS = 3, 8  # of a sequence: shown in full, and in the commands that reproduce it
 # These have crashed or wedged released engines. A running server cannot be restarted, so they come after all else.
 _HAZARDS = (
     "embeddings/oversized_input_*",
@@ -132,7 +132,7 @@ class Judge:
             return case.result("pass", observed=plain(failure.observed or failure.message))
         trail, engine = self.bench.trail, self.bench.current
         end = next((place + 1 for place, exchange in enumerate(trail) if exchange.reply is failure.reply), len(trail))
-        shown = trail[:end][-(_MOST_EXCHANGES if case.check.sequence else 1) :]
+        shown = trail[:end][-(_MOST_COMMANDS if case.check.sequence else 1) :]
         result = case.result(
             "fail",
             expected=plain(failure.expected),
@@ -143,6 +143,6 @@ class Judge:
             repro=redact(repro_of([exchange.reply for exchange in shown])),
             launch=engine.launch if engine and trail else "",
             log=kept(engine.process.log()) if engine and engine.process and trail else "",
-            evidence=tuple(map(evidence_of, shown)),
+            evidence=tuple(map(evidence_of, shown[-_MOST_EXCHANGES:])),
         )
         return replace(result, level="must") if failure.fault else result
