@@ -18,8 +18,19 @@ def all_cases():
     return cases
 
 
+@cache
+def _cases_by_id():
+    return {case.id: case for case in all_cases()}
+
+
+@cache
+def _checks():
+    return {check_id(case.function): case.function for case in all_cases()}
+
+
 def cases_under(pattern, routes=()):
-    cases = [case for case in all_cases() if matches(pattern, case.id) and (not routes or case.place.route in routes)]
+    cases = [case for name, case in _cases_by_id().items() if matches(pattern, name)]
+    cases = [case for case in cases if not routes or case.place.route in routes]
     assert cases, f"{pattern} names no check on these routes"
     return cases
 
@@ -28,7 +39,7 @@ def cases_under(pattern, routes=()):
 def judging(settings):
     """A function from a case to its result."""
     with closing(open_target(settings)) as target:
-        judge = Judge(Bench(target, settings), {check_id(case.function): case.function for case in all_cases()})
+        judge = Judge(Bench(target, settings), _checks())
         yield lambda case: judge.judge(case, {instrument_of(case.function): judge.station(case), **_row(case)})[0]
 
 

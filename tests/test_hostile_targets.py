@@ -62,7 +62,7 @@ def test_every_behaviour_has_an_ending():
 def test_misbehaviour_on_one_request_is_a_finding(name, route):
     words, fault = ENDINGS[name]
     with serving(hostile(BEHAVIOURS[name], has_a_stop)) as url:
-        (result,) = judged(Settings(target=url, timeout=1.5 if words == HANG else 30), CHECK, [route])
+        (result,) = judged(Settings(target=url, timeout=2 if words == HANG else 30), CHECK, [route])
     assert (result.outcome, result.fault) == ("fail", fault)
     assert words in result.observed
     assert '"stop": ["STOP"]' in result.repro
@@ -104,6 +104,18 @@ def test_run_gives_up_after_five_endless_replies():
     assert len(asked) == 5
     assert "gave up after 5 replies" in report.obstacle.message
     assert verdict_of(report).exit_code == 1
+
+
+def test_server_that_hangs_for_good_ends_the_run():
+    def stuck(job):
+        if has_a_stop(job):
+            job.engine.memory["stuck"] = True
+        return "stuck" in job.engine.memory
+
+    with serving(hostile(BEHAVIOURS["never-answers"], stuck)) as url:
+        first, *rest = judged(Settings(target=url, timeout=2), CHECK)
+    assert (first.outcome, first.fault) == ("fail", "hang")
+    assert {(result.outcome, result.message) for result in rest} == {("error", "the server has stopped answering")}
 
 
 def test_server_that_dies_mid_run(tmp_path):
