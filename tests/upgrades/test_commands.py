@@ -212,7 +212,7 @@ def test_known_file_under_plain_pytest(engines, tmp_path):
     elsewhere = '[[failure]]\nid = ["stop/end_token_first", "utf8/whole_characters"]\nreason = "in other files"\n'
     (tmp_path / "k.toml").write_text(LISTED + elsewhere)
     for target, code, words in ((engines.bad, 0, "1 xfailed"), (engines.good, 1, "is listed as a known failure")):
-        options = [f"--sayback-target={target}", "--sayback-known=k.toml", *SELECTION]
+        options = [f"--sayback-target={target}", "--sayback-known=k.toml", "-Werror", *SELECTION]
         command = [sys.executable, "-m", "pytest", SUITES / "test_stop_strings.py", *options]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert (done.returncode, words in done.stdout) == (code, True)

@@ -28,7 +28,8 @@ def activate(config: pytest.Config) -> None:
     """Turn the plugin on. A conftest.py can call this from its own `pytest_configure`."""
     if config.pluginmanager.has_plugin("sayback-checks"):
         return
-    from sayback.plugin.checking import Checking
+    from sayback.plugin import fixtures
+    from sayback.plugin.checking import CHECKING, Checking
     from sayback.plugin.recording import Recorder
     from sayback.targets.resolve import configured
 
@@ -39,7 +40,8 @@ def activate(config: pytest.Config) -> None:
         settings = configured(settings)
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
-    checking = Checking(settings)
+    checking = config.stash[CHECKING] = Checking(settings)
+    config.pluginmanager.register(fixtures, "sayback-fixtures")
     config.pluginmanager.register(checking, "sayback-checks")
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Recorder(settings, checking), "sayback-recorder")

@@ -1,8 +1,8 @@
-"""The pytest side of a check: its cases, its fixtures, and its call. This part runs in each xdist worker."""
+"""The pytest side of a check: its cases and its call. This part runs in each xdist worker."""
 
 import contextlib
 import inspect
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,9 @@ import pytest
 from filelock import FileLock
 
 from sayback.bench.bench import Bench
-from sayback.bench.station import Station
-from sayback.errors import NoVerdict, SaybackError, UsageError, suggestion
+from sayback.errors import SaybackError, UsageError, suggestion
 from sayback.models.catalogue import ECHO
-from sayback.plugin.cases import INSTRUMENTS, Case, Function, check_id, instrument_of, places_of, suite_of
+from sayback.plugin.cases import INSTRUMENTS, Case, check_id, instrument_of, places_of, suite_of
 from sayback.plugin.evidence import kept
 from sayback.plugin.judge import Judge, is_hazard
 from sayback.plugin.scope import scope_of
@@ -24,26 +23,11 @@ from sayback.results.repeats import combined
 from sayback.results.terminal import finding
 from sayback.results.verdict import blocks, matches, now_passes
 from sayback.settings import Settings
-from sayback.targets.base import Engine, Target
-from sayback.targets.resolve import open_target
 
 CASE = pytest.StashKey[Case]()
 _RESULTS = pytest.StashKey[list[Result]]()
 _PLACE = "sayback_place"
 _MOST_HANGS = 2  # of one repeated check: each costs a whole time limit
-
-
-class _Unavailable:
-    """Stands for a target that cannot even be opened, so that each check still gets its result."""
-
-    def __init__(self, error: NoVerdict) -> None:
-        self._error = error
-
-    def load(self, model: object) -> Engine:
-        raise self._error
-
-    def close(self) -> None:
-        """Nothing was started."""
 
 
 class Checking:
@@ -53,7 +37,7 @@ class Checking:
         self.misuse: SaybackError | None = None
         self.stale: list[str] = []
         self._known = Known()
-        self._judge: Judge | None = None
+        self.judge: Judge | None = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -93,50 +77,18 @@ class Checking:
         hazards = {item for item in items if CASE in item.stash and is_hazard(item.stash[CASE])}
         items.sort(key=lambda item: (item in hazards, models[item] != ECHO, models[item]))
 
-    @pytest.fixture(scope="session")
-    def sayback_target(self) -> Target:
-        """The target under test. Override this fixture to judge one of your own."""
-        try:
-            return open_target(self.settings)
-        except NoVerdict as error:
-            return _Unavailable(error)
-        except UsageError as error:
-            pytest.exit(str(error), returncode=2)
-
-    @pytest.fixture(scope="session")
-    def sayback_judge(self, sayback_target: Target) -> Iterator[Judge]:
-        checks: dict[str, Function] = {check_id(case.function): case.function for case in self.cases}
-        self._judge = Judge(Bench(sayback_target, self.settings), checks)
-        yield self._judge
-        sayback_target.close()
-
-    @pytest.fixture
-    def say(self, request: pytest.FixtureRequest, sayback_judge: Judge) -> Station:
-        """Makes the target say a script. A check that takes it runs on each generation route."""
-        return sayback_judge.station(request.node.stash[CASE])
-
-    @pytest.fixture
-    def embed(self, request: pytest.FixtureRequest, sayback_judge: Judge) -> Station:
-        """Gets vectors from the encoder model."""
-        return sayback_judge.station(request.node.stash[CASE])
-
-    @pytest.fixture
-    def decode(self, request: pytest.FixtureRequest, sayback_judge: Judge) -> Station:
-        """Puts batches straight into the echo model, and gets logits. For bindings."""
-        return sayback_judge.station(request.node.stash[CASE])
-
     def pytest_assertrepr_compare(self, op: str, left: object, right: object) -> None:
-        if self._judge and op in ("==", "in"):
-            self._judge.compared = (left, right if op == "==" else {"one of": right})
+        if self.judge and op in ("==", "in"):
+            self.judge.compared = (left, right if op == "==" else {"one of": right})
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
-        if CASE not in pyfuncitem.stash or not self._judge:
+        if CASE not in pyfuncitem.stash or not self.judge:
             return None
         case = pyfuncitem.stash[CASE]
         arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(pyfuncitem.obj).parameters}
-        with self._turn(pyfuncitem.config, self._judge.bench):
-            results = self._results(self._judge, replace(case, function=pyfuncitem.obj), arguments)
+        with self._turn(pyfuncitem.config, self.judge.bench):
+            results = self._results(self.judge, replace(case, function=pyfuncitem.obj), arguments)
         pyfuncitem.stash[_RESULTS] = results
         self._tell_pytest(results[0])
         return True
@@ -188,9 +140,9 @@ class Checking:
         return contextlib.nullcontext()
 
     def _facts(self) -> dict[str, Any]:
-        if not self._judge:
+        if not self.judge:
             return {}
-        bench = self._judge.bench
+        bench = self.judge.bench
         fatal = bench.fatal and asdict(Obstacle(bench.fatal.kind, kept(bench.fatal.message), kept(bench.fatal.hint)))
         return {"version": kept(bench.version, 100), "fixtures": dict(bench.fingerprints), "obstacle": fatal}
 
@@ -205,6 +157,9 @@ class Checking:
             pytest.fail(f"this passes, and is listed as a known failure: {result.known}", pytrace=False)
         if result.outcome != "pass":
             pytest.xfail(f"known: {result.known}" if result.known else f"{result.level}: {result.claim}")
+
+
+CHECKING = pytest.StashKey[Checking]()
 
 
 def _why(report: pytest.TestReport) -> str:

@@ -1,0 +1,65 @@
+"""The pytest fixtures that a check takes, and those behind them."""
+
+from collections.abc import Iterator
+
+import pytest
+
+from sayback.bench.bench import Bench
+from sayback.bench.station import Station
+from sayback.errors import NoVerdict, UsageError
+from sayback.plugin.cases import check_id
+from sayback.plugin.checking import CASE, CHECKING
+from sayback.plugin.judge import Judge
+from sayback.targets.base import Engine, Target
+from sayback.targets.resolve import open_target
+
+
+class _Unavailable:
+    """Stands for a target that cannot even be opened, so that each check still gets its result."""
+
+    def __init__(self, error: NoVerdict) -> None:
+        self._error = error
+
+    def load(self, model: object) -> Engine:
+        raise self._error
+
+    def close(self) -> None:
+        """Nothing was started."""
+
+
+@pytest.fixture(scope="session")
+def sayback_target(pytestconfig: pytest.Config) -> Target:
+    """The target under test. Override this fixture to judge one of your own."""
+    try:
+        return open_target(pytestconfig.stash[CHECKING].settings)
+    except NoVerdict as error:
+        return _Unavailable(error)
+    except UsageError as error:
+        pytest.exit(str(error), returncode=2)
+
+
+@pytest.fixture(scope="session")
+def sayback_judge(pytestconfig: pytest.Config, sayback_target: Target) -> Iterator[Judge]:
+    checking = pytestconfig.stash[CHECKING]
+    checks = {check_id(case.function): case.function for case in checking.cases}
+    checking.judge = Judge(Bench(sayback_target, checking.settings), checks)
+    yield checking.judge
+    sayback_target.close()
+
+
+@pytest.fixture
+def say(request: pytest.FixtureRequest, sayback_judge: Judge) -> Station:
+    """Makes the target say a script. A check that takes it runs on each generation route."""
+    return sayback_judge.station(request.node.stash[CASE])
+
+
+@pytest.fixture
+def embed(request: pytest.FixtureRequest, sayback_judge: Judge) -> Station:
+    """Gets vectors from the encoder model."""
+    return sayback_judge.station(request.node.stash[CASE])
+
+
+@pytest.fixture
+def decode(request: pytest.FixtureRequest, sayback_judge: Judge) -> Station:
+    """Puts batches straight into the echo model, and gets logits. For bindings."""
+    return sayback_judge.station(request.node.stash[CASE])
