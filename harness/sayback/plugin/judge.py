@@ -15,7 +15,7 @@ from sayback.bench.say import Say
 from sayback.bench.station import Station
 from sayback.errors import Failure, NotRun, SaybackError, Unsupported
 from sayback.exchange import GENERATION, repro_of
-from sayback.models.catalogue import ECHO
+from sayback.models.catalogue import ECHO, ENCODER
 from sayback.models.spec import EchoSpec, EncoderSpec
 from sayback.plugin.cases import INSTRUMENTS, Case, Function, check_id, instrument_of, suite_of
 from sayback.plugin.evidence import evidence_of, kept, plain
@@ -85,20 +85,25 @@ class Judge:
 
     def _prerequisites(self, case: Case) -> list[tuple[Function, bool]]:
         """Each with whether its failure leaves this case without a verdict."""
-        spec = self.bench.specs.get(case.place.model)
-        first: list[tuple[Function, bool]] = []
-        if self.bench.settings.any_model:
-            first = [(own_model.CONTROLS[case.place.model], True)]
-        elif isinstance(spec, EncoderSpec):
-            first = [(controls.test_vector_comes_back, True)]
-        elif isinstance(spec, EchoSpec) and instrument_of(case.function) == "say" and case.place.route in GENERATION:
-            first = [(controls.test_script_comes_back, True)]
-            if case.place.model == ECHO:
-                first.append((controls.test_prompt_ends_as_written, False))
+        first = self._controls(case)
         ids = [check_id(function) for function, _ in first]
         if check_id(case.function) in ids:
             return first[: ids.index(check_id(case.function))]
         return first + [(self._checks[name], True) for name in case.check.after if name in self._checks]
+
+    def _controls(self, case: Case) -> list[tuple[Function, bool]]:
+        model = case.place.model
+        spec = self.bench.specs.get(model)
+        if self.bench.settings.any_model:
+            return [(own_model.CONTROLS[ENCODER if isinstance(spec, EncoderSpec) else ECHO], True)]
+        if isinstance(spec, EncoderSpec):
+            return [(controls.test_vector_comes_back, True)]
+        if not (
+            isinstance(spec, EchoSpec) and instrument_of(case.function) == "say" and case.place.route in GENERATION
+        ):
+            return []
+        plays = (controls.test_script_comes_back, True)
+        return [plays, (controls.test_prompt_ends_as_written, False)] if model == ECHO else [plays]
 
     def _run(self, case: Case, arguments: Mapping[str, Any] | None) -> Result:
         station = self.station(case)
