@@ -82,7 +82,7 @@ MISBEHAVIOUR = {
     "exit-with-a-child-on-the-pipe": ("os.fork() and os._exit(4); time.sleep(600)", "crash", "status 4"),
     "closed-output": ("os.close(1); time.sleep(600)", "broken", "closed its output"),
     "broken-json": ("print('{\"text\": ', flush=True)", "malformed", "not JSON"),
-    "deep-json": ("print('{\"text\": ' + '[' * 100_000, flush=True)", "malformed", "nested too deeply"),
+    "deep-json": ("print('{\"text\": ' + '[' * 99 + ']' * 99 + '}', flush=True)", "malformed", "nested too deeply"),
     "text-is-a-number": ("say(text=5)", "malformed", "'text' is of type int"),
     "done-is-a-word": ("say(done='yes')", "malformed", "'done' is of type str"),
     "error-is-an-object": ("say(error={})", "malformed", "'error' is of type dict"),

@@ -98,7 +98,8 @@ def test_repro_shows_the_fault_without_sayback(findings, folder, finding, text):
 def test_repro_of_a_sequence_runs_in_one_process(findings, folder):
     repro = findings[SAME_SAMPLES]["repro"]
     assert repro.count("Llama(") == 1
-    assert len(output_of(repro, folder).splitlines()) == repro.count("create_completion") > 1
+    _, first, _, second = (ast.literal_eval(line)["choices"] for line in output_of(repro, folder).splitlines())
+    assert first == second
 
 
 def test_repro_of_a_decode_runs(folder):

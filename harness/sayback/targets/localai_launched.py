@@ -15,7 +15,7 @@ from sayback.targets import launch, localai_client
 from sayback.targets.base import Engine
 from sayback.targets.localai_access import access
 from sayback.targets.localai_channel import Channel
-from sayback.targets.localai_messages import LOAD_MODEL
+from sayback.targets.localai_messages import HEALTH, LOAD_MODEL
 from sayback.targets.localai_objects import load_options
 from sayback.targets.process import Process
 
@@ -46,8 +46,7 @@ class LaunchedBackend:
         if not client:
             self._process.ending(wait=2)
             raise self._process.start_failure(self._timeout)
-        loading = channel.grpcurl(LOAD_MODEL, load_options(model, model.path.name, self._overrides))
-        return Engine(client, self._process, launch=f"{launch.shown([*self._argv, _SHOWN])} & sleep 2; {loading}")
+        return Engine(client, self._process, launch=self._launch_line(channel, model))
 
     def close(self) -> None:
         if self._channel:
@@ -55,9 +54,14 @@ class LaunchedBackend:
         if self._process:
             self._process.stop()
 
+    def _launch_line(self, channel: Channel, model: Model) -> str:
+        health = channel.grpcurl(HEALTH, HEALTH.request())
+        wait = f"for _ in $(seq 60); do {health} >/dev/null 2>&1 && break; sleep 1; done"
+        load = channel.grpcurl(LOAD_MODEL, load_options(model, model.path.name, self._overrides))
+        return f"{launch.shown([*self._argv, _SHOWN])} & {wait}; {load}"
+
     def _start(self, port: int) -> Process:
-        self._process = Process([*self._argv, f"{launch.HOST}:{port}"])
-        return self._process
+        return Process([*self._argv, f"{launch.HOST}:{port}"])
 
     def _connect(self, port: int) -> Channel:
         return Channel(f"{launch.HOST}:{port}", self._access, self._timeout, _SHOWN)
