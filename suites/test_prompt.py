@@ -117,14 +117,15 @@ def test_a_text_part_is_the_same_as_a_string(say: Say) -> None:
 
 @must(OPENAI_CHAT, routes=CHAT, needs="content_parts", optional=True, after=AS_SENT)
 def test_every_text_part_reaches_the_model(say: Say) -> None:
-    """Of several text parts none is lost, whatever the engine puts between them."""
+    """Of several text parts none is lost, and nothing but white space is put between them."""
     ending = say.vocabulary.cue_text((Role.END,))
     texts = [filler(40) + "first", "second", "third" + ending + filler(DELAY - say.suffix - 60)]
     request = say.asking(
         "", limit=DELAY, messages=[message("user", [{"type": "text", "text": text} for text in texts])]
     )
     said = say.send(request).text
-    assert re.findall("first|second|third", said) == ["first", "second", "third"]
+    if not re.search(r"first\s*second\s*third", said):
+        raise Failure(expected="first, second and third, with at most white space between", observed=said)
 
 
 @must(report("localai", "commit/f0d0bff2320c7a7b0a93623949c4f00fc6c61613"), after=AS_SENT)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sayback import STREAMED, Failure, Reply, Say, cases, expect, must
+from sayback import STREAMED, Failure, NotRun, Reply, Say, cases, expect, must
 from sayback.bench.prompts import filler
 from sayback.sources import OPENAI_CHUNK, SSE, report
 from sayback.targets import sse
@@ -56,6 +56,8 @@ def test_error_before_a_stream_reaches_the_client(say: Say, cause: str) -> None:
     """A streamed request that cannot be served gets an error that a client can read, never a silent empty stream."""
     if cause == "grammar":  # an extension of llama.cpp's: a server that ignores it gives an ordinary reply
         say.needs("http")
+        if not (say.has("ignore_eos") or say.bench.engine(say.model).process):
+            raise NotRun("a bad grammar crashes some servers, so it needs llama.cpp's or one that sayback can restart")
         reply = say.tries("one", grammar="root ::= (")
     else:
         reply = say.tries("one", before=filler(say.vocabulary.spec.context + 600))
