@@ -137,3 +137,13 @@ def test_a_lossy_kv_cache_is_named(kind, outcome):
     results = list(judged(settings, "control/script_comes_back/c*"))
     assert [result.outcome for result in results] == [outcome] * 4
     assert all(("lossy KV cache, such as q4_0" in result.message) == (outcome == "fail") for result in results)
+
+
+def test_requests_that_have_killed_servers_come_last():
+    order = []
+    keyword = "client_leaves or bad-grammar or oversized_input or whole_characters or vector_comes_back"
+    with serving() as url:
+        run(Settings(target=url), keyword=keyword, progress=lambda finished, total, result: order.append(result.check))
+    checks = list(dict.fromkeys(order))
+    assert checks[:2] == ["utf8/whole_characters", "control/vector_comes_back"]
+    assert len(checks) == 6
