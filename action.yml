@@ -9,7 +9,7 @@ inputs:
     description: What `new` replaces, in the same form. Without it, `new` is judged by itself.
     default: ""
   package:
-    description: llama.cpp, ollama or llama-cpp-python. Takes `old` and `new` as its versions, and installs them.
+    description: llama.cpp, ollama, llama-cpp-python or node-llama-cpp. Installs `old` and `new` as its versions.
     default: ""
   checkout:
     description: With llama.cpp as the package, takes `old` and `new` as commits of this checkout, and builds them.

@@ -131,7 +131,7 @@ def matrix(session: nox.Session) -> None:
     for version in OLLAMA_VERSIONS:
         targets[f"Ollama {version}"] = engine(session, "ollama", version)
     for version in OLLAMA_GO_VERSIONS:
-        targets[f"Ollama Go runner {version}"] = f"{engine(session, 'ollama', version)} OLLAMA_NEW_ENGINE=1"
+        targets[f"Ollama {version} Go"] = f"{engine(session, 'ollama', version)} OLLAMA_NEW_ENGINE=1"
     targets[f"llama-cpp-python {PINNED_BINDING}"] = "binding"
     targets[f"llama-cpp-python server {PINNED_BINDING}"] = "llama-cpp-python-server"
     targets[f"node-llama-cpp {PINNED_NODE}"] = engine(session, "node-llama-cpp", PINNED_NODE)

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from sayback.builds import conda_build
+from sayback.builds import conda_build, target_of
 from sayback.errors import NoVerdict
 
 
@@ -29,6 +29,13 @@ def llama_server(build):
 
 def ollama(version):
     return f"ollama:{_program('ollama', version, 'ollama')}"
+
+
+def node_llama_cpp(version):
+    try:
+        return target_of("node-llama-cpp", version)
+    except NoVerdict as error:
+        return missing(f"node-llama-cpp {version}: {error}")
 
 
 def binding():

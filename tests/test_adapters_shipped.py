@@ -12,11 +12,11 @@ import pytest
 import engines
 from command import sayback
 from protocols import command, listening, nobody_listening, run
-from protocols.node import VERSION, node_llama_cpp
 
 pytestmark = pytest.mark.engine
 
 BARE = f"exec:{shlex.quote(sys.executable)} {{adapters}}/bare_http.py"
+VERSION = "3.22.3"
 # Each was confirmed in the binding's own source or by calling it directly.
 NODE_FAULTS = {
     "embeddings/empty_input_is_refused_or_embedded",
@@ -60,7 +60,7 @@ def running(model):
 
 
 def test_node_llama_cpp_shows_its_own_faults_and_no_others(folder):
-    done = run(folder, node_llama_cpp())
+    done = run(folder, engines.node_llama_cpp(VERSION))
     assert (done.returncode, suites_with(done, "error")) == (1, set())
     assert VERSION in done.words
     assert {result["check"] for result in done.failed.values()} == NODE_FAULTS
@@ -70,7 +70,7 @@ def test_node_llama_cpp_shows_its_own_faults_and_no_others(folder):
 
 
 def test_a_missing_node_package_says_how_to_install_it(tmp_path):
-    node_llama_cpp()
+    engines.node_llama_cpp(VERSION)
     done = run(tmp_path, "exec:node {adapters}/node_llama_cpp.mjs", "--suite", "control")
     assert done.returncode == 3
     assert "npm install node-llama-cpp" in done.words

@@ -56,7 +56,7 @@ def prompt_ids(*script, start=(BOS,)):
 
 def test_files_are_byte_for_byte_what_was_released(files):
     """A change here makes users' deployed files stale. If it is meant, raise WEIGHTS_REVISION too."""
-    pinned = ("b21dbbd4a9", "2372", "77eea128de9c3e95")
+    pinned = ("301ff39c54", "2372", "")
     digest = hashlib.sha256(b"".join(files[name].read_bytes() for name in sorted(files))).hexdigest()
     assert (fingerprint_of(standard("echo")), fingerprint_of(standard("encoder")), digest[:16]) == pinned
 

@@ -1,11 +1,13 @@
-"""Getting an engine once, into a cache: a release from conda-forge or PyPI, or a commit of a llama.cpp checkout.
+"""Getting an engine once, into a cache: a release from conda-forge, PyPI or npm, or a llama.cpp commit.
 
 `python -m sayback.builds PACKAGE VERSION` prints the engine's target string.
 """
 
 import hashlib
 import os
+import platform
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -16,7 +18,13 @@ from filelock import FileLock
 
 from sayback.errors import NoVerdict, SaybackError, UsageError
 
-PACKAGES = ("llama.cpp", "llama-cpp-python", "ollama")
+PACKAGES = ("llama.cpp", "llama-cpp-python", "node-llama-cpp", "ollama")
+_NODE_BINARIES = {
+    ("Linux", "x86_64"): "linux-x64",
+    ("Linux", "aarch64"): "linux-arm64",
+    ("Darwin", "arm64"): "mac-arm64-metal",
+    ("Darwin", "x86_64"): "mac-x64",
+}
 # The server alone, with no download. Older commits pass over the options that they do not know.
 BUILD_COMMAND = (
     "cmake -B build -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_CURL=OFF"
@@ -72,6 +80,25 @@ def binding_build(version: str) -> Path:
     return python
 
 
+def node_build(version: str) -> Path:
+    """The folder that holds node-llama-cpp at this version, with its prebuilt CPU binary."""
+    _check_version("node-llama-cpp", version)
+    binary = _NODE_BINARIES.get((platform.system(), platform.machine()))
+    if not (binary and shutil.which("node") and shutil.which("npm")):
+        raise NoVerdict("cannot install node-llama-cpp", "It needs Node.js 20, npm, and a prebuilt binary's platform.")
+    prefix = cache_folder() / f"node-llama-cpp-{version}"
+    prefix.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{prefix}.lock"):
+        if not (prefix / "installed").exists():
+            packages = [f"node-llama-cpp@{version}", f"@node-llama-cpp/{binary}@{version}"]
+            install = ["npm", "install", "--prefix", str(prefix), "--ignore-scripts", "--omit=optional", "--no-audit"]
+            done = subprocess.run([*install, *packages], capture_output=True, text=True)
+            if done.returncode:
+                raise NoVerdict(f"cannot install node-llama-cpp {version}", done.stderr[-1500:])
+            (prefix / "installed").touch()
+    return prefix
+
+
 def commit_build(checkout: Path, revision: str, command: str = BUILD_COMMAND) -> Path:
     """The folder that holds llama-server as of a commit. The checkout is only read.
 
@@ -114,6 +141,8 @@ def target_of(package: str, version: str, checkout: Path | None = None, build_co
         return f"llama-server:{conda_build(package, version.removeprefix('b'))}"  # its tags are b9222
     if package == "ollama":
         return f"ollama:{conda_build(package, version.removeprefix('v'))}"
+    if package == "node-llama-cpp":
+        return f"exec:node {{adapters}}/node_llama_cpp.mjs {shlex.quote(str(node_build(version.removeprefix('v'))))}"
     return f"binding:{binding_build(version.removeprefix('v'))}"
 
 

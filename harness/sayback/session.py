@@ -89,6 +89,8 @@ def _pytest(job: Job, arguments: Sequence[str], hooks: _Hooks) -> Recorder:
         raise hooks.recorder.checking.misuse
     if hooks.broken:
         raise UsageError("a file of checks cannot be loaded", clipped(hooks.broken, 2000))
+    if code == pytest.ExitCode.INTERRUPTED and "--collect-only" in arguments:
+        raise KeyboardInterrupt
     if code == pytest.ExitCode.USAGE_ERROR and not (hooks.recorder and hooks.recorder.report):
         raise UsageError(output.getvalue().rpartition("ERROR: ")[2].strip())
     if not hooks.recorder:

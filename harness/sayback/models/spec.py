@@ -110,8 +110,9 @@ def load_spec(source: str | Path) -> Spec:
     table.allow(["kind", "extends", *(field.name for field in fields(kind))])
     keys = {*table.values, *(["last"] if kind is LastIdSpec else [])} - {"kind", "extends"}
     values = {key: _value(table, key) for key in keys}
+    values["name"] = values.get("name") or path.stem
     try:
-        return kind(**values | {"name": values.get("name") or path.stem})
+        return kind(**values)
     except UsageError as error:
         raise table.complaint(error.message, error.hint) from None
 
