@@ -1,6 +1,7 @@
 """Running several jobs at once, each in a fork of this process, which has already paid for the imports."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -25,11 +26,13 @@ def execute_all(jobs: Sequence[Job], progress: Progress | None) -> list[Report |
     keeper.scratch()  # the forks share this process's keeper, which so outlives them all
     context = multiprocessing.get_context("fork")
     children: dict[Any, Any] = {}
+    gc.freeze()  # a fork's collector would touch, and so copy, every page of what is shared
     for job in jobs:
         reader, writer = context.Pipe(duplex=False)
         children[reader] = context.Process(target=_child, args=(job, writer))
         children[reader].start()
         writer.close()
+    gc.unfreeze()
     endings: dict[Any, Report | SaybackError | None] = {}
     counts: dict[Any, tuple[int, int]] = {}
     while len(endings) < len(children):
@@ -41,7 +44,8 @@ def execute_all(jobs: Sequence[Job], progress: Progress | None) -> list[Report |
                     continue
                 counts[pipe] = message[:2]
                 if progress and len(counts.keys() | endings.keys()) == len(children):
-                    progress(*map(sum, zip(*counts.values(), strict=True)), message[2])  # type: ignore[call-arg]
+                    finished, total = map(sum, zip(*counts.values(), strict=True))
+                    progress(finished, total, message[2])
         except KeyboardInterrupt:  # each fork then sends what it has, as a partial report
             for child in children.values():
                 child.terminate()

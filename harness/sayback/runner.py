@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sayback import forks, session
+from sayback.bench import official
 from sayback.bench.bench import specs_for
 from sayback.errors import NoVerdict, UsageError
 from sayback.models.catalogue import ECHO
@@ -57,6 +58,8 @@ def run_together(
     """A report for each target. They run at the same time if none of them can disturb another."""
     if len(sides) > 1 and not workers and forks.possible() and all(map(starts_own_engine, sides)):
         jobs = [_job(settings, keyword, checks, only) for settings in sides]
+        if only is None and not keyword and not sides[0].suites:
+            official.preload()
         return [_merged([report]) for report in forks.execute_all(jobs, progress)]
     reports: list[Report] = []
     for settings in sides:

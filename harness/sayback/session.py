@@ -15,7 +15,7 @@ import pytest
 from sayback.errors import SaybackError, UsageError
 from sayback.paths import SUITES
 from sayback.plugin.cases import Case
-from sayback.plugin.checking import CASE
+from sayback.plugin.checking import CASE, CHECKING
 from sayback.plugin.recording import Recorder
 from sayback.results.record import Report, Result
 from sayback.results.text import clipped
@@ -57,6 +57,7 @@ class _Hooks:
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self.recorder = session.config.pluginmanager.get_plugin("sayback-recorder")
+        session.config.stash[CHECKING].silent = True
         if self._job.settings.in_process:
             sys.stdout = self._stdout  # for the debugger; pytest's own writer keeps the silenced one
 

@@ -3,8 +3,9 @@
 import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from sayback.bench.embed import Embed
@@ -17,6 +18,12 @@ class Extracted:
     text: str
     finish_reasons: list[str | None]
     usage: tuple[int | None, ...] | None
+
+
+def preload() -> None:
+    """Import the client before forks would each do so: it takes a second and 30 MB."""
+    with suppress(ImportError):
+        import_module("openai.resources")
 
 
 def generation(reply: Reply, route: Route) -> Extracted:

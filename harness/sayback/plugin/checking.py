@@ -36,6 +36,7 @@ class Checking:
         self.cases: list[Case] = []  # all that were collected, selected or not
         self.misuse: SaybackError | None = None
         self.stale: list[str] = []
+        self.silent = False  # nobody reads pytest's own outcomes, and it is slow to format a failure
         self._known = Known()
         self.judge: Judge | None = None
 
@@ -90,7 +91,8 @@ class Checking:
         with self._turn(pyfuncitem.config, self.judge.bench):
             results = self._results(self.judge, replace(case, function=pyfuncitem.obj), arguments)
         pyfuncitem.stash[_RESULTS] = results
-        self._tell_pytest(results[0])
+        if not self.silent:
+            self._tell_pytest(results[0])
         return True
 
     @pytest.hookimpl(wrapper=True)
