@@ -68,6 +68,7 @@ def main(old: str, new: str, folder: Path) -> None:
     limited("`run -n 0`, one engine at a time", seconds("run", new, "-n", "0"), "s", 1.5 * least + 1)
     limited("`run`, the stop, stream, usage, embeddings and utf8 suites", seconds("run", new, *FIRST_SUITES), "s", 10)
     limited("`gate`", seconds("gate", old, new), "s", 20)
+    limited("`gate`, those five suites", seconds("gate", old, new, *FIRST_SUITES), "s", 20)
     limited("`--help`", seconds("--help", runs=9), "s", 0.2)
     limited("Memory of `run`", megabytes("run", new), "MB", 200)
     limited("Memory of `gate`", megabytes("gate", old, new), "MB", 200)

@@ -52,14 +52,7 @@ class Vocabulary:
 
     def resolve(self, token: Token) -> Token:
         """The vocabulary's own token for a role. Dice have none: the sampler decides."""
-        roles: dict[Token, Token] = {
-            Role.BOS: self.bos,
-            Role.END: self.end,
-            Role.FUSE: FUSE_PIECE,
-            Role.COUNT_BOS: COUNT_PIECE,
-            Role.FINGERPRINT: f"{FINGERPRINT_MARK}{self.fingerprint}".encode(),
-        }
-        return roles.get(token, token)
+        return self._roles.get(token, token)
 
     def can_say(self, token: Token) -> bool:
         return self.resolve(token) in self.cues
@@ -142,6 +135,16 @@ class Vocabulary:
         risky = any(control.text.encode() in token for control in self.controls)
         name = "".join(f"%{byte:02X}" for byte in token) if risky else quote(token, safe=" /:?!(){},")
         return "=" + name.replace("_", "%5F").replace(" ", "_")
+
+    @cached_property
+    def _roles(self) -> dict[Token, Token]:
+        return {
+            Role.BOS: self.bos,
+            Role.END: self.end,
+            Role.FUSE: FUSE_PIECE,
+            Role.COUNT_BOS: COUNT_PIECE,
+            Role.FINGERPRINT: f"{FINGERPRINT_MARK}{self.fingerprint}".encode(),
+        }
 
     @cached_property
     def _cued(self) -> dict[Cue, Token]:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,7 @@ class Case:
         )
 
 
+@cache
 def instrument_of(function: Function) -> str | None:
     return next((name for name in inspect.signature(function).parameters if name in INSTRUMENTS), None)
 
