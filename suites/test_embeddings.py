@@ -257,7 +257,7 @@ def test_empty_text_keeps_its_place(embed: Embed) -> None:
 
 @must(report("ollama", "issues/13054"))
 def test_oversized_input_is_refused_or_cut(embed: Embed) -> None:
-    """Input beyond the context gets a 4xx, an error that names its size as the cause, or the vector of its start."""
+    """Input beyond the context gets a 4xx, an error that names its size, or the vector of a part that fits."""
     reply = embed.tries(OVERSIZED)
     if problem := reply.problem:
         named = re.search(r"(?i)too (large|long|big|many)|exceed|context|batch size|length", problem.message)
@@ -266,6 +266,7 @@ def test_oversized_input_is_refused_or_cut(embed: Embed) -> None:
         return
     ids, context = embed.encoder.wordpiece.encode(OVERSIZED), embed.encoder.spec.context
     cuts = [cut for end in range(context, context - 6, -1) for cut in ([*ids[: end - 1], SEP], ids[:end])]
+    cuts.append([ids[0], *ids[3 : context + 1], SEP])  # cut to the context, and then at the front for CLS and SEP
     fitting = (v for v in map(embed.encoder.embed, cuts) if reply.vectors and matches(reply.vectors[0], v))
     embed.expect(reply, next(fitting, embed.encoder.embed(cuts[0])))
 

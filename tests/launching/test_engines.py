@@ -43,6 +43,12 @@ def test_ollama_with_each_runner(variable, penalty):
     assert outcomes(f"{engines.ollama('0.24.0')} {variable}", expected) == expected
 
 
+@pytest.mark.parametrize(("version", "outcome"), [("0.7.1", "fail"), ("0.9.6", "pass")])
+def test_old_ollama_fails_on_oversized_input_until_it_cuts_it(version, outcome):
+    expected = {"embeddings/oversized_input_is_refused_or_cut": outcome}
+    assert outcomes(engines.ollama(version), expected) == expected
+
+
 def test_llama_cpp_pythons_server():
     engines.binding()
     expected = {
