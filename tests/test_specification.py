@@ -52,6 +52,7 @@ def test_polishing_always_ends(trial):
     def size(each):
         return (
             len(each.tokens),
+            len(b"".join(each.tokens)),
             sum(token != b"a" for token in each.tokens),
             len("".join(each.stops)),
             bool(each.budget),
