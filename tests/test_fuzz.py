@@ -123,12 +123,12 @@ def test_seconds_must_be_a_real_time(seconds):
     ("target", "causes"),
     [
         (lambda: engines.llama_server(9222), {"error_with_invalid_bytes", "text_lost_with_budget_and_held_prefix"}),
-        (engines.binding, {"text_leaked_with_several_stops", "text_lost_with_straddling_token"}),
+        (engines.binding, {"text_leaked_with_several_stops", "text_lost_with_split_character"}),
         (lambda: engines.ollama("0.24.0"), {"text_leaked_with_several_stops", "text_lost_with_invalid_bytes"}),
     ],
     ids=["llama.cpp", "binding", "ollama"],
 )
 def test_it_rediscovers_the_faults_of_real_engines(tmp_path, target, causes):
-    done = fuzz(tmp_path, target(), cases=800)
+    done = fuzz(tmp_path, target(), cases=1500)
     assert causes <= done.causes
     assert longest_script(done.failed) <= 6

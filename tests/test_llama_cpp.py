@@ -16,7 +16,7 @@ FAULTS = {
     "second-tool-call-lost": ("tools/several_calls", 8606, 9222),
     "n2-completions-ignored": ("usage/n_gives_that_many_choices/completion", 7126, 7327),
     "json-object-ignored": ("structured/json_mode_gives_an_object", 9222, 7880),
-    "chat-stream-leaks-stop-prefix": ("stop/stop_string_across_tokens/*/chat-stream", 6191, 7327),
+    "chat-stream-leaks-stop-prefix": ("stop/stop_string_across_tokens/chat-stream", 6191, 7327),
     "text-stream-loses-prefix-at-end": ("stop/held_prefix_is_released_at_the_end_token/completion-stream", 6191, 9222),
     "text-stream-loses-prefix-at-limit": ("stop/held_prefix_is_released_at_the_budget/completion-stream", 9222, None),
     "ignore-eos-second-end-token": ("stop/ignore_eos_covers_every_end_token", 5649, 6191),

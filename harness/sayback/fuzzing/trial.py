@@ -66,17 +66,22 @@ class Trial:
 def trials(
     draw: strategies.DrawFn, routes: Sequence[Route], runs: Sequence[tuple[bytes, ...]], *, stops: bool, budgets: bool
 ) -> Trial:
-    """Stop strings are cut from the script's own text, some with a wrong ending, because random ones never match."""
     route = draw(strategies.sampled_from(routes))
     tokens = tuple(token for run in draw(strategies.lists(strategies.sampled_from(runs), max_size=6)) for token in run)
-    text = undamaged(text_of(b"".join(tokens))) or "a"
-    parts = strategies.tuples(
-        strategies.integers(0, len(text) - 1), strategies.integers(1, 5), strategies.sampled_from(["", "", "c"])
-    )
-    chosen = [text[at : at + size] + end for at, size, end in draw(strategies.lists(parts, max_size=3 * stops))]
-    if stops and tokens and draw(strategies.booleans()) and draw(strategies.booleans()):
-        # Several stop strings that one token completes, which chance would seldom give.
-        longest = undamaged(text_of(max(tokens, key=len)))
-        chosen = draw(strategies.permutations(sorted(set(longest))))[:2]
     budget = draw(strategies.none() | strategies.integers(1, len(tokens) + 1)) if budgets else None
-    return Trial(route, tokens, tuple(dict.fromkeys(chosen)), budget)
+    return Trial(route, tokens, tuple(dict.fromkeys(draw(_stops(tokens, budget)))) if stops else (), budget)
+
+
+def _stops(tokens: Sequence[bytes], budget: int | None) -> strategies.SearchStrategy[list[str]]:
+    """Stop strings are cut from the script's own text, because random ones never match."""
+    text, said, longest = (
+        undamaged(text_of(data)) or "a"
+        for data in (b"".join(tokens), b"".join(tokens[:budget]), max(tokens, key=len, default=b""))
+    )
+    places, sizes = strategies.integers(0, len(text) - 1), strategies.integers(1, 5)
+    part = strategies.builds(lambda at, size: text[at : at + size], places, sizes)
+    near_miss = part.map(lambda stop: f"{stop}c")
+    anywhere = strategies.lists(part | near_miss, max_size=3)
+    in_one_token = strategies.permutations(sorted(set(longest))).map(lambda letters: letters[:2])
+    held_at_the_end = sizes.map(lambda size: [f"{said[-size:]}c"])
+    return strategies.sampled_from([anywhere, anywhere, in_one_token, held_at_the_end]).flatmap(lambda kind: kind)
