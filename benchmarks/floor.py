@@ -11,8 +11,7 @@ from unittest import mock
 
 from sayback import Settings, run
 from sayback.targets import launch
-
-_ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # as in a run
+from sayback.targets.process import ONE_THREAD
 
 
 @dataclass
@@ -50,7 +49,7 @@ def replay(starts: list[Start]) -> float:
         argv, client = list(start.argv), http.client.HTTPConnection(launch.HOST, port, timeout=30)
         argv[argv.index("--port") + 1] = str(port)
         with subprocess.Popen(
-            argv, env=os.environ | _ONE_THREAD, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            argv, env=os.environ | ONE_THREAD, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         ) as engine:
             try:
                 while not launch.answers(port, "/health"):

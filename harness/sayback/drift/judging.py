@@ -12,9 +12,9 @@ from sayback.drift.layouts import Golden, Values
 from sayback.drift.measure import Drift, Rule, drift_of
 from sayback.errors import NoVerdict
 from sayback.exchange import Request, Route
-from sayback.plugin.evidence import evidence_of, kept, plain
+from sayback.plugin.evidence import evidence_of, kept, obstacle_of, plain
 from sayback.redaction import redact
-from sayback.results.record import Obstacle, Report, Result
+from sayback.results.record import Report, Result
 from sayback.results.text import clipped, visible
 
 Progress = Callable[[int, int, Result], None]
@@ -64,7 +64,7 @@ def check(embedder: Embedder, golden: Golden, rule: Rule, progress: Progress) ->
             drifts.append(drift)
             progress(number, total, result)
     except NoVerdict as error:
-        obstacle = Obstacle(error.kind, kept(error.message), kept(error.hint))
+        obstacle = obstacle_of(error)
     except KeyboardInterrupt:
         partial = True
     why = obstacle.message if obstacle else "the run was interrupted"

@@ -22,17 +22,17 @@ from sayback.fuzzing.subject import Departure, Subject
 from sayback.fuzzing.trial import RUNS, Trial, trials
 from sayback.models.catalogue import ECHO
 from sayback.plugin.cases import Case, Function, Place
-from sayback.plugin.evidence import kept
+from sayback.plugin.evidence import obstacle_of
 from sayback.plugin.judge import Judge
 from sayback.redaction import public_name
-from sayback.results.known import load_known
-from sayback.results.record import Obstacle, Report, Result, Selection, TargetInfo
+from sayback.results.known import FUZZ, load_known
+from sayback.results.record import Report, Result, Selection, TargetInfo
 from sayback.settings import Settings
 from sayback.sources import openai
 from sayback.targets import keeper
 from sayback.targets.resolve import open_target
 
-SUITE = "fuzz"
+SUITE = FUZZ
 _REPLAYS = 20  # for the rate of a finding that does not come every time
 
 
@@ -69,7 +69,7 @@ def fuzz(sides: Sequence[Settings], plan: Plan, found: Callable[[str], None] = l
         except KeyboardInterrupt:
             partial = True
         except NoVerdict as error:
-            obstacle = Obstacle(error.kind, kept(error.message), kept(error.hint))
+            obstacle = obstacle_of(error)
     report = Report(
         target=target(),
         results=tuple(campaign.results.values()),

@@ -14,11 +14,11 @@ from sayback.bench.bench import Bench
 from sayback.errors import SaybackError, UsageError, suggestion
 from sayback.models.catalogue import ECHO
 from sayback.plugin.cases import INSTRUMENTS, Case, check_id, instrument_of, places_of, suite_of
-from sayback.plugin.evidence import kept
+from sayback.plugin.evidence import kept, obstacle_of
 from sayback.plugin.judge import Judge, is_hazard
 from sayback.plugin.scope import scope_of
 from sayback.results.known import Known, load_known
-from sayback.results.record import Obstacle, Result, TargetInfo
+from sayback.results.record import Result, TargetInfo
 from sayback.results.repeats import combined
 from sayback.results.terminal import finding
 from sayback.results.verdict import blocks, matches, now_passes
@@ -145,7 +145,7 @@ class Checking:
         if not self.judge:
             return {}
         bench = self.judge.bench
-        fatal = bench.fatal and asdict(Obstacle(bench.fatal.kind, kept(bench.fatal.message), kept(bench.fatal.hint)))
+        fatal = bench.fatal and asdict(obstacle_of(bench.fatal))
         return {"version": kept(bench.version, 100), "fixtures": dict(bench.fingerprints), "obstacle": fatal}
 
     def _tell_pytest(self, result: Result) -> None:

@@ -7,9 +7,10 @@ from dataclasses import asdict, is_dataclass
 from typing import Any
 
 from sayback.bench.bench import Exchange
+from sayback.errors import NoVerdict
 from sayback.exchange import Chunk
 from sayback.redaction import redact
-from sayback.results.record import Evidence, Piece
+from sayback.results.record import Evidence, Obstacle, Piece
 from sayback.results.text import clipped, encodable
 from sayback.script import name_of, text_of
 
@@ -22,6 +23,10 @@ _VOLATILE = re.compile(
 
 def kept(text: str, limit: int = 4000) -> str:
     return encodable(clipped(redact(text), limit))
+
+
+def obstacle_of(error: NoVerdict) -> Obstacle:
+    return Obstacle(error.kind, kept(error.message), kept(error.hint))
 
 
 def plain(value: Any) -> Any:

@@ -12,7 +12,7 @@ from sayback.targets import keeper
 
 _LOG_BYTES = 16_000
 # Maths libraries keep idle threads spinning, which doubles the cost of a tiny model.
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
 class Process:
@@ -30,7 +30,7 @@ class Process:
             try:
                 self.popen = subprocess.Popen(
                     argv,
-                    env={**_ONE_THREAD, **os.environ, "TMPDIR": str(folder), **(env or {})},
+                    env={**ONE_THREAD, **os.environ, "TMPDIR": str(folder), **(env or {})},
                     stdin=subprocess.PIPE if pipes else subprocess.DEVNULL,
                     stdout=subprocess.PIPE if pipes else log,
                     stderr=log,
