@@ -105,6 +105,12 @@ def test_two_targets_show_only_where_they_differ(tmp_path):
     assert {result["message"] for result in done.failed} == {f"{new} departs"}
 
 
+def test_an_output_never_replaces_the_known_failures(faulty, tmp_path):
+    (tmp_path / "known.toml").write_text("# mine\n")
+    done = sayback("fuzz", faulty, "--cases", 5, "--known", "known.toml", "--json", "known.toml", cwd=tmp_path)
+    assert (done.returncode, (tmp_path / "known.toml").read_text()) == (2, "# mine\n")
+
+
 def test_no_server_is_no_verdict(tmp_path):
     with serving() as url:
         pass

@@ -3,6 +3,7 @@
 import secrets
 import sys
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
@@ -33,6 +34,7 @@ def fuzz(other: str | None, seconds: float | None, cases: int | None, seed: int 
     from sayback.results.verdict import verdict_of
 
     outputs, settings = take_outputs(values), take_settings(values)
+    outputs.spare(*map(Path, filter(None, (settings.known, settings.config, *settings.fixtures))))
     if seconds is not None and not seconds < float("inf"):
         raise UsageError("--seconds must be a finite number")
     seed = secrets.randbelow(10**6) if seed is None else seed
@@ -40,18 +42,13 @@ def fuzz(other: str | None, seconds: float | None, cases: int | None, seed: int 
     click.echo(f"fuzzing with --seed {seed}", err=True)
     sides = [settings, *([replace(settings, target=other)] if other else [])]
     outcome = campaign.fuzz(sides, plan, lambda name: click.echo(f"found {name}", err=True))
-    outputs.write(outcome.report)
     failed = {result.check for result in outcome.report.results if result.outcome == "fail"}
-    pastes = [Text(f"\n{source}") for check, source in outcome.sources.items() if check in failed]
-    console.show(
-        [
-            *terminal.render(outcome.report),
-            *(
-                [Text("\n# The findings as checks, for a file given to `sayback run --checks`:"), *pastes]
-                if pastes
-                else []
-            ),
-            Text(f"\n# {outcome.played} trials. To replay them: --seed {seed} --cases {max(outcome.played, 1)}", "dim"),
-        ]
-    )
+    lines = list(terminal.render(outcome.report))
+    if pastes := [Text(f"\n{source}") for check, source in outcome.sources.items() if check in failed]:
+        lines += [Text("\n# The findings as checks, for a file given to `sayback run --checks`:"), *pastes]
+    replay = f"--seed {seed} --cases {max(outcome.played, 1)}"
+    try:
+        outputs.write(outcome.report)
+    finally:
+        console.show([*lines, Text(f"\n# {outcome.played} trials. To replay them: {replay}", "dim")])
     sys.exit(verdict_of(outcome.report).exit_code)
