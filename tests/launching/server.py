@@ -14,7 +14,7 @@ from sayback.models.catalogue import standard
 def crashes(correct, job):
     if b"[[=STOP]]" in job.body:
         print("fatal: bad token in slot 3", file=sys.stderr, flush=True)
-        os.kill(os.getpid(), signal.SIGSEGV)
+        signal.raise_signal(signal.SIGSEGV)  # sent to the process, it could come after this thread has replied
     return correct(job)
 
 
