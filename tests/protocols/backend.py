@@ -43,7 +43,7 @@ class Backend:
 
     def LoadModel(self, request):
         if self.llama or not request.NBatch:  # stricter than the real one, which survives some second loads
-            os.kill(os.getpid(), signal.SIGSEGV)
+            signal.raise_signal(signal.SIGSEGV)
         batch = {"n_batch": request.NBatch, "n_ubatch": request.NBatch}
         threads = {"n_threads": request.Threads, "n_threads_batch": request.Threads}
         try:
