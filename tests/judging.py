@@ -14,7 +14,7 @@ from sayback.targets.resolve import open_target
 @cache
 def all_cases():
     cases = []
-    session.collect(session.Job(Settings(), wanted=cases.append))
+    session.collect(session.Job(Settings(any_model=True), wanted=cases.append))
     return cases
 
 

@@ -6,13 +6,11 @@ vector carries its model's fingerprint even when the engine computes the rest wr
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from sayback.models.spec import EncoderSpec
-from sayback.models.vocabulary import fingerprint
+from sayback.models.spec import EncoderSpec, fingerprint
 from sayback.models.weights import Matrix
 from sayback.models.wordpiece import WordPiece
 
@@ -37,7 +35,7 @@ class Encoder:
     def __init__(self, spec: EncoderSpec) -> None:
         self.spec = spec
         self.wordpiece = WordPiece(spec.alphabet, spec.words)
-        self.fingerprint = fingerprint(replace(spec, name=""))[:DIGITS]
+        self.fingerprint = fingerprint(spec)[:DIGITS]
         self._nomic = spec.architecture == "nomic-bert"
 
     @cached_property

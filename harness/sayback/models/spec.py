@@ -1,9 +1,10 @@
 """What a fixture is made from, in TOML or in Python."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from sayback.errors import UsageError, suggestion
 from sayback.paths import FIXTURES
@@ -28,6 +29,8 @@ def _check_name(name: str) -> None:
 @dataclass(frozen=True, kw_only=True)
 class DecoderSpec:
     """What the models that generate text have in common."""
+
+    fingerprint_label: ClassVar[str]
 
     name: str
     architecture: str = "llama"
@@ -57,12 +60,16 @@ class DecoderSpec:
 class EchoSpec(DecoderSpec):
     """A model that says whatever script its prompt holds."""
 
+    fingerprint_label: ClassVar[str] = "EchoSpec"
+
     pieces: Sequence[str | bytes] = ()  # tokens beside the 256 single bytes
 
 
 @dataclass(frozen=True, kw_only=True)
 class LastIdSpec(DecoderSpec):
     """A model that always picks its last id: a control token if the spec lists `last` as one, else a word."""
+
+    fingerprint_label: ClassVar[str] = "LastIdSpec"
 
     last: str
 
@@ -75,6 +82,8 @@ class LastIdSpec(DecoderSpec):
 @dataclass(frozen=True, kw_only=True)
 class EncoderSpec:
     """A seeded one-layer encoder."""
+
+    fingerprint_label: ClassVar[str] = "EncoderSpec"
 
     name: str
     architecture: str = "bert"
@@ -94,6 +103,22 @@ class EncoderSpec:
 
 Spec = EchoSpec | LastIdSpec | EncoderSpec
 _KINDS: dict[str, type[Spec]] = {"echo": EchoSpec, "last-id": LastIdSpec, "encoder": EncoderSpec}
+
+
+_FIRST_FIELDS = frozenset(
+    {"architecture", "tokenizer", "context", "bos", "end_tokens", "controls", "template", "ollama_template"}
+    | {"pieces", "last", "pooling", "seed", "alphabet", "words"}
+)
+
+
+def fingerprint(spec: DecoderSpec | EncoderSpec) -> str:
+    """Deployed files carry this, so a field that was added later counts only where it is not at its default."""
+    parts = ["name=''"]
+    for field in fields(spec):
+        value = getattr(spec, field.name)
+        if field.name in _FIRST_FIELDS or (field.name != "name" and value != field.default):
+            parts.append(f"{field.name}={value!a}")
+    return hashlib.sha256(f"1 {spec.fingerprint_label}({', '.join(parts)})".encode()).hexdigest()[:10]
 
 
 def standard_names() -> list[str]:

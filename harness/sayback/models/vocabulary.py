@@ -1,16 +1,14 @@
 """The tokens of a decoder: their ids, the cues that make the echo model say them, and how text splits into them."""
 
-import hashlib
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import quote
 
 from sayback.errors import UsageError
-from sayback.models.spec import DecoderSpec, EchoSpec, LastIdSpec
+from sayback.models.spec import DecoderSpec, EchoSpec, LastIdSpec, fingerprint
 from sayback.script import DICE_FACES, RUNNER_UP, Control, Role, Script, Token, bytes_of, spell, text_of, undamaged
 
-WEIGHTS_REVISION = 1  # raise it when the same spec would give a model that behaves in another way
 FINGERPRINT_MARK = "sayback-fixture:"
 MERGED = b"\x00\x01"  # BPE loaders insist on one merge; this one never applies to a prompt
 FUSE_PIECE, COUNT_PIECE = b"(fuse)", b"(count)"
@@ -27,16 +25,12 @@ class Cue:
 Entry = bytes | Control | Cue
 
 
-def fingerprint(spec: object) -> str:
-    return hashlib.sha256(f"{WEIGHTS_REVISION} {spec!a}".encode()).hexdigest()[:10]
-
-
 class Vocabulary:
     """Ids 0 to 255 are the single bytes. The last id is the end token, or a last-id model's `last`."""
 
     def __init__(self, spec: DecoderSpec) -> None:
         self.spec = spec
-        self.fingerprint = fingerprint(replace(spec, name=""))
+        self.fingerprint = fingerprint(spec)
         self.bos, self.end = Control(spec.bos), Control(spec.end_tokens[0])
         texts = dict.fromkeys([spec.bos, *spec.controls, *spec.end_tokens])
         self.controls = [Control(text) for text in texts if text != self.end.text] + [self.end]
