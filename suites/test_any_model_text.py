@@ -4,9 +4,9 @@ from collections import Counter
 from typing import Any
 
 from sayback import OMIT, STREAMED, Failure, Reply, Route, Usage, cases, must, observed
-from sayback.bench.ask import LIMIT, LONG_QUESTIONS, Ask, Said
-from sayback.bench.own_model import SUITE, test_reply_is_bounded
+from sayback.driver.any_model import LIMIT, LONG_QUESTIONS, AnyModelSay, Said
 from sayback.errors import NotRun
+from sayback.judge.any_model import SUITE, test_reply_is_bounded
 from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, openai, report
 
 __all__ = ["SUITE", "test_reply_is_bounded"]
@@ -28,7 +28,7 @@ def counts(reply: Reply) -> Usage:
 
 
 @must(OPENAI_CHUNK, needs="finish_reason")
-def test_exactly_one_finish_reason(say: Ask) -> None:
+def test_exactly_one_finish_reason(say: AnyModelSay) -> None:
     """A reply's last choice has the finish reason `length` or `stop`, and in all before it that is null."""
     *earlier, last = [delta.finish_reason for delta in say().deltas] or [None]
     assert [reason for reason in earlier if reason is not None] == [], "finish reasons before the last choice"
@@ -36,7 +36,7 @@ def test_exactly_one_finish_reason(say: Ask) -> None:
 
 
 @observed(openai("temperature"))
-def test_greedy_reply_is_steady(say: Ask) -> bool:
+def test_greedy_reply_is_steady(say: AnyModelSay) -> bool:
     """Whether the same request at temperature 0 gives the same reply three times in a row."""
     try:
         return bool(say.learn(ending=None))
@@ -46,7 +46,7 @@ def test_greedy_reply_is_steady(say: Ask) -> bool:
 
 @must(OPENAI_OBJECT, after=(REPORTED, FINISHES))
 @cases("limit", {"one": 1, "seven": 7})
-def test_completion_tokens_at_the_budget(say: Ask, limit: int) -> None:
+def test_completion_tokens_at_the_budget(say: AnyModelSay, limit: int) -> None:
     """A reply that ends with `length` counts exactly max_tokens, and no reply counts more."""
     reply = say(max_tokens=limit, usage=True)
     counted = counts(reply).completion_tokens or 0
@@ -54,7 +54,7 @@ def test_completion_tokens_at_the_budget(say: Ask, limit: int) -> None:
 
 
 @must(report("ollama", "pull/16428"), after=REPORTED, sequence=True)
-def test_prompt_tokens_depend_on_the_prompt_alone(say: Ask) -> None:
+def test_prompt_tokens_depend_on_the_prompt_alone(say: AnyModelSay) -> None:
     """A prompt counts the same when it is new, when it is cached, and under another limit."""
     question = f"{say.route.value}. {QUESTION}"
     new, *later = (counts(say.answer(question, max_tokens=limit, usage=True)).prompt_tokens for limit in (1, 1, 3))
@@ -62,7 +62,7 @@ def test_prompt_tokens_depend_on_the_prompt_alone(say: Ask) -> None:
 
 
 @must(OPENAI_OBJECT, after=(REPORTED, "any-model/prompt_tokens_depend_on_the_prompt_alone"), sequence=True)
-def test_prompt_tokens_grow_with_the_prompt(say: Ask) -> None:
+def test_prompt_tokens_grow_with_the_prompt(say: AnyModelSay) -> None:
     """Each further copy of a phrase in the prompt adds the same number of tokens, and at least one."""
     prompts = (f"{QUESTION}{' and so on' * copies} and" for copies in (2, 4, 6))
     few, more, most = (counts(say.answer(text, max_tokens=1, usage=True)).prompt_tokens or 0 for text in prompts)
@@ -70,7 +70,7 @@ def test_prompt_tokens_grow_with_the_prompt(say: Ask) -> None:
 
 
 @must(report("vllm", "issues/8625"), routes=STREAMED, after=REPORTED, sequence=True)
-def test_streamed_prompt_tokens_equal_whole(say: Ask) -> None:
+def test_streamed_prompt_tokens_equal_whole(say: AnyModelSay) -> None:
     """A stream reports the same prompt_tokens as the same request unstreamed."""
     whole, streamed = (counts(s.answer(QUESTION, max_tokens=1, usage=True)) for s in (say.on(say.route.whole), say))
     assert streamed.prompt_tokens == whole.prompt_tokens
@@ -81,27 +81,27 @@ def test_streamed_prompt_tokens_equal_whole(say: Ask) -> None:
     "questions, ending",
     {"budget": (LONG_QUESTIONS, "length"), "end-token": (SHORT_QUESTIONS, "stop"), "multibyte": (MULTIBYTE, None)},
 )
-def test_joined_stream_equals_whole(say: Ask, questions: tuple[str, ...], ending: str | None) -> None:
+def test_joined_stream_equals_whole(say: AnyModelSay, questions: tuple[str, ...], ending: str | None) -> None:
     """The chunks of a stream, joined, are the reply to the same request unstreamed."""
     whole = say.on(say.route.whole)
-    lesson = whole.learn(questions, ending)
-    whole.expect(lesson, lesson.said, on=say.route)
+    greedy = whole.learn(questions, ending)
+    whole.expect(greedy, greedy.said, on=say.route)
 
 
-def expect_a_start(say: Ask, **options: Any) -> None:
-    lesson = say.learn()
-    text = lesson.text
+def expect_a_start(say: AnyModelSay, **options: Any) -> None:
+    greedy = say.learn()
+    text = greedy.text
 
     def judge(said: Said) -> None:
         if not (text.startswith(said.text) and len(said.text) < len(text) and said.finish_reason == "length"):
             observed = {"text": said.text, "finish_reason": said.finish_reason}
             raise Failure(expected={"the start of": text, "finish_reason": "length"}, observed=observed)
 
-    say.hold(lesson, judge, **options)
+    say.hold(greedy, judge, **options)
 
 
 @must(openai("max_tokens"), after=FINISHES)
-def test_budget_gives_the_start_of_the_reply(say: Ask) -> None:
+def test_budget_gives_the_start_of_the_reply(say: AnyModelSay) -> None:
     """A smaller max_tokens gives the start of the same reply, and finish reason `length`."""
     for limit in (1, 5):
         expect_a_start(say, max_tokens=limit)
@@ -114,7 +114,7 @@ def test_budget_gives_the_start_of_the_reply(say: Ask) -> None:
     optional=True,
     after=(CUTS, STOPS),
 )
-def test_max_completion_tokens_is_a_limit(say: Ask) -> None:
+def test_max_completion_tokens_is_a_limit(say: AnyModelSay) -> None:
     """max_completion_tokens limits a chat reply just as max_tokens does."""
     text = say.learn().text
     late = text[len(text) // 3 :]  # if the limit is ignored, this ends the reply; and failing that, hanging up does
@@ -124,7 +124,7 @@ def test_max_completion_tokens_is_a_limit(say: Ask) -> None:
 
 
 @must(openai("stop"), after=FINISHES)
-def test_stop_string_is_never_sent(say: Ask) -> None:
+def test_stop_string_is_never_sent(say: AnyModelSay) -> None:
     """With its commonest letter as the stop string, a reply ends with `stop` and without that letter."""
     for question in LONG_QUESTIONS:
         plain = say.answer(question)
@@ -142,26 +142,26 @@ def test_stop_string_is_never_sent(say: Ask) -> None:
     "form, listed",
     {"across-words": (r"\w\W* \w\w", True), "inside-a-word": (r"(?<=\w)\w{3}", True), "as-a-string": (r"\w{3}", False)},
 )
-def test_stop_string_cuts_the_reply(say: Ask, form: str, listed: bool) -> None:
+def test_stop_string_cuts_the_reply(say: AnyModelSay, form: str, listed: bool) -> None:
     """A stop string taken from the greedy reply gives exactly the text before it."""
-    lesson = say.learn()
-    for stop in lesson.stops(form):
-        say.expect(lesson, Said(say.trimmed(lesson.text.partition(stop)[0]), "stop"), stop=[stop] if listed else stop)
+    greedy = say.learn()
+    for stop in greedy.stops(form):
+        say.expect(greedy, Said(say.trimmed(greedy.text.partition(stop)[0]), "stop"), stop=[stop] if listed else stop)
 
 
 @must(report("vllm", "pull/49391"), after=STOPS)
-def test_earliest_stop_string_wins(say: Ask) -> None:
+def test_earliest_stop_string_wins(say: AnyModelSay) -> None:
     """Of two stop strings, the one that comes first in the text ends the reply, whatever their order in the list."""
-    lesson = say.learn()
-    for both in lesson.stops(r"\w{4}"):
-        first, second = sorted((both[:-1], both[1:]), key=lesson.text.find)
-        say.expect(lesson, Said(say.trimmed(lesson.text.partition(first)[0]), "stop"), stop=[second, first])
+    greedy = say.learn()
+    for both in greedy.stops(r"\w{4}"):
+        first, second = sorted((both[:-1], both[1:]), key=greedy.text.find)
+        say.expect(greedy, Said(say.trimmed(greedy.text.partition(first)[0]), "stop"), stop=[second, first])
 
 
 @must(report("llama.cpp", "pull/15007"), after=STOPS)
 @cases("place", {"mid-reply": "middle", "at-the-budget": "length", "at-the-end-token": "stop"})
-def test_held_text_is_released(say: Ask, place: str) -> None:
+def test_held_text_is_released(say: AnyModelSay, place: str) -> None:
     """Text that is held back as the start of a stop string is sent once that cannot come."""
-    lesson = say.learn(SHORT_QUESTIONS, place) if place == "stop" else say.learn()
-    start = lesson.stops(r"\w\W* \w+")[-1] if place == "middle" else lesson.tail
-    say.expect(lesson, lesson.said, stop=[start + NEVER])
+    greedy = say.learn(SHORT_QUESTIONS, place) if place == "stop" else say.learn()
+    start = greedy.stops(r"\w\W* \w+")[-1] if place == "middle" else greedy.tail
+    say.expect(greedy, greedy.said, stop=[start + NEVER])

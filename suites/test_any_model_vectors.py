@@ -5,7 +5,7 @@ from itertools import combinations
 from math import dist, hypot
 
 from sayback import Embed, Failure, Reply, Usage, cases, must
-from sayback.bench.own_model import SUITE, test_vector_comes_back
+from sayback.judge.any_model import SUITE, test_vector_comes_back
 from sayback.sources import OPENAI_EMBEDDINGS, report
 
 __all__ = ["SUITE", "test_vector_comes_back"]

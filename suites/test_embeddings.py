@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from sayback import Embed, Failure, Reply, Request, Usage, cases, must, observed, should
-from sayback.bench.controls import ENCODER_MODELS
-from sayback.bench.embed import matches
+from sayback.driver.embed import matches
 from sayback.exchange import Vector
+from sayback.judge.controls import ENCODER_MODELS
 from sayback.models.golden import TEXTS
 from sayback.models.weights import Matrix
 from sayback.models.wordpiece import SEP

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from sayback import CHAT, COMPLETION, DICE, Failure, Reply, Say, cases, must, observed, should, spell
-from sayback.bench.dice import unfiltered
+from sayback.driver.dice import unfiltered
 from sayback.exchange import Logprob
 from sayback.script import DICE_FACES, RUNNER_UP, RUNNER_UP_LOGPROB, bytes_of
 from sayback.sources import OPENAI_COMPLETIONS, openai, report

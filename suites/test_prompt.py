@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from sayback import CHAT, COMPLETION, Control, Failure, Route, Say, Unsupported, cases, expect, must, observed, should
-from sayback.bench.prompts import filler
+from sayback.driver.prompts import filler
 from sayback.script import DELAY, Role, text_of
 from sayback.sources import GGUF, JSON_TEXT, OPENAI_CHAT, OPENAI_COMPLETIONS, report
 

@@ -1,7 +1,7 @@
 """A conversation whose last message is the assistant's, which some engines continue."""
 
 from sayback import CHAT, Say, observed
-from sayback.bench.prompts import filler
+from sayback.driver.prompts import filler
 from sayback.script import END
 from sayback.sources import LLAMA_SERVER
 

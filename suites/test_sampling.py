@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from sayback import DICE, STREAMED, WHOLE, Failure, Route, Say, Unsupported, cases, expect, must, should
-from sayback.bench.dice import unfiltered
+from sayback.driver.dice import unfiltered
 from sayback.script import DICE_FACES, RUNNER_UP
 from sayback.sources import LLAMA_SERVER, openai, report
 

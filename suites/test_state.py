@@ -21,7 +21,7 @@ from sayback import (
     should,
     spell,
 )
-from sayback.bench.prompts import filler
+from sayback.driver.prompts import filler
 from sayback.script import DELAY
 from sayback.sources import HTTP_STATUS, OPENAI_CHAT, report
 

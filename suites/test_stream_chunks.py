@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from sayback import CHAT, STREAMED, WHOLE, Failure, Route, Say, must, observed, should
-from sayback.bench.prompts import filler
+from sayback.driver.prompts import filler
 from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, report
 
 SUITE = "stream"

@@ -1,7 +1,7 @@
 """An error belongs in the protocol's error channel, where a client cannot take it for the model's words."""
 
 from sayback import STREAMED, Failure, Say, must
-from sayback.bench.prompts import filler
+from sayback.driver.prompts import filler
 from sayback.sources import OPENAI_CHUNK
 
 SUITE = "stream"

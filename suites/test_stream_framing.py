@@ -3,9 +3,9 @@
 from typing import Any
 
 from sayback import STREAMED, Failure, NotRun, Reply, Say, cases, expect, must
-from sayback.bench.prompts import filler
+from sayback.driver.prompts import filler
+from sayback.protocols import sse
 from sayback.sources import OPENAI_CHUNK, SSE, report
-from sayback.targets import sse
 
 SUITE = "stream"
 

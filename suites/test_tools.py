@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from sayback import CHAT, Failure, Reply, Route, Say, cases, expect, must, spell
-from sayback.bench.prompts import filler
+from sayback.driver.prompts import filler
 from sayback.script import DELAY, END
 from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, openai, report
 

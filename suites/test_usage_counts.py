@@ -3,7 +3,7 @@
 from typing import Any
 
 from sayback import CHAT, END, STREAMED, Chunk, Failure, Reply, Say, Usage, cases, must, observed, spell
-from sayback.bench.prompts import filler
+from sayback.driver.prompts import filler
 from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, openai, report
 
 SUITE = "usage"

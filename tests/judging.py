@@ -3,18 +3,19 @@
 from contextlib import closing, contextmanager
 from functools import cache
 
-from sayback import Settings, session
-from sayback.bench.bench import Bench
-from sayback.plugin.cases import check_id, instrument_of
-from sayback.plugin.judge import Judge
+from sayback import Settings
+from sayback.driver.supervisor import Supervisor
+from sayback.judge.cases import check_id, instrument_of
+from sayback.judge.judge import Judge
 from sayback.results.verdict import matches
+from sayback.runner import session
 from sayback.targets.resolve import open_target
 
 
 @cache
 def all_cases():
     cases = []
-    session.collect(session.Job(Settings(any_model=True), wanted=cases.append))
+    session.collect(session.Job(Settings(), wanted=cases.append))
     return cases
 
 
@@ -39,8 +40,8 @@ def cases_under(pattern, routes=()):
 def judging(settings):
     """A function from a case to its result."""
     with closing(open_target(settings)) as target:
-        judge = Judge(Bench(target, settings), _checks())
-        yield lambda case: judge.judge(case, {instrument_of(case.function): judge.station(case), **_row(case)})[0]
+        judge = Judge(Supervisor(target, settings), _checks())
+        yield lambda case: judge.judge(case, {instrument_of(case.function): judge.caller(case), **_row(case)})[0]
 
 
 def judged(settings, pattern, routes=()):

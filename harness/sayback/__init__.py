@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from sayback.bench.decode import Batch, Decode
-    from sayback.bench.embed import Embed
-    from sayback.bench.say import OMIT, Say
     from sayback.checks import cases, expect, must, observed, should
+    from sayback.driver.decode import Batch, Decode
+    from sayback.driver.embed import Embed
+    from sayback.driver.say import OMIT, Say
     from sayback.errors import Failure, NotRun, NoVerdict, SaybackError, Unsupported, UsageError
     from sayback.exchange import CHAT, COMPLETION, STREAMED, WHOLE, Chunk, Delta, Problem, Reply, Request, Route, Usage
     from sayback.models.catalogue import Model, build
     from sayback.models.spec import EchoSpec, EncoderSpec, LastIdSpec, load_spec
     from sayback.results.record import Report, Result
-    from sayback.runner import run
+    from sayback.runner.run import run
     from sayback.script import BOS, COUNT_BOS, DICE, END, Control, spell
     from sayback.settings import Settings
     from sayback.targets.base import Client, Engine, Offer, Target
 
 _HOMES = (
     "errors", "script", "exchange", "settings", "checks", "results.record", "models.spec", "models.catalogue",
-    "targets.base", "bench.say", "bench.embed", "bench.decode", "runner",
+    "targets.base", "driver.say", "driver.embed", "driver.decode", "runner.run",
 )  # fmt: skip
 
 __all__ = [

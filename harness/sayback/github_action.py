@@ -9,8 +9,8 @@ from pathlib import Path
 
 from sayback.builds import target_of
 from sayback.errors import SaybackError, UsageError
-from sayback.results.text import visible
 from sayback.targets.launch import words
+from sayback.text import visible
 
 _FILES = {"json": "report.json", "junit": "report.xml", "markdown": "report.md", "html": "report.html"}
 _INPUTS = ("old", "new", "package", "checkout", "build_command", "old_label", "new_label", "known", "args", "reports")

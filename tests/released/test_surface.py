@@ -8,11 +8,11 @@ import json
 import pytest
 
 import sayback
-from judging import all_cases
 from released import SAMPLES, unpacked
 from sayback.cli import main
 from sayback.models.catalogue import fingerprint_of
 from sayback.paths import PACKAGE
+from sayback.runner.run import catalogue
 
 SURFACE = json.loads((SAMPLES / "surface.json").read_text())
 
@@ -48,7 +48,8 @@ def test_command_keeps_its_flags(words):
 
 
 def test_result_ids_stay(tmp_path):
-    assert set(unpacked("ids.txt", tmp_path).read_text().split()) <= {case.id for case in all_cases()}
+    listed = catalogue(sayback.Settings(any_model=True))
+    assert set(unpacked("ids.txt", tmp_path).read_text().split()) <= {result.id for result in listed}
 
 
 @pytest.mark.parametrize("name", SURFACE["fixtures"])

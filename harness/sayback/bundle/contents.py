@@ -11,11 +11,11 @@ from sayback.bundle.scripts import scripts_of
 from sayback.errors import UsageError, suggestion
 from sayback.models.catalogue import build, fingerprint_of
 from sayback.models.spec import Spec
-from sayback.results.digest import finding_of, raw_reply
+from sayback.render.outline import finding_of, raw_reply
 from sayback.results.record import Report, Result
-from sayback.results.text import encodable
 from sayback.results.verdict import findings, matches
 from sayback.targets import ollama
+from sayback.text import encodable
 
 
 def chosen(report: Report, pattern: str) -> Result:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from sayback.results import gfm
-from sayback.results.digest import Fact, facts_of, script_line
-from sayback.results.markdown import fact_line
+from sayback.render import gfm
+from sayback.render.markdown import fact_line
+from sayback.render.outline import Fact, facts_of, script_line
 from sayback.results.record import Report, Result
 
 _ABOUT = {

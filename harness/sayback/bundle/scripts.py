@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 
 from sayback.paths import PACKAGE
+from sayback.render.shell import is_path, reworded
 from sayback.results.record import Result
-from sayback.results.shell import is_path, reworded
 from sayback.targets.launch import HOST, SHOWN_PORT
 
 _DRIVER = Path(__file__).with_name("reproduce.sh")

@@ -11,7 +11,7 @@ import click
 from sayback import __version__
 from sayback.errors import SaybackError, suggestion
 from sayback.redaction import redact
-from sayback.results.text import visible
+from sayback.text import visible
 
 # Each command lives in the module of its name, as a function of that name.
 _COMMANDS = (

@@ -52,11 +52,11 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
     Give the oldest first. Each is a TARGET or a saved report, and one that will not start is skipped.
     Exit status: 1 a build fails, 0 none does, 3 none could be judged.
     """
-    from sayback import bisecting
     from sayback.cli import console
     from sayback.results.loading import load_report
-    from sayback.results.text import visible
-    from sayback.sides import Choice, side_of
+    from sayback.runner.bisect import Search
+    from sayback.runner.sides import Choice, side_of
+    from sayback.text import visible
 
     outputs, settings, patterns = take_outputs(values), take_settings(values), values.pop("patterns")
     if git and (len(targets) != 1 or outputs.paths):
@@ -71,9 +71,7 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
         )
     sides = [side_of(replace(settings, target=target)) for target in targets]
     outputs.spare(*(file for side in sides for file in side.files))
-    search = bisecting.Search(
-        sides, Choice(settings.suites, **values), patterns, lambda line: click.echo(visible(line))
-    )
+    search = Search(sides, Choice(settings.suites, **values), patterns, lambda line: click.echo(visible(line)))
     if git:
         sys.exit(_FOR_GIT[search.commit(build, load_report(good) if good else None)])
     ending = search.run()

@@ -17,12 +17,12 @@ def bundle(path: Path, pattern: str, output: Path | None, fixtures: tuple[str, .
     REPORT is the JSON of a run or a gate. ID is a failed check's id, or a result's. The bundle holds the model, the
     launch line, the request, the raw reply, the server's log, and a script that shows the fault without sayback.
     """
-    from sayback.bench.bench import specs_for
     from sayback.bundle.contents import chosen, files_of
     from sayback.bundle.saving import save
+    from sayback.driver.supervisor import specs_for
     from sayback.results.loading import load_findings
-    from sayback.results.text import visible
     from sayback.settings import Settings
+    from sayback.text import visible
 
     report = load_findings(path)
     result = chosen(report, pattern)

@@ -5,12 +5,13 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
+from rich.progress import Progress as ProgressBar
 from rich.text import Text
 
-from sayback import runner
 from sayback.results.record import Result
-from sayback.results.text import visible
+from sayback.runner.run import Progress
+from sayback.text import visible
 
 
 def show(lines: Iterable[Text]) -> None:
@@ -21,11 +22,11 @@ def show(lines: Iterable[Text]) -> None:
 
 
 @contextlib.contextmanager
-def progress(title: str) -> Iterator[runner.Progress]:
+def progress(title: str) -> Iterator[Progress]:
     """A bar on a terminal, and elsewhere a line for each tenth of the run. Both go to standard error."""
     console, title = Console(file=sys.stderr, soft_wrap=True), visible(title)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
-    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
+    bar = ProgressBar(*columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
     task, failures = bar.add_task(title), 0
 
     def advance(finished: int, total: int, result: Result) -> None:

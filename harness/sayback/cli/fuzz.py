@@ -30,7 +30,7 @@ def fuzz(other: str | None, seconds: float | None, cases: int | None, seed: int 
 
     from sayback.cli import console
     from sayback.fuzzing import campaign
-    from sayback.results import terminal
+    from sayback.render import terminal
     from sayback.results.verdict import verdict_of
 
     outputs, settings = take_outputs(values), take_settings(values)

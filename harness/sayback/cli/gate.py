@@ -51,15 +51,15 @@ def gate(verbose: bool, **values: Any) -> None:
     OLD and NEW are each a TARGET or a saved JSON report. A regression fails the gate, and faults that both sides share
     do not. With --strict a change fails it too. With --known, a regression that the file lists is accepted.
     """
-    from sayback import gating
     from sayback.cli import console
-    from sayback.results import gate_terminal
-    from sayback.sides import Choice, side_of
+    from sayback.render import gate_terminal
+    from sayback.runner.gate import run_gate
+    from sayback.runner.sides import Choice, side_of
 
     outputs, shared = take_outputs(values), take_settings(values)
     old, new = (side_of(_take_side(side, values, shared)) for side in _SIDES)
     outputs.spare(*old.files, *new.files)
-    comparison = gating.gate(old, new, Choice(shared.suites, **values), console.progress)
+    comparison = run_gate(old, new, Choice(shared.suites, **values), console.progress)
     console.show(gate_terminal.render(comparison, verbose=verbose))
     outputs.write(comparison)
     sys.exit(comparison.verdict.exit_code)

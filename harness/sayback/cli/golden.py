@@ -56,8 +56,8 @@ def record(
     from sayback.cli import console
     from sayback.drift import judging, layouts
     from sayback.drift.embedder import Embedder
-    from sayback.results.text import visible
     from sayback.results.verdict import plural
+    from sayback.text import visible
 
     path = _place(texts, store, pair)
     if not texts and not path.exists():

@@ -31,14 +31,14 @@ def known(file: Path | None, named: Path | None, pins: tuple[str, ...], dry_run:
     FILE is known-failures.toml by default.
     """
     from sayback.cli import console
-    from sayback.results import terminal
-    from sayback.results.known import Entry, load_known
-    from sayback.results.known_text import rewritten
-    from sayback.results.known_update import update_for
-    from sayback.results.text import encodable
+    from sayback.known.editing import rewritten
+    from sayback.known.entries import Entry, load_known
+    from sayback.known.update import update_for
+    from sayback.known.versions import check_version
+    from sayback.render import terminal
     from sayback.results.verdict import findings
-    from sayback.results.versions import check_version
-    from sayback.sides import Choice, ids_named, side_of
+    from sayback.runner.sides import Choice, ids_named, side_of
+    from sayback.text import encodable
 
     if file and named:
         raise UsageError("give the file once, as FILE or with --known")

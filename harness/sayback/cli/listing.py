@@ -17,11 +17,11 @@ from sayback.settings import Settings
 @click.option("--markdown", is_flag=True, help="Print the list as a Markdown page.")
 def listing(suites: tuple[str, ...], ids: bool, as_json: bool, markdown: bool, **selection: Any) -> None:
     """List the checks, with claim, level and source."""
-    from sayback import runner
-    from sayback.results import checklist
+    from sayback.render import checklist
     from sayback.results.verdict import findings
+    from sayback.runner.run import catalogue
 
-    results = runner.catalogue(Settings(suites=suites), **selection)
+    results = catalogue(Settings(suites=suites), **selection)
     groups = sorted(findings(results), key=lambda group: group[0].suite)
     if ids:
         click.echo("\n".join(sorted(result.id for result in results)))

@@ -66,7 +66,7 @@ class Formats:
 
 
 _RESULTS = Formats(
-    "sayback.results",
+    "sayback.render",
     {
         "json": "Save the record, from which every other format can be made.",
         "junit": "Save JUnit XML, for a CI system.",

@@ -20,7 +20,7 @@ def report(paths: tuple[Path, ...], verbose: bool, **values: Any) -> None:
     Several reports of one target, each with a part of the checks, are merged. The exit status is the run's.
     """
     from sayback.cli import console
-    from sayback.results import terminal
+    from sayback.render import terminal
     from sayback.results.loading import load_report
     from sayback.results.merging import merged, mismatch
     from sayback.results.verdict import verdict_of

@@ -23,10 +23,10 @@ from sayback.redaction import public_name
 @click.option("-v", "--verbose", is_flag=True, help="Show observed values, engine logs and every chunk.")
 def run(flags: tuple[str, ...], verbose: bool, **values: Any) -> None:
     """Run the suites against a target."""
-    from sayback import runner
     from sayback.cli import console
-    from sayback.results import terminal
+    from sayback.render import terminal
     from sayback.results.verdict import verdict_of
+    from sayback.runner.run import run as run_target
 
     if flags and not flags[0].startswith("-") and "=" not in flags[0]:
         raise UsageError("`run` takes one target", "Flags for the engine go after `--`.")
@@ -34,7 +34,7 @@ def run(flags: tuple[str, ...], verbose: bool, **values: Any) -> None:
     outputs, settings = take_outputs(values), take_settings(values)
     outputs.spare(*map(Path, filter(None, (settings.known, settings.config, *settings.fixtures, *values["checks"]))))
     with console.progress(settings.label or public_name(settings.target)) as progress:
-        report = runner.run(settings, progress=progress, **values)
+        report = run_target(settings, progress=progress, **values)
     try:
         outputs.write(report)
     finally:

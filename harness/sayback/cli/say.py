@@ -26,16 +26,16 @@ def say(
     A TOKEN is text, with escapes such as \n and \xf0; a cue such as [[F0]], [[END]] or [[DICE]]; or a control token
     such as <|endoftext|>. Text that is not one token of the echo model is spelt a byte at a time.
     """
-    from sayback.bench.bench import Bench
-    from sayback.bench.say import Say
-    from sayback.bench.typed import parse_tokens
+    from sayback.driver.notation import parse_tokens
+    from sayback.driver.say import Say
+    from sayback.driver.supervisor import Supervisor
     from sayback.errors import Failure
+    from sayback.judge.evidence import plain
     from sayback.models.catalogue import ECHO
-    from sayback.plugin.evidence import plain
     from sayback.redaction import redact
-    from sayback.results.text import shown, visible
     from sayback.script import name_of, text_of
     from sayback.targets.resolve import open_target
+    from sayback.text import shown, visible
 
     def line(name: str, text: str) -> None:
         click.echo(f"{name:9}{visible(redact(text), keep=chr(10))}")
@@ -44,7 +44,7 @@ def say(
     options: dict[str, Any] = {"stop": list(stop)} if stop else {}
     options |= {} if max_tokens is None else {"max_tokens": max_tokens}
     with contextlib.closing(open_target(settings)) as target:
-        bench = Bench(target, settings)
+        bench = Supervisor(target, settings)
         offered = bench.engine(ECHO).client.offer.routes
         preferred = (Route.CHAT_STREAM, Route.COMPLETION_STREAM, Route.CHAT, Route.COMPLETION)
         speaker = Say(bench, ECHO, Route(route) if route else next((r for r in preferred if r in offered), Route.CHAT))

@@ -19,11 +19,12 @@ from sayback.files import check_writable
 @selection_options
 def snapshot(file: Path, update: bool, **values: Any) -> None:
     """Compare observed behaviour and wire shape with a syrupy snapshot file."""
-    from sayback import runner
     from sayback.cli import console
-    from sayback.results import snapshots, terminal
+    from sayback.render import terminal
+    from sayback.results import snapshots
     from sayback.results.verdict import plural
-    from sayback.sides import Choice, side_of
+    from sayback.runner.run import catalogue
+    from sayback.runner.sides import Choice, side_of
 
     if update:
         check_writable(file)
@@ -32,7 +33,7 @@ def snapshot(file: Path, update: bool, **values: Any) -> None:
     stored = snapshots.read_snapshots(file) if file.exists() else {}
     side = side_of(take_settings(values))
     choice = Choice(side.settings.suites, **values)
-    chosen = runner.catalogue(side.settings, keyword=choice.keyword, checks=choice.checks)
+    chosen = catalogue(side.settings, keyword=choice.keyword, checks=choice.checks)
     ids = [case.id for case in chosen if case.level == "observed"]
     with console.progress(str(side)) as progress:
         report = choice.whole_report(side, progress, None if side.saved else ids)

@@ -10,15 +10,15 @@ from sayback.drift.model_file import model_file
 from sayback.errors import Broken, NotRun, NoVerdict, UsageError
 from sayback.exchange import Problem, Reply, Request, Route
 from sayback.models.catalogue import Model
+from sayback.protocols.http_client import HttpClient
 from sayback.redaction import public_name
 from sayback.results.record import TargetInfo
-from sayback.results.text import clipped
 from sayback.settings import Settings
+from sayback.targets.any_model import OwnServer
 from sayback.targets.base import Engine
-from sayback.targets.openai_http import HttpClient
-from sayback.targets.own_models import OwnServer
 from sayback.targets.resolve import configured, open_target
-from sayback.targets.running import RunningServer
+from sayback.targets.url import RunningServer
+from sayback.text import clipped
 
 _HINT = "Name the model with --model, and check that the target has embeddings on."
 _MOST_LOSSES = 5  # crashes and hangs, after which the rest is not worth its time

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
 from sayback import __version__
-from sayback.bench.bench import Exchange
 from sayback.drift.embedder import Answer, Embedder
 from sayback.drift.layouts import Golden, Values
 from sayback.drift.measure import Drift, Rule, drift_of
+from sayback.driver.supervisor import Exchange
 from sayback.errors import NoVerdict
 from sayback.exchange import Request, Route
-from sayback.plugin.evidence import evidence_of, kept, obstacle_of, plain
+from sayback.judge.evidence import evidence_of, kept, obstacle_of, plain
 from sayback.redaction import redact
 from sayback.results.record import Report, Result
-from sayback.results.text import clipped, visible
+from sayback.text import clipped, visible
 
 Progress = Callable[[int, int, Result], None]
 _CHECK = "golden/vector_is_unchanged"

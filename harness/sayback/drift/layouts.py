@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from sayback.errors import UsageError
 from sayback.files import read_json, read_text
-from sayback.results.text import clipped, encodable
 from sayback.results.verdict import plural
+from sayback.text import clipped, encodable
 
 FORMAT = 1
 Values = NDArray[np.float64]

@@ -7,7 +7,7 @@ from pathlib import Path
 from gguf import GGML_QUANT_SIZES, GGUFReader
 
 from sayback.errors import UsageError
-from sayback.results.text import clipped
+from sayback.text import clipped
 
 _LARGEST_CONTEXT = 4096  # by default: an encoder takes a text in one batch, whose memory grows with its square
 

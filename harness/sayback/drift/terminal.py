@@ -6,9 +6,9 @@ from rich.text import Text
 
 from sayback.drift.judging import Checked
 from sayback.drift.measure import QUANTIZED, Drift
-from sayback.results import terminal
-from sayback.results.text import clipped, shown, visible
+from sayback.render import terminal
 from sayback.results.verdict import plural, verdict_of
+from sayback.text import clipped, shown, visible
 
 _MOST_ROWS = 10
 

@@ -9,10 +9,9 @@ from datetime import datetime, timezone
 from hypothesis.configuration import set_hypothesis_home_dir
 
 from sayback import __version__
-from sayback.bench import controls
-from sayback.bench.bench import Bench, Exchange
-from sayback.bench.say import Say
 from sayback.checks import must
+from sayback.driver.say import Say
+from sayback.driver.supervisor import Exchange, Supervisor
 from sayback.errors import Failure, NoVerdict, UsageError
 from sayback.exchange import GENERATION, Route
 from sayback.fuzzing import snippet
@@ -20,12 +19,13 @@ from sayback.fuzzing.cause import Cause
 from sayback.fuzzing.search import Finding, Search
 from sayback.fuzzing.subject import Departure, Subject
 from sayback.fuzzing.trial import RUNS, Trial, trials
+from sayback.judge import controls
+from sayback.judge.cases import Case, Function, Place
+from sayback.judge.evidence import obstacle_of
+from sayback.judge.judge import Judge
+from sayback.known.entries import FUZZ, load_known
 from sayback.models.catalogue import ECHO
-from sayback.plugin.cases import Case, Function, Place
-from sayback.plugin.evidence import obstacle_of
-from sayback.plugin.judge import Judge
 from sayback.redaction import public_name
-from sayback.results.known import FUZZ, load_known
 from sayback.results.record import Report, Result, Selection, TargetInfo
 from sayback.settings import Settings
 from sayback.sources import openai
@@ -61,7 +61,7 @@ def fuzz(sides: Sequence[Settings], plan: Plan, found: Callable[[str], None] = l
         return TargetInfo(name, sides[0].label, benches[-1].version)
 
     with contextlib.ExitStack() as stack:
-        benches = [Bench(stack.enter_context(contextlib.closing(open_target(side))), side) for side in sides]
+        benches = [Supervisor(stack.enter_context(contextlib.closing(open_target(side))), side) for side in sides]
         campaign = _Campaign([Subject(bench) for bench in benches], plan, lambda name: known.lists(name, target()))
         try:
             for name in campaign.run():

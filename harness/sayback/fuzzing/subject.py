@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sayback.bench.bench import Bench
-from sayback.bench.say import Say
+from sayback.driver.say import Say
+from sayback.driver.supervisor import Supervisor
 from sayback.errors import Failure
 from sayback.exchange import Reply, Route
 from sayback.fuzzing.specification import allowed
@@ -32,7 +32,7 @@ class Habits:
 
 
 class Subject:
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: Supervisor) -> None:
         self.bench = bench
 
     def say(self, route: Route) -> Say:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sayback.results.digest import at_fault
+from sayback.render.outline import at_fault
+from sayback.render.shell import portable
 from sayback.results.loading import load_report
 from sayback.results.merging import identity, merged, mismatch
 from sayback.results.record import Evidence, Report, Result, TargetInfo
-from sayback.results.shell import portable
 
 FAILING = ("fail", "known")
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from sayback.matrix.grid import Grid, Row, listed
-from sayback.results import gfm
-from sayback.results.digest import FIXTURES_HINT, Fact, finding_of, script_line
-from sayback.results.markdown import fact_line, reproduction
-from sayback.results.shell import portable
+from sayback.render import gfm
+from sayback.render.markdown import fact_line, reproduction
+from sayback.render.outline import FIXTURES_HINT, Fact, finding_of, script_line
+from sayback.render.shell import portable
 from sayback.results.verdict import plural, variant
 
 _MOST_GROUPS = 4

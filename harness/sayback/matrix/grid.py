@@ -9,11 +9,11 @@ from string import ascii_uppercase
 
 from sayback.errors import UsageError, suggestion
 from sayback.matrix.columns import FAILING, Column
-from sayback.results.digest import Fact, facts_of
+from sayback.render.outline import Fact, facts_of
 from sayback.results.merging import WORST_FIRST
 from sayback.results.record import FORMAT, Result
-from sayback.results.text import clipped, shown
 from sayback.results.verdict import plural, variant, verdict_of
+from sayback.text import clipped, shown
 
 ABSENT, VALUE = "absent", "value"
 LEGEND = (

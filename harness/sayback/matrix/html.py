@@ -1,7 +1,7 @@
 """The grid as one self-contained page, with a filter."""
 
 from sayback.matrix.grid import LEGEND, Grid
-from sayback.results.page import page
+from sayback.render.page import page
 
 
 def render(grid: Grid) -> str:

@@ -1,7 +1,7 @@
 """The grid as a Markdown page."""
 
 from sayback.matrix.grid import LEGEND, Grid, Row
-from sayback.results import gfm
+from sayback.render import gfm
 
 
 def render(grid: Grid) -> str:

@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from sayback.matrix.grid import LEGEND, Grid
-from sayback.results.text import visible
+from sayback.text import visible
 
 _STYLES = {"pass": "green", "fail": "bold red", "known": "yellow", "error": "bold yellow", "value": "cyan"}
 

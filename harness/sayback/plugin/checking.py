@@ -10,17 +10,17 @@ from typing import Any
 import pytest
 from filelock import FileLock
 
-from sayback.bench.bench import Bench
+from sayback.driver.supervisor import Supervisor
 from sayback.errors import SaybackError, UsageError, suggestion
+from sayback.judge.cases import INSTRUMENTS, Case, check_id, instrument_of, places_of, suite_of
+from sayback.judge.evidence import kept, obstacle_of
+from sayback.judge.judge import Judge, is_hazard
+from sayback.known.entries import Known, load_known
 from sayback.models.catalogue import ECHO
-from sayback.plugin.cases import INSTRUMENTS, Case, check_id, instrument_of, places_of, suite_of
-from sayback.plugin.evidence import kept, obstacle_of
-from sayback.plugin.judge import Judge, is_hazard
 from sayback.plugin.scope import scope_of
-from sayback.results.known import Known, load_known
+from sayback.render.terminal import finding
 from sayback.results.record import Result, TargetInfo
 from sayback.results.repeats import combined
-from sayback.results.terminal import finding
 from sayback.results.verdict import blocks, matches, now_passes
 from sayback.settings import Settings
 
@@ -134,7 +134,7 @@ class Checking:
             self.misuse = UsageError(f"there is no suite or check {unknown[0]!r}", hint)
             raise pytest.UsageError(str(self.misuse))
 
-    def _turn(self, config: pytest.Config, bench: Bench) -> contextlib.AbstractContextManager[object]:
+    def _turn(self, config: pytest.Config, bench: Supervisor) -> contextlib.AbstractContextManager[object]:
         """Workers take turns at a server that they share: some servers cut one reply short to start the next."""
         folder = getattr(config, "workerinput", {}).get("sayback_folder")
         if folder and Path(folder).is_dir() and not (bench.current and bench.current.process):

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import pytest
 
-from sayback.bench.bench import Bench
-from sayback.bench.station import Station
+from sayback.driver.caller import Caller
+from sayback.driver.supervisor import Supervisor
 from sayback.errors import NoVerdict, UsageError
-from sayback.plugin.cases import check_id
+from sayback.judge.cases import check_id
+from sayback.judge.judge import Judge
 from sayback.plugin.checking import CASE, CHECKING
-from sayback.plugin.judge import Judge
 from sayback.targets.base import Engine, Target
 from sayback.targets.resolve import open_target
 
@@ -42,24 +42,24 @@ def sayback_target(pytestconfig: pytest.Config) -> Target:
 def sayback_judge(pytestconfig: pytest.Config, sayback_target: Target) -> Iterator[Judge]:
     checking = pytestconfig.stash[CHECKING]
     checks = {check_id(case.function): case.function for case in checking.cases}
-    checking.judge = Judge(Bench(sayback_target, checking.settings), checks)
+    checking.judge = Judge(Supervisor(sayback_target, checking.settings), checks)
     yield checking.judge
     sayback_target.close()
 
 
 @pytest.fixture
-def say(request: pytest.FixtureRequest, sayback_judge: Judge) -> Station:
+def say(request: pytest.FixtureRequest, sayback_judge: Judge) -> Caller:
     """Makes the target say a script. A check that takes it runs on each generation route."""
-    return sayback_judge.station(request.node.stash[CASE])
+    return sayback_judge.caller(request.node.stash[CASE])
 
 
 @pytest.fixture
-def embed(request: pytest.FixtureRequest, sayback_judge: Judge) -> Station:
+def embed(request: pytest.FixtureRequest, sayback_judge: Judge) -> Caller:
     """Gets vectors from the encoder model."""
-    return sayback_judge.station(request.node.stash[CASE])
+    return sayback_judge.caller(request.node.stash[CASE])
 
 
 @pytest.fixture
-def decode(request: pytest.FixtureRequest, sayback_judge: Judge) -> Station:
+def decode(request: pytest.FixtureRequest, sayback_judge: Judge) -> Caller:
     """Puts batches straight into the echo model, and gets logits. For bindings."""
-    return sayback_judge.station(request.node.stash[CASE])
+    return sayback_judge.caller(request.node.stash[CASE])

@@ -13,10 +13,10 @@ from sayback.files import write_atomically
 from sayback.plugin.checking import CASE, Checking
 from sayback.redaction import public_name
 from sayback.results.record import Obstacle, Report, Result, Selection, TargetInfo
-from sayback.results.text import visible
 from sayback.results.verdict import surprises, tally, verdict_of
 from sayback.settings import Settings
 from sayback.targets import keeper
+from sayback.text import visible
 
 
 class Recorder:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from sayback.judge.cases import Case, suite_of
 from sayback.paths import SUITES
-from sayback.plugin.cases import Case, suite_of
 from sayback.settings import Settings
 
 

@@ -1,1 +1,1 @@
-"""The report record, and everything that is made from it."""
+"""The report record: loading it, its verdict, merging and snapshots."""

@@ -8,11 +8,11 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
+from sayback.compare.record import Difference
 from sayback.errors import UsageError, suggestion
 from sayback.files import read_json
-from sayback.results.comparison import Difference
 from sayback.results.record import FORMAT, OUTCOMES, Report, TargetInfo
-from sayback.results.text import clipped, shown
+from sayback.text import clipped, shown
 
 LEVELS = ("must", "should", "observed")
 _HINT = "`sayback run TARGET --json FILE` writes a report."

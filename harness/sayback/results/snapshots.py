@@ -11,9 +11,9 @@ from syrupy.extensions.amber.serializer import AmberDataSerializer, MalformedAmb
 
 from sayback.errors import UsageError
 from sayback.files import read_text, write_atomically
-from sayback.results.known import bare
+from sayback.known.entries import bare
 from sayback.results.record import Report
-from sayback.results.text import visible
+from sayback.text import visible
 
 Snapshots = Mapping[str, str]  # serialised values, by result id
 

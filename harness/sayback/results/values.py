@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from sayback.results.record import Result
-from sayback.results.text import shown
+from sayback.text import shown
 
 
 def alike(one: Any, other: Any) -> bool:

@@ -1,1 +1,3 @@
-"""Speaking to engines, one module for each wire protocol, and starting them."""
+"""Finding, installing and starting engines. Each kind of target has the file of its name."""
+
+from sayback.protocols import sse as sse  # copies of the first release's suites import it from here

@@ -12,10 +12,11 @@ from sayback.adapters import llama_cpp_python
 from sayback.errors import UsageError
 from sayback.exchange import Frame, Request, Route
 from sayback.models.catalogue import Model
+from sayback.protocols import json_lines
 from sayback.settings import Settings
-from sayback.targets import json_lines, launch
-from sayback.targets.adapter import AdapterTarget
+from sayback.targets import launch
 from sayback.targets.base import Engine, Target
+from sayback.targets.exec import AdapterTarget
 
 
 def binding(line: str, settings: Settings) -> Target:

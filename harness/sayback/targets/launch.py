@@ -12,11 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from sayback.errors import NoVerdict, UsageError, WouldNotStart
+from sayback.protocols.address import Address, address_of
+from sayback.protocols.http import exchange
 from sayback.redaction import public_name
 from sayback.settings import Settings
-from sayback.targets.address import Address, address_of
 from sayback.targets.process import Process
-from sayback.targets.transport import exchange
 
 HOST = "127.0.0.1"
 SHOWN_PORT = 8080  # the port in launch lines and `repro` commands

@@ -8,10 +8,10 @@ from typing import Any
 from sayback.errors import UsageError
 from sayback.models.catalogue import Model, standard_specs
 from sayback.models.spec import EncoderSpec
+from sayback.protocols.http_client import HttpClient
 from sayback.settings import Settings
 from sayback.targets import keeper, launch
 from sayback.targets.base import Engine
-from sayback.targets.openai_http import HttpClient
 from sayback.targets.process import Process
 
 EXTENSIONS = frozenset({"top_k", "min_p", "repeat_penalty"})

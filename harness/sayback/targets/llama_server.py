@@ -6,10 +6,10 @@ from itertools import pairwise
 
 from sayback.errors import UsageError
 from sayback.models.catalogue import Model
+from sayback.protocols.http_client import LLAMA_CPP_FIELDS, HttpClient
 from sayback.settings import Settings
 from sayback.targets import launch
 from sayback.targets.base import Engine
-from sayback.targets.openai_http import LLAMA_CPP_FIELDS, HttpClient
 from sayback.targets.process import Process
 
 

@@ -10,13 +10,13 @@ from sayback.targets.base import Target
 
 def running(url: str, settings: Settings) -> Target:
     with _extra():
-        from sayback.targets.localai_running import RunningBackend
+        from sayback.targets.grpc import RunningBackend
     return RunningBackend(url, settings)
 
 
 def launched(line: str, settings: Settings) -> Target:
     with _extra():
-        from sayback.targets.localai_launched import LaunchedBackend
+        from sayback.targets.localai_backend import LaunchedBackend
     return LaunchedBackend(line, settings)
 
 

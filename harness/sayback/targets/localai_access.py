@@ -4,9 +4,9 @@ import os
 from dataclasses import replace
 
 from sayback.errors import UsageError
+from sayback.protocols.address import KEY_VARIABLE, Address, address_of
 from sayback.settings import Settings
 from sayback.targets import launch
-from sayback.targets.address import KEY_VARIABLE, Address, address_of
 
 TOKEN_VARIABLE = "LOCALAI_GRPC_AUTH_TOKEN"
 

@@ -8,10 +8,10 @@ from sayback.errors import UsageError, WouldNotStart
 from sayback.files import write_atomically
 from sayback.models.catalogue import Model
 from sayback.models.spec import DecoderSpec
+from sayback.protocols.http_client import HttpClient
 from sayback.settings import Settings
 from sayback.targets import keeper, launch
 from sayback.targets.base import Engine
-from sayback.targets.openai_http import HttpClient
 from sayback.targets.process import Process
 
 # Ollama's defaults are not OpenAI's, and its OpenAI routes have no fields to turn these off.

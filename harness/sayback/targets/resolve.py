@@ -8,17 +8,17 @@ from sayback.errors import UsageError, suggestion
 from sayback.redaction import public_name
 from sayback.settings import Settings
 from sayback.targets import launch
-from sayback.targets.adapter import AdapterTarget
+from sayback.targets.any_model import OwnFiles, OwnServer
 from sayback.targets.base import Target
 from sayback.targets.binding import binding
-from sayback.targets.commanded import CommandedServer
+from sayback.targets.command import CommandedServer
 from sayback.targets.config import Config, read_config
-from sayback.targets.imported import imported
+from sayback.targets.exec import AdapterTarget
 from sayback.targets.llama_cpp_python_server import LlamaCppPythonServer
 from sayback.targets.llama_server import LlamaServer
 from sayback.targets.ollama import Ollama
-from sayback.targets.own_models import OwnFiles, OwnServer
-from sayback.targets.running import RunningServer
+from sayback.targets.python import imported
+from sayback.targets.url import RunningServer
 
 
 def _exec(line: str, settings: Settings) -> Target:

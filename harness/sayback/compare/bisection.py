@@ -1,0 +1,81 @@
+"""Finding the first bad build in an ordered list, and saying what makes a build bad."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from sayback.compare.pairing import compare, is_broken
+from sayback.results.record import JUDGED, Report, Result
+from sayback.results.repeats import FAILING, ending
+
+Mark = Literal["good", "bad", "skip"]
+
+
+@dataclass(frozen=True)
+class Standing:
+    mark: Mark
+    why: str = ""
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """Places in the list. Any between `good` and `bad` were skipped, so each may be the first bad one."""
+
+    good: int | None
+    bad: int | None
+
+
+def standing(report: Report, ids: Collection[str], baseline: Report | None = None) -> Standing:
+    """How a build does on these cases. With a baseline, only a regression or another observed value is bad."""
+    if report.partial:
+        return Standing("skip", "its report is partial")
+    if report.obstacle:
+        return Standing("bad" if is_broken(report) else "skip", report.obstacle.message)
+    results = [result for result in report.results if result.id in ids]
+    suspects = [result for result in results if ending(result) in FAILING or result.cause]
+    if baseline:
+        comparison = compare(baseline, replace(report, stale=()))
+        worse = {each.id: each for each in comparison.regressions}
+        worse |= {each.id: each for each in comparison.changes if each.old.outcome == each.new.outcome == "pass"}
+        worse |= {each.id: each for each in comparison.changes if each.old.cause and ending(each.new) in FAILING}
+        suspects = [result for result in results if result.id in worse]
+        shared = {result.id for result in comparison.same} | {each.id for each in comparison.changes + comparison.fixes}
+        results = [result for result in results if result.id in shared or result.id in worse]
+    if bad := next(filter(_is_at_fault, suspects), None):
+        return Standing("bad", f"{bad.cause} fails" if bad.cause else f"{bad.id}: {_state(bad)}")
+    if unclear := [*suspects, *(result for result in results if result.outcome == "error")]:
+        return Standing("skip", unclear[0].message)
+    if not any(result.outcome in (*JUDGED, "unsupported") for result in results):
+        return Standing("skip", results[0].message if results else "it has no result of this check to compare")
+    return Standing("good")
+
+
+def boundary(count: int, mark_of: Callable[[int], Mark]) -> Boundary:
+    """The first usable build is judged first. `mark_of` is asked again about builds that it has already judged."""
+    first = _usable(range(count), mark_of)
+    if first is None or mark_of(first) == "bad":
+        return Boundary(None, first)
+    last = _usable(range(count - 1, first, -1), mark_of)
+    if last is None or mark_of(last) == "good":  # the fault may have come and gone, and only a scan can tell
+        bad = next((place for place in range(first, last or first) if mark_of(place) == "bad"), None)
+        return Boundary(_usable(range((bad or count) - 1, -1, -1), mark_of), bad)
+    good, bad = first, last
+    while True:
+        middle = (good + bad) / 2
+        place = _usable(sorted(range(good + 1, bad), key=lambda place: abs(place - middle)), mark_of)
+        if place is None:
+            return Boundary(good, bad)
+        good, bad = (place, bad) if mark_of(place) == "good" else (good, place)
+
+
+def _usable(places: Sequence[int], mark_of: Callable[[int], Mark]) -> int | None:
+    return next((place for place in places if mark_of(place) != "skip"), None)
+
+
+def _is_at_fault(result: Result) -> bool:
+    """A build that fails its controls is bad. One that fails another prerequisite says nothing about this check."""
+    return result.cause.startswith("control/") if result.cause else result.outcome not in ("error", "not-run")
+
+
+def _state(result: Result) -> str:
+    return "another value" if result.outcome == "pass" else ending(result)

@@ -1,0 +1,177 @@
+"""`say`: make the target say a script, and get its reply."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sayback.driver import calibration
+from sayback.driver.caller import Caller
+from sayback.driver.prompts import filler, prompt_for, request_for
+from sayback.errors import Failure, NotRun, Unsupported, UsageError
+from sayback.exchange import Reply, Request, Route
+from sayback.models import template
+from sayback.models.catalogue import ECHO, standard, vocabulary_of
+from sayback.models.spec import DecoderSpec, EchoSpec
+from sayback.models.vocabulary import BOS_COUNTS, FUSE_PIECE, Vocabulary
+from sayback.script import COUNT_BOS, DELAY, END, Role, Script, Token, name_of, script_of, text_of, undamaged
+
+OMIT: Any = object()  # as an option's value: leave that default out of the request
+_SLACK = 8  # the default token limit lies this far beyond the script, so that a reply which runs on shows it
+
+
+@dataclass(frozen=True)
+class Say(Caller):
+    """Options go by their names in the OpenAI API. By default, `temperature` is 0 and `max_tokens` is ample."""
+
+    def __call__(self, *tokens: Token | str, **options: Any) -> Reply:
+        """Say these tokens, then the end token. If `stop` applies, a twin first shows that it runs on without."""
+        __tracebackhide__ = True
+        script, stop = self.script(*tokens), options.get("stop") or ()
+        if any(text in self.said(script) for text in ([stop] if isinstance(stop, str) else stop)):
+            self._twin(script)
+        return self.accepted(self.tries(*tokens, **options))
+
+    def tries(self, *tokens: Token | str, **options: Any) -> Reply:
+        """The same, but an error from the target is returned in `reply.problem`."""
+        return self.attempt(self.request(*tokens, **options), self.script(*tokens))
+
+    def request(self, *tokens: Token | str, before: str = "", **options: Any) -> Request:
+        """The request that plays these tokens. `before` is text for the start of the prompt."""
+        script = self.script(*tokens)
+        return self.asking(before + self.prompt(script), **{"limit": len(script) + _SLACK, **options})
+
+    def asking(
+        self, text: str, *, limit: int = _SLACK, usage: bool = False, history: Sequence[Any] = (), **options: Any
+    ) -> Request:
+        """A request for any prompt. `usage` asks for counts, in a stream too; `history` holds earlier messages."""
+        defaults = {
+            name: value for name, value in (("temperature", 0), ("max_tokens", limit)) if self.offer.takes(name)
+        }
+        if usage:
+            self.needs("stream_usage" if self.route.streamed else "usage")
+            if self.route.streamed and self.offer.takes("stream_options"):
+                options = {"stream_options": {"include_usage": True}, **options}
+        if history:
+            self.needs("messages")
+        fields = {name: value for name, value in {**defaults, **options}.items() if value is not OMIT}
+        return request_for(self.route, text, fields, history)
+
+    def on(self, route: Route) -> "Say":
+        return replace(self, route=route)
+
+    def script(self, *tokens: Token | str) -> Script:
+        script: list[Token] = []
+        for token in script_of(*tokens):
+            self._require(token)
+            script += [token, b"0"] if token is COUNT_BOS else [token]  # the count takes the next token's place
+        return tuple(script) if script[-1:] == [END] else (*script, END)
+
+    def prompt(self, script: Script) -> str:
+        return prompt_for(self.vocabulary, script, self.suffix)
+
+    def repeatedly(self, times: int, once: Callable[[], object]) -> None:
+        """Run a step that an engine's race may break only now and then, and report how often it failed."""
+        first, failed, trail = None, 0, self.bench.trail
+        for _ in range(times):
+            keep = len(trail)  # only the first failure's exchanges stay, because each reply may be large
+            try:
+                once()
+            except Failure as failure:
+                if failure.fault:
+                    raise
+                first, failed, keep = first or failure, failed + 1, keep if first else len(trail)
+            del trail[keep:]
+        if first:
+            first.rate = f"{failed} of {times}"
+            raise first
+
+    def at_best(self, times: int, once: Callable[[], object]) -> None:
+        """Pass if a step does so once. For a check that an engine's race can break, which another check reports."""
+        for left in reversed(range(times)):
+            try:
+                once()
+                return
+            except Failure as failure:
+                if failure.fault or not left:
+                    raise
+
+    def extension(self, field: str, *, had_effect: bool) -> None:
+        """For a field beyond the OpenAI API: a target that never claimed it may ignore it."""
+        if not had_effect and not self.has(field):
+            raise Unsupported(f"the target does not offer {field}")
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        spec = self.bench.spec(self.model)
+        assert isinstance(spec, DecoderSpec), f"{self.model} generates no text"
+        return self.bench.once(("vocabulary", self.model), lambda: vocabulary_of(spec))
+
+    @property
+    def suffix(self) -> int:
+        """How many tokens the engine appends to the prompt on this route, as measured."""
+        return self.bench.once(("suffix", self.model, self.route), self._calibrate)
+
+    @property
+    def template_tail(self) -> str:
+        return template.tail(self.vocabulary.spec)
+
+    @property
+    def templated(self) -> bool:
+        """Whether the chat template is applied. Some engines apply it to raw completions too."""
+        return self.route.chat or 0 < self.suffix == len(self.vocabulary.tokenize(self.template_tail))
+
+    def built(self, request: Request) -> str:
+        """The prompt that the engine ought to build for a request, without BOS."""
+        if not self.templated:
+            return str(request.fields["prompt"])
+        messages: Sequence[Mapping[str, Any]] = request.fields.get("messages", ())
+        return template.render(
+            self.vocabulary.spec, messages or [{"role": "user", "content": request.fields["prompt"]}]
+        )
+
+    def bos_count(self) -> int:
+        """How many BOS tokens the model finds in its context: 0, 1, or 2 for more."""
+        text = self.bench.once(("bos", self.model, self.route), lambda: self(COUNT_BOS).text)
+        answers = [f"(count){answer.decode()}" for answer in BOS_COUNTS]
+        if text not in answers:
+            raise Failure(expected=answers, observed=text)
+        return answers.index(text)
+
+    def tail(self) -> str:
+        """What the engine appended to the prompt, as the model reads it back. It needs no token limit."""
+        request = self.asking(self.prompt((Role.FUSE,)), limit=DELAY + _SLACK)
+        text = self.bench.once(("tail", self.model, self.route), lambda: self.send(request, (Role.FUSE,)).text)
+        return text.removeprefix(FUSE_PIECE.decode() + filler(DELAY - self.suffix - 1))
+
+    def said(self, script: Script) -> str:
+        """The text of a script, up to its first token that is not plain bytes."""
+        plain = next((place for place, token in enumerate(script) if not isinstance(token, bytes)), len(script))
+        return text_of(b"".join(token for token in script[:plain] if isinstance(token, bytes)))
+
+    def _require(self, token: Token) -> None:
+        if self.vocabulary.can_say(token):
+            return
+        usual = standard(ECHO)
+        if isinstance(usual, EchoSpec) and vocabulary_of(usual).can_say(token):
+            raise NotRun(f"{self.vocabulary.spec.name}.gguf lacks a token that the script needs")
+        raise UsageError(f"{name_of(token)!r} is not one token of the echo model", "For any text, use *spell(text).")
+
+    def _calibrate(self) -> int:
+        def play(script: Script) -> Reply:
+            reply = self.attempt(self.asking(self.vocabulary.cue_text(script), limit=DELAY + _SLACK), script)
+            if reply.problem and reply.problem.status in (404, 405, 501):
+                raise Unsupported(f"the target has no {self.route.value} route: {reply.problem}")
+            return replace(self, optional=False).accepted(reply)
+
+        predicted = len(self.vocabulary.tokenize(self.template_tail)) if self.route.chat else 0
+        return calibration.measure(play, self.vocabulary, predicted)
+
+    def _twin(self, script: Script) -> None:
+        def run_on() -> None:
+            expected, text = undamaged(self.said(script)), undamaged(replace(self, optional=False)(*script).text)
+            if not text.startswith(expected):
+                raise Failure(
+                    "even without a stop string, the script comes back wrong", expected=expected, observed=text
+                )
+
+        self.bench.once(("twin", self.model, self.route, script), run_on)

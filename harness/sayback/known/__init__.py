@@ -1,0 +1,1 @@
+"""The user's file of known failures and pins."""

@@ -1,0 +1,1 @@
+"""Speaking to engines. Nothing here starts one."""

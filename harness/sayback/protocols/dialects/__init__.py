@@ -1,0 +1,1 @@
+"""The HTTP APIs, one pure file each."""

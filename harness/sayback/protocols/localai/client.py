@@ -1,0 +1,79 @@
+"""The client for a LocalAI backend, and the calls that bring one to the point of serving."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sayback.errors import Broken, NoVerdict, Unsupported
+from sayback.exchange import GENERATION, Chunk, Problem, Reply, Request, Route
+from sayback.protocols.dialects.openai import Malformed
+from sayback.protocols.localai.channel import Channel, as_json
+from sayback.protocols.localai.messages import HEALTH, LOAD_MODEL
+from sayback.protocols.localai.objects import FIELDS, call_for, decoded, read_chunks
+from sayback.targets.base import Offer
+
+Holding = Literal["nothing", "generator", "encoder"]
+
+# Embedding aborts a backend that was loaded to generate, so the two offers share no route but the tokenizer's.
+_GENERATES = Offer(
+    frozenset({*GENERATION, Route.TOKENIZE}), FIELDS | {"usage", "stream_usage", "concurrent", "hang_up", "messages"}
+)
+_EMBEDS = Offer(frozenset({Route.EMBEDDINGS, Route.TOKENIZE}), frozenset({"token_ids", "concurrent"}))
+
+
+@dataclass(frozen=True)
+class GrpcClient:
+    channel: Channel
+    offer: Offer
+
+    def send(self, request: Request) -> Reply:
+        if request.route not in self.offer.routes:
+            raise Unsupported(f"the target has no {request.route.value} route")
+        method, message = call_for(request)
+        answer = self.channel.call(method, message, request.hang_up_after)
+        if answer.code == "UNIMPLEMENTED":
+            raise Unsupported(f"the backend does not implement {method.name}")
+        chunks: list[Chunk] = []
+        problem, unread = answer.problem, b""
+        try:
+            chunks.extend(read_chunks(method, answer.replies))
+        except Malformed as error:
+            problem, unread = Problem("malformed", str(error)), answer.replies[len(chunks)][1]
+        sent = f"{method.name} {as_json(message)}"
+        return Reply(tuple(chunks), problem, sent, self.channel.grpcurl(method, message), unread, states_finish=False)
+
+
+def client_of(channel: Channel, *, embeds: bool) -> GrpcClient:
+    if not embeds:
+        return GrpcClient(channel, _GENERATES)
+    counts = GrpcClient(channel, _EMBEDS).send(Request(Route.EMBEDDINGS, {"input": "a"})).usage  # newer backends do
+    return GrpcClient(channel, Offer(_EMBEDS.routes, _EMBEDS.features | {"embedding_usage"}) if counts else _EMBEDS)
+
+
+def check_health(channel: Channel) -> None:
+    if problem := channel.call(HEALTH, HEALTH.request()).problem:
+        hint = "Check that this is the address of a LocalAI backend."
+        raise NoVerdict(f"{channel.shown} does not answer LocalAI's Health call: {problem}", hint)
+
+
+def holding(channel: Channel) -> Holding:
+    """What a backend was loaded with. Predict is safe to try in every state, and an encoder refuses it."""
+    answer = channel.call(*call_for(Request(Route.COMPLETION, {"prompt": "a", "max_tokens": 1, "temperature": 0})))
+    if answer.problem and answer.problem.kind in ("broken", "hang"):
+        raise Broken(f"the backend serves no request: {answer.problem}", "Restart it.")
+    if answer.code == "FAILED_PRECONDITION":
+        return "nothing"
+    # A wrong "encoder" would abort the backend, so a refusal counts only if it names that cause.
+    refused = answer.code == "INVALID_ARGUMENT" and "embedding" in str(answer.problem).lower()
+    return "encoder" if refused or answer.code == "UNIMPLEMENTED" else "generator"
+
+
+def load(channel: Channel, options: Any) -> Problem | None:
+    """LoadModel. Some backends fail by the status, and others by the result."""
+    answer = channel.call(LOAD_MODEL, options)
+    if answer.problem:
+        return answer.problem
+    try:
+        result = decoded(LOAD_MODEL, answer.replies[0][1])
+    except Malformed as error:
+        return Problem("malformed", str(error))
+    return None if result.success else Problem("refusal", result.message or "it gives no reason")

@@ -1,0 +1,1 @@
+"""One outline of a report, and one file for each format."""

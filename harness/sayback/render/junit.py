@@ -1,0 +1,104 @@
+"""A run or a gate as JUnit XML. It holds a failure or an error exactly when the command's exit status is not 0."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from xml.etree import ElementTree
+
+from sayback.compare.record import Comparison, Difference
+from sayback.render.outline import Fact, at_fault, facts_of, facts_of_difference, outline_of, raw_reply, script_line
+from sayback.results.record import Report, Result
+from sayback.results.verdict import blocks, now_passes
+from sayback.text import clipped, visible
+
+_COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+@dataclass(frozen=True)
+class _Case:
+    suite: str
+    name: str
+    state: str = ""  # the element that says how it ended; none for a pass
+    message: str = ""
+    details: str = ""
+
+
+def render(subject: Report | Comparison) -> str:
+    outline = outline_of(subject)
+    cases = list(_of_report(subject) if isinstance(subject, Report) else _of_comparison(subject))
+    state = {1: "failure", 3: "error"}.get(outline.verdict.exit_code)
+    if state and not any(case.state == state for case in cases):
+        details = "\n".join(filter(None, (*outline.notes, outline.hint)))
+        cases.append(_Case("sayback", "verdict", state, outline.verdict.reason, details))
+    suites: dict[str, list[_Case]] = {}
+    for case in cases:
+        suites.setdefault(case.suite, []).append(case)
+    seconds = subject.seconds if isinstance(subject, Report) else subject.new.seconds
+    root = ElementTree.Element("testsuites", _totals(f"sayback: {outline.subject}", cases), time=f"{seconds:.2f}")
+    for name, members in suites.items():
+        ElementTree.SubElement(root, "testsuite", _totals(name, members)).extend(map(_element, members))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def _of_report(report: Report) -> Iterator[_Case]:
+    for result in report.results:
+        if blocks(result, strict=report.selection.strict):
+            yield _case(result, "failure", "", facts_of(result))
+        elif now_passes(result):
+            yield _case(result, "failure", "listed as a known failure, and passes", facts_of(result))
+        elif result.outcome == "error":
+            yield _case(result, "error", "", facts_of(result))
+        else:
+            yield _harmless(result, "a `should` check fails" if result.outcome == "fail" else result.outcome)
+
+
+def _of_comparison(comparison: Comparison) -> Iterator[_Case]:
+    for difference in comparison.regressions:
+        yield _of_difference(difference, "failure", "regression")
+    for difference in comparison.changes:
+        state = "failure" if comparison.strict and difference.confirmed and not difference.accepted else "skipped"
+        yield _of_difference(difference, state, "change" if difference.confirmed else "did not repeat")
+    for difference in comparison.fixes:
+        yield _of_difference(difference, "", "fix")
+    for result in comparison.same:
+        yield _harmless(result, f"{result.outcome} on both sides")
+
+
+def _of_difference(difference: Difference, state: str, kind: str) -> _Case:
+    return replace(_case(difference.new, state, kind, facts_of_difference(difference)), name=difference.id)
+
+
+def _harmless(result: Result, why: str) -> _Case:
+    """A failure that does not block is skipped, as pytest's expected failures are."""
+    return _case(result, "" if result.outcome == "pass" else "skipped", why, facts_of(result))
+
+
+def _case(result: Result, state: str, why: str, facts: Iterable[Fact]) -> _Case:
+    lines = [f"{fact.name}: {fact.text}" for fact in facts]
+    message = "; ".join(filter(None, (why, *lines)))
+    if result.outcome in ("fail", "known"):
+        about = {"claim": result.claim, "source": result.source, "script": script_line(result)}
+        evidence = {"received": clipped(raw_reply(at_fault(result)), 4000), "log": result.log if result.fault else ""}
+        evidence |= {"serve": result.launch, "reproduce": result.repro}
+        lines = [
+            *(f"{name}: {text}" for name, text in about.items() if text),
+            *lines,
+            *(f"\n{name}:\n{text.rstrip()}" for name, text in evidence.items() if text),
+        ]
+    return _Case(result.suite, result.id, state, message, "\n".join(lines))
+
+
+def _totals(name: str, cases: list[_Case]) -> dict[str, str]:
+    states = Counter(case.state for case in cases)
+    return {"name": visible(name), "tests": str(len(cases)), **{key: str(states[tag]) for key, tag in _COUNTS.items()}}
+
+
+def _element(case: _Case) -> ElementTree.Element:
+    element = ElementTree.Element("testcase", classname=visible(case.suite), name=visible(case.name))
+    details = visible(case.details, keep="\n")
+    if case.state:
+        ElementTree.SubElement(element, case.state, message=visible(clipped(case.message, 1000))).text = details
+    elif details:
+        ElementTree.SubElement(element, "system-out").text = details
+    return element

@@ -1,0 +1,131 @@
+"""A run or a gate as Markdown that fits a pull request comment."""
+
+from collections.abc import Iterator, Sequence
+
+from sayback.compare.record import Comparison
+from sayback.render import gfm
+from sayback.render.outline import (
+    FIXTURES_HINT,
+    Fact,
+    Finding,
+    Outline,
+    Section,
+    at_fault,
+    outline_of,
+    raw_reply,
+    script_line,
+)
+from sayback.results.record import Report, Result
+from sayback.results.verdict import plural
+from sayback.text import clipped
+
+LIMIT = 65_536  # GitHub's, in characters. It is kept in bytes here, which holds however they are counted.
+_RESERVE = 2_000  # for the sections' own lines, and for what a workflow adds to its comment
+_MOST_NOTES, _MOST_SYMPTOMS, _MOST_VARIANTS, _LONGEST_COMMAND = 10, 4, 8, 6_000
+_MARKS = {0: "✅", 1: "❌"}
+
+
+def render(subject: Report | Comparison) -> str:
+    outline = outline_of(subject)
+    head = list(_head(outline))
+    chosen = _fitted(outline.sections, LIMIT - _RESERVE - _size(*head))
+    body = [part for section, texts in zip(outline.sections, chosen, strict=True) for part in _section(section, texts)]
+    hint = [FIXTURES_HINT] if outline.uses_fixtures and any("```sh" in part for part in body) else []
+    return "\n\n".join([*head, *body, *hint]) + "\n"
+
+
+def fact_line(fact: Fact) -> str:
+    return f"- {fact.name}: {gfm.code(fact.text) if fact.literal else _prose(fact.text)}"
+
+
+def reproduction(launch: str, repro: str) -> Iterator[str]:
+    """A command is shown whole or not at all."""
+    for title, command in (("Serve:", launch), ("Reproduce:", repro)):
+        if len(command) > _LONGEST_COMMAND:
+            yield f"{title} the command is too long for this page. `sayback bundle` writes it to a file."
+        elif command:
+            yield f"{title}\n\n{gfm.block(command, 'sh')}"
+
+
+def _head(outline: Outline) -> Iterator[str]:
+    verdict = outline.verdict
+    yield f"## {_MARKS.get(verdict.exit_code, '⚠️')} sayback: {verdict.word}"
+    yield f"{gfm.code(clipped(outline.subject, 400))}: {_prose(verdict.reason)}"
+    yield f"{outline.summary}."
+    if outline.hint:
+        yield gfm.block(clipped(outline.hint, 1000))
+    notes = [_prose(note, 300) for note in outline.notes]
+    reasons = [f"{count} {outcome}: {_prose(reason, 150)}" for count, outcome, reason in outline.unjudged]
+    for lines in filter(None, (notes, reasons)):
+        rest = [f"and {len(lines) - _MOST_NOTES} more, in the JSON report"] * (len(lines) > _MOST_NOTES)
+        yield "\n".join(f"- {line}" for line in (*lines[:_MOST_NOTES], *rest))
+
+
+def _fitted(sections: Sequence[Section], room: int) -> list[list[str]]:
+    """Each finding in as much detail as fits. Naming every finding comes before the evidence for any."""
+    chosen = [[""] * len(section.findings) for section in sections]
+    for write, urgent in ((_line, True), (_line, False), (_brief, True), (_full, True), (_brief, False)):
+        for section, texts in zip(sections, chosen, strict=True):
+            for place, finding in enumerate(section.findings if section.urgent == urgent else ()):
+                text = write(finding)
+                if (cost := _size(text) - _size(texts[place])) > room:
+                    break
+                texts[place], room = text, room - cost
+    return chosen
+
+
+def _section(section: Section, texts: Sequence[str]) -> Iterator[str]:
+    parts, title = list(filter(None, texts)), f"{section.title} ({len(texts)})"
+    if missing := len(texts) - len(parts):
+        parts.append(f"{plural(missing, 'more check')} did not fit here. The HTML and JSON reports have them all.")
+    elif section.urgent and texts[-1] != _full(section.findings[-1]):
+        parts.append("Some evidence did not fit here. The HTML and JSON reports have it all.")
+    if not section.urgent:
+        yield gfm.folded(title, *parts)
+        return
+    yield from (f"### {title}", *parts)
+
+
+def _line(finding: Finding) -> str:
+    return f"**{finding.level}** {gfm.code(clipped(finding.check, 200))}"
+
+
+def _brief(finding: Finding) -> str:
+    about = " ".join(filter(None, (_prose(finding.claim), gfm.source(clipped(finding.source, 300)))))
+    parts = [f"#### {_line(finding)}", about]
+    for symptom in finding.symptoms[:_MOST_SYMPTOMS]:
+        script = script_line(symptom.result)
+        facts = [*[Fact("script", script)] * bool(script), *symptom.facts]
+        parts.append("\n".join([*_variants("On", symptom.variants), *map(fact_line, facts)]))
+    parts += _variants("Also on", [name for rest in finding.symptoms[_MOST_SYMPTOMS:] for name in rest.variants])
+    return "\n\n".join(filter(None, (*parts, finding.consequence)))
+
+
+def _full(finding: Finding) -> str:
+    evidence = list(_evidence(finding.symptoms[0].result))
+    return f"{_brief(finding)}\n\n{gfm.folded('Evidence and reproduction', *evidence)}" if evidence else _brief(finding)
+
+
+def _evidence(result: Result) -> Iterator[str]:
+    if reply := raw_reply(at_fault(result)):
+        yield f"Received:\n\n{gfm.block(clipped(reply, 1500))}"
+    if result.fault and result.log:
+        yield f"The end of the engine's log:\n\n{gfm.block(result.log[-1500:])}"
+    yield from reproduction(result.launch, result.repro)
+
+
+def _variants(opening: str, names: Sequence[str]) -> list[str]:
+    listed = ", ".join(gfm.code(clipped(name, 100)) for name in names[:_MOST_VARIANTS] if name)
+    rest = f" and {len(names) - _MOST_VARIANTS} more" if len(names) > _MOST_VARIANTS else ""
+    return [f"{opening} {listed}{rest}"] if listed else []
+
+
+def _prose(text: str, limit: int = 600) -> str:
+    """Escapes can make a text ten times longer, so the limit is also held against what they make of it."""
+    while len((written := gfm.prose(clipped(text, limit))).encode()) > 1500:
+        limit //= 2
+    return written
+
+
+def _size(*parts: str) -> int:
+    return sum(len(part.encode()) + 2 for part in parts if part)

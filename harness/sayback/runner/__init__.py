@@ -1,0 +1,1 @@
+"""From settings to a verdict: a run, a gate, a bisection, and sharing out their work."""

@@ -1,0 +1,51 @@
+"""Gating an upgrade: judge both sides, compare them, and run what differs again."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+
+from sayback.compare.pairing import compare, concluded
+from sayback.compare.record import Comparison
+from sayback.compare.reruns import confirmed
+from sayback.known.entries import Known, load_known
+from sayback.results.record import Report
+from sayback.results.verdict import matches, plural
+from sayback.runner.session import Progress
+from sayback.runner.sides import Choice, Side, ids_named
+
+Watch = Callable[[str], AbstractContextManager[Progress | None]]  # shows the progress of a stage, given its title
+
+
+def run_gate(old: Side, new: Side, choice: Choice, watch: Watch = lambda title: nullcontext()) -> Comparison:
+    """NEW's settings say how to judge: its known failures, requirements and strictness."""
+    sides, rules = (old, new), new.settings
+    known = load_known(rules.known)
+    with watch("OLD and NEW") as progress:
+        reports = choice.reports(sides, progress)
+    if unmet := [name for name in rules.require if not any(matches(name, each.id) for each in reports[1].results)]:
+        ids_named(unmet, choice.cases(*reports))
+    stale = reports[1].stale if known.entries else ()
+    if known.entries and new.saved:
+        stale = tuple(known.stale(choice.cases(new.saved), choice.scope(new.saved)))
+    judged = known.applied(reports[0]), known.applied(reports[1], stale)
+    comparison = compare(*judged, require=rules.require, strict=rules.strict)
+
+    def rerun(ids: Sequence[str] | None, times: int) -> list[Report | None]:
+        with watch(f"{plural(len(ids), 'difference')}, {plural(times, 'time')} more" if ids else "all again") as shown:
+            return _again(sides, choice, known, ids, times, shown)
+
+    try:
+        comparison = confirmed(comparison, rerun, (not old.saved, not new.saved))
+    except KeyboardInterrupt:
+        comparison = replace(comparison, refusal="the gate was interrupted before the differences were confirmed")
+    return concluded(comparison)
+
+
+def _again(
+    sides: Sequence[Side], choice: Choice, known: Known, ids: Sequence[str] | None, times: int, shown: Progress | None
+) -> list[Report | None]:
+    live = [Side(replace(side.settings, repeat=times)) for side in sides if not side.saved]
+    reports = choice.reports(live, shown, ids)
+    if any(report.partial for report in reports):
+        raise KeyboardInterrupt
+    return [None if side.saved else known.applied(reports.pop(0)) for side in sides]

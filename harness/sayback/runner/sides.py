@@ -1,0 +1,134 @@
+"""A side is a target or a saved report. The commands that take either get their reports here."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from sayback.compare.pairing import narrowed
+from sayback.errors import NoVerdict, UsageError, suggestion
+from sayback.known.entries import Known
+from sayback.redaction import public_name
+from sayback.results.loading import load_report
+from sayback.results.record import Report, Result
+from sayback.results.verdict import matches, only_controls_failed
+from sayback.runner.run import Progress, catalogue, run_together
+from sayback.settings import Settings
+
+_EVERY_SUITE = Settings(any_model=True)
+
+
+@dataclass(frozen=True)
+class Side:
+    settings: Settings
+    saved: Report | None = None
+
+    def __str__(self) -> str:
+        return self.settings.label or public_name(self.settings.target)
+
+    @property
+    def files(self) -> list[Path]:
+        """What the side reads, and so no output may replace."""
+        return [Path(name) for name in (self.saved and self.settings.target, self.settings.known) if name]
+
+
+def side_of(settings: Settings) -> Side:
+    """A saved report is read at once, so that a bad one is refused before any engine starts."""
+    name = settings.target
+    exists = os.access(name, os.F_OK)
+    is_data = exists and not os.access(name, os.X_OK) and ("." in name or os.sep in name)
+    if not is_data and not (name.lower().endswith(".json") and (exists or ":" not in name)):
+        return Side(settings)
+    report = load_report(Path(name))
+    return Side(settings, replace(report, target=replace(report.target, label=settings.label or report.target.label)))
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which checks to judge, and how to run them."""
+
+    suites: tuple[str, ...] = ()
+    keyword: str = ""
+    checks: Sequence[str | Path] = ()
+    workers: str = ""
+
+    @cached_property
+    def catalogue(self) -> list[Result]:
+        """Every case that this sayback has, selected or not."""
+        return catalogue(_EVERY_SUITE, checks=self.checks)
+
+    def reports(
+        self, sides: Sequence[Side], progress: Progress | None = None, only: Sequence[str] | None = None
+    ) -> list[Report]:
+        """A report for each side, on the chosen checks alone. `only` lists ids in place of the selection."""
+        live = [side.settings for side in sides if not side.saved]
+        if only is not None:
+            suites = tuple(sorted({name.partition("/")[0] for name in only}))
+            live = [replace(settings, suites=suites, require=()) for settings in live]
+        keyword = self.keyword if only is None else ""
+        fresh = run_together(
+            live, keyword=keyword, workers=self.workers, checks=self.checks, only=only, progress=progress
+        )
+        reports = [side.saved or fresh.pop(0) for side in sides]
+        if len(live) == len(sides) or (only is None and not self.suites and not self.keyword):
+            return reports
+        listed = set(only or ())
+        reports = narrowed(reports, self._wanted(reports) if only is None else lambda result: result.id in listed)
+        if only is None and not any(report.results for report in reports):
+            raise NoVerdict("nothing to judge: no result matches the selection", "`sayback list` shows the checks.")
+        return reports
+
+    def whole_report(self, side: Side, progress: Progress, only: Sequence[str] | None = None) -> Report:
+        """A report that is fit to write a file from. What a faulty set-up caused must never get on record."""
+        report = Known().applied(self.reports([side], progress, only)[0])
+        errors = [result for result in report.results if result.outcome == "error"]
+        if report.partial:
+            raise NoVerdict("the run was interrupted, so its report is partial")
+        if report.obstacle:
+            raise NoVerdict(report.obstacle.message, report.obstacle.hint)
+        if errors:
+            raise NoVerdict(
+                f"{errors[0].id} ended in an error: {errors[0].message}", "Mend it, or leave it out with -k."
+            )
+        if only_controls_failed(report):
+            raise NoVerdict("the target fails its controls, so nothing else ran", "`sayback run` shows how.")
+        return report
+
+    def cases(self, *reports: Report) -> list[Result]:
+        """The catalogue, and the cases of saved reports that come from checks which it does not hold."""
+        suites = {case.suite for case in self.catalogue}
+        return self.catalogue + [result for each in reports for result in each.results if result.suite not in suites]
+
+    def scope(self, *reports: Report) -> Callable[[str], bool]:
+        """Whether an id in this suite that matches none of `cases` is stale, and not just out of the selection."""
+        selections = [(self.suites, self.keyword), *((r.selection.suites, r.selection.keyword) for r in reports)]
+        known = {case.suite for case in self.catalogue}
+        return lambda suite: all(
+            suite in suites and suite in known if suites else not keyword or suite in known
+            for suites, keyword in selections
+        )
+
+    def _wanted(self, reports: Sequence[Report]) -> Callable[[Result], bool]:
+        suites = sorted({result.suite for report in reports for result in report.results})
+        for name in self.suites:
+            if name not in suites and name not in {case.suite for case in self.catalogue}:
+                raise UsageError(f"there is no suite {name!r}", suggestion(name, suites))
+        chosen = catalogue(_EVERY_SUITE, keyword=self.keyword, checks=self.checks) if self.keyword else []
+        ids = {case.id for case in chosen}
+        return lambda result: (
+            (not self.suites or result.suite in self.suites) and (not self.keyword or result.id in ids)
+        )
+
+
+def ids_named(patterns: Sequence[str], cases: Sequence[Result], noun: str = "check") -> list[str]:
+    """The ids that the patterns match. A pattern that matches none is a mistake."""
+    ids: dict[str, None] = {}
+    for pattern in patterns:
+        found = [case.id for case in cases if matches(pattern, case.id)]
+        if not found:
+            names = {name for case in cases for name in (case.suite, case.check, case.id)}
+            hint = suggestion(pattern, sorted(names)) or "`sayback list --ids` prints the ids."
+            raise UsageError(f"there is no {noun} {pattern!r}", hint)
+        ids |= dict.fromkeys(found)
+    return list(ids)

@@ -1,0 +1,97 @@
+"""A target behind an adapter: a supervised child process that speaks JSON lines on its standard input and output."""
+
+import json
+import os
+import select
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from sayback.errors import WouldNotStart
+from sayback.exchange import Frame, Problem, Request
+from sayback.models.catalogue import Model
+from sayback.paths import ADAPTERS
+from sayback.protocols import json_lines
+from sayback.protocols.json_lines import Interrupted, Message, Repro
+from sayback.targets import launch
+from sayback.targets.base import MAX_REPLY_BYTES, Engine
+from sayback.targets.process import Process
+
+
+class AdapterTarget:
+    def __init__(self, argv: Sequence[str], timeout: float, repro: Repro | None = None) -> None:
+        """In an argument, `{adapters}` stands for the folder of the adapters that come with sayback."""
+        self._argv = [word.replace("{adapters}", str(ADAPTERS)) for word in argv]
+        self._timeout, self._repro = timeout, repro or self._piped
+        self._pipe: _Pipe | None = None
+
+    def load(self, model: Model) -> Engine:
+        if not self._pipe or self._pipe.process.ending():
+            self.close()
+            self._pipe = _Pipe(Process(self._argv, pipes=True), self._timeout)
+        process = self._pipe.process
+        try:
+            return replace(json_lines.load(self._pipe.ask, model, self._repro), process=process)
+        except Interrupted as interruption:
+            if process.ending(wait=2 if interruption.problem.kind == "broken" else 0):
+                raise process.start_failure(self._timeout) from None
+            process.stop()
+            hint = "An adapter answers each line with JSON objects, one a line, and flushes after each."
+            log = f"\nThe end of its log:\n{process.log(12)}" if process.log() else ""
+            raise WouldNotStart(f"the adapter did not answer `load`: {interruption.problem}", hint + log) from None
+
+    def close(self) -> None:
+        if self._pipe:
+            self._pipe.process.stop()
+
+    def _piped(self, model: Model, request: Request) -> tuple[Frame, str]:
+        load, step = json_lines.load_message(model, model.path.name), json_lines.request_message(request)
+        return Frame(f"{launch.shown(self._argv)} <<'EOF'\n{json.dumps(load)}\n", "\nEOF"), json.dumps(step)
+
+
+class _Pipe:
+    """Lines to and from a process, within limits of time and size. Engines print, so other output is passed over."""
+
+    def __init__(self, process: Process, timeout: float) -> None:
+        assert process.popen.stdin and process.popen.stdout
+        self.process, self._timeout = process, timeout
+        self._writer, self._reader = process.popen.stdin.fileno(), process.popen.stdout.fileno()
+        os.set_blocking(self._writer, False)
+        self._lines: deque[bytes] = deque()
+        self._partial = self._other = b""  # the unfinished line, and the last that was no JSON object
+
+    def ask(self, message: Message) -> Iterator[bytes]:
+        if self._lines:  # it would be taken for this answer, and every later one would belong to the request before
+            raise Interrupted(Problem("malformed", "the adapter wrote a line after its last answer had ended"))
+        unsent, size, self._other = json.dumps(message).encode() + b"\n", 0, b""
+        deadline = time.monotonic() + self._timeout
+        while (left := deadline - time.monotonic()) > 0:
+            readable, writable, _ = select.select([self._reader], [self._writer] if unsent else [], [], min(left, 0.25))
+            try:
+                unsent = unsent[os.write(self._writer, unsent) :] if writable else unsent
+            except BrokenPipeError:
+                unsent = b""
+            data = os.read(self._reader, 2**16) if readable else b""
+            if not data and (readable or self._ended()):
+                raise Interrupted(Problem("broken", "the adapter closed its output"))
+            if (size := size + len(data)) > MAX_REPLY_BYTES:
+                raise Interrupted(Problem("endless", f"the reply is longer than {MAX_REPLY_BYTES // 2**20} MB"))
+            self._take(data)
+            while self._lines:
+                yield self._lines.popleft()
+        stray = (self._partial or self._other)[:80].decode(errors="replace")
+        note = f"; its last output was no whole line of JSON: {stray!r}" if stray else ""
+        raise Interrupted(Problem("hang", f"no complete reply within {self._timeout:g} s{note}"))
+
+    def _ended(self) -> bool:
+        """Whether the process is gone and all that it wrote has been read. A child of its may keep the pipe open."""
+        return bool(self.process.ending()) and not select.select([self._reader], [], [], 0)[0]
+
+    def _take(self, data: bytes) -> None:
+        *lines, self._partial = (self._partial + data).split(b"\n")
+        for line in filter(None, map(bytes.strip, lines)):
+            if line.startswith(b"{"):
+                self._lines.append(line)
+            else:
+                self._other = line

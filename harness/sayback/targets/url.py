@@ -1,0 +1,103 @@
+"""A server that is already running. It holds what it holds, so models are found by name."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from sayback.errors import Broken, NotRun, NoVerdict, OtherModel, Unreachable
+from sayback.exchange import Problem
+from sayback.models.catalogue import ECHO, ENCODER, Model
+from sayback.protocols.address import Address, address_of
+from sayback.protocols.dialects.openai import Malformed, parse
+from sayback.protocols.http import exchange
+from sayback.protocols.http_client import LLAMA_CPP_FIELDS, HttpClient
+from sayback.redaction import redact
+from sayback.settings import Settings
+from sayback.targets.base import Engine
+
+_MOST_NAMES = 8
+SERVE_ECHO = """\
+To load the echo model, write it with `sayback fixtures DIR`, which shows this for each engine:
+  llama-server -m DIR/echo.gguf --jinja
+  ollama create sayback-echo -f DIR/echo.Modelfile
+If the server has it under another name, give that with --model.
+To judge the server with a model that it has, as far as that goes, add --any-model."""
+SERVE_ENCODER = """\
+Serve encoder.gguf with embeddings on, and name it with --embedding-model. `sayback fixtures DIR` shows how.
+To judge the server with a model that it has, as far as that goes, add --any-model."""
+
+
+@dataclass
+class Server:
+    address: Address
+    timeout: float
+
+    @cached_property
+    def listing(self) -> dict[str, str]:
+        """Each listed model's owner, by id. Listing is optional, so any answer but a list counts as an empty one."""
+        try:
+            models = parse(exchange(self.address, "/models", None, min(self.timeout, 5)).body).get("data")
+        except Unreachable:
+            raise
+        except (Malformed, NoVerdict):  # a key may be good for generation alone; the first request will tell
+            return {}
+        items = [item for item in models if isinstance(item, dict)] if isinstance(models, list) else []
+        return {item["id"]: str(item.get("owned_by")) for item in items if isinstance(item.get("id"), str)}
+
+    def find(self, fixture: str) -> str:
+        """The id under which a fixture is listed: `echo`, `/models/echo.gguf`, `sayback-echo:latest` and the like."""
+        pattern = re.compile(rf"(?i)(.*[/\\])?(sayback-)?{re.escape(fixture)}(\.gguf)?(:latest)?")
+        return next((name for name in self.listing if pattern.fullmatch(name)), "")
+
+    def only(self) -> str:
+        """The id of the one model that it lists, if there is just one."""
+        return next(iter(self.listing)) if len(self.listing) == 1 else ""
+
+    def client(self, name: str) -> HttpClient:
+        extensions = LLAMA_CPP_FIELDS if self.listing.get(name) == "llamacpp" else frozenset()
+        return HttpClient(self.address, name, self.timeout, extensions)
+
+    def contents(self) -> str:
+        """A sentence on what it lists, if it lists anything."""
+        names = [repr(redact(name)[:80]) for name in self.listing]
+        rest = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+        return f"It lists {', '.join(names[:_MOST_NAMES])}{rest}." if names else ""
+
+
+def servers(url: str, settings: Settings) -> tuple[Server, Server]:
+    """The one that generates, and the one that embeds."""
+    first = Server(address_of(url, settings), settings.timeout)
+    if not settings.embedding_url:
+        return first, first
+    return first, Server(address_of(settings.embedding_url, settings), settings.timeout)
+
+
+def unusable(problems: Sequence[Problem], hint: str) -> NoVerdict:
+    """A 4xx is about this client's URL or model name, and a 502, 503 or 504 is about a server that is not there."""
+    faulty = [problem for problem in problems if problem.status in (None, 200, 500)]
+    first = redact(str((faulty or problems)[0]))[:300]
+    return (Broken if faulty else NoVerdict)(f"the server serves no request: {first}", hint)
+
+
+class RunningServer:
+    def __init__(self, url: str, settings: Settings) -> None:
+        self._settings = settings
+        self._generator, self._encoder = servers(url, settings)
+
+    def load(self, model: Model) -> Engine:
+        server = self._encoder if model.embeds else self._generator
+        chosen = {ECHO: self._settings.model, ENCODER: self._settings.embedding_model}.get(model.name)
+        name = chosen or server.find(model.name)
+        if not name and (model.name == ECHO or (model.name == ENCODER and self._settings.embedding_url)):
+            if len(server.listing) > 1:  # a guess could make it load a large model
+                hint = SERVE_ENCODER if model.embeds else SERVE_ECHO
+                raise OtherModel(f"the server does not hold {model.name}.gguf", f"{server.contents()}\n{hint}")
+            name = server.only() or model.name
+        if not name:
+            hint = "Name it with --embedding-model or --embedding-url." if model.name == ENCODER else ""
+            raise NotRun(f"the server does not hold {model.name}.gguf", hint)
+        return Engine(server.client(name), given=False)
+
+    def close(self) -> None:
+        """Nothing was started."""

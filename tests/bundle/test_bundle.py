@@ -1,0 +1,151 @@
+"""`sayback bundle`. Its script has to show the fault on a real engine, with no sayback."""
+
+import ast
+import json
+import os
+import socket
+import subprocess
+import zipfile
+from dataclasses import replace
+
+import pytest
+
+import engines
+from command import sayback
+from reference import serving
+from saved import FORMAT_1, HELD, report, result, saved
+from sayback.bundle.scripts import scripts_of
+from sayback.compare.pairing import compare
+from sayback.models.catalogue import build, fingerprint_of, standard
+from sayback.models.spec import load_spec
+from sayback.paths import ADAPTERS
+from sayback.results.loading import load_report
+
+CURRENT = replace(load_report(FORMAT_1), fixtures={"echo": fingerprint_of(standard("echo"))})
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def reproduce(folder, **variables):
+    env = {"PATH": os.defpath, "HOME": str(folder.parent), "PORT": str(free_port()), **variables}
+    return subprocess.run([folder / "reproduce.sh"], env=env, cwd="/", capture_output=True, text=True, timeout=300)
+
+
+def bundled(folder, target, result_id):
+    """Moved after it is written, as it would be by whoever receives it."""
+    assert sayback("run", target, "-k", result_id, "-n", "0", "--json", folder / "r.json").returncode == 1
+    assert sayback("bundle", folder / "r.json", result_id, "-o", folder / "made").returncode == 0
+    return (folder / "made").rename(folder / "some where's else")
+
+
+def streamed(output):
+    chunks = [json.loads(line[6:]) for line in output.splitlines() if line.startswith("data: {")]
+    return "".join(chunk["choices"][0]["delta"].get("content") or "" for chunk in chunks)
+
+
+@pytest.mark.engine
+def test_the_script_shows_a_fault_of_llama_server_and_not_on_a_good_build(tmp_path):
+    folder, port = bundled(tmp_path, engines.llama_server(9222), f"{HELD}/chat-stream"), free_port()
+    assert streamed(reproduce(folder, PORT=str(port)).stdout) == "one"
+    with socket.socket() as probe:
+        assert probe.connect_ex(("127.0.0.1", port)) != 0
+    assert streamed(reproduce(folder, ENGINE=engines.llama_server(6191).partition(":")[2]).stdout) == "one ST"
+
+
+@pytest.mark.engine
+def test_the_script_shows_a_fault_of_ollama(tmp_path):
+    folder = bundled(tmp_path, engines.ollama("0.24.0"), "stop/earliest_stop_string_wins/one-token/chat")
+    assert json.loads(reproduce(folder).stdout)["choices"][0]["message"]["content"] == "x1A2"
+
+
+@pytest.mark.engine
+def test_the_script_shows_a_fault_of_the_binding(tmp_path):
+    folder = bundled(tmp_path, engines.binding(), "utf8/tokens_that_straddle_characters/chat-stream")
+    chunks = map(ast.literal_eval, reproduce(folder).stdout.splitlines())
+    assert "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks) == "az"
+    assert "import sayback" not in (folder / "reproduce.sh").read_text()
+
+
+def test_the_script_shows_a_fault_of_a_running_server_and_holds_no_key(tmp_path, monkeypatch):
+    monkeypatch.setenv("SAYBACK_API_KEY", "very-secret")
+    with serving("chat-stream-loses-prefix-at-limit") as url:
+        folder = bundled(tmp_path, url, f"{HELD}/chat-stream")
+        assert streamed(reproduce(folder).stdout) == "one "
+    assert "First serve `echo.gguf`" in (folder / "README.md").read_text()
+    assert not any(b"very-secret" in path.read_bytes() for path in folder.iterdir())
+
+
+def test_the_archive_holds_the_evidence(tmp_path):
+    assert sayback("bundle", saved(tmp_path / "r.json", CURRENT), HELD, cwd=tmp_path).returncode == 0
+    with zipfile.ZipFile(tmp_path / f"{HELD.replace('/', '-')}.zip") as archive:
+        files = {name.partition("/")[2]: archive.read(name) for name in archive.namelist()}
+    failed = next(each for each in CURRENT.results if each.id == f"{HELD}/chat-stream")
+    assert files["echo.gguf"] == build(standard("echo"), tmp_path / "echo.gguf").path.read_bytes()
+    assert files["request.txt"].decode() == failed.evidence[0].request
+    assert files["reply.txt"].decode() == failed.evidence[0].body
+    assert files["server.log"].decode() == failed.log + "\n"
+    assert b'"$ENGINE" -m echo.gguf -c 4096' in files["serve.sh"]
+    assert b'- observed: `{"text": "one", "finish_reason": "length"}`' in files["README.md"]
+
+
+def test_a_gates_one_regression_needs_no_id(tmp_path):
+    old = replace(CURRENT, results=[replace(r, outcome="pass") if r.check == HELD else r for r in CURRENT.results])
+    done = sayback("bundle", saved(tmp_path / "gate.json", compare(old, CURRENT)), "-o", tmp_path / "b")
+    assert f"{HELD}/chat-stream" in done.stdout
+    assert (tmp_path / "b" / "echo.gguf").exists()
+
+
+def test_the_script_stops_at_a_taken_port_and_at_an_engine_that_does_not_start(tmp_path):
+    sayback("bundle", saved(tmp_path / "r.json", CURRENT), HELD, "-o", tmp_path / "b")
+    with serving() as url:
+        taken = reproduce(tmp_path / "b", PORT=url.rpartition(":")[2])
+    absent = reproduce(tmp_path / "b", ENGINE=str(tmp_path / "absent"))
+    assert (taken.returncode, taken.stdout, "is taken" in taken.stderr) == (2, "", True)
+    assert (absent.returncode, absent.stdout, "did not start" in absent.stderr) == (2, "", True)
+
+
+def test_a_fixture_of_the_users_own_has_to_be_given(tmp_path):
+    (spec := tmp_path / "mine.toml").write_text('extends = "echo"\npieces = ["of my own"]\n')
+    path = saved(tmp_path / "r.json", replace(CURRENT, fixtures={"echo": fingerprint_of(load_spec(spec))}))
+    done = sayback("bundle", path, HELD, "-o", tmp_path / "b")
+    assert (done.returncode, "--fixture" in done.stderr) == (2, True)
+    assert sayback("bundle", path, HELD, "-o", tmp_path / "b", "--fixture", spec).returncode == 0
+    assert b"of\xc4\xa0my\xc4\xa0own" in (tmp_path / "b" / "mine.gguf").read_bytes()
+
+
+def test_an_adapter_of_saybacks_is_copied_in_and_the_request_is_left_alone():
+    adapter = ADAPTERS / "llama_cpp_python.py"
+    request = "printf '%s' '{\"prompt\": \"/a/b 8080\"}'"
+    files = scripts_of(result("a/b/decode", "fail", repro=f"{request} | /env/bin/python {adapter}"))
+    assert files[adapter.name] == adapter.read_bytes()
+    assert files["reproduce.sh"].decode().endswith(f'{request} | "$ENGINE" {adapter.name}\n')
+
+
+def test_a_grpc_backend_gets_its_protocol_and_its_own_port():
+    call = f"grpcurl -import-path {ADAPTERS.parent}/targets -proto localai.proto 127.0.0.1:50051 a.B/C"
+    files = scripts_of(result("a/b/chat", "fail", launch=f"/bin/server --addr 127.0.0.1:50051 & {call}", repro=call))
+    assert b"service Backend" in files["localai.proto"]
+    assert files["request.sh"].endswith(b'grpcurl -import-path . -proto localai.proto "127.0.0.1:${PORT}" a.B/C\n')
+    assert all(b"${PORT:-50051}" in files[name] for name in ("reproduce.sh", "serve.sh", "request.sh"))
+
+
+@pytest.mark.parametrize(
+    ("subject", "arguments", "cause"),
+    [
+        (CURRENT, [], f"Name one of:\n  stop/every_form_of_the_parameter\n  {HELD}"),
+        (CURRENT, [HELD[:-1]], f"Did you mean '{HELD}'?"),
+        (CURRENT, [f"{HELD}/chat"], "did not fail"),
+        (CURRENT, [HELD, "-o", "."], "is no empty folder"),
+        (CURRENT, [HELD, "-o", "r.json/b"], "cannot be written"),
+        (report(result("a/b/chat")), [], "holds no failure"),
+    ],
+)
+def test_wrong_usage_writes_nothing(tmp_path, subject, arguments, cause):
+    path = saved(tmp_path / "r.json", subject)
+    done = sayback("bundle", path, *arguments, cwd=tmp_path)
+    assert (done.returncode, cause in done.stderr) == (2, True)
+    assert list(tmp_path.iterdir()) == [path]

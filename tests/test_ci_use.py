@@ -1,0 +1,179 @@
+"""The cached builds, the nox sessions and the GitHub Action."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+import engines
+from reference import serving
+from sayback import builds
+from sayback.errors import NoVerdict, UsageError
+
+ROOT = Path(__file__).parents[1]
+ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
+HELD = "held_prefix_is_released_at_the_budget"
+# Stands for llama-server: the reference engine, with the faults that a commit names.
+SERVER = """#!{python}
+import sys, threading
+sys.path.insert(0, {tests!r})
+if "--version" in sys.argv:
+    sys.exit("version: 1 (none)")
+from reference import Change, api, serving
+healthy = Change(api.respond, lambda correct, job: api.Response(b"{{}}") if job.path == "/health" else correct(job))
+with serving(healthy, *{faults!r}, port=int(sys.argv[sys.argv.index("--port") + 1])):
+    threading.Event().wait()
+"""
+
+
+def git(folder, *arguments):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", *arguments]
+    return subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True, text=True).stdout
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """Two commits, of which the second has a fault."""
+    monkeypatch.setenv("SAYBACK_CACHE", str(tmp_path / "the cache"))
+    (folder := tmp_path / "checkout").mkdir()
+    git(folder, "init")
+    for faults in ([], ["chat-stream-loses-prefix-at-limit"]):
+        (folder / "server").write_text(SERVER.format(python=sys.executable, tests=str(ROOT / "tests"), faults=faults))
+        git(folder, "add", "server")
+        git(folder, "commit", "-m", "server")
+    return folder
+
+
+def build_command(log):
+    return f"echo built >> {shlex.quote(str(log))} && install server build/bin/llama-server"
+
+
+def nox(folder, session, *arguments):
+    """In this environment, which holds all that the sessions would install."""
+    options = ["-f", ROOT / "noxfile.py", "--no-venv", "--no-install", "-s", session, "--", *arguments]
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    command = [sys.executable, "-m", "nox", *map(str, options)]
+    return subprocess.run(command, cwd=folder, env={**os.environ, "PATH": path}, capture_output=True, text=True)
+
+
+def test_commit_is_built_once_and_the_checkout_is_left_alone(checkout, tmp_path):
+    (checkout / "server").write_text("work in progress")
+    log = tmp_path / "log"
+    old, new, again = (builds.commit_build(checkout, name, build_command(log)) for name in ("HEAD~1", "HEAD", "@^"))
+    assert (again, log.read_text()) == (old, "built\nbuilt\n")
+    assert ["loses" in (each / "bin/llama-server").read_text() for each in (old, new)] == [False, True]
+    assert git(checkout, "status", "--short") == " M server\n"
+
+
+@pytest.mark.parametrize(
+    ("revision", "command", "error", "words"),
+    [
+        ("nothing", "true", UsageError, "cannot find the commit 'nothing'"),
+        ("--all", "true", UsageError, "cannot find the commit"),
+        ("HEAD", "true", UsageError, "did not make build/bin/llama-server"),
+        ("HEAD", "touch build/bin/llama-server; false", NoVerdict, "HEAD does not build"),
+    ],
+)
+def test_failed_build_is_not_cached(checkout, revision, command, error, words):
+    for _ in range(2):
+        with pytest.raises(error, match=words):
+            builds.commit_build(checkout, revision, command)
+
+
+def test_nox_gates_two_commits(checkout, tmp_path):
+    building = ["--checkout", "checkout", "--build-command", build_command(tmp_path / "log")]
+    done = nox(tmp_path, "gate-llama-cpp", "HEAD~1", "HEAD", *building, "-k", HELD, "--json", "gate.json")
+    assert (done.returncode, "FAIL  HEAD~1 -> HEAD: 1 regression\n" in done.stdout) == (1, True), done.stderr
+    assert json.loads((tmp_path / "gate.json").read_text())["regressions"][0]["id"] == f"stop/{HELD}/chat-stream"
+
+
+@pytest.mark.engine
+def test_nox_gates_two_releases(tmp_path):
+    for build in (6191, 6402):
+        engines.llama_server(build)
+    done = nox(tmp_path, "gate-llama-cpp", 6191, "b6402", "-k", "no_unrequested_chunk")
+    assert done.returncode == 1
+    assert "REGRESSION stream/no_unrequested_chunk_with_empty_choices" in done.stdout
+
+
+@pytest.mark.engine
+def test_nox_gates_two_bindings(tmp_path):
+    engines.binding()
+    done = nox(tmp_path, "gate-binding", sys.executable, sys.executable, "-k", HELD)
+    assert (done.returncode, ": no difference\n" in done.stdout) == (0, True), done.stderr
+
+
+def run_action(folder, **given):
+    """The action's last step as the runner would start it, with this Python in place of the one that it installs."""
+    (python := folder / "sayback/bin/python").parent.mkdir(parents=True)
+    python.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+    python.chmod(0o755)
+    inputs = {name: about.get("default") for name, about in ACTION["inputs"].items()} | given
+    step = ACTION["runs"]["steps"][-1]
+    env = {name: inputs[re.fullmatch(r"\$\{\{ inputs\.(\S+) \}\}", value)[1]] for name, value in step["env"].items()}
+    env |= {"RUNNER_TEMP": str(folder), "GITHUB_STEP_SUMMARY": "summary", "GITHUB_OUTPUT": "outputs"}
+    command = ["bash", "-e", "-c", step["run"]]
+    return subprocess.run(command, cwd=folder, env=os.environ | env, capture_output=True, text=True)
+
+
+def test_action_gates_two_commits(checkout, tmp_path):
+    label = '$(touch ran) "; touch ran'
+    inputs = {"package": "llama.cpp", "checkout": "checkout", "build-command": build_command(tmp_path / "log")}
+    done = run_action(
+        tmp_path, old="HEAD~1", new="HEAD", args=f"-k '{HELD} and chat'", **inputs, **{"new-label": label}
+    )
+    assert (done.returncode, (tmp_path / "outputs").read_text()) == (1, "exit-code=1\n")
+    assert f"llama.cpp HEAD~1 -> {label}: 1 regression" in done.stdout
+    assert not (tmp_path / "ran").exists()
+    assert (tmp_path / "summary").read_text() == (tmp_path / "sayback-reports/report.md").read_text()
+
+
+def test_action_judges_one_target(tmp_path):
+    (tmp_path / "k.toml").write_text(f'[[failure]]\nid = "stop/{HELD}/chat-stream"\nreason = "upstream"\n')
+    with serving("chat-stream-loses-prefix-at-limit") as url:
+        done = run_action(tmp_path, new=url, known="k.toml", args=f"-k {HELD}")
+    assert (done.returncode, "1 known" in done.stdout) == (0, True)
+    assert sorted(path.suffix for path in (tmp_path / "sayback-reports").iterdir()) == [".html", ".json", ".md", ".xml"]
+
+
+def test_action_refuses_a_wrong_input(tmp_path):
+    done = run_action(tmp_path, new="1", package="llamacpp")
+    assert (done.returncode, "there is no package 'llamacpp'" in done.stderr) == (2, True)
+
+
+def test_no_script_has_an_expression_in_its_text():
+    workflows = [yaml.safe_load(path.read_text()) for path in (ROOT / "examples/workflows").iterdir()]
+    jobs = [ACTION["runs"], *(job for workflow in workflows for job in workflow["jobs"].values())]
+    scripts = [step["run"] for job in jobs for step in job["steps"] if "run" in step]
+    assert scripts
+    assert [script for script in scripts if "${{" in script] == []
+
+
+@pytest.mark.engine
+def test_actionlint_accepts_the_action_and_the_workflows(tmp_path):
+    """It checks a local action and the inputs given to it, and the action's steps only when they stand in a job."""
+    try:
+        program = shutil.which("actionlint") or builds.conda_build("actionlint", "1.7.12", "*") / "bin/actionlint"
+    except NoVerdict as error:
+        engines.missing(f"actionlint: {error}")
+    git(tmp_path, "init")
+    shutil.copy(ROOT / "action.yml", tmp_path)
+    (folder := tmp_path / ".github/workflows").mkdir(parents=True)
+    for path in (ROOT / "examples/workflows").iterdir():
+        (folder / path.name).write_text(path.read_text().replace("OWNER/sayback@main", "./"))
+    inputs = {name: {"type": "string"} for name in ACTION["inputs"]}
+    job = {"runs-on": "ubuntu-latest", "steps": ACTION["runs"]["steps"]}
+    (folder / "steps.yml").write_text(json.dumps({"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"job": job}}))
+    done = subprocess.run([program], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+
+    (folder / "wrong.yml").write_text((folder / "gate-releases.yml").read_text().replace("package:", "parcel:"))
+    assert "parcel" in subprocess.run([program], cwd=tmp_path, capture_output=True, text=True).stdout
