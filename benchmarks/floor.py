@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
+import httpx
+
 from sayback import Settings, run
 from sayback.targets import launch
 from sayback.targets.process import ONE_THREAD
@@ -23,20 +25,21 @@ class Start:
 def record(settings: Settings) -> list[Start]:
     """Listen in on a run that uses one engine at a time."""
     starts: list[Start] = []
-    popen, request = subprocess.Popen, http.client.HTTPConnection.request
+    popen, send = subprocess.Popen, httpx.Client.send
 
     def starting(argv: list[str], **options: Any) -> Any:
         if "--port" in argv:
             starts.append(Start(list(argv)))
         return popen(argv, **options)
 
-    def sending(connection: Any, method: str, path: str, body: bytes | None, headers: dict[str, str]) -> None:
-        if body is not None:
-            starts[-1].requests.append((path, body))
-        request(connection, method, path, body, headers)
+    def sending(client: httpx.Client, request: httpx.Request, **options: Any) -> httpx.Response:
+        if request.method == "POST":
+            starts[-1].requests.append((request.url.path, request.content))
+        return send(client, request, **options)
 
-    with mock.patch("subprocess.Popen", starting), mock.patch("http.client.HTTPConnection.request", sending):
+    with mock.patch("subprocess.Popen", starting), mock.patch("httpx.Client.send", sending):
         run(settings, workers="0")
+    assert starts and starts[0].requests, "nothing was recorded"
     return starts
 
 

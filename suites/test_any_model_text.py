@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from sayback import OMIT, STREAMED, Failure, Reply, Route, Usage, cases, must, observed
+from sayback import OMIT, STREAMED, Failure, Feature, Reply, Route, Usage, cases, must, observed
 from sayback.driver.any_model import LIMIT, LONG_QUESTIONS, AnyModelSay, Said
 from sayback.errors import NotRun
 from sayback.judge.any_model import SUITE, test_reply_is_bounded
@@ -27,7 +27,7 @@ def counts(reply: Reply) -> Usage:
     return reply.usage
 
 
-@must(OPENAI_CHUNK, needs="finish_reason")
+@must(OPENAI_CHUNK, needs=Feature.FINISH_REASON)
 def test_exactly_one_finish_reason(say: AnyModelSay) -> None:
     """A reply's last choice has the finish reason `length` or `stop`, and in all before it that is null."""
     *earlier, last = [delta.finish_reason for delta in say().deltas] or [None]
@@ -110,7 +110,7 @@ def test_budget_gives_the_start_of_the_reply(say: AnyModelSay) -> None:
 @must(
     report("llama-cpp-python", "issues/1907"),
     routes=Route.CHAT_STREAM,
-    needs="hang_up",
+    needs=Feature.HANG_UP,
     optional=True,
     after=(CUTS, STOPS),
 )

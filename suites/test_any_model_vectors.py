@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import combinations
 from math import dist, hypot
 
-from sayback import Embed, Failure, Reply, Usage, cases, must
+from sayback import Embed, Failure, Feature, Reply, Usage, cases, must
 from sayback.judge.any_model import SUITE, test_vector_comes_back
 from sayback.sources import OPENAI_EMBEDDINGS, report
 
@@ -29,7 +29,7 @@ def separation(own: Sequence[Values]) -> float:
 
 def expect_own(embed: Embed, reply: Reply, places: Sequence[int]) -> None:
     """Assert that the vectors are those that these texts gave alone."""
-    own = embed.bench.once("vectors alone", lambda: alone(embed))
+    own = embed.supervisor.once("vectors alone", lambda: alone(embed))
     allowed = NOISE * separation(own)
 
     def whose(values: Sequence[float]) -> str:
@@ -62,7 +62,7 @@ def test_vector_does_not_depend_on_earlier_requests(embed: Embed) -> None:
 def test_list_gives_a_vector_for_each_text(embed: Embed) -> None:
     """A list of three texts gives three vectors, whose `index` counts from 0."""
     vectors = embed(list(TEXTS)).vectors
-    assert [vector.index if embed.has("openai") else n for n, vector in enumerate(vectors)] == [0, 1, 2]
+    assert [vector.index if embed.has(Feature.OPENAI) else n for n, vector in enumerate(vectors)] == [0, 1, 2]
 
 
 @must(report("llama-cpp-python", "issues/2051"), after=(REPEATS, LISTS))
@@ -87,7 +87,7 @@ def test_dimensions_shortens_the_vector(embed: Embed) -> None:
     assert [len(vector.values) for vector in embed(TEXTS[0], dimensions=8).vectors] == [8]
 
 
-@must(OPENAI_EMBEDDINGS, needs="embedding_usage", after=LISTS, sequence=True)
+@must(OPENAI_EMBEDDINGS, needs=Feature.EMBEDDING_USAGE, after=LISTS, sequence=True)
 def test_embedding_usage_adds_up(embed: Embed) -> None:
     """A longer text counts more tokens, a list counts the sum of its texts, and total_tokens is the same."""
     short, long, third = ((embed(text).usage or Usage()).prompt_tokens or 0 for text in TEXTS)
@@ -95,5 +95,5 @@ def test_embedding_usage_adds_up(embed: Embed) -> None:
         raise Failure(expected="counts above zero that grow with the text", observed=[short, long])
     usage = embed(list(TEXTS)).usage or Usage()
     assert usage.prompt_tokens == short + long + third
-    if embed.has("openai"):
+    if embed.has(Feature.OPENAI):
         assert usage.total_tokens == usage.prompt_tokens

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sayback import Embed, Failure, Reply, Request, Usage, cases, must, observed, should
+from sayback import Embed, Failure, Feature, Reply, Request, Usage, cases, must, observed, should
 from sayback.driver.embed import matches
 from sayback.exchange import Vector
 from sayback.judge.controls import ENCODER_MODELS
@@ -111,7 +111,7 @@ def test_vector_does_not_depend_on_earlier_requests(embed: Embed) -> None:
         embed.expect(embed(text), embed.golden(text))
 
 
-@must(report("llama.cpp", "issues/5655"), needs="concurrent")
+@must(report("llama.cpp", "issues/5655"), needs=Feature.CONCURRENT)
 def test_parallel_requests_get_their_own_vectors(embed: Embed) -> None:
     """Requests made at once each get the vector of their own text."""
     texts = [f"{number} {'hello ' * number}" for number in range(6)]
@@ -141,7 +141,7 @@ def test_batch_larger_than_the_engines_own(embed: Embed, count: int, letters: in
     embed.expect(embed(texts), *map(embed.golden, texts))
 
 
-@must(OPENAI_EMBEDDINGS, needs="openai", after=LISTS)
+@must(OPENAI_EMBEDDINGS, needs=Feature.OPENAI, after=LISTS)
 def test_list_and_items_are_labelled(embed: Embed) -> None:
     """The reply is a `list` that names the model, of `embedding` objects whose `index` counts from 0."""
     listing = embed(MANY).chunks[0].json
@@ -198,11 +198,11 @@ def test_options_apply_to_every_vector(embed: Embed, options: dict[str, Any]) ->
 def assert_counted(embed: Embed, reply: Reply, texts: list[str]) -> None:
     count, usage = sum(len(embed.encoder.wordpiece.encode(text)) for text in texts), reply.usage or Usage()
     assert usage.prompt_tokens in (count, count - 2 * len(texts))
-    if embed.has("openai"):
+    if embed.has(Feature.OPENAI):
         assert usage.total_tokens == usage.prompt_tokens
 
 
-@must(OPENAI_EMBEDDINGS, needs="embedding_usage")
+@must(OPENAI_EMBEDDINGS, needs=Feature.EMBEDDING_USAGE)
 def test_usage_counts_the_input(embed: Embed) -> None:
     """prompt_tokens counts the input's tokens, with or without CLS and SEP, and total_tokens is the same."""
     assert_counted(embed, embed("hello world"), ["hello world"])
@@ -222,13 +222,13 @@ def test_usage_counts_every_text(embed: Embed, texts: list[str]) -> None:
     assert_counted(embed, embed(texts), texts)
 
 
-@observed(OPENAI_EMBEDDINGS, needs="embedding_usage")
+@observed(OPENAI_EMBEDDINGS, needs=Feature.EMBEDDING_USAGE)
 def test_usage_counts_special_tokens(embed: Embed) -> bool:
     """Whether prompt_tokens includes CLS and SEP."""
     return (embed("hello world").usage or Usage()).prompt_tokens == 4
 
 
-@should(HTTP_STATUS, needs="http")
+@should(HTTP_STATUS, needs=Feature.HTTP)
 @cases("fields", {"missing": {}, "null": {"input": None}, "number": {"input": 1.5}})
 def test_missing_input_is_refused(embed: Embed, fields: dict[str, Any]) -> None:
     """A request with no usable input gets a 4xx with an error object."""

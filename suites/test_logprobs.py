@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from sayback import CHAT, COMPLETION, DICE, Failure, Reply, Say, cases, must, observed, should, spell
+from sayback import CHAT, COMPLETION, DICE, Failure, Feature, Reply, Say, cases, must, observed, should, spell
 from sayback.driver.dice import unfiltered
 from sayback.exchange import Logprob
 from sayback.script import DICE_FACES, RUNNER_UP, RUNNER_UP_LOGPROB, bytes_of
@@ -121,7 +121,7 @@ def test_entries_for_a_split_character(say: Say) -> int:
     return len(entries(say, ask(say, "x", *spell("😀"), "y")))
 
 
-@must(OPENAI_COMPLETIONS, routes=COMPLETION, needs="openai", optional=True, after=GIVEN)
+@must(OPENAI_COMPLETIONS, routes=COMPLETION, needs=Feature.OPENAI, optional=True, after=GIVEN)
 def test_completions_use_their_own_layout(say: Say) -> None:
     """In a completion, logprobs are the parallel lists `tokens`, `token_logprobs` and `top_logprobs`."""
     choices = [choice for chunk in ask(say, "x", "y").chunks for choice in chunk.json.get("choices") or ()]

@@ -5,7 +5,21 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from sayback import CHAT, COMPLETION, Control, Failure, Route, Say, Unsupported, cases, expect, must, observed, should
+from sayback import (
+    CHAT,
+    COMPLETION,
+    Control,
+    Failure,
+    Feature,
+    Route,
+    Say,
+    Unsupported,
+    cases,
+    expect,
+    must,
+    observed,
+    should,
+)
 from sayback.driver.prompts import filler
 from sayback.script import DELAY, Role, text_of
 from sayback.sources import GGUF, JSON_TEXT, OPENAI_CHAT, OPENAI_COMPLETIONS, report
@@ -107,7 +121,7 @@ def test_same_question_in_another_conversation(say: Say) -> None:
         assert_read_back(say, "Which?", [message("user", secret), message("assistant", "Noted.")])
 
 
-@must(OPENAI_CHAT, routes=CHAT, needs="content_parts", optional=True, after=AS_SENT)
+@must(OPENAI_CHAT, routes=CHAT, needs=Feature.CONTENT_PARTS, optional=True, after=AS_SENT)
 def test_a_text_part_is_the_same_as_a_string(say: Say) -> None:
     """Content given as a list with one text part renders as that text."""
     plain = [message("system", "Be brief."), message("user", "First?"), message("assistant", "Yes.")]
@@ -115,7 +129,7 @@ def test_a_text_part_is_the_same_as_a_string(say: Say) -> None:
     assert_read_back(say, "Last?", plain, parts)
 
 
-@must(OPENAI_CHAT, routes=CHAT, needs="content_parts", optional=True, after=AS_SENT)
+@must(OPENAI_CHAT, routes=CHAT, needs=Feature.CONTENT_PARTS, optional=True, after=AS_SENT)
 def test_every_text_part_reaches_the_model(say: Say) -> None:
     """Of several text parts none is lost, and nothing but white space is put between them."""
     ending = say.vocabulary.cue_text((Role.END,))
@@ -143,7 +157,7 @@ def test_awkward_text_reaches_the_model_unchanged(say: Say, text: str) -> None:
     assert_read_back(say, text)
 
 
-@must(JSON_TEXT, needs="http", after=(AS_SENT, "utf8/split_characters_arrive_whole"))
+@must(JSON_TEXT, needs=Feature.HTTP, after=(AS_SENT, "utf8/split_characters_arrive_whole"))
 def test_request_in_plain_utf8(say: Say) -> None:
     """A request means the same whether its JSON holds characters as UTF-8 or as \\u escapes."""
     text = "é人😀" + say.vocabulary.cue_text((Role.END,))
@@ -175,14 +189,14 @@ def test_special_token_text_in_a_message_is_parsed(say: Say) -> bool:
     return text_of(say.vocabulary.shown(end)) in say.send(say.asking(text, limit=40)).text
 
 
-@must(OPENAI_COMPLETIONS, routes=Route.COMPLETION, needs="token_ids", optional=True)
+@must(OPENAI_COMPLETIONS, routes=Route.COMPLETION, needs=Feature.TOKEN_IDS, optional=True)
 def test_prompt_as_token_ids(say: Say) -> None:
     """A prompt given as token ids is the same as its text."""
     ids = [say.vocabulary.ids[token] for token in say.vocabulary.tokenize(say.prompt(say.script("one", " two")))]
     assert say.send(say.asking("", prompt=ids)).text == "one two"
 
 
-@must(OPENAI_COMPLETIONS, routes=COMPLETION, needs="batch", optional=True)
+@must(OPENAI_COMPLETIONS, routes=COMPLETION, needs=Feature.BATCH, optional=True)
 def test_list_of_prompts(say: Say) -> None:
     """A list of prompts gives one choice for each, under its index."""
     reply = say.send(say.asking("", prompt=[say.prompt(say.script(word)) for word in ("one", "Hello")]))

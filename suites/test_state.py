@@ -9,6 +9,7 @@ from sayback import (
     STREAMED,
     WHOLE,
     Failure,
+    Feature,
     Reply,
     Request,
     Say,
@@ -101,7 +102,7 @@ def overlapping(say: Say) -> list[tuple[str, Reply]]:
     return list(zip(texts, replies, strict=True))
 
 
-@must(report("ml-explore/mlx-lm", "issues/965"), needs="concurrent")
+@must(report("ml-explore/mlx-lm", "issues/965"), needs=Feature.CONCURRENT)
 def test_parallel_replies_do_not_mix(say: Say) -> None:
     """Of requests made at once, each gets only its own text, and at least one gets all of it."""
     pairs = overlapping(say)
@@ -111,7 +112,7 @@ def test_parallel_replies_do_not_mix(say: Say) -> None:
     assert any(reply.text == text for text, reply in pairs), "no request got its whole reply"
 
 
-@should(report("llama-cpp-python", "issues/867"), needs="concurrent", routes=STREAMED)
+@should(report("llama-cpp-python", "issues/867"), needs=Feature.CONCURRENT, routes=STREAMED)
 def test_parallel_replies_are_all_whole(say: Say) -> None:
     """Requests made at once are all served in full: none is cut short or turned away for another."""
     pairs = [pair for _ in range(2) for pair in overlapping(say)]
@@ -121,7 +122,9 @@ def test_parallel_replies_are_all_whole(say: Say) -> None:
         raise failure
 
 
-@must(report("llama-cpp-python", "commit/296304b60bb83689659883c9cc24f4c074dd88ff"), needs="concurrent", after=ALONE)
+@must(
+    report("llama-cpp-python", "commit/296304b60bb83689659883c9cc24f4c074dd88ff"), needs=Feature.CONCURRENT, after=ALONE
+)
 def test_parallel_requests_keep_their_own_state(say: Say) -> None:
     """Of requests made at once, each has its own stop string, unfinished character and counts."""
     script, places = (*spell("é人😀" * 2), *LETTERS[:PARALLEL]), range(PARALLEL)
@@ -138,7 +141,7 @@ def test_parallel_requests_keep_their_own_state(say: Say) -> None:
         raise Failure(expected="counts that grow by one from each request to the next", observed="other counts")
 
 
-@must(report("llama.cpp", "issues/11720"), needs="hang_up", routes=STREAMED, sequence=True)
+@must(report("llama.cpp", "issues/11720"), needs=Feature.HANG_UP, routes=STREAMED, sequence=True)
 def test_next_request_is_served_after_a_client_leaves(say: Say) -> None:
     """After clients leave in the middle of their streams, the next request gets its own whole reply."""
     # A server with llama.cpp's extensions has four slots to leak. Elsewhere one client is enough, and each further one
@@ -189,7 +192,7 @@ def test_reply_that_fills_the_context(say: Say) -> None:
         expect(reply, text, "stop")
 
 
-@should(HTTP_STATUS, needs="http", routes=WHOLE, sequence=True)
+@should(HTTP_STATUS, needs=Feature.HTTP, routes=WHOLE, sequence=True)
 @cases("body", {"not-json": b'{"model": "echo", "prompt": ', "empty": b"", "array": b"[1, 2]", "wrong-types": None})
 def test_malformed_request_gets_a_4xx(say: Say, body: bytes | None) -> None:
     """A malformed request gets a 4xx with an error object, and the next request is served."""
@@ -198,7 +201,7 @@ def test_malformed_request_gets_a_4xx(say: Say, body: bytes | None) -> None:
     expect(say("one"), "one")
 
 
-@should(OPENAI_CHAT, needs="openai")
+@should(OPENAI_CHAT, needs=Feature.OPENAI)
 @cases(
     "options",
     {

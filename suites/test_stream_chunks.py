@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from sayback import CHAT, STREAMED, WHOLE, Failure, Route, Say, must, observed, should
+from sayback import CHAT, STREAMED, WHOLE, Failure, Feature, Route, Say, must, observed, should
 from sayback.driver.prompts import filler
 from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, report
 
@@ -24,34 +24,34 @@ def distinct(say: Say, key: str, script: Iterable[str] = SCRIPT) -> list[Any]:
     return [value for place, value in enumerate(values) if value not in values[:place]]
 
 
-@must(report("localai", "commit/b7585ca7382dc75aef34cc68a959b595f7d3d8ac"), needs="openai")
+@must(report("localai", "commit/b7585ca7382dc75aef34cc68a959b595f7d3d8ac"), needs=Feature.OPENAI)
 def test_object_names_the_kind_of_reply(say: Say) -> None:
     """Every chunk has the `object` value of its endpoint."""
     assert distinct(say, "object") == [OBJECTS[say.route]]
 
 
-@must(OPENAI_CHUNK, needs="openai")
+@must(OPENAI_CHUNK, needs=Feature.OPENAI)
 def test_id_is_the_same_throughout(say: Say) -> None:
     """A reply has an id, and all its chunks have the same one."""
     ids = ["an id" if value and isinstance(value, str) else value for value in distinct(say, "id", filler(70))]
     assert ids == ["an id"]
 
 
-@should(report("LostRuins/koboldcpp", "issues/2481"), needs="openai", after="stream/id_is_the_same_throughout")
+@should(report("LostRuins/koboldcpp", "issues/2481"), needs=Feature.OPENAI, after="stream/id_is_the_same_throughout")
 def test_ids_differ_between_replies(say: Say) -> None:
     """Replies do not all get the same id."""
     ids = {str(distinct(say, "id")[:1]) for _ in range(4)}  # four, because some engines draw from only 999 ids
     assert min(len(ids), 2) == 2, "how many ids four replies had, counted up to two"
 
 
-@must(OPENAI_CHUNK, needs="openai")
+@must(OPENAI_CHUNK, needs=Feature.OPENAI)
 def test_model_is_named_throughout(say: Say) -> None:
     """Every chunk names the model, and the same one."""
     names = ["a name" if value and isinstance(value, str) else value for value in distinct(say, "model")]
     assert names == ["a name"]
 
 
-@must(report("EricLBuehler/mistral.rs", "commit/0f91a7f816b368f77c221f572b64dc62d30f1a2f"), needs="openai")
+@must(report("EricLBuehler/mistral.rs", "commit/0f91a7f816b368f77c221f572b64dc62d30f1a2f"), needs=Feature.OPENAI)
 def test_created_is_unix_seconds(say: Say) -> None:
     """`created` is an integer count of seconds, within a year of now."""
     now = int(time.time())
@@ -59,7 +59,7 @@ def test_created_is_unix_seconds(say: Say) -> None:
     assert {f"{type(value).__name__} of {len(str(value).partition('.')[0])} digits" for value in wrong} == set()
 
 
-@should(OPENAI_CHUNK, needs="openai", routes=STREAMED, after="stream/created_is_unix_seconds")
+@should(OPENAI_CHUNK, needs=Feature.OPENAI, routes=STREAMED, after="stream/created_is_unix_seconds")
 def test_created_does_not_run_ahead(say: Say) -> None:
     """The chunks of a reply give one time, or times no further apart than the reply took."""
     chunks = say(*filler(12)).chunks
@@ -68,21 +68,21 @@ def test_created_does_not_run_ahead(say: Say) -> None:
         raise Failure(expected="one time", observed="times further apart than the reply took")
 
 
-@must(OPENAI_CHUNK, needs="openai")
+@must(OPENAI_CHUNK, needs=Feature.OPENAI)
 def test_the_one_choice_has_index_zero(say: Say) -> None:
     """No chunk has more than one choice, and that choice has index 0."""
     indexes = {tuple(delta.index for delta in chunk.deltas) for chunk in say(*SCRIPT).chunks if chunk.deltas}
     assert indexes == {(0,)}
 
 
-@must(OPENAI_CHUNK, needs="openai", routes=CHAT)
+@must(OPENAI_CHUNK, needs=Feature.OPENAI, routes=CHAT)
 def test_role_comes_first(say: Say) -> None:
     """The first chunk gives the role `assistant`, and no later one gives another."""
     first, *later = [delta.role for delta in say(*SCRIPT).deltas] or [None]
     assert [first, *sorted({role for role in later if role} - {"assistant"})] == ["assistant"]
 
 
-@must(OPENAI_CHUNK, needs="openai", routes=CHAT, after="stream/role_comes_first")
+@must(OPENAI_CHUNK, needs=Feature.OPENAI, routes=CHAT, after="stream/role_comes_first")
 def test_empty_reply_has_a_role(say: Say) -> None:
     """A reply with no text still gives the role `assistant`."""
     assert [delta.role for delta in say().deltas][:1] == ["assistant"]
@@ -90,7 +90,7 @@ def test_empty_reply_has_a_role(say: Say) -> None:
 
 @must(
     report("llama-cpp-python", "commit/09a8406c83aaa880a3e3d64c29561a51299b6bf6"),
-    needs="finish_reason",
+    needs=Feature.FINISH_REASON,
     routes=STREAMED,
 )
 def test_exactly_one_finish_reason_and_nothing_after_it(say: Say) -> None:
@@ -108,14 +108,14 @@ def test_exactly_one_finish_reason_and_nothing_after_it(say: Say) -> None:
             assert reasons == {"earlier": [], "last": "length" if ending == "budget" else "stop"}, f"at the {ending}"
 
 
-@should(report("localai", "issues/1744"), needs="openai", routes=STREAMED)
+@should(report("localai", "issues/1744"), needs=Feature.OPENAI, routes=STREAMED)
 def test_finish_reason_key_is_always_there(say: Say) -> None:
     """Each choice has the key `finish_reason`, also while its value is null."""
     choices = [choice for chunk in say(*SCRIPT).chunks for choice in chunk.json.get("choices") or ()]
     assert {"finish_reason" in choice for choice in choices} == {True}
 
 
-@must(report("llama.cpp", "issues/16048"), needs="openai", routes=STREAMED)
+@must(report("llama.cpp", "issues/16048"), needs=Feature.OPENAI, routes=STREAMED)
 def test_no_unrequested_chunk_with_empty_choices(say: Say) -> None:
     """Unless usage was asked for, every chunk has a choice, so that `choices[0]` is safe."""
     declined = [{"stream_options": {"include_usage": False}}] if say.offer.takes("stream_options") else []
@@ -124,14 +124,14 @@ def test_no_unrequested_chunk_with_empty_choices(say: Say) -> None:
         assert empty == [], "chunks whose `choices` is empty"
 
 
-@must(OPENAI_OBJECT, needs="http", routes=WHOLE)
+@must(OPENAI_OBJECT, needs=Feature.HTTP, routes=WHOLE)
 def test_stream_false_gives_a_whole_reply(say: Say) -> None:
     """With `stream: false` the reply is one JSON object, of type application/json."""
     reply = say(*SCRIPT, stream=False)
     assert (reply.content_type.partition(";")[0].strip().lower(), reply.text) == ("application/json", "one two three")
 
 
-@observed(OPENAI_CHUNK, needs="openai")
+@observed(OPENAI_CHUNK, needs=Feature.OPENAI)
 def test_wire_shape(say: Say) -> list[Any]:
     """The keys and types of each chunk of a short reply, with ids, times and other values masked."""
     return [shape(chunk.json) for chunk in say("one", " two").chunks]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sayback import STREAMED, Failure, NotRun, Reply, Say, cases, expect, must
+from sayback import STREAMED, Failure, Feature, NotRun, Reply, Say, cases, expect, must
 from sayback.driver.prompts import filler
 from sayback.protocols import sse
 from sayback.sources import OPENAI_CHUNK, SSE, report
@@ -26,19 +26,19 @@ def assert_ends_openly(reply: Reply) -> None:
         raise Failure(expected="an error or a finish reason", observed=f"a stream with neither{faults}")
 
 
-@must(SSE, needs="http", routes=STREAMED)
+@must(SSE, needs=Feature.HTTP, routes=STREAMED)
 def test_content_type_is_event_stream(say: Say) -> None:
     """A stream has the content type text/event-stream."""
     assert say("one").content_type.partition(";")[0].strip().lower() == "text/event-stream"
 
 
-@must(report("localai", "commit/34bc1bda1e3b8a1d6df72fc77c9a65a34e1d17b0"), needs="http", routes=STREAMED)
+@must(report("localai", "commit/34bc1bda1e3b8a1d6df72fc77c9a65a34e1d17b0"), needs=Feature.HTTP, routes=STREAMED)
 def test_events_are_well_framed(say: Say) -> None:
     """A stream holds only comments and the fields that SSE defines, and a blank line closes each event."""
     assert framing_faults(say("one", " two")) == []
 
 
-@must(OPENAI_CHUNK, needs="http", routes=STREAMED)
+@must(OPENAI_CHUNK, needs=Feature.HTTP, routes=STREAMED)
 @cases(
     "options",
     {"end-token": {}, "budget": {"max_tokens": 1}, "stop-string": {"stop": ["two"]}, "usage": {"usage": True}},
@@ -50,13 +50,13 @@ def test_done_is_the_last_event(say: Say, options: dict[str, Any]) -> None:
     assert ["[DONE]" if payload == b"[DONE]" else "another event" for payload in after] == ["[DONE]"]
 
 
-@must(report("llama.cpp", "pull/16109"), needs="finish_reason", routes=STREAMED)
+@must(report("llama.cpp", "pull/16109"), needs=Feature.FINISH_REASON, routes=STREAMED)
 @cases("cause", {"oversized-prompt": "prompt", "bad-grammar": "grammar"})
 def test_error_before_a_stream_reaches_the_client(say: Say, cause: str) -> None:
     """A streamed request that cannot be served gets an error that a client can read, never a silent empty stream."""
     if cause == "grammar":  # an extension of llama.cpp's: a server that ignores it gives an ordinary reply
-        say.needs("http")
-        if not (say.has("ignore_eos") or say.bench.engine(say.model).process):
+        say.needs(Feature.HTTP)
+        if not (say.has("ignore_eos") or say.supervisor.engine(say.model).process):
             raise NotRun("a bad grammar crashes some servers, so it needs llama.cpp's or one that sayback can restart")
         reply = say.tries("one", grammar="root ::= (")
     else:
@@ -68,7 +68,7 @@ def test_error_before_a_stream_reaches_the_client(say: Say, cause: str) -> None:
 
 @must(
     report("EricLBuehler/mistral.rs", "commit/279a8b3aebe2359ccb160ebacc09d3aa53fc956f"),
-    needs="finish_reason",
+    needs=Feature.FINISH_REASON,
     routes=STREAMED,
 )
 def test_error_during_a_stream_reaches_the_client(say: Say) -> None:

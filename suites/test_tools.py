@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from sayback import CHAT, Failure, Reply, Route, Say, cases, expect, must, spell
+from sayback import CHAT, Failure, Feature, Reply, Route, Say, cases, expect, must, spell
 from sayback.driver.prompts import filler
 from sayback.script import DELAY, END
 from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, openai, report
@@ -59,7 +59,7 @@ def test_call_is_parsed(say: Say) -> None:
     assert_calls(say(*call("get", KEY), tools=[GET]), ("get", KEY))
 
 
-@must(openai("tool_calls"), routes=CHAT, needs="openai", after=PARSED)
+@must(openai("tool_calls"), routes=CHAT, needs=Feature.OPENAI, after=PARSED)
 def test_call_is_labelled(say: Say) -> None:
     """A call has one id and the type `function`, each part of it has index 0, and the finish reason is `tool_calls`."""
     reply = say(*call("get", KEY), tools=[GET])
@@ -69,7 +69,7 @@ def test_call_is_labelled(say: Say) -> None:
     assert (labels, reply.finish_reason) == ({"ids": 1, "types": ["function"], "indexes": {0}}, "tool_calls")
 
 
-@must(OPENAI_CHUNK, routes=Route.CHAT_STREAM, needs="http", after=WELL_FORMED)
+@must(OPENAI_CHUNK, routes=Route.CHAT_STREAM, needs=Feature.HTTP, after=WELL_FORMED)
 def test_stream_with_a_call_is_like_any_other(say: Say) -> None:
     """A stream with text and a call has one id, the role first, one finish reason in its last choice, and [DONE]."""
     reply = say("Hello", *call("get", KEY), tools=[GET])
@@ -227,7 +227,7 @@ def test_tool_choice_none_gives_no_call(say: Say) -> None:
 @must(openai("tool_choice"), routes=CHAT, optional=True, after=OBEYED)
 def test_tool_choice_required_forbids_a_plain_answer(say: Say) -> None:
     """With tool_choice `required` a reply never ends by itself without a call, though the model wants to."""
-    say.needs("finish_reason")
+    say.needs(Feature.FINISH_REASON)
     reply = say("Hello", tools=[GET_ALL], tool_choice="required", max_tokens=40)
     if not reply.choice.calls and reply.finish_reason != "length":
         raise Failure(expected="a call, or `length` on the way to one", observed=[reply.text, reply.finish_reason])

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sayback import CHAT, END, STREAMED, Chunk, Failure, Reply, Say, Usage, cases, must, observed, spell
+from sayback import CHAT, END, STREAMED, Chunk, Failure, Feature, Reply, Say, Usage, cases, must, observed, spell
 from sayback.driver.prompts import filler
 from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, openai, report
 
@@ -114,7 +114,7 @@ def test_stop_string_is_counted(say: Say) -> bool:
     return counts(say("one", " two", "ST", "OP", stop=["STOP"], usage=True)).completion_tokens == 4
 
 
-@must(OPENAI_OBJECT, needs="openai", after=REPORTED)
+@must(OPENAI_OBJECT, needs=Feature.OPENAI, after=REPORTED)
 @cases("options", ENDINGS)
 def test_total_is_the_sum(say: Say, options: dict[str, Any]) -> None:
     """total_tokens is prompt_tokens plus completion_tokens."""
@@ -130,7 +130,7 @@ def test_streamed_counts_equal_whole(say: Say, options: dict[str, Any]) -> None:
     assert (streamed.prompt_tokens, streamed.completion_tokens) == (whole.prompt_tokens, whole.completion_tokens)
 
 
-@must(openai("stream_options.include_usage"), needs="openai", routes=STREAMED, after=REPORTED)
+@must(openai("stream_options.include_usage"), needs=Feature.OPENAI, routes=STREAMED, after=REPORTED)
 def test_usage_comes_in_a_last_chunk_of_its_own(say: Say) -> None:
     """With include_usage, only the last chunk has usage, and its `choices` is an empty list."""
     *earlier, last = say("one", " two", usage=True).chunks or [Chunk(b"")]
@@ -142,7 +142,7 @@ def test_usage_comes_in_a_last_chunk_of_its_own(say: Say) -> None:
     assert where == {"earlier chunks with usage": 0, "last has usage": True, "last has choices: []": True}
 
 
-@must(OPENAI_CHUNK, needs="openai", routes=STREAMED, after=REPORTED)
+@must(OPENAI_CHUNK, needs=Feature.OPENAI, routes=STREAMED, after=REPORTED)
 def test_usage_chunk_belongs_to_the_reply(say: Say) -> None:
     """The chunk with the usage has the same `id`, `object` and `model` as the one before it."""
     last_two = say("one", " two", usage=True).chunks[-2:]
@@ -150,7 +150,7 @@ def test_usage_chunk_belongs_to_the_reply(say: Say) -> None:
     assert differing == [], "keys that differ"
 
 
-@must(openai("stream_options.include_usage"), needs="openai", routes=STREAMED, after=(REPORTED, EXACT_LIMIT))
+@must(openai("stream_options.include_usage"), needs=Feature.OPENAI, routes=STREAMED, after=(REPORTED, EXACT_LIMIT))
 @cases("options", ENDINGS)
 def test_asking_for_usage_changes_nothing_else(say: Say, options: dict[str, Any]) -> None:
     """With include_usage a stream has the same text and finish reasons as without."""
@@ -159,7 +159,7 @@ def test_asking_for_usage_changes_nothing_else(say: Say, options: dict[str, Any]
     assert (counted.text, reasons[1]) == (plain.text, reasons[0])
 
 
-@observed(openai("stream_options.include_usage"), needs="openai", routes=STREAMED)
+@observed(openai("stream_options.include_usage"), needs=Feature.OPENAI, routes=STREAMED)
 def test_usage_is_sent_unasked(say: Say) -> bool:
     """Whether a stream carries usage without include_usage."""
     return say("one").usage is not None
@@ -191,7 +191,7 @@ def test_each_choice_ends_by_itself(say: Say, options: dict[str, Any], finish: s
     assert [(choice.text, choice.finish_reason) for choice in choices.values()] == [("one😀", finish)] * 2
 
 
-@must(OPENAI_CHUNK, routes=STREAMED, needs="openai", optional=True, after=(CHOICES, ONE_FINISH))
+@must(OPENAI_CHUNK, routes=STREAMED, needs=Feature.OPENAI, optional=True, after=(CHOICES, ONE_FINISH))
 def test_each_streamed_choice_finishes_once(say: Say) -> None:
     """With n=2 each choice has one finish reason, in its last chunk."""
     deltas = say("one", " two", n=2).deltas

@@ -1,4 +1,23 @@
+import subprocess
+
 import hypothesis
+import pytest
+
+from sayback.targets import keeper
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not (item.get_closest_marker("engine") or item.get_closest_marker("slow")):
+            item.add_marker("quick")
+
+
+@pytest.fixture(autouse=True)
+def quick_tests_start_no_process(request, monkeypatch):
+    if request.node.get_closest_marker("quick"):
+        keeper.scratch()  # the one process that every test shares
+        monkeypatch.setattr(subprocess.Popen, "_execute_child", lambda *_: pytest.fail("mark this test as slow"))

@@ -9,14 +9,16 @@ from sayback.judge.cases import check_id, instrument_of
 from sayback.judge.judge import Judge
 from sayback.results.verdict import matches
 from sayback.runner import session
-from sayback.targets.resolve import open_target
+from sayback.targets.resolve import resolve
 
 
 @cache
 def all_cases():
-    cases = []
-    session.collect(session.Job(Settings(), wanted=cases.append))
-    return cases
+    return collected(Settings())
+
+
+def collected(settings):
+    return session.collect(session.Job(resolve(settings)))
 
 
 @cache
@@ -39,8 +41,9 @@ def cases_under(pattern, routes=()):
 @contextmanager
 def judging(settings):
     """A function from a case to its result."""
-    with closing(open_target(settings)) as target:
-        judge = Judge(Supervisor(target, settings), _checks())
+    resolved = resolve(settings)
+    with closing(resolved.open()) as target:
+        judge = Judge(Supervisor(target, resolved.settings), _checks())
         yield lambda case: judge.judge(case, {instrument_of(case.function): judge.caller(case), **_row(case)})[0]
 
 

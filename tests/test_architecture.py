@@ -1,15 +1,17 @@
-"""The public surface, and the direction of imports."""
+"""The direction of imports."""
 
 import ast
 from graphlib import TopologicalSorter
 
 import pytest
 
-import sayback
 from sayback.paths import PACKAGE
 
-# A package may import only those before it. The modules at the top are held by the test for cycles.
-LAYERS = ["adapters", "models", "results", "targets", "bench", "plugin", "fuzzing", "matrix", "bundle", "drift", "cli"]
+# Each may import only those before it.
+LAYERS = """
+    adapters models results known compare render protocols targets driver judge plugin runner
+    fuzzing drift matrix bundle cli builds github_action bench __main__
+""".split()  # noqa: SIM905
 
 
 def name_of(path):
@@ -31,18 +33,13 @@ def test_imports_have_no_cycle():
     assert set(TopologicalSorter(graph).static_order()) == MODULES.keys()
 
 
-@pytest.mark.parametrize("layer", LAYERS[:-1])
-def test_a_layer_imports_none_above_it(layer):
-    used = {name.split(".")[1] for path in (PACKAGE / layer).rglob("*.py") for name in imports(path) if "." in name}
-    assert used & set(LAYERS[LAYERS.index(layer) + 1 :]) == set()
+def layer_of(module):
+    """The words of the domain are the lowest layer. A package that is in no layer fails the test."""
+    top = module.split(".")[1]
+    return LAYERS.index(top) if top in LAYERS or (PACKAGE / top).is_dir() else -1
 
 
-def test_released_names_stay():
-    released = """
-        BOS CHAT COMPLETION COUNT_BOS DICE END OMIT STREAMED WHOLE Batch Chunk Client Control Decode Delta EchoSpec
-        Embed EncoderSpec Engine Failure LastIdSpec Model NoVerdict Offer Problem Reply Report Request Result Route Say
-        SaybackError Settings Target Unsupported Usage UsageError build cases expect load_spec must observed run should
-        spell NotRun
-    """
-    assert sorted(sayback.__all__) == sorted(released.split())
-    assert all(getattr(sayback, name) is not None for name in sayback.__all__)
+@pytest.mark.parametrize("module", sorted(set(MODULES) - {"sayback"}))
+def test_no_import_runs_upward(module):
+    used = set(imports(MODULES[module])) - {"sayback"}
+    assert [name for name in used if layer_of(name) > layer_of(module)] == []

@@ -64,6 +64,7 @@ def nox(folder, session, *arguments):
     return subprocess.run(command, cwd=folder, env={**os.environ, "PATH": path}, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_commit_is_built_once_and_the_checkout_is_left_alone(checkout, tmp_path):
     (checkout / "server").write_text("work in progress")
     log = tmp_path / "log"
@@ -73,6 +74,7 @@ def test_commit_is_built_once_and_the_checkout_is_left_alone(checkout, tmp_path)
     assert git(checkout, "status", "--short") == " M server\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("revision", "command", "error", "words"),
     [
@@ -88,6 +90,7 @@ def test_failed_build_is_not_cached(checkout, revision, command, error, words):
             builds.commit_build(checkout, revision, command)
 
 
+@pytest.mark.slow
 def test_nox_gates_two_commits(checkout, tmp_path):
     building = ["--checkout", "checkout", "--build-command", build_command(tmp_path / "log")]
     done = nox(tmp_path, "gate-llama-cpp", "HEAD~1", "HEAD", *building, "-k", HELD, "--json", "gate.json")
@@ -124,6 +127,7 @@ def run_action(folder, **given):
     return subprocess.run(command, cwd=folder, env=os.environ | env, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_action_gates_two_commits(checkout, tmp_path):
     label = '$(touch ran) "; touch ran'
     inputs = {"package": "llama.cpp", "checkout": "checkout", "build-command": build_command(tmp_path / "log")}
@@ -136,6 +140,7 @@ def test_action_gates_two_commits(checkout, tmp_path):
     assert (tmp_path / "summary").read_text() == (tmp_path / "sayback-reports/report.md").read_text()
 
 
+@pytest.mark.slow
 def test_action_judges_one_target(tmp_path):
     (tmp_path / "k.toml").write_text(f'[[failure]]\nid = "stop/{HELD}/chat-stream"\nreason = "upstream"\n')
     with serving("chat-stream-loses-prefix-at-limit") as url:
@@ -144,6 +149,7 @@ def test_action_judges_one_target(tmp_path):
     assert sorted(path.suffix for path in (tmp_path / "sayback-reports").iterdir()) == [".html", ".json", ".md", ".xml"]
 
 
+@pytest.mark.slow
 def test_action_refuses_a_wrong_input(tmp_path):
     done = run_action(tmp_path, new="1", package="llamacpp")
     assert (done.returncode, "there is no package 'llamacpp'" in done.stderr) == (2, True)

@@ -110,6 +110,7 @@ def test_readme_lists_every_page():
     assert listed == {page.name for page in ROOT.glob("docs/*.md")}
 
 
+@pytest.mark.slow
 def test_page_of_checks_is_current():
     """If this fails: sayback list --markdown > docs/checks.md"""
     assert (ROOT / "docs" / "checks.md").read_text(encoding="utf-8") == sayback("list", "--markdown").stdout

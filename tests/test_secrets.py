@@ -71,6 +71,7 @@ def leaks(shown):
     return [part for part in TELLTALES if part in shown or part.encode().hex() in shown]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("login", ["", f"someone:{quote(PASSWORD)}@"], ids=["key", "url-credentials"])
 def test_findings_hold_no_secret(tmp_path, login):
     echoes = (
@@ -84,6 +85,7 @@ def test_findings_hold_no_secret(tmp_path, login):
     assert leaks(shown) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [

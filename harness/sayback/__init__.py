@@ -14,26 +14,86 @@ if TYPE_CHECKING:
     from sayback.driver.embed import Embed
     from sayback.driver.say import OMIT, Say
     from sayback.errors import Failure, NotRun, NoVerdict, SaybackError, Unsupported, UsageError
-    from sayback.exchange import CHAT, COMPLETION, STREAMED, WHOLE, Chunk, Delta, Problem, Reply, Request, Route, Usage
-    from sayback.models.catalogue import Model, build
-    from sayback.models.spec import EchoSpec, EncoderSpec, LastIdSpec, load_spec
+    from sayback.exchange import (
+        CHAT,
+        COMPLETION,
+        STREAMED,
+        WHOLE,
+        Api,
+        Chunk,
+        Delta,
+        Problem,
+        Reply,
+        Request,
+        Route,
+        Usage,
+    )
+    from sayback.features import Feature
+    from sayback.models.catalogue import Model, build, load_spec
+    from sayback.models.echo import EchoSpec, LastIdSpec
+    from sayback.models.encoder import EncoderSpec
+    from sayback.protocols.client import Client, Offer
     from sayback.results.record import Report, Result
     from sayback.runner.run import run
     from sayback.script import BOS, COUNT_BOS, DICE, END, Control, spell
     from sayback.settings import Settings
-    from sayback.targets.base import Client, Engine, Offer, Target
+    from sayback.targets.base import Engine, Target
 
 _HOMES = (
-    "errors", "script", "exchange", "settings", "checks", "results.record", "models.spec", "models.catalogue",
-    "targets.base", "driver.say", "driver.embed", "driver.decode", "runner.run",
+    "errors", "script", "exchange", "features", "settings", "checks", "results.record", "models.echo", "models.encoder",
+    "models.catalogue", "protocols.client", "targets.base", "driver.say", "driver.embed", "driver.decode", "runner.run",
 )  # fmt: skip
 
 __all__ = [
-    "BOS", "CHAT", "COMPLETION", "COUNT_BOS", "DICE", "END", "OMIT", "STREAMED", "WHOLE",
-    "Batch", "Chunk", "Client", "Control", "Decode", "Delta", "EchoSpec", "Embed", "EncoderSpec", "Engine", "Failure",
-    "LastIdSpec", "Model", "NoVerdict", "NotRun", "Offer", "Problem", "Reply", "Report", "Request", "Result", "Route",
-    "Say", "SaybackError", "Settings", "Target", "Unsupported", "Usage", "UsageError",
-    "build", "cases", "expect", "load_spec", "must", "observed", "run", "should", "spell",
+    "BOS",
+    "CHAT",
+    "COMPLETION",
+    "COUNT_BOS",
+    "DICE",
+    "END",
+    "OMIT",
+    "STREAMED",
+    "WHOLE",
+    "Api",
+    "Batch",
+    "Chunk",
+    "Client",
+    "Control",
+    "Decode",
+    "Delta",
+    "EchoSpec",
+    "Embed",
+    "EncoderSpec",
+    "Engine",
+    "Failure",
+    "Feature",
+    "LastIdSpec",
+    "Model",
+    "NoVerdict",
+    "NotRun",
+    "Offer",
+    "Problem",
+    "Reply",
+    "Report",
+    "Request",
+    "Result",
+    "Route",
+    "Say",
+    "SaybackError",
+    "Settings",
+    "Target",
+    "Unsupported",
+    "Usage",
+    "UsageError",
+    "build",
+    "cases",
+    "expect",
+    "load_spec",
+    "must",
+    "observed",
+    "run",
+    "should",
+    "spell",
 ]  # fmt: skip
 
 

@@ -3,13 +3,14 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import pytest
 
 from sayback.errors import Failure, Unsupported
 from sayback.exchange import Reply, Route
 
+Level = Literal["must", "should", "observed"]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -17,7 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Check:
     """How a test function is run and judged. Its docstring is the claim."""
 
-    level: str = "must"
+    level: Level = "must"
     source: str = ""
     routes: Sequence[Route] = ()  # default: every route that suits `say`, `embed` or `decode`
     models: Sequence[str] = ()  # fixture names; default: "echo" or "encoder"
@@ -28,7 +29,7 @@ class Check:
     revision: int = 1  # raise it when a correction changes what the check expects or observes
 
 
-def _declare(level: str, source: str, details: dict[str, Any]) -> Callable[[F], F]:
+def _declare(level: Level, source: str, details: dict[str, Any]) -> Callable[[F], F]:
     lists: dict[str, Any] = {key: (value,) for key, value in details.items() if isinstance(value, str | Route)}
 
     def mark(function: F) -> F:

@@ -9,6 +9,15 @@ from typing import Any, Literal
 from sayback.script import text_of
 
 
+class Api(Enum):
+    """Whose HTTP API carries a request. A `Route` is the request's shape, which every API shares."""
+
+    OPENAI = "openai"
+    MESSAGES = "messages"
+    RESPONSES = "responses"
+    NATIVE = "native"
+
+
 class Route(Enum):
     COMPLETION = "completion"
     COMPLETION_STREAM = "completion-stream"
@@ -125,6 +134,22 @@ class Problem:
     message: str
     status: int | None = None
 
+    @property
+    def is_answer(self) -> bool:
+        """Whether the target itself said that the request failed, and so is still fit for the next one."""
+        return self.kind in ("refusal", "error")
+
+    @property
+    def is_stall(self) -> bool:
+        return self.kind in ("hang", "endless")
+
+    @property
+    def fault(self) -> str:
+        """As a result records it: "crash", "hang", or nothing."""
+        if self.kind == "crash":
+            return "crash"
+        return "hang" if self.is_stall else ""
+
     def __str__(self) -> str:
         return f"HTTP {self.status}: {self.message}" if self.status else self.message
 
@@ -212,15 +237,16 @@ def _joined(deltas: list[Delta]) -> Choice:
         text=text_of(b"".join(delta.data for delta in deltas)),
         finish_reason=next((delta.finish_reason for delta in reversed(deltas) if delta.finish_reason), None),
         reasoning="".join(delta.reasoning for delta in deltas),
-        calls=tuple(
-            Call(
-                index=index,
-                id=next((part.id for part in parts if part.id), ""),
-                name="".join(part.name for part in parts),
-                arguments="".join(part.arguments for part in parts),
-                type=next((part.type for part in parts if part.type), ""),
-            )
-            for index, parts in calls.items()
-        ),
+        calls=tuple(_joined_call(index, parts) for index, parts in calls.items()),
         logprobs=tuple(entry for delta in deltas for entry in delta.logprobs),
+    )
+
+
+def _joined_call(index: int, parts: list[Call]) -> Call:
+    return Call(
+        index=index,
+        id=next((part.id for part in parts if part.id), ""),
+        name="".join(part.name for part in parts),
+        arguments="".join(part.arguments for part in parts),
+        type=next((part.type for part in parts if part.type), ""),
     )

@@ -23,15 +23,19 @@ def arguments(inputs: Mapping[str, str]) -> list[str]:
     if (inputs["checkout"] or inputs["build_command"]) and not inputs["package"]:
         raise UsageError("the inputs `checkout` and `build-command` need `package: llama.cpp`")
     options = [f"--{name}={Path(inputs['reports'], file)}" for name, file in _FILES.items()]
-    options += [f"--known={inputs['known']}"] * bool(inputs["known"]) + words(inputs["args"])
+    if inputs["known"]:
+        options.append(f"--known={inputs['known']}")
+    options += words(inputs["args"])
+    label_flags = {"old": "--old-label", "new": "--new-label"} if inputs["old"] else {"new": "--label"}
     targets = []
-    for side in ("old", "new") if inputs["old"] else ("new",):
+    for side, flag in label_flags.items():
         target, label = inputs[side], inputs[f"{side}_label"]
         if inputs["package"]:
             checkout = Path(inputs["checkout"]) if inputs["checkout"] else None
             label = label or f"{inputs['package']} {target}"
             target = target_of(inputs["package"], target, checkout, inputs["build_command"])
-        options += [f"--{side}-label={label}" if inputs["old"] else f"--label={label}"] * bool(label)
+        if label:
+            options.append(f"{flag}={label}")
         targets.append(target)
     return ["gate" if inputs["old"] else "run", *options, "--", *targets]
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -22,6 +23,14 @@ def clipped(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     return f"{text[: limit * 2 // 3]} [... {len(text) - limit} more ...] {text[len(text) - (limit - limit * 2 // 3) :]}"
+
+
+def some(names: Sequence[str], most: int | None) -> str:
+    """The first few of some names, and how many more there are. With None, all of them."""
+    listed = ", ".join(names[:most])
+    if most is None or len(names) <= most:
+        return listed
+    return f"{listed} and {len(names) - most} more"
 
 
 def encodable(text: str) -> str:

@@ -16,12 +16,11 @@ from reference import serving
 from saved import FORMAT_1, HELD, report, result, saved
 from sayback.bundle.scripts import scripts_of
 from sayback.compare.pairing import compare
-from sayback.models.catalogue import build, fingerprint_of, standard
-from sayback.models.spec import load_spec
+from sayback.models.catalogue import build, load_spec, standard
 from sayback.paths import ADAPTERS
 from sayback.results.loading import load_report
 
-CURRENT = replace(load_report(FORMAT_1), fixtures={"echo": fingerprint_of(standard("echo"))})
+CURRENT = replace(load_report(FORMAT_1), fixtures={"echo": standard("echo").fingerprint})
 
 
 def free_port():
@@ -70,6 +69,7 @@ def test_the_script_shows_a_fault_of_the_binding(tmp_path):
     assert "import sayback" not in (folder / "reproduce.sh").read_text()
 
 
+@pytest.mark.slow
 def test_the_script_shows_a_fault_of_a_running_server_and_holds_no_key(tmp_path, monkeypatch):
     monkeypatch.setenv("SAYBACK_API_KEY", "very-secret")
     with serving("chat-stream-loses-prefix-at-limit") as url:
@@ -79,6 +79,7 @@ def test_the_script_shows_a_fault_of_a_running_server_and_holds_no_key(tmp_path,
     assert not any(b"very-secret" in path.read_bytes() for path in folder.iterdir())
 
 
+@pytest.mark.slow
 def test_the_archive_holds_the_evidence(tmp_path):
     assert sayback("bundle", saved(tmp_path / "r.json", CURRENT), HELD, cwd=tmp_path).returncode == 0
     with zipfile.ZipFile(tmp_path / f"{HELD.replace('/', '-')}.zip") as archive:
@@ -92,6 +93,7 @@ def test_the_archive_holds_the_evidence(tmp_path):
     assert b'- observed: `{"text": "one", "finish_reason": "length"}`' in files["README.md"]
 
 
+@pytest.mark.slow
 def test_a_gates_one_regression_needs_no_id(tmp_path):
     old = replace(CURRENT, results=[replace(r, outcome="pass") if r.check == HELD else r for r in CURRENT.results])
     done = sayback("bundle", saved(tmp_path / "gate.json", compare(old, CURRENT)), "-o", tmp_path / "b")
@@ -99,6 +101,7 @@ def test_a_gates_one_regression_needs_no_id(tmp_path):
     assert (tmp_path / "b" / "echo.gguf").exists()
 
 
+@pytest.mark.slow
 def test_the_script_stops_at_a_taken_port_and_at_an_engine_that_does_not_start(tmp_path):
     sayback("bundle", saved(tmp_path / "r.json", CURRENT), HELD, "-o", tmp_path / "b")
     with serving() as url:
@@ -108,9 +111,10 @@ def test_the_script_stops_at_a_taken_port_and_at_an_engine_that_does_not_start(t
     assert (absent.returncode, absent.stdout, "did not start" in absent.stderr) == (2, "", True)
 
 
+@pytest.mark.slow
 def test_a_fixture_of_the_users_own_has_to_be_given(tmp_path):
     (spec := tmp_path / "mine.toml").write_text('extends = "echo"\npieces = ["of my own"]\n')
-    path = saved(tmp_path / "r.json", replace(CURRENT, fixtures={"echo": fingerprint_of(load_spec(spec))}))
+    path = saved(tmp_path / "r.json", replace(CURRENT, fixtures={"echo": load_spec(spec).fingerprint}))
     done = sayback("bundle", path, HELD, "-o", tmp_path / "b")
     assert (done.returncode, "--fixture" in done.stderr) == (2, True)
     assert sayback("bundle", path, HELD, "-o", tmp_path / "b", "--fixture", spec).returncode == 0
@@ -133,6 +137,7 @@ def test_a_grpc_backend_gets_its_protocol_and_its_own_port():
     assert all(b"${PORT:-50051}" in files[name] for name in ("reproduce.sh", "serve.sh", "request.sh"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("subject", "arguments", "cause"),
     [

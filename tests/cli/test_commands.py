@@ -10,6 +10,8 @@ from command import sayback
 from reference import Change, serving, text
 from sayback import STREAMED, Settings, load_spec, run
 
+pytestmark = pytest.mark.slow
+
 HELD_TEXT_LOST = Change(text.release, lambda *_: "", STREAMED)
 
 

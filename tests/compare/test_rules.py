@@ -10,7 +10,7 @@ from records import report, result, seen
 from sayback.compare.pairing import compare, concluded, narrowed
 from sayback.compare.record import grouped
 from sayback.known.entries import Entry, Known
-from sayback.render import gate_terminal
+from sayback.render import terminal
 
 A, B, C = "s/a/chat", "s/b/chat", "t/c/chat"
 CONTROL = "control/script_comes_back/chat"
@@ -182,7 +182,7 @@ def test_every_pair_is_counted_once_and_a_lost_pass_always_blocks(pairs):
 def test_terminal_names_each_difference_and_keeps_text_harmless():
     old = [result(A), result(B, "fail"), seen(C, [{"usage": 1}])]
     new = [result(A, "fail", observed="\x1b[2J", claim="A claim."), result(B), seen(C, [{"usage": 2, "\x07": 3}])]
-    text = "\n".join(line.plain for line in gate_terminal.render(gate(old, new)))
+    text = "\n".join(line.plain for line in terminal.render(gate(old, new)))
     for wanted in ("REGRESSION s/a", "A claim.", "FIX s/b", "CHANGE t/c", "[0].usage: 1 -> 2", "absent -> 3"):
         assert wanted in text
     assert text.replace("\n", "").isprintable()

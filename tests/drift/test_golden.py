@@ -21,8 +21,8 @@ from sayback.drift.layouts import read_golden, read_pair
 from sayback.drift.measure import Rule, drift_of
 from sayback.drift.model_file import model_file
 from sayback.errors import UsageError
-from sayback.models.catalogue import build, encoder_of
-from sayback.models.spec import EncoderSpec
+from sayback.models.catalogue import build
+from sayback.models.encoder import EncoderSpec
 from sayback.results.loading import load_report
 
 MINE = EncoderSpec(name="mine", seed=7, context=128)
@@ -74,7 +74,7 @@ def test_what_is_recorded_is_the_models_vector_in_either_layout():
     with mine() as url:
         assert golden("record", url, "--texts", "texts.txt").code == golden("record", url, *PAIR).code == 0
         assert golden("check", url).code == golden("check", url, *PAIR).code == 0
-    own, vectors = json.loads(Path("golden.json").read_text()), [encoder_of(MINE).embed(text) for text in TEXTS]
+    own, vectors = json.loads(Path("golden.json").read_text()), [MINE.encoder.embed(text) for text in TEXTS]
     lines = [json.loads(line) for line in Path("values.txt").read_text().splitlines()]
     assert (own["model"], [entry["text"] for entry in own["entries"]]) == ("mine", TEXTS)
     assert [entry["vector"] for entry in own["entries"]] == lines
@@ -90,6 +90,7 @@ def test_figures():
     assert [drift_of(*near, rule).within for rule in rules] == [False, True, True, False]
 
 
+@pytest.mark.slow
 def test_drift_fails_with_its_figures_until_the_tolerance_allows_it(recorded):
     with mine(altered(lambda vector: vector + 0.01 * np.eye(len(vector))[5])) as url:
         done = sayback("golden", "check", url, "--json", "r.json", "--junit", "r.xml", "--html", "r.html")
@@ -165,6 +166,7 @@ def test_an_interrupted_check_is_saved_as_partial(recorded, monkeypatch):
     assert (report.partial, [result.outcome for result in report.results]) == (True, ["pass", "pass", "error"])
 
 
+@pytest.mark.slow
 def test_a_crash_fails_its_text_and_the_rest_are_judged():
     build(MINE, "mine.gguf")
     Path("adapter.py").write_text(

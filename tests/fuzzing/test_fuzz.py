@@ -11,6 +11,8 @@ from reference import Change, serving, text
 from reference.job import Part
 from sayback import STREAMED
 
+pytestmark = pytest.mark.slow
+
 
 def first_listed_stop(correct, job, said):
     return next((said.find(stop) for stop in job.options.stops if stop in said), None)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from records import report, result, seen
 from sayback.errors import UsageError
 from sayback.known.editing import rewritten
-from sayback.known.entries import bare, load_known
+from sayback.known.entries import load_known
 from sayback.known.update import update_for
 from sayback.results.verdict import verdict_of
 
@@ -41,7 +41,7 @@ def code(known, *results, **target):
 def test_pattern_names_whole_parts(read, pattern, excused):
     judged = read(failure(pattern, 'link = "https://example.org/1"')).judged(result(CHAT, "fail"), report().target)
     assert (judged.outcome, judged.known) == (("known", "why https://example.org/1") if excused else ("fail", ""))
-    assert bare(judged) == result(CHAT, "fail")
+    assert judged.bare() == result(CHAT, "fail")
 
 
 def test_listed_failure_must_fail_unless_it_is_intermittent(read):
@@ -89,7 +89,7 @@ def test_pin_makes_a_requirement(read):
     assert code(known, seen(COUNTED, 0)) == 1
     judged = known.judged(seen(COUNTED, True), report().target)
     assert (judged.outcome, judged.level, judged.expected, judged.observed) == ("fail", "must", False, True)
-    assert bare(judged) == seen(COUNTED, True)
+    assert judged.bare() == seen(COUNTED, True)
 
 
 def test_entry_that_matches_nothing_is_stale_within_the_selection(read):

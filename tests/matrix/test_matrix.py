@@ -121,6 +121,7 @@ def test_faults_page_tells_a_later_regression_from_an_old_fault_of_the_same_chec
     assert "- fails on: llama-server 1 (chat)\n- fails on: llama-server 2 (chat, chat-stream)\n" in page
 
 
+@pytest.mark.slow
 def test_command_reads_a_folder_and_writes_each_format(tmp_path):
     (runs := tmp_path / "runs" / "shard").mkdir(parents=True)
     paths(runs, build("1"), build("2", lost=True))
@@ -140,6 +141,7 @@ def test_command_reads_a_folder_and_writes_each_format(tmp_path):
     assert narrow[:6] == ["  1 llama-server 1", "  2 llama-server 2", "", "1 2", "✓ ✓  control/ok", "✓ ✗1 stop/held"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

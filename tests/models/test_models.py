@@ -13,11 +13,11 @@ from sayback import BOS, COUNT_BOS, DICE, END, Control, EchoSpec, EncoderSpec, L
 from sayback.driver.notation import parse_tokens
 from sayback.driver.prompts import prompt_for
 from sayback.models import golden
-from sayback.models.catalogue import encoder_of, fingerprint_of, standard, standard_specs, vocabulary_of
+from sayback.models.catalogue import standard, standard_specs
 from sayback.models.encoder import fingerprint_in
 from sayback.script import DICE_FACES, RUNNER_UP, RUNNER_UP_LOGPROB, name_of, script_of, spell
 
-ECHO = vocabulary_of(standard("echo"))
+ECHO = standard("echo").vocabulary
 SAYABLE = [token for token in ECHO.cues if token not in (DICE, b"(count)")]
 
 
@@ -58,12 +58,12 @@ def test_files_are_byte_for_byte_what_was_released(files):
     """A change here makes users' deployed files stale. If it is meant, raise WEIGHTS_REVISION too."""
     pinned = ("301ff39c54", "2372", "4cf81a18fc1fcb5e")
     digest = hashlib.sha256(b"".join(files[name].read_bytes() for name in sorted(files))).hexdigest()
-    assert (fingerprint_of(standard("echo")), fingerprint_of(standard("encoder")), digest[:16]) == pinned
+    assert (standard("echo").fingerprint, standard("encoder").fingerprint, digest[:16]) == pinned
 
 
 def test_every_file_is_under_a_megabyte_and_has_its_own_fingerprint(files):
     assert max(path.stat().st_size for path in files.values()) < 1_000_000
-    assert len({fingerprint_of(spec) for spec in standard_specs()}) == len(files) == 16
+    assert len({spec.fingerprint for spec in standard_specs()}) == len(files) == 16
 
 
 @settings(max_examples=40)
@@ -106,7 +106,7 @@ def test_a_token_as_reports_show_it_can_be_typed_back():
 )
 def test_last_id_wins_by_a_margin(files, name, last):
     tensors = {t.name.removesuffix(".weight"): np.array(t.data) for t in gguf.GGUFReader(files[name]).tensors}
-    assert vocabulary_of(standard(name)).entries[-1] == last
+    assert standard(name).vocabulary.entries[-1] == last
     assert logprobs(tensors, [1, 2, 3])[-1] > -1e-6
 
 
@@ -115,13 +115,14 @@ def test_golden_file_is_what_the_numpy_pass_gives():
 
 
 def test_vector_carries_its_fingerprint_at_any_scale():
-    encoder = encoder_of(standard("encoder-nomic-cls"))
+    encoder = standard("encoder-nomic-cls").encoder
     assert {fingerprint_in(list(encoder.embed(text) * scale)) for text in ("a", "b c") for scale in (1, 0.1)} == {
         encoder.fingerprint
     }
     assert fingerprint_in([0.1] * 32) is None
 
 
+@pytest.mark.slow
 def test_own_spec_from_toml_equals_the_same_from_python(tmp_path):
     (tmp_path / "mine.toml").write_text('end_tokens = ["<|done|>"]\ncontrols = []\npieces = ["hej", { hex = "c3" }]\n')
     spec = EchoSpec(name="mine", end_tokens=["<|done|>"], controls=[], pieces=["hej", b"\xc3"])

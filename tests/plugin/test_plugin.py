@@ -10,6 +10,8 @@ from reference import Change, serving, text
 from sayback import STREAMED
 from sayback.paths import SUITES
 
+pytestmark = pytest.mark.slow
+
 OWN_CHECKS = '''
 from sayback import WHOLE, Route, cases, expect, must, observed, should
 

@@ -17,8 +17,8 @@ from sayback import Route, Settings, run
 from sayback.judge.cases import check_id
 from sayback.protocols import http
 from sayback.protocols.address import Address
+from sayback.protocols.client import MAX_REPLY_BYTES
 from sayback.results.verdict import verdict_of
-from sayback.targets.base import MAX_REPLY_BYTES
 
 CHECK = "stop/stop_string_ends_the_reply"
 HANG, LONG, CUT = "no complete reply within", "longer than 4 MB", "connection ended before the reply did"
@@ -57,6 +57,7 @@ def test_every_behaviour_has_an_ending():
     assert ENDINGS.keys() == BEHAVIOURS.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", [Route.CHAT, Route.COMPLETION_STREAM], ids=["whole", "stream"])
 @pytest.mark.parametrize("name", ENDINGS)
 def test_misbehaviour_on_one_request_is_a_finding(name, route):
@@ -69,6 +70,7 @@ def test_misbehaviour_on_one_request_is_a_finding(name, route):
     assert len(repr(result)) < 200_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ENDINGS)
 def test_misbehaviour_on_every_request_is_no_verdict(name):
     words, _ = ENDINGS[name]
@@ -79,6 +81,7 @@ def test_misbehaviour_on_every_request_is_no_verdict(name):
     assert words in results[0].message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["streams-without-end", "sends-a-100-mb-line", "sends-a-million-objects"])
 def test_memory_stays_bounded(name):
     all_cases()
@@ -106,6 +109,7 @@ def test_run_gives_up_after_five_endless_replies():
     assert verdict_of(report).exit_code == 1
 
 
+@pytest.mark.slow
 def test_server_that_hangs_for_good_ends_the_run():
     def stuck(job):
         if has_a_stop(job):
@@ -118,6 +122,7 @@ def test_server_that_hangs_for_good_ends_the_run():
     assert {(result.outcome, result.message) for result in rest} == {("error", "the server has stopped answering")}
 
 
+@pytest.mark.slow
 def test_server_that_dies_mid_run(tmp_path):
     def die(job):
         job.engine.memory["server"].stop()
@@ -131,6 +136,7 @@ def test_server_that_dies_mid_run(tmp_path):
     assert any(result["outcome"] == "error" for result in results), "the rest has no verdict"
 
 
+@pytest.mark.slow
 def test_html_error_page_is_exit_3():
     with serving(hostile(BEHAVIOURS["sends-an-html-error-page"])) as url:
         done = sayback("run", url, "--suite", "utf8")
@@ -192,6 +198,7 @@ def places_in(value):
     return [place for key in keys for place in [(value, key), *places_in(value[key])]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suite", ["stream", "usage", "logprobs", "tools", "embeddings"])
 def test_odd_values_never_break_a_check(suite):
     """One value of each reply is replaced or removed, once the check's prerequisites have passed."""

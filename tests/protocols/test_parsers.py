@@ -11,7 +11,8 @@ from hypothesis import given, settings, strategies
 from sayback import Route
 from sayback.protocols import sse
 from sayback.protocols.address import Address
-from sayback.protocols.dialects.openai import Malformed, error_message, parse, read_chunk
+from sayback.protocols.json_values import Malformed, parse
+from sayback.protocols.openai_objects import error_message, read_chunk
 from sayback.script import bytes_of, text_of
 
 STREAMS = strategies.lists(
@@ -76,6 +77,7 @@ def test_bytes_survive_being_text(data):
     assert bytes_of(text_of(data)) == data
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     strategies.lists(strategies.sampled_from([b"'", b"$(x)", b"`", b"\\", b"%s", b"\n", b"\0", b"\xff", b"@", b"-"]))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from reference import embeddings, generation, options, replies
 from reference.job import Refusal, step
 from sayback.exchange import Route
-from sayback.models.spec import EncoderSpec
+from sayback.models.encoder import EncoderSpec
 
 ROUTES = {"/v1/completions": "completion", "/v1/chat/completions": "chat", "/v1/embeddings": "embeddings"}
 DONE = b"[DONE]"

@@ -6,13 +6,12 @@ import numpy as np
 
 from reference.job import Refusal, step
 from reference.options import field, inputs
-from sayback.models.catalogue import encoder_of
 from sayback.models.encoder import WIDTH
 
 
 @step
 def encode(job, item):
-    ids = encoder_of(job.spec).wordpiece.encode(item) if isinstance(item, str) else item
+    ids = job.spec.encoder.wordpiece.encode(item) if isinstance(item, str) else item
     return fit_input(job, ids)
 
 
@@ -25,7 +24,7 @@ def fit_input(job, ids):
 
 @step
 def pooled(job, batch):
-    return [encoder_of(job.spec).embed(ids) for ids in batch]
+    return [job.spec.encoder.embed(ids) for ids in batch]
 
 
 @step
@@ -44,7 +43,7 @@ def listing(job, fields):
     encoding = field(fields, "encoding_format", str, "float")
     if encoding not in ("float", "base64"):
         raise Refusal("encoding_format must be float or base64")
-    batch = [encode(job, item) for item in inputs(fields, "input", len(encoder_of(job.spec).wordpiece.tokens))]
+    batch = [encode(job, item) for item in inputs(fields, "input", len(job.spec.encoder.wordpiece.tokens))]
     vectors = [scaled(job, vector[:size]) for vector in pooled(job, batch)]
     values = [packed(job, vector) if encoding == "base64" else vector.tolist() for vector in vectors]
     count = sum(map(len, batch))

@@ -7,7 +7,6 @@ from functools import wraps
 from typing import Any
 
 from sayback.exchange import Route
-from sayback.models.catalogue import vocabulary_of
 from sayback.models.spec import Spec
 
 
@@ -42,7 +41,7 @@ class Job:
     @property
     def vocabulary(self):
         if "_vocabulary" not in vars(self):
-            self._vocabulary = vocabulary_of(self.spec)
+            self._vocabulary = self.spec.vocabulary
         return self._vocabulary
 
 

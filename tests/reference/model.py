@@ -6,7 +6,7 @@ import numpy as np
 
 from reference.job import step
 from sayback.models import weights
-from sayback.models.spec import EchoSpec
+from sayback.models.echo import EchoSpec
 from sayback.models.vocabulary import COUNT_PIECE
 from sayback.script import DELAY
 

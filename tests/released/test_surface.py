@@ -10,7 +10,6 @@ import pytest
 import sayback
 from released import SAMPLES, unpacked
 from sayback.cli import main
-from sayback.models.catalogue import fingerprint_of
 from sayback.paths import PACKAGE
 from sayback.runner.run import catalogue
 
@@ -56,14 +55,12 @@ def test_result_ids_stay(tmp_path):
 def test_fixture_keeps_its_fingerprint_and_its_bytes(name, tmp_path):
     spec = sayback.load_spec(name)
     data = sayback.build(spec, tmp_path / "model.gguf").path.read_bytes()
-    assert {"fingerprint": fingerprint_of(spec), "sha256": hashlib.sha256(data).hexdigest()} == SURFACE["fixtures"][
-        name
-    ]
+    assert {"fingerprint": spec.fingerprint, "sha256": hashlib.sha256(data).hexdigest()} == SURFACE["fixtures"][name]
 
 
 @pytest.mark.parametrize("name", SURFACE["specs"])
 def test_users_spec_keeps_its_fingerprint(name):
-    assert fingerprint_of(sayback.load_spec(SAMPLES / name)) == SURFACE["specs"][name]
+    assert sayback.load_spec(SAMPLES / name).fingerprint == SURFACE["specs"][name]
 
 
 def test_files_that_saved_reproductions_name_stay():
@@ -78,5 +75,5 @@ def test_new_field_and_new_class_name_leave_a_fingerprint_as_it_is():
         extra: int = 0
 
     values = dataclasses.asdict(sayback.load_spec("echo"))
-    assert fingerprint_of(Renamed(**values)) == "301ff39c54"
-    assert fingerprint_of(Renamed(**values, extra=1)) != "301ff39c54"
+    assert Renamed(**values).fingerprint == "301ff39c54"
+    assert Renamed(**values, extra=1).fingerprint != "301ff39c54"

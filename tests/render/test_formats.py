@@ -90,7 +90,7 @@ def test_markdown_of_a_gate_puts_regressions_first_and_folds_the_rest():
     assert before.startswith("## ❌ sayback: FAIL\n")
     assert "### Regressions (1)" in before
     assert "```sh\ncurl -d held\n```" in before
-    assert '- before: `"before"`\n- observed: `"after"`' in folded
+    assert '- value: `"before" -> "after"`' in folded
     assert "Fixes (1)" in folded
     assert "Failures on both sides (1)" in folded
 
@@ -129,6 +129,7 @@ def test_markdown_never_cuts_a_command():
     assert "`sayback bundle`" in page
 
 
+@pytest.mark.slow
 def test_report_saves_every_format_and_exits_as_the_run_did(tmp_path):
     names = {"json": "r.json", "junit": "r.xml", "markdown": "new/r.md", "html": "r.html"}
     done = sayback("report", FORMAT_1, *(f"--{kind}={name}" for kind, name in names.items()), cwd=tmp_path)
@@ -137,6 +138,7 @@ def test_report_saves_every_format_and_exits_as_the_run_did(tmp_path):
     assert load_report(tmp_path / "r.json") == load_report(FORMAT_1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
@@ -154,6 +156,7 @@ def test_an_output_that_would_lose_something_is_refused(tmp_path, flags, cause):
     assert load_report(path) == report(FINE)
 
 
+@pytest.mark.slow
 def test_run_saves_every_format_even_without_a_verdict(tmp_path):
     flags = ["--junit", "r.xml", "--markdown", "r.md", "--html", "r.html", "--suite", "control"]
     assert sayback("run", f"llama-server:{tmp_path}/absent", *flags, cwd=tmp_path).returncode == 3
@@ -161,6 +164,7 @@ def test_run_saves_every_format_even_without_a_verdict(tmp_path):
     assert all("NO VERDICT" in (tmp_path / name).read_text() for name in ("r.md", "r.html"))
 
 
+@pytest.mark.slow
 def test_report_merges_the_parts_of_a_run(tmp_path):
     control = result("control/ok/chat")
     one = report(control, FINE, name="here", label="v2", selection=Selection(("stop",), require=("utf8",)))
@@ -177,6 +181,7 @@ def test_report_merges_the_parts_of_a_run(tmp_path):
     assert whole.selection == Selection(("stop", "utf8"), require=("utf8",))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("other", "code", "cause"),
     [

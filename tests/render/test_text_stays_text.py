@@ -96,6 +96,7 @@ def test_markdown_of_a_run_and_of_a_gate():
     assert_inert(markdown.render(compare(report(*(result(each.id) for each in new.results)), new)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
 def test_terminal_and_matrix(tmp_path, encoding):
     path, env = saved(tmp_path / "r.json", awkward_report()), {"PYTHONIOENCODING": encoding}
@@ -118,6 +119,7 @@ BODIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shell", ["sh", "bash"])
 @pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
 def test_a_shell_sends_the_very_bytes_of_a_request(tmp_path, shell, body):

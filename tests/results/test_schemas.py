@@ -14,7 +14,7 @@ from saved import FORMAT_1, HELD, awkward_report, saved
 from sayback.compare.record import Difference
 from sayback.errors import UsageError
 from sayback.results import record
-from sayback.results.loading import LEVELS, load_report
+from sayback.results.loading import load_report
 from sayback.results.verdict import Verdict, verdict_of
 
 SCHEMAS = {
@@ -48,9 +48,10 @@ def test_the_schema_lists_each_field_of_the_record(name):
 
 def test_the_schema_lists_the_records_choices():
     properties = PARTS["result"]["properties"]
-    assert (*properties["outcome"]["enum"], *properties["level"]["enum"]) == (*record.OUTCOMES, *LEVELS)
+    assert (*properties["outcome"]["enum"], *properties["level"]["enum"]) == (*record.OUTCOMES, *record.LEVELS)
 
 
+@pytest.mark.slow
 def test_real_output_fits_the_schemas(tmp_path):
     with serving() as old, serving("chat-stream-loses-prefix-at-limit") as new:
         assert sayback("run", new, "-k", HELD, "--json", tmp_path / "run.json").returncode == 1
@@ -97,14 +98,14 @@ def changed(**values):
         ("[]", "not a sayback report"),
         ("[" * 100_000, "JSON"),
         ('{"format": 2}', "A newer sayback wrote it"),
-        ('{"format": true}', "format: expected a whole number, found true"),
+        ('{"format": true}', "format: Expected `int`, got `bool`"),
         ('{"format": 1, "regressions": []}', "a gate's comparison"),
-        ('{"format": 1, "target": {}}', "`results` is missing"),
-        (changed(outcome="passed"), 'results[1].outcome: "passed" is not one of'),
+        ('{"format": 1, "target": {}}', "missing required field `results`"),
+        (changed(outcome="passed"), "results[1].outcome: Invalid enum value 'passed'"),
         (changed(outcome="passed"), "Did you mean 'pass'?"),
         ('{"format": 1, "target": {}, "results": [], "seconds": NaN}', "seconds: expected a number, found NaN"),
-        (changed(revision=1.5), "results[1].revision: expected a whole number, found 1.5"),
-        (changed(level=None), "results[1].level: expected text, found null"),
+        (changed(revision=1.5), "results[1].revision: Expected `int`, got `float`"),
+        (changed(level=None), "results[1].level: Expected `str`, got `null`"),
         (changed(id="a/b/c"), "is also the id of results[0]"),
         (changed(evidence=[{"chunks": [{"shown": "", "hex": "f"}]}]), "results[1].evidence[0].chunks[0].hex"),
         (changed(observed=json.loads("[" * 100 + "]" * 100)), "results[1].observed: nested more than"),

@@ -16,6 +16,8 @@ from reference import Change, api, serving, text
 from reference.job import Refusal
 from sayback.paths import SUITES
 
+pytestmark = pytest.mark.slow
+
 HELD = "stop/held_prefix_is_released_at_the_budget"
 COUNTED = "usage/end_token_is_counted"
 SELECTION = ("-k", "held_prefix_is_released_at_the_budget or end_token_is_counted or wire_shape")

@@ -8,7 +8,7 @@ import pytest
 
 import engines
 from command import sayback
-from judging import all_cases, judging
+from judging import all_cases, collected, judging
 from reference import Change, api, embeddings, generation, options, replies, text
 from reference.job import Refusal
 from reference.trained import OTHER_SPEECH, SPEECH, at_random, behind_a_cache, in_turns, trained
@@ -18,7 +18,6 @@ from sayback.judge.any_model import SCRIPT_FREE, SUITE, can_run
 from sayback.judge.cases import check_id, suite_of
 from sayback.models.catalogue import standard
 from sayback.results.verdict import matches
-from sayback.runner import session
 from sayback.runner.run import catalogue
 from sayback.script import script_of
 
@@ -27,9 +26,7 @@ NAMES = ("--model", "echo", "--embedding-model", "encoder")
 
 @cache
 def own_cases():
-    cases = []
-    session.collect(session.Job(Settings(any_model=True), wanted=cases.append))
-    return [case for case in cases if can_run(case.id)]
+    return [case for case in collected(Settings(any_model=True)) if can_run(case.id)]
 
 
 def results(url, pattern="*", **settings):
@@ -250,6 +247,7 @@ def test_the_one_model_of_a_server_is_found(only, absent):
     assert absent in "".join(result.message for result in found)
 
 
+@pytest.mark.slow
 def test_the_flag_is_offered_and_then_lists_what_went_untested(tmp_path):
     with trained() as url:
         offered = sayback("run", url, "-k", "script_comes_back")
@@ -265,6 +263,7 @@ def test_the_flag_is_offered_and_then_lists_what_went_untested(tmp_path):
     assert report["fixtures"] == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "code", "message"),
     [
@@ -280,6 +279,7 @@ def test_a_model_that_cannot_be_had_is_never_green(flags, code, message):
     assert (done.returncode, message in done.output) == (code, True), done.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flags", "message"), [((), "--model FILE.gguf"), (("--model", "x.gguf"), "no such file")])
 def test_an_engine_that_sayback_starts_needs_a_file(flags, message):
     done = sayback("run", "llama-server", "--any-model", *flags)

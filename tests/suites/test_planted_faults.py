@@ -58,6 +58,7 @@ def not_passed(report):
     return {r.id: (r.outcome, r.message, r.expected, r.observed) for r in report.results if r.outcome != "pass"}
 
 
+@pytest.mark.slow
 def test_clean_engine_passes_every_check():
     with serving() as url:
         report = run(Settings(target=url, strict=True))
@@ -70,6 +71,7 @@ def test_clean_engine_passes_every_check():
     assert verdict_of(report).exit_code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ENGINES)
 def test_correct_variations_raise_no_alarm(name):
     with serving(*ENGINES[name].split()) as url:
@@ -82,6 +84,7 @@ def test_every_variation_is_tried():
     assert sorted(" ".join(ENGINES.values()).split()) == sorted(VARIATIONS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, fault in FAULTS.items() if RESTART not in fault.caught_by])
 def test_planted_fault_is_caught(name):
     fault = FAULTS[name]
@@ -103,6 +106,7 @@ def test_prerequisites_can_be_run():
     assert sorted({name for case in all_cases() for name in case.check.after} - plain) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("faults", "outcome"), [([], "pass"), (["same-samples-after-restart"], "fail")])
 def test_restart_check_on_a_launched_engine(tmp_path, faults, outcome):
     command = [sys.executable, "-m", "reference", "--port", "{port}", *faults]
@@ -112,6 +116,7 @@ def test_restart_check_on_a_launched_engine(tmp_path, faults, outcome):
     assert [result.outcome for result in report.results] == [outcome]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "suites"),
     [
@@ -132,6 +137,7 @@ def test_fault_in_a_basic_feature_is_one_finding(name, suites):
     assert failed == set(FAULTS[name].caught_by)
 
 
+@pytest.mark.slow
 def test_command_reports_a_planted_fault():
     with serving("stop-list-order") as url:
         done = sayback("run", url, "-k", "earliest")

@@ -34,6 +34,7 @@ def test_stalls(say):
 '''
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("habit", "fault", "observed"),
     [("crashes", "crash", "the engine ended by signal 11"), ("hangs", "hang", "no complete reply within 8 s")],
@@ -113,11 +114,11 @@ def send(run, number):
 
 
 @pytest.mark.engine
-@pytest.mark.parametrize("workers", ["0", "", "2"], ids=["alone", "forks", "xdist"])
+@pytest.mark.parametrize("workers", ["0", "2"], ids=["alone", "forks"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
 def test_nothing_outlives_a_run(tmp_path, number, workers):
-    copies = 2 if not workers and parallel.possible() else 1
-    with stalled(tmp_path, engines.llama_server(9222), f"-n{workers}" if workers else "-v", copies=copies) as (
+    copies = 2 if workers == "2" and parallel.CAN_FORK else 1
+    with stalled(tmp_path, engines.llama_server(9222), f"-n{workers}", copies=copies) as (
         run,
         family,
     ):
@@ -141,6 +142,7 @@ def test_ollamas_runner_goes_too(tmp_path, number):
         send(run, number)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
 def test_a_wrapper_gets_the_time_to_end_what_it_started(tmp_path, number):
     line = SERVE.replace("{model} {port}", '"$1" "$2"')

@@ -13,7 +13,7 @@ from reference import serving
 from sayback import Settings, UsageError, run
 from sayback.paths import SUITES
 from sayback.targets.config import read_config
-from sayback.targets.resolve import configured, open_target, starts_own_engine
+from sayback.targets.resolve import open_target, resolve
 
 FEW = "end_token_first or (vector_comes_back and not encoder-)"
 COMMAND = 'command = "serve {model} {port}"'
@@ -27,13 +27,14 @@ def folder(tmp_path, monkeypatch):
 
 def opened(folder, text, **given):
     (folder / "sayback.toml").write_text(text, encoding="utf-8")
-    return read_config("").entries["mine"].opened(Settings(target="mine", **given))
+    return read_config("").entries["mine"].applied(Settings(target="mine", **given))
 
 
 def outcomes(path):
     return {result["id"]: result["outcome"] for result in json.loads(path.read_text())["results"]}
 
 
+@pytest.mark.slow
 def test_a_launch_command_with_a_key_a_probe_and_a_path_of_its_own(folder):
     more = f"""
         embedding_command = {json.dumps(f"{SERVE} wants_a_key under_api")}
@@ -58,6 +59,7 @@ def test_without_an_embedding_command_embeddings_are_not_run(folder):
     assert (result.outcome, result.message) == ("not-run", "the target 'mine' has no embedding_command")
 
 
+@pytest.mark.slow
 def test_a_name_works_in_every_command(folder):
     (folder / "texts.txt").write_text("hello\n")
     with serving() as good, serving("end-token-reported-as-length") as bad:
@@ -78,6 +80,7 @@ def test_a_name_works_in_every_command(folder):
             assert done.returncode in (0, 1) and "unknown target" not in done.output, done.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_a_name_works_under_plain_pytest(folder, workers):
     with serving() as url:
@@ -106,8 +109,8 @@ def test_the_command_line_wins_and_adds(folder, monkeypatch):
         engine_args="--alias 'a b' -b 32",
         headers=("X-Team: a b", "X-More: 1"),
     )
-    assert configured(Settings(target="mine", timeout=5.0)).timeout == 5
-    assert starts_own_engine(Settings(target="mine"))
+    assert resolve(Settings(target="mine", timeout=5.0)).settings.timeout == 5
+    assert resolve(Settings(target="mine", engine_args="-ngl 0")).can_run_beside_another
 
 
 def test_a_name_may_be_that_of_a_kind(folder):
@@ -122,7 +125,7 @@ def test_a_file_as_windows_saves_it(folder, encoding):
     (folder / "sayback.toml").write_bytes(
         '[targets.mine]\r\nurl = "http://127.0.0.1:1"\r\nlabel = "é"\r\n'.encode(encoding)
     )
-    assert configured(Settings(target="mine")).label == "é"
+    assert resolve(Settings(target="mine")).settings.label == "é"
 
 
 def test_files_that_are_not_about_this_target_are_no_obstacle(folder):
@@ -177,6 +180,7 @@ def test_a_missing_file_is_an_error_for_any_target():
         open_target(Settings(target="http://127.0.0.1:1", config="absent.toml"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -244,6 +248,7 @@ class CannotSend(Mine):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("source", "workers"), [("own_target", "0"), ("own_target.py", "2")])
 def test_a_target_in_python(folder, source, workers):
     (folder / "own_target.py").write_text(OWN_TARGET)
@@ -275,6 +280,7 @@ def test_a_python_target_that_cannot_be_had(folder, monkeypatch, line, message):
     assert message in str(raised.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factory", ["CannotLoad", "CannotSend"])
 def test_a_python_target_that_raises_is_no_verdict(folder, factory):
     (folder / "own_target.py").write_text(OWN_TARGET)

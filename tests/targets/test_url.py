@@ -65,6 +65,7 @@ def test_a_url_with_or_without_v1(url, base):
     assert address_of(url, Settings()).base == base
 
 
+@pytest.mark.slow
 def test_an_unreachable_server():
     with launch.claimed_port() as port:
         done = sayback("run", f"http://127.0.0.1:{port}", "--suite", "control")

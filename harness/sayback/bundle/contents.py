@@ -9,10 +9,10 @@ from pathlib import Path
 from sayback.bundle.readme import readme
 from sayback.bundle.scripts import scripts_of
 from sayback.errors import UsageError, suggestion
-from sayback.models.catalogue import build, fingerprint_of
+from sayback.models.catalogue import build
 from sayback.models.spec import Spec
 from sayback.render.outline import finding_of, raw_reply
-from sayback.results.record import Report, Result
+from sayback.results.record import FAILED, Report, Result
 from sayback.results.verdict import findings, matches
 from sayback.targets import ollama
 from sayback.text import encodable
@@ -20,14 +20,14 @@ from sayback.text import encodable
 
 def chosen(report: Report, pattern: str) -> Result:
     """The failure that an id, or a leading part of one, names. Of one check's failures, the one that reports show."""
-    failures = [result for result in report.results if result.outcome in ("fail", "known")]
+    failures = [result for result in report.results if result.outcome in FAILED]
     if not failures:
         raise UsageError("the report holds no failure, so there is nothing to bundle")
     exact = [result for result in failures if result.id == pattern]
     groups = findings(exact or [result for result in failures if matches(pattern or "*", result.id)])
     if len(groups) == 1:
         return finding_of(groups[0]).symptoms[0].result
-    checks = [group[0].check or group[0].id for group in groups or findings(failures)]
+    checks = [group[0].check_or_id for group in groups or findings(failures)]
     listing = "\n".join(["Name one of:", *(f"  {check}" for check in checks)])
     if groups:
         raise UsageError(f"a bundle holds one finding, and {len(groups)} checks failed", listing)
@@ -53,7 +53,7 @@ def _model(report: Report, result: Result, specs: Mapping[str, Spec]) -> dict[st
     """Built again, and held to the fingerprint of the file that the run used."""
     used, spec = report.fixtures.get(result.model), specs.get(result.model)
     if used:
-        spec = next((each for each in (spec, *specs.values()) if each and fingerprint_of(each) == used), None)
+        spec = next((each for each in (spec, *specs.values()) if each and each.fingerprint == used), None)
         if not spec:
             raise UsageError(
                 f"the run used another {result.model}.gguf than this sayback builds: its fingerprint was {used}",

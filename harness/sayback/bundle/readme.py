@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from sayback.render import gfm
 from sayback.render.markdown import fact_line
-from sayback.render.outline import Fact, facts_of, script_line
+from sayback.render.outline import Fact, facts_of, script_facts, script_line
 from sayback.results.record import Report, Result
 
 _ABOUT = {
@@ -34,7 +34,7 @@ _VARIABLES = {
 def readme(report: Report, result: Result, files: Mapping[str, bytes]) -> str:
     script = script_line(result)
     model = next((name for name in files if name.endswith(".gguf")), "")
-    facts = [Fact("engine", str(report.target)), *[Fact("scripted tokens", script)] * bool(script), *facts_of(result)]
+    facts = [Fact("engine", str(report.target)), *script_facts(result, "scripted tokens"), *facts_of(result)]
     about = {name: next(text for part, text in _ABOUT.items() if part in name) for name in files}
     parts = [
         f"# {gfm.code(result.id)}",

@@ -10,6 +10,7 @@ import click
 from sayback.cli.options import TARGETS, selection_options, settings_options, take_settings
 from sayback.cli.outputs import output_options, take_outputs
 from sayback.errors import SaybackError, UsageError
+from sayback.text import visible
 
 _FOR_GIT = {"good": 0, "bad": 1, "skip": 125}
 _ABORT = 128  # `git bisect run` takes any lower status, 2 and 3 too, for a bad commit
@@ -54,9 +55,8 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
     """
     from sayback.cli import console
     from sayback.results.loading import load_report
-    from sayback.runner.bisect import Search
-    from sayback.runner.sides import Choice, side_of
-    from sayback.text import visible
+    from sayback.runner.bisect import Search, mark_commit
+    from sayback.runner.sides import CheckSet, side_of
 
     outputs, settings, patterns = take_outputs(values), take_settings(values), values.pop("patterns")
     if git and (len(targets) != 1 or outputs.paths):
@@ -69,13 +69,19 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
         raise UsageError(
             "say which check to follow", "Give --check ID, --suite or -k. `sayback list` shows the checks."
         )
+    check_set = CheckSet(settings.suites, **values)
+    if git:
+        commit = replace(settings, target=targets[0])
+        baseline = load_report(good) if good else None
+        sys.exit(_FOR_GIT[mark_commit(commit, check_set, patterns, build, baseline, _tell)])
     sides = [side_of(replace(settings, target=target)) for target in targets]
     outputs.spare(*(file for side in sides for file in side.files))
-    search = Search(sides, Choice(settings.suites, **values), patterns, lambda line: click.echo(visible(line)))
-    if git:
-        sys.exit(_FOR_GIT[search.commit(build, load_report(good) if good else None)])
-    ending = search.run()
+    ending = Search(sides, check_set, patterns, _tell).run()
     console.show(ending.lines)
     if ending.subject:
         outputs.write(ending.subject)
     sys.exit(ending.exit_code)
+
+
+def _tell(line: str) -> None:
+    click.echo(visible(line))

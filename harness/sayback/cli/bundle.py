@@ -19,14 +19,13 @@ def bundle(path: Path, pattern: str, output: Path | None, fixtures: tuple[str, .
     """
     from sayback.bundle.contents import chosen, files_of
     from sayback.bundle.saving import save
-    from sayback.driver.supervisor import specs_for
+    from sayback.models.catalogue import specs_with
     from sayback.results.loading import load_findings
-    from sayback.settings import Settings
     from sayback.text import visible
 
     report = load_findings(path)
     result = chosen(report, pattern)
-    files = files_of(report, result, specs_for(Settings(fixtures=fixtures)))
-    output = output or Path(re.sub(r"\W+", "-", result.check or result.id, flags=re.ASCII).strip("-")[:100] + ".zip")
+    files = files_of(report, result, specs_with(fixtures))
+    output = output or Path(re.sub(r"\W+", "-", result.check_or_id, flags=re.ASCII).strip("-")[:100] + ".zip")
     save(files, output)
     click.echo(visible(f"{output}: {result.id}\n  {' '.join(files)}", keep="\n"))

@@ -10,7 +10,7 @@ from rich.progress import Progress as ProgressBar
 from rich.text import Text
 
 from sayback.results.record import Result
-from sayback.runner.run import Progress
+from sayback.runner.session import Progress
 from sayback.text import visible
 
 

@@ -18,8 +18,7 @@ def fixtures(folder: Path, specs: tuple[str, ...], more: tuple[str, ...]) -> Non
     Each SPEC is a TOML file of your own, or a standard fixture's name. The default is all standard fixtures.
     """
     from sayback.files import write_atomically
-    from sayback.models.catalogue import ECHO, ENCODER, build, fingerprint_of, standard_specs
-    from sayback.models.spec import load_spec
+    from sayback.models.catalogue import ECHO, ENCODER, build, load_spec, standard_specs
     from sayback.targets import llama_cpp_python_server, llama_server, ollama
 
     chosen = [load_spec(source) for source in (*specs, *more)] or standard_specs()
@@ -29,7 +28,7 @@ def fixtures(folder: Path, specs: tuple[str, ...], more: tuple[str, ...]) -> Non
     for spec in chosen:
         model = models[spec.name]
         write_atomically(folder / ollama.modelfile_name(model), ollama.modelfile(model, f"./{model.path.name}"))
-        click.echo(f"{model.path}  {model.path.stat().st_size // 1000} kB  fingerprint {fingerprint_of(spec)}")
+        click.echo(f"{model.path}  {model.path.stat().st_size // 1000} kB  fingerprint {spec.fingerprint}")
     if ECHO in models and ENCODER in models:
         click.echo("\nServe echo.gguf, and encoder.gguf for the embedding checks.")
         for title, program, flags in (

@@ -42,7 +42,13 @@ def _take_side(side: str, values: dict[str, Any], shared: Settings) -> Settings:
 @settings_options(without=("label",))
 @_side_options
 @selection_options
-@click.option("-n", "workers", default="", metavar="WORKERS", help="Run in parallel, as with pytest-xdist.")
+@click.option(
+    "-n",
+    "workers",
+    default="",
+    metavar="WORKERS",
+    help="Share the checks among this many workers, or `auto`. 0 runs one engine at a time.",
+)
 @output_options
 @click.option("-v", "--verbose", is_flag=True, help="Show shared failures, engine logs and every chunk.")
 def gate(verbose: bool, **values: Any) -> None:
@@ -52,14 +58,14 @@ def gate(verbose: bool, **values: Any) -> None:
     do not. With --strict a change fails it too. With --known, a regression that the file lists is accepted.
     """
     from sayback.cli import console
-    from sayback.render import gate_terminal
+    from sayback.render import terminal
     from sayback.runner.gate import run_gate
-    from sayback.runner.sides import Choice, side_of
+    from sayback.runner.sides import CheckSet, side_of
 
     outputs, shared = take_outputs(values), take_settings(values)
     old, new = (side_of(_take_side(side, values, shared)) for side in _SIDES)
     outputs.spare(*old.files, *new.files)
-    comparison = run_gate(old, new, Choice(shared.suites, **values), console.progress)
-    console.show(gate_terminal.render(comparison, verbose=verbose))
+    comparison = run_gate(old, new, CheckSet(shared.suites, **values), console.progress)
+    console.show(terminal.render(comparison, verbose=verbose))
     outputs.write(comparison)
     sys.exit(comparison.verdict.exit_code)

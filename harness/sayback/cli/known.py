@@ -23,7 +23,13 @@ from sayback.files import check_writable, read_text, write_atomically
 @click.option("--dry-run", is_flag=True, help="Show the changes and write nothing. Exit 1 if there are any.")
 @settings_options(without=("known", "require", "strict"))
 @selection_options
-@click.option("-n", "workers", default="", metavar="WORKERS", help="Run in parallel, as with pytest-xdist.")
+@click.option(
+    "-n",
+    "workers",
+    default="",
+    metavar="WORKERS",
+    help="Share the checks among this many workers, or `auto`. 0 runs one engine at a time.",
+)
 def known(file: Path | None, named: Path | None, pins: tuple[str, ...], dry_run: bool, **values: Any) -> None:
     """Write or update a known-failures file from a run or a saved report.
 
@@ -33,11 +39,10 @@ def known(file: Path | None, named: Path | None, pins: tuple[str, ...], dry_run:
     from sayback.cli import console
     from sayback.known.editing import rewritten
     from sayback.known.entries import Entry, load_known
-    from sayback.known.update import update_for
     from sayback.known.versions import check_version
     from sayback.render import terminal
-    from sayback.results.verdict import findings
-    from sayback.runner.sides import Choice, ids_named, side_of
+    from sayback.runner.adopting import known_update
+    from sayback.runner.sides import CheckSet, side_of
     from sayback.text import encodable
 
     if file and named:
@@ -48,27 +53,28 @@ def known(file: Path | None, named: Path | None, pins: tuple[str, ...], dry_run:
     versions = tuple(check_version(version, "--versions") for version in values.pop("versions"))
     wording = Entry("", (), "", encodable(values.pop("reason").strip()), encodable(values.pop("link")), versions)
     side = side_of(take_settings(values))
-    choice = Choice(side.settings.suites, **values)
-    ids_named(
-        pins,
-        [case for case in choice.cases(*filter(None, [side.saved])) if case.level == "observed"],
-        "`observed` check",
-    )
     with console.progress(str(side)) as progress:
-        report = choice.whole_report(side, progress)
-    seen = [result for result in report.results if result.level == "observed" and result.outcome == "pass"]
-    pinned = ids_named(pins, seen, "observed value in this run for")
-    update = update_for(entries, report, choice.cases(report), choice.scope(report), pins=set(pinned), wording=wording)
-    after = rewritten(before, entries, update) if update.revised or update.added or not path.exists() else before
-    if not dry_run and after != before:
-        windows = path.exists() and b"\r\n" in path.read_bytes()
-        write_atomically(path, after.replace("\n", "\r\n") if windows else after)
-    removed = sum(not entry.patterns for entry in update.revised.values())
-    counts = f"{len(update.added)} added, {len(update.revised) - removed} narrowed, {removed} removed"
-    summary = f"{path}: up to date" if after == before else f"{path}: {counts}{' (not written)' * dry_run}"
-    changes = list(unified_diff(before.splitlines(), after.splitlines(), lineterm=""))[2:]
-    judged = entries.applied(report).results
-    broken = findings(each for each in judged if each.pinned and each.outcome == "fail" and each.id not in pinned)
-    advice = [f"The pin on {group[0].check} does not hold. `--pin {group[0].check}` renews it." for group in broken]
-    console.show(terminal.diff([*(changes if before or dry_run else ()), summary, *advice]))
-    sys.exit(int(bool(broken) or (dry_run and after != before)))
+        found = known_update(side, CheckSet(side.settings.suites, **values), entries, pins, wording, progress)
+    after = before
+    if found.update.revised or found.update.added or not path.exists():
+        after = rewritten(before, entries, found.update)
+    lines = []
+    if before or dry_run:
+        lines += list(unified_diff(before.splitlines(), after.splitlines(), lineterm=""))[2:]
+    if after == before:
+        lines.append(f"{path}: up to date")
+    elif dry_run:
+        lines.append(f"{path}: {found.update} (not written)")
+    else:
+        _write(path, after)
+        lines.append(f"{path}: {found.update}")
+    lines += [f"The pin on {check} does not hold. `--pin {check}` renews it." for check in found.broken_pins]
+    console.show(terminal.diff(lines))
+    sys.exit(1 if found.broken_pins or (dry_run and after != before) else 0)
+
+
+def _write(path: Path, text: str) -> None:
+    """With the line ends that the file has."""
+    if path.exists() and b"\r\n" in path.read_bytes():
+        text = text.replace("\n", "\r\n")
+    write_atomically(path, text)

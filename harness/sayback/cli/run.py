@@ -10,7 +10,6 @@ import click
 from sayback.cli.options import TARGETS, selection_options, settings_options, take_settings
 from sayback.cli.outputs import output_options, take_outputs
 from sayback.errors import UsageError
-from sayback.redaction import public_name
 
 
 @click.command(epilog=TARGETS)
@@ -18,7 +17,13 @@ from sayback.redaction import public_name
 @click.argument("flags", nargs=-1, metavar="[-- ENGINE FLAGS]")
 @settings_options()
 @selection_options
-@click.option("-n", "workers", default="", metavar="WORKERS", help="Run in parallel, as with pytest-xdist.")
+@click.option(
+    "-n",
+    "workers",
+    default="",
+    metavar="WORKERS",
+    help="Share the checks among this many workers, or `auto`. 0 runs one engine at a time.",
+)
 @output_options
 @click.option("-v", "--verbose", is_flag=True, help="Show observed values, engine logs and every chunk.")
 def run(flags: tuple[str, ...], verbose: bool, **values: Any) -> None:
@@ -26,15 +31,17 @@ def run(flags: tuple[str, ...], verbose: bool, **values: Any) -> None:
     from sayback.cli import console
     from sayback.render import terminal
     from sayback.results.verdict import verdict_of
-    from sayback.runner.run import run as run_target
+    from sayback.runner.run import Work, run_one
+    from sayback.targets.resolve import resolve
 
     if flags and not flags[0].startswith("-") and "=" not in flags[0]:
         raise UsageError("`run` takes one target", "Flags for the engine go after `--`.")
     values["engine_args"] = f"{values['engine_args']} {shlex.join(flags)}".strip()
     outputs, settings = take_outputs(values), take_settings(values)
     outputs.spare(*map(Path, filter(None, (settings.known, settings.config, *settings.fixtures, *values["checks"]))))
-    with console.progress(settings.label or public_name(settings.target)) as progress:
-        report = run_target(settings, progress=progress, **values)
+    target = resolve(settings)
+    with console.progress(str(target)) as progress:
+        report = run_one(target, Work(**values), progress)
     try:
         outputs.write(report)
     finally:

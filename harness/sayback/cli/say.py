@@ -34,20 +34,22 @@ def say(
     from sayback.models.catalogue import ECHO
     from sayback.redaction import redact
     from sayback.script import name_of, text_of
-    from sayback.targets.resolve import open_target
+    from sayback.targets.resolve import resolve
     from sayback.text import shown, visible
 
     def line(name: str, text: str) -> None:
         click.echo(f"{name:9}{visible(redact(text), keep=chr(10))}")
 
-    settings = take_settings(values)
+    resolved = resolve(take_settings(values))
     options: dict[str, Any] = {"stop": list(stop)} if stop else {}
     options |= {} if max_tokens is None else {"max_tokens": max_tokens}
-    with contextlib.closing(open_target(settings)) as target:
-        bench = Supervisor(target, settings)
-        offered = bench.engine(ECHO).client.offer.routes
+    with contextlib.closing(resolved.open()) as target:
+        supervisor = Supervisor(target, resolved.settings)
+        offered = supervisor.engine(ECHO).client.offer.routes
         preferred = (Route.CHAT_STREAM, Route.COMPLETION_STREAM, Route.CHAT, Route.COMPLETION)
-        speaker = Say(bench, ECHO, Route(route) if route else next((r for r in preferred if r in offered), Route.CHAT))
+        speaker = Say(
+            supervisor, ECHO, Route(route) if route else next((r for r in preferred if r in offered), Route.CHAT)
+        )
         script = speaker.script(*parse_tokens(words, speaker.vocabulary))
         line("script", " ".join(shown(name_of(token)) for token in script))
         line("route", speaker.route.value)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from sayback.compare.pairing import compare, is_broken
+from sayback.compare.record import Difference
 from sayback.results.record import JUDGED, Report, Result
 from sayback.results.repeats import FAILING, ending
 
@@ -32,22 +33,38 @@ def standing(report: Report, ids: Collection[str], baseline: Report | None = Non
     if report.obstacle:
         return Standing("bad" if is_broken(report) else "skip", report.obstacle.message)
     results = [result for result in report.results if result.id in ids]
-    suspects = [result for result in results if ending(result) in FAILING or result.cause]
     if baseline:
-        comparison = compare(baseline, replace(report, stale=()))
-        worse = {each.id: each for each in comparison.regressions}
-        worse |= {each.id: each for each in comparison.changes if each.old.outcome == each.new.outcome == "pass"}
-        worse |= {each.id: each for each in comparison.changes if each.old.cause and ending(each.new) in FAILING}
+        worse, compared = _against(baseline, report)
+        results = [result for result in results if result.id in compared]
         suspects = [result for result in results if result.id in worse]
-        shared = {result.id for result in comparison.same} | {each.id for each in comparison.changes + comparison.fixes}
-        results = [result for result in results if result.id in shared or result.id in worse]
-    if bad := next(filter(_is_at_fault, suspects), None):
-        return Standing("bad", f"{bad.cause} fails" if bad.cause else f"{bad.id}: {_state(bad)}")
-    if unclear := [*suspects, *(result for result in results if result.outcome == "error")]:
-        return Standing("skip", unclear[0].message)
+    else:
+        suspects = [result for result in results if ending(result) in FAILING or result.cause]
+    return _bad(suspects) or _unclear(suspects, results) or Standing("good")
+
+
+def _against(baseline: Report, report: Report) -> tuple[set[str], set[str]]:
+    """The ids that are worse than in the baseline, and all that could be compared."""
+    comparison = compare(baseline, replace(report, stale=()))
+    worse = {each.id for each in (*comparison.regressions, *filter(_is_bad_change, comparison.changes))}
+    differing = {each.id for each in (*comparison.changes, *comparison.fixes)}
+    return worse, worse | differing | {result.id for result in comparison.same}
+
+
+def _bad(suspects: Sequence[Result]) -> Standing | None:
+    for result in filter(_is_at_fault, suspects):
+        return Standing("bad", f"{result.cause} fails" if result.cause else f"{result.id}: {_state(result)}")
+    return None
+
+
+def _unclear(suspects: Sequence[Result], results: Sequence[Result]) -> Standing | None:
+    errors = [result for result in results if result.outcome == "error"]
+    if suspects or errors:
+        return Standing("skip", (suspects or errors)[0].message)
+    if not results:
+        return Standing("skip", "it has no result of this check to compare")
     if not any(result.outcome in (*JUDGED, "unsupported") for result in results):
-        return Standing("skip", results[0].message if results else "it has no result of this check to compare")
-    return Standing("good")
+        return Standing("skip", results[0].message)
+    return None
 
 
 def boundary(count: int, mark_of: Callable[[int], Mark]) -> Boundary:
@@ -66,6 +83,13 @@ def boundary(count: int, mark_of: Callable[[int], Mark]) -> Boundary:
         if place is None:
             return Boundary(good, bad)
         good, bad = (place, bad) if mark_of(place) == "good" else (good, place)
+
+
+def _is_bad_change(change: Difference) -> bool:
+    """Another observed value, or a failure that a prerequisite used to hide."""
+    if change.old.outcome == change.new.outcome == "pass":
+        return True
+    return bool(change.old.cause) and ending(change.new) in FAILING
 
 
 def _usable(places: Sequence[int], mark_of: Callable[[int], Mark]) -> int | None:

@@ -19,7 +19,7 @@ def compare(old: Report, new: Report, *, require: Sequence[str] = (), strict: bo
     """The comparison as first seen. `concluded` finishes it, after any difference has been run again."""
     pairs, notes = _shared(old, new)
     found: dict[Kind, list[Difference]] = {kind: [] for kind in KINDS}
-    same, open_ended = [], []
+    same, errors = [], []
     for before, after in pairs:
         if is_cut_off(before, old):
             continue
@@ -32,8 +32,8 @@ def compare(old: Report, new: Report, *, require: Sequence[str] = (), strict: bo
             found[kind].append(difference(before, after))
         else:
             same.append(after)
-        if kind in (None, "changes") and "error" in (before.outcome, after.outcome):
-            open_ended.append(after if after.outcome == "error" else before)
+        if kind in (None, "changes"):
+            errors += [result for result in (after, before) if result.outcome == "error"][:1]
     return Comparison(
         old,
         new,
@@ -43,7 +43,7 @@ def compare(old: Report, new: Report, *, require: Sequence[str] = (), strict: bo
         same=tuple(same),
         notes=(*notes, *surprises(new)),
         refusal=_refusal(old, new, pairs),
-        gap=_gap(old, new, pairs, open_ended, require),
+        gap=_gap(old, new, pairs, errors, require),
         strict=strict,
     )
 
@@ -98,28 +98,36 @@ def _shared(old: Report, new: Report) -> tuple[list[Pair], list[str]]:
     befores, afters = ({result.id: result for result in report.results} for report in (old, new))
     if old.sayback == new.sayback:
         befores, afters = befores | _implied(old, befores, afters), afters | _implied(new, afters, befores)
-    remade = {name for name, mark in old.fixtures.items() if new.fixtures.get(name, mark) != mark}
     left: dict[str, list[Result]] = defaultdict(list)
     left["in OLD alone"] = [result for name, result in befores.items() if name not in afters]
     pairs = []
     for name, after in afters.items():
-        if name not in befores:
-            left["in NEW alone"].append(after)
-        elif after.model in remade:
-            left["made with different fixture files"].append(after)
-        elif after.revision != befores[name].revision:
-            left["of a check that was revised in between"].append(after)
+        if why := _why_not_comparable(befores.get(name), after, old, new):
+            left[why].append(after)
         else:
             pairs.append((befores[name], after))
     excluded = {result.id for results in left.values() for result in results}
-    for pair in pairs:
-        if excluded.intersection(result.cause for result in pair):
-            left["whose prerequisite is not compared"].append(pair[1])
-    excluded = {result.id for results in left.values() for result in results}
+    comparable = []
+    for before, after in pairs:
+        if before.cause in excluded or after.cause in excluded:
+            left["whose prerequisite is not compared"].append(after)
+        else:
+            comparable.append((before, after))
     notes = [f"Not compared: {_counted(results)} {why}." for why, results in left.items() if results]
     if old.sayback != new.sayback:
         notes.insert(0, f"The reports were made by different versions of sayback: {old.sayback} and {new.sayback}.")
-    return [pair for pair in pairs if pair[1].id not in excluded], notes
+    return comparable, notes
+
+
+def _why_not_comparable(before: Result | None, after: Result, old: Report, new: Report) -> str:
+    if before is None:
+        return "in NEW alone"
+    fingerprints = {report.fixtures[after.model] for report in (old, new) if after.model in report.fixtures}
+    if len(fingerprints) > 1:
+        return "made with different fixture files"
+    if after.revision != before.revision:
+        return "of a check that was revised in between"
+    return ""
 
 
 def _implied(report: Report, own: Mapping[str, Result], other: Mapping[str, Result]) -> dict[str, Result]:
@@ -127,12 +135,13 @@ def _implied(report: Report, own: Mapping[str, Result], other: Mapping[str, Resu
     judged = [result for result in own.values() if result.outcome in JUDGED]
     passed = {other[result.id].cause for result in judged if result.id in other}
     places = {(each.model, each.route) for each in judged if each.suite != "control" and each.model in report.fixtures}
-    return {
-        name: Result(name, r.suite, r.level, "pass", r.check, r.route, r.model, r.claim, r.source, r.revision)
-        for name, r in other.items()
-        if name not in own and ending(r) in FAILING
-        if name in passed or (r.suite == "control" and (r.model, r.route) in places)
-    }
+    implied = {}
+    for name, result in other.items():
+        if name in own or ending(result) not in FAILING:
+            continue
+        if name in passed or (result.suite == "control" and (result.model, result.route) in places):
+            implied[name] = result.as_pass()
+    return implied
 
 
 def _refusal(old: Report, new: Report, pairs: Sequence[Pair]) -> str:
@@ -162,13 +171,15 @@ def _gap(old: Report, new: Report, pairs: Sequence[Pair], errors: Sequence[Resul
     both = [after.id for before, after in pairs if before.outcome in JUDGED and after.outcome in JUDGED]
     if not both:
         return "no check has a verdict on both sides"
-    missing = next((pattern for pattern in require if not any(matches(pattern, name) for name in both)), "")
-    return missing and f"{missing} is required, and has no verdict on both sides"
+    for pattern in require:
+        if not any(matches(pattern, name) for name in both):
+            return f"{pattern} is required, and has no verdict on both sides"
+    return ""
 
 
 def _counted(results: Sequence[Result]) -> str:
     """Such as "12 results (stop, utf8)": by check where there are few, and else by suite."""
-    names = sorted({result.check or result.id for result in results})
+    names = sorted({result.check_or_id for result in results})
     if len(names) > _MOST_NAMES:
         names = sorted({result.suite for result in results})
     return f"{plural(len(results), 'result')} ({', '.join(names)})"

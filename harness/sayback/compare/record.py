@@ -31,7 +31,7 @@ class Group:
 
     @property
     def check(self) -> str:
-        return self.differences[0].new.check or self.differences[0].id
+        return self.differences[0].new.check_or_id
 
 
 @dataclass(frozen=True)
@@ -52,23 +52,34 @@ class Comparison:
         return len(self.regressions) + len(self.fixes) + len(self.changes) + len(self.same)
 
     @property
+    def accepted(self) -> list[Difference]:
+        return [change for change in self.changes if change.accepted]
+
+    @property
+    def confirmed_changes(self) -> list[Difference]:
+        return [change for change in self.changes if change.confirmed and not change.accepted]
+
+    @property
+    def unconfirmed(self) -> list[Difference]:
+        return [change for change in self.changes if not change.confirmed]
+
+    @property
     def verdict(self) -> Verdict:
         if self.refusal:
             return Verdict(3, self.refusal)
         if self.regressions and all(difference.cause == STOPPED for difference in self.regressions):
             return Verdict(1, f"NEW is broken: {self.regressions[0].new.message}")
-        changes = [change for change in self.changes if change.confirmed and not change.accepted]
-        counts = {
-            "regression": len(grouped(self.regressions)),
-            "fix": len(grouped(self.fixes)),
-            "change": len(grouped(changes)),
-            "accepted regression": len(grouped([change for change in self.changes if change.accepted])),
-            "unconfirmed difference": len(grouped([change for change in self.changes if not change.confirmed])),
+        kinds = {
+            "regression": self.regressions,
+            "fix": self.fixes,
+            "change": self.confirmed_changes,
+            "accepted regression": self.accepted,
+            "unconfirmed difference": self.unconfirmed,
         }
-        found = ", ".join(plural(count, noun) for noun, count in counts.items() if count)
+        found = ", ".join(plural(len(grouped(differences)), noun) for noun, differences in kinds.items() if differences)
         if self.regressions:
             return Verdict(1, found)
-        if self.strict and changes:
+        if self.strict and self.confirmed_changes:
             return Verdict(1, f"{found}; with --strict a change fails the gate")
         if surprises(self.new):
             return Verdict(1, OUT_OF_DATE)
@@ -93,7 +104,7 @@ class Comparison:
 
 def grouped(differences: Sequence[Difference]) -> list[Group]:
     """One fault, one finding: by check, with `must` first, and with lost or regained coverage under its cause."""
-    check_of = {each.id: each.new.check or each.id for each in differences if not each.cause}
+    check_of = {each.id: each.new.check_or_id for each in differences if not each.cause}
     groups: dict[str, tuple[list[Difference], list[Difference]]] = {}
     for each in sorted(differences, key=lambda each: (bool(each.cause), each.new.level != "must")):
         if each.cause in check_of:
@@ -101,5 +112,5 @@ def grouped(differences: Sequence[Difference]) -> list[Group]:
         elif each.cause == STOPPED and groups:
             next(iter(groups.values()))[1].append(each)
         else:
-            groups.setdefault(each.new.check or each.id, ([], []))[0].append(each)
+            groups.setdefault(each.new.check_or_id, ([], []))[0].append(each)
     return [Group(tuple(own), tuple(following)) for own, following in groups.values()]

@@ -25,11 +25,24 @@ _WORDS = {
 
 def is_worse(before: str, after: str, *, observed: bool = False) -> bool:
     """Whether one ending after another is a regression. An `observed` check can only crash or hang."""
-    if after in _FAULTS:
-        return before != after and before not in ("not-run", "error")
-    if observed:
+    if _has_new_fault(before, after):
+        return True
+    if observed or after in _FAULTS:
         return False
-    return after != "pass" if before == "pass" else (before, after) == ("unsupported", "fail")
+    return _stopped_passing(before, after) or _refusal_became_failure(before, after)
+
+
+def _stopped_passing(before: str, after: str) -> bool:
+    return before == "pass" and after != "pass"
+
+
+def _refusal_became_failure(before: str, after: str) -> bool:
+    return before == "unsupported" and after == "fail"
+
+
+def _has_new_fault(before: str, after: str) -> bool:
+    """A crash or a hang that OLD had the chance to show, and did not."""
+    return after in _FAULTS and before not in (after, "not-run", "error")
 
 
 def is_observed(old: Result, new: Result) -> bool:
@@ -38,17 +51,35 @@ def is_observed(old: Result, new: Result) -> bool:
 
 
 def kind_of(old: Result, new: Result) -> Kind | None:
-    before, after, observed = ending(old), ending(new), is_observed(old, new)
-    if is_worse(before, after, observed=observed) or (old.cause and after in _FAULTS):
+    """The rows of the table in docs/gating.md, in their order. None is no difference."""
+    if _is_regression(old, new):
         return "regressions"
-    if after == "pass" and before != "pass":
-        return "changes" if observed and before not in FAILING else "fixes"
-    if old.outcome not in JUDGED and new.outcome not in JUDGED:
-        return None
-    if before != after:
+    if _is_fix(old, new):
+        return "fixes"
+    if _is_change(old, new):
         return "changes"
-    compares_values = after != "pass" or observed or old.pinned or new.pinned
-    return "changes" if compares_values and not saw_the_same(old, new) else None
+    return None
+
+
+def _is_regression(old: Result, new: Result) -> bool:
+    if old.cause and ending(new) in _FAULTS:  # a failed prerequisite kept OLD from it, and NEW goes down on it
+        return True
+    return is_worse(ending(old), ending(new), observed=is_observed(old, new))
+
+
+def _is_fix(old: Result, new: Result) -> bool:
+    if new.outcome != "pass" or old.outcome == "pass":
+        return False
+    return ending(old) in FAILING or not is_observed(old, new)  # a value where there was none is a change
+
+
+def _is_change(old: Result, new: Result) -> bool:
+    if old.outcome not in JUDGED and new.outcome not in JUDGED:
+        return False
+    if ending(old) != ending(new):
+        return True
+    values_matter = new.outcome != "pass" or is_observed(old, new) or old.pinned or new.pinned
+    return values_matter and not saw_the_same(old, new)
 
 
 def difference(old: Result, new: Result) -> Difference:
@@ -57,7 +88,9 @@ def difference(old: Result, new: Result) -> Difference:
     if before == after:
         what = "observes another value" if after == "pass" else f"{_WORDS[after][1]} in another way"
     found = Difference(new.id, old, new, what, cause=new.cause or old.cause)
-    return intermittent(found, new.rate) if before != after and after in FAILING and is_intermittent(new) else found
+    if before != after and after in FAILING and is_intermittent(new):
+        return intermittent(found, new.rate)
+    return found
 
 
 def intermittent(found: Difference, rate: str) -> Difference:

@@ -7,17 +7,15 @@ import numpy as np
 
 from sayback.drift.layouts import Values, flaw
 from sayback.drift.model_file import model_file
+from sayback.driver.supervisor import Supervisor
 from sayback.errors import Broken, NotRun, NoVerdict, UsageError
-from sayback.exchange import Problem, Reply, Request, Route
-from sayback.models.catalogue import Model
+from sayback.exchange import Reply, Request, Route
+from sayback.models.catalogue import ENCODER, Model
 from sayback.protocols.http_client import HttpClient
-from sayback.redaction import public_name
 from sayback.results.record import TargetInfo
 from sayback.settings import Settings
-from sayback.targets.any_model import OwnServer
-from sayback.targets.base import Engine
-from sayback.targets.resolve import configured, open_target
-from sayback.targets.url import RunningServer
+from sayback.targets.kinds import Starter
+from sayback.targets.resolve import resolve
 from sayback.text import clipped
 
 _HINT = "Name the model with --model, and check that the target has embeddings on."
@@ -39,67 +37,58 @@ class Embedder:
     """`model` is a GGUF file for an engine that sayback starts, and a name for a server that is running."""
 
     def __init__(self, settings: Settings, model: str, context: int | None, *, recorded: str = "") -> None:
-        self._settings = settings = configured(settings)
-        self._engine: Engine | None = None
-        self._losses = 0
         self.name, self.sha256, self.quantized = model or recorded, "", False
-        if isinstance(open_target(settings), RunningServer | OwnServer) or settings.target.startswith("grpc://"):
-            if context:
-                raise UsageError("--context has no effect on a server that is already running")
-            self._model = Model("model", Path(), embeds=True)
-        else:
+        self._resolved = resolve(settings).changed(embedding_model=self.name, any_model=True)
+        self._losses = 0
+        own = Model("model", Path(), embeds=True)
+        if self._resolved.starter is not Starter.NOBODY:
             file = model_file(self.name, context)
-            self._model = Model("model", file.path, embeds=True, context=file.context)
+            own = replace(own, path=file.path, context=file.context)
             self.sha256, self.quantized = file.sha256, file.quantized
-        self._target = open_target(replace(settings, embedding_model=self.name, any_model=True))
+        elif context:
+            raise UsageError("--context has no effect on a server that is already running")
+        self._supervisor = Supervisor(self._resolved.open(), self._resolved.settings, {ENCODER: own})
 
     @property
     def info(self) -> TargetInfo:
-        version = self._engine.version if self._engine else ""
-        return TargetInfo(public_name(self._settings.target), self._settings.label, version)
+        return TargetInfo(self._resolved.name, self._resolved.settings.label, self._supervisor.version)
 
     @property
     def launch(self) -> str:
-        return self._engine.launch if self._engine else ""
+        return self._supervisor.current.launch if self._supervisor.current else ""
 
     def start(self) -> None:
         """A control comes first, so that a target which embeds nothing is not taken for one that drifts."""
         try:
-            self._engine = self._target.load(self._model)
+            client = self._supervisor.engine(ENCODER).client
         except NotRun as error:
             raise NoVerdict(error.message, _HINT) from None
-        if not self.name and isinstance(self._engine.client, HttpClient):
-            self.name = self._engine.client.model
-        if Route.EMBEDDINGS not in self._engine.client.offer.routes:
+        if not self.name and isinstance(client, HttpClient):
+            self.name = client.model
+        if Route.EMBEDDINGS not in client.offer.routes:
             raise NoVerdict("the target has no embeddings route")
-        reply = self._engine.client.send(Request(Route.EMBEDDINGS, {"input": "hello"}))
-        if reply.problem:
-            cause = clipped(str(reply.problem), 300)
+        if problem := self._send("hello").problem:
+            cause = clipped(str(problem), 300)
             raise NoVerdict(f"the target embeds nothing with {self.name or 'its model'}: {cause}", _HINT)
 
     def __call__(self, text: str) -> Answer:
         if self._losses >= _MOST_LOSSES:
             raise Broken(f"gave up after {_MOST_LOSSES} requests on which the engine crashed or hung")
-        assert self._engine
-        reply = self._engine.client.send(Request(Route.EMBEDDINGS, {"input": text}))
-        if reply.problem:
-            return self._troubled(reply, reply.problem, self._engine)
+        reply = self._send(text)
+        if problem := reply.problem:
+            if problem.fault:
+                self._losses += 1
+            return Answer(reply, np.array([]), str(problem), problem.fault, self._supervisor.log())
         if len(reply.vectors) != 1:
             return Answer(reply, np.array([]), f"{len(reply.vectors)} vectors for one text")
         vector = np.array(reply.vectors[0].values, dtype=np.float64)
-        return Answer(reply, vector, flaw(vector) and f"no usable vector: {flaw(vector)}")
+        if cause := flaw(vector):
+            return Answer(reply, vector, f"no usable vector: {cause}")
+        return Answer(reply, vector)
 
     def close(self) -> None:
-        self._target.close()
+        self._supervisor.unload()
 
-    def _troubled(self, reply: Reply, problem: Problem, engine: Engine) -> Answer:
-        process = engine.process
-        ending = process.ending(wait=1 if problem.kind == "broken" else 0) if process else ""
-        fault = "crash" if ending else "hang" if problem.kind in ("hang", "endless") else ""
-        trouble = f"the engine {ending}" if ending else str(problem)
-        answer = Answer(reply, np.array([]), trouble, fault, process.log() if process else "")
-        self._losses += bool(fault)
-        if process and problem.kind not in ("refusal", "error"):
-            self._target.close()
-            self._engine = self._target.load(self._model)
-        return answer
+    def _send(self, text: str) -> Reply:
+        self._supervisor.trail.clear()
+        return self._supervisor.send(ENCODER, Request(Route.EMBEDDINGS, {"input": text}))

@@ -1,20 +1,17 @@
 """Recording golden vectors, and judging a target by them. A check gives the same record as a run does."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timezone
 
-from sayback import __version__
 from sayback.drift.embedder import Answer, Embedder
 from sayback.drift.layouts import Golden, Values
 from sayback.drift.measure import Drift, Rule, drift_of
-from sayback.driver.supervisor import Exchange
+from sayback.driver.memo import Exchange
 from sayback.errors import NoVerdict
 from sayback.exchange import Request, Route
 from sayback.judge.evidence import evidence_of, kept, obstacle_of, plain
 from sayback.redaction import redact
-from sayback.results.record import Report, Result
+from sayback.results.record import Outcome, Report, Result, Stopwatch
 from sayback.text import clipped, visible
 
 Progress = Callable[[int, int, Result], None]
@@ -45,21 +42,17 @@ def record(embedder: Embedder, texts: Sequence[str], progress: Progress) -> Gold
 def check(embedder: Embedder, golden: Golden, rule: Rule, progress: Progress) -> Checked:
     results: list[Result] = []
     drifts: list[Drift | None] = []
-    start, total, failures, obstacle, partial = time.monotonic(), len(golden.texts), 0, None, False
+    stopwatch, total = Stopwatch(), len(golden.texts)
+    failures, obstacle, partial = 0, None, False
     try:
         embedder.start()
         for number, (text, vector) in enumerate(zip(golden.texts, golden.vectors, strict=True), 1):
             answer = embedder(text)
-            trouble = _trouble(answer, vector)
-            drift = None if trouble else drift_of(answer.vector, vector, rule)
-            result = _result(number, "pass" if drift and drift.within else "fail")
-            if drift:
-                result = _measured(result, drift, text)
-            else:
-                wanted = f"a vector of {len(vector)} values"
-                result = replace(result, expected=wanted, observed=plain(trouble), message=_named(text))
-            if result.outcome == "fail" and ((failures := failures + 1) <= _MOST_EVIDENCE or answer.fault):
-                result = _with_evidence(result, answer, embedder.launch)
+            result, drift = _judged(number, text, answer, vector, rule)
+            if result.outcome == "fail":
+                failures += 1
+                if failures <= _MOST_EVIDENCE or answer.fault:
+                    result = _with_evidence(result, answer, embedder.launch)
             results.append(result)
             drifts.append(drift)
             progress(number, total, result)
@@ -69,16 +62,16 @@ def check(embedder: Embedder, golden: Golden, rule: Rule, progress: Progress) ->
         partial = True
     why = obstacle.message if obstacle else "the run was interrupted"
     results += [replace(_result(n, "error"), message=why) for n in range(len(results) + 1, total + 1)]
-    report = Report(
-        target=embedder.info,
-        results=tuple(results),
-        sayback=__version__,
-        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        seconds=round(time.monotonic() - start, 2),
-        partial=partial,
-        obstacle=obstacle,
-    )
+    report = stopwatch.stamped(Report(embedder.info, tuple(results), partial=partial, obstacle=obstacle))
     return Checked(report, [*drifts, *[None] * (total - len(drifts))])
+
+
+def _judged(number: int, text: str, answer: Answer, golden: Values, rule: Rule) -> tuple[Result, Drift | None]:
+    if trouble := _trouble(answer, golden):
+        wanted = f"a vector of {len(golden)} values"
+        return replace(_result(number, "fail"), expected=wanted, observed=plain(trouble), message=_named(text)), None
+    drift = drift_of(answer.vector, golden, rule)
+    return _measured(_result(number, "pass" if drift.within else "fail"), drift, text), drift
 
 
 def _trouble(answer: Answer, like: Values) -> str:
@@ -86,7 +79,7 @@ def _trouble(answer: Answer, like: Values) -> str:
     return answer.trouble or (f"a vector of {len(answer.vector)} values, not {len(like)}" if other else "")
 
 
-def _result(number: int, outcome: str) -> Result:
+def _result(number: int, outcome: Outcome) -> Result:
     route = Route.EMBEDDINGS.value
     return Result(f"{_CHECK}/text-{number}/{route}", "golden", "must", outcome, _CHECK, route, claim=_CLAIM)
 
@@ -113,4 +106,5 @@ def _rounded(value: float) -> float:
 
 
 def _named(text: str) -> str:
-    return f"`{visible(redact(text)[:60])}`{'...' * (len(text) > 60)}"
+    start = f"`{visible(redact(text)[:60])}`"
+    return f"{start}..." if len(text) > 60 else start

@@ -1,47 +1,70 @@
 """A check of golden vectors for the terminal: the figures over all texts, then the texts that are furthest off."""
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
 
 from rich.text import Text
 
 from sayback.drift.judging import Checked
 from sayback.drift.measure import QUANTIZED, Drift
 from sayback.render import terminal
+from sayback.results.record import Result
 from sayback.results.verdict import plural, verdict_of
 from sayback.text import clipped, shown, visible
 
 _MOST_ROWS = 10
 
 
+@dataclass(frozen=True)
+class _Row:
+    number: int
+    text: str
+    result: Result
+    drift: Drift | None
+
+
 def render(checked: Checked, texts: Sequence[str], *, verbose: bool = False) -> Iterator[Text]:
     report, verdict = checked.report, verdict_of(checked.report)
-    rows = list(zip(range(1, len(texts) + 1), texts, report.results, checked.drifts, strict=True))
-    failed = [row for row in rows if row[2].outcome == "fail"]
     if verdict.exit_code == 3:
         yield from terminal.render(report)
         return
+    rows = list(map(_Row, count(1), texts, report.results, checked.drifts))
+    failed = [row for row in rows if row.result.outcome == "fail"]
+    failed.sort(key=lambda row: row.drift.error if row.drift else math.inf, reverse=True)
     total = plural(len(rows), "text")
     reason = f"{len(failed)} of {total} drifted" if failed else f"no drift in {total}"
     yield Text.assemble((verdict.word, terminal.COLOURS[verdict.exit_code]), visible(f"  {report.target}: {reason}"))
     if report.obstacle:
         yield Text(visible(f"The check stopped early: {report.obstacle.message}"))
-    drifts = [drift for drift in checked.drifts if drift]
-    yield from _figures(drifts) if drifts else ()
-    failed.sort(key=lambda row: -row[3].error if row[3] else -float("inf"))
+    if drifts := [drift for drift in checked.drifts if drift]:
+        yield from _figures(drifts)
     listed = rows if verbose else failed[:_MOST_ROWS]
     if listed:
         yield Text(f"\n{'text':>6} {'error':>9} {'cosine':>10} {'norm':>9} {'golden':>9}", "bold")
-    for number, text, result, drift in listed:
-        figures = clipped(str(result.observed or result.message), 200)
-        if drift:
-            figures = f"{drift.error:9.2e} {drift.cosine:10.7f} {drift.norm:#9.5g} {drift.golden_norm:#9.5g}"
-        style = "" if result.outcome == "pass" else "red"
-        yield Text(visible(f"{number:6} {figures}  {shown(text[:50])}{'...' * (len(text) > 50)}"), style)
+        yield from map(_line, listed)
     if len(failed) > len(listed):
         yield Text(f"and {len(failed) - len(listed)} more (--verbose lists every text)", "dim")
-    if failed and all(drift and drift.only_scaled for *_, drift in failed):
+    if failed:
+        yield from _advice([row.drift for row in failed])
+
+
+def _line(row: _Row) -> Text:
+    if drift := row.drift:
+        figures = f"{drift.error:9.2e} {drift.cosine:10.7f} {drift.norm:#9.5g} {drift.golden_norm:#9.5g}"
+    else:
+        figures = clipped(str(row.result.observed or row.result.message), 200)
+    line = f"{row.number:6} {figures}  {shown(row.text[:50])}"
+    if len(row.text) > 50:
+        line += "..."
+    return Text(visible(line), "" if row.result.outcome == "pass" else "red")
+
+
+def _advice(drifts: Sequence[Drift | None]) -> Iterator[Text]:
+    if all(drift and drift.only_scaled for drift in drifts):
         yield Text("\nOnly the lengths differ. If your index uses cosine distance, compare with --normalize.")
-    elif failed and all(drift and drift.only_rounded for *_, drift in failed):
+    elif all(drift and drift.only_rounded for drift in drifts):
         yield Text(f"\nIf the model is quantized, this may be rounding: allow --tolerance {QUANTIZED:g} of the norm.")
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from sayback.driver.say import Say
 from sayback.errors import Failure, NotRun
 from sayback.exchange import Reply, Route
+from sayback.features import Feature
 from sayback.script import Token, undamaged
 
 LIMIT = 24  # no request asks for more tokens
@@ -63,7 +64,9 @@ class GreedyReply:
     @property
     def tail(self) -> str:
         """Its last characters, with the white space that follows them."""
-        return self.text[-2:] + self.raw[len(self.raw.rstrip()) :] * (self.text == self.text.rstrip())
+        if self.text != self.text.rstrip():
+            return self.text[-2:]
+        return self.text[-2:] + self.raw[len(self.raw.rstrip()) :]
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ class AnyModelSay(Say):
     def answer(self, question: str, *, hang_up_after: int | None = None, **options: Any) -> Reply:
         if not self.offer.takes("max_tokens"):
             self.needs("max_tokens")
-        leave = hang_up_after if self.route.streamed and self.has("hang_up") else None
+        leave = hang_up_after if self.route.streamed and self.has(Feature.HANG_UP) else None
         return self.send(replace(self.asking(question, limit=LIMIT, **options), hang_up_after=leave))
 
     def on(self, route: Route) -> "AnyModelSay":
@@ -96,7 +99,7 @@ class AnyModelSay(Say):
 
     def learn(self, questions: Sequence[str] = LONG_QUESTIONS, ending: str | None = "length") -> GreedyReply:
         """The greedy reply to the first of these questions whose reply is steady and has this finish reason."""
-        return self.bench.once(("greedy", self.route, *questions, ending), lambda: self._learn(questions, ending))
+        return self.once(("greedy", *questions, ending), lambda: self._learn(questions, ending))
 
     def expect(self, greedy: GreedyReply, expected: Said, *, on: Route | None = None, **options: Any) -> None:
         """Assert what the greedy's question gives with these options, or on another route."""
@@ -130,14 +133,16 @@ class AnyModelSay(Say):
             seed = {"seed": number} if self.offer.takes("seed") else {}
             if again and not fails(other, **seed):
                 return
-            strays += not again and self.heard(plain.answer(greedy.question, **seed)) != greedy.said
+            if not again and self.heard(plain.answer(greedy.question, **seed)) != greedy.said:
+                strays += 1
             if strays == _MOST_STRAYS:
                 break
         raise NotRun(_UNSTEADY) if strays else first
 
     def _learn(self, questions: Sequence[str], ending: str | None) -> GreedyReply:
         asker, steady = replace(self, optional=False), True
-        self.needs(*["finish_reason"] * bool(ending))
+        if ending:
+            self.needs(Feature.FINISH_REASON)
         for question in questions:
             # The first reply is not held against the rest: a cached prompt is computed in other batches.
             first, *later = (asker.answer(question) for _ in range(_STEADY))

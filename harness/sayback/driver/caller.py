@@ -1,28 +1,40 @@
-"""One fixture on one route: what `say` and `embed` share."""
+"""One fixture on one route of one API: what `say` and `embed` share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
 from sayback.driver.supervisor import Supervisor
 from sayback.errors import Failure, NotRun, Unsupported
-from sayback.exchange import Reply, Request, Route
+from sayback.exchange import Api, Reply, Request, Route
+from sayback.features import Feature
+from sayback.protocols.client import Client, Offer
 from sayback.script import Script
-from sayback.targets.base import Offer
 
+T = TypeVar("T")
 _CONTENT = ("prompt", "messages", "input", "batches")
 
 
 @dataclass(frozen=True)
 class Caller:
-    bench: Supervisor
+    bench: Supervisor  # the field's released name
     model: str
     route: Route
     optional: bool = False
+    api: Api = Api.OPENAI
+
+    @property
+    def supervisor(self) -> Supervisor:
+        return self.bench
+
+    @property
+    def client(self) -> Client:
+        return self.supervisor.engine(self.model).client_for(self.api)
 
     @property
     def offer(self) -> Offer:
-        offer = self.bench.engine(self.model).client.offer
+        offer = self.client.offer
         if self.route not in offer.routes:
             raise Unsupported(f"the target has no {self.route.value} route")
         return offer
@@ -38,22 +50,29 @@ class Caller:
 
     def attempt(self, request: Request, script: Script = ()) -> Reply:
         """The reply, which may be a refusal or another error. A crash, a hang or unreadable output fails the check."""
-        return self._readable(self.bench.send(self.model, self._expressible(request), script))
+        return self._readable(self.supervisor.send(self.model, self._expressible(request), script, api=self.api))
 
     def together(self, requests: Sequence[Request]) -> list[Reply]:
         """`attempt` for several requests that are all under way at once. A reply that was cut off is returned too."""
-        client = self.bench.engine(self.model).client
+        client = self.client
         with ThreadPoolExecutor(len(requests)) as pool:
             sent = [pool.submit(client.send, self._expressible(request)) for request in requests]
-        pairs = zip(requests, sent, strict=True)
-        replies = (self.bench.send(self.model, request, sent=future) for request, future in pairs)
-        return [each if each.problem and each.problem.kind == "broken" else self._readable(each) for each in replies]
+        replies = []
+        for request, future in zip(requests, sent, strict=True):
+            reply = self.supervisor.send(self.model, request, sent=future, api=self.api)
+            cut_off = reply.problem and reply.problem.kind == "broken"
+            replies.append(reply if cut_off else self._readable(reply))
+        return replies
+
+    def once(self, key: object, work: Callable[[], T], *, lasting: bool = False) -> T:
+        """Do some work only the first time that this fixture, route and API need it."""
+        return self.supervisor.once((key, self.model, self.route, self.api), work, lasting=lasting)
 
     def restart(self) -> None:
         """Have the next request go to a fresh engine."""
-        if not self.bench.engine(self.model).process:
+        if not self.supervisor.engine(self.model).process:
             raise NotRun("it needs an engine that sayback can restart")
-        self.bench.unload()
+        self.supervisor.unload()
 
     def send(self, request: Request, script: Script = ()) -> Reply:
         """The reply to a valid request."""
@@ -70,18 +89,20 @@ class Caller:
         for field in request.fields:
             if field not in _CONTENT and not self.offer.takes(field):
                 raise Unsupported(f"the target does not offer {field}")
-        self.needs(*["http"] * (request.body is not None), *["hang_up"] * (request.hang_up_after is not None))
+        if request.body is not None:
+            self.needs(Feature.HTTP)
+        if request.hang_up_after is not None:
+            self.needs(Feature.HANG_UP)
         return request
 
     def _readable(self, reply: Reply) -> Reply:
-        if reply.problem and reply.problem.kind not in ("refusal", "error"):
+        if reply.problem and not reply.problem.is_answer:
             raise _failure(reply)
         return reply
 
 
 def _failure(reply: Reply) -> Failure:
     assert reply.problem
-    fault = {"crash": "crash", "hang": "hang", "endless": "hang"}.get(reply.problem.kind, "")
-    failure = Failure(expected="a reply", observed=str(reply.problem), fault=fault)
+    failure = Failure(expected="a reply", observed=str(reply.problem), fault=reply.problem.fault)
     failure.reply = reply
     return failure

@@ -10,8 +10,8 @@ from sayback.driver.caller import Caller
 from sayback.driver.prompts import prompt_for
 from sayback.errors import Failure
 from sayback.exchange import Request
-from sayback.models.catalogue import vocabulary_of
-from sayback.models.spec import EchoSpec
+from sayback.features import Feature
+from sayback.models.echo import EchoSpec
 from sayback.models.vocabulary import Vocabulary
 from sayback.models.weights import Matrix, echo_weights
 from sayback.script import BOS, END, spell
@@ -34,8 +34,10 @@ class Batch:
 class Decode(Caller):
     def __call__(self, *batches: Batch) -> Matrix:
         """Decode these batches in turn, from an empty cache. Returns a row of logits for each place that asked."""
-        self.needs(*["embd"] * any(batch.embd for batch in batches))
-        self.needs(*["sequences"] * any(any(batch.seq_id or ()) for batch in batches))
+        if any(batch.embd for batch in batches):
+            self.needs(Feature.EMBD)
+        if any(any(batch.seq_id or ()) for batch in batches):
+            self.needs(Feature.SEQUENCES)
         vectors = self.send(Request(self.route, {"batches": [self._fields(batch) for batch in batches]})).vectors
         wanted = sum(1 if batch.logits is None else len(batch.logits) for batch in batches)
         expected = {"rows": wanted, "logits in a row": [len(self.vocabulary.entries)]}
@@ -63,15 +65,13 @@ class Decode(Caller):
 
     @property
     def vocabulary(self) -> Vocabulary:
-        spec = self.bench.spec(self.model)
-        assert isinstance(spec, EchoSpec), f"{self.model} is no echo model"
-        return vocabulary_of(spec)
+        return self.supervisor.spec(self.model, EchoSpec).vocabulary
 
     def _fields(self, batch: Batch) -> dict[str, Any]:
         given = {name: list(value) for name in ("pos", "seq_id", "logits") if (value := vars(batch)[name]) is not None}
         if not batch.embd:
             return {"tokens": list(batch.tokens), **given}
-        table = self.bench.once(("rows", self.model), lambda: echo_weights(self.vocabulary)["token_embd.weight"])
+        table = self.once("rows", lambda: echo_weights(self.vocabulary)["token_embd.weight"], lasting=True)
         distinct = list(dict.fromkeys(batch.tokens))  # each row is sent once, so that a `repro` stays short
         rows = [[int(value) if value.is_integer() else value for value in row] for row in table[distinct].tolist()]
         return {"rows": rows, "embd": [distinct.index(token) for token in batch.tokens], **given}

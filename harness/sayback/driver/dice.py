@@ -12,5 +12,5 @@ def unfiltered(say: Say, **options: Any) -> dict[str, Any]:
         return say.offer.takes("seed") and not say.tries("x", seed=7).problem
 
     neutral = {"top_p": 1} if say.offer.takes("top_p") else {}
-    seed = {"seed": 7} if say.bench.once(("takes a seed", say.route), takes_seed) else {}
+    seed = {"seed": 7} if say.once("takes a seed", takes_seed) else {}
     return {"temperature": 1, **neutral, **seed, **options}

@@ -9,10 +9,9 @@ import numpy as np
 from sayback.driver.caller import Caller
 from sayback.errors import Failure
 from sayback.exchange import Reply, Request, Vector
+from sayback.features import Feature
 from sayback.models import golden
-from sayback.models.catalogue import encoder_of
-from sayback.models.encoder import Encoder
-from sayback.models.spec import EncoderSpec
+from sayback.models.encoder import Encoder, EncoderSpec
 from sayback.models.weights import Matrix
 
 TOLERANCE = 5e-4  # for each element of a vector of unit length; engines on a CPU stay within 1e-4
@@ -28,14 +27,12 @@ class Embed(Caller):
         """The same, but an error from the target is returned in `reply.problem`."""
         if isinstance(text, list):
             ids = any(not isinstance(item, str) for item in text)
-            self.needs("token_ids" if ids else "batch")
+            self.needs(Feature.TOKEN_IDS if ids else Feature.BATCH)
         return self.attempt(Request(self.route, {"input": text, **options}))
 
     @property
     def encoder(self) -> Encoder:
-        spec = self.bench.spec(self.model)
-        assert isinstance(spec, EncoderSpec), f"{self.model} is no encoder"
-        return encoder_of(spec)
+        return self.supervisor.spec(self.model, EncoderSpec).encoder
 
     def golden(self, text: str) -> Matrix:
         """The stored vector for a text, or the NumPy pass's where none is stored."""

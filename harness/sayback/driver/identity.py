@@ -1,45 +1,45 @@
 """Which model does a running server hold? A fixture can say, so a wrong or stale file is told from a faulty engine."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from sayback.driver.prompts import prompt_for, request_for
 from sayback.errors import OtherModel
 from sayback.exchange import STREAMED, WHOLE, Reply, Request, Route, Usage
 from sayback.models import encoder
-from sayback.models.catalogue import fingerprint_of, vocabulary_of
-from sayback.models.spec import EchoSpec, EncoderSpec, Spec
+from sayback.models.echo import EchoSpec
+from sayback.models.encoder import EncoderSpec
+from sayback.models.spec import Purpose, Spec
 from sayback.models.vocabulary import FINGERPRINT_MARK
+from sayback.protocols.client import Client
 from sayback.redaction import redact
 from sayback.script import DELAY, END, RUNNER_UP, Role
-from sayback.targets.base import Client
 from sayback.targets.url import SERVE_ECHO, SERVE_ENCODER, unusable
 
 _GLANCE = 4
+_EMBED_HELLO = Request(Route.EMBEDDINGS, {"input": "hello"})
 
 
 def held_spec(client: Client, wanted: Spec, known: Sequence[Spec]) -> Spec:
     """The spec of the fixture that answers. A faulty engine gets the benefit of the doubt: the controls judge it."""
-    if isinstance(wanted, EchoSpec):
-        fingerprint = _echo_fingerprint(client, wanted)
-    elif isinstance(wanted, EncoderSpec):
-        fingerprint = _encoder_fingerprint(client, wanted)
-    else:
-        return wanted
+    read = _FINGERPRINT_READERS.get(wanted.kind)
+    fingerprint = read(client, wanted) if read else None
     if fingerprint is None:
         return wanted
     for spec in known:
-        if type(spec) is type(wanted) and fingerprint_of(spec) == fingerprint:
+        if spec.kind == wanted.kind and spec.fingerprint == fingerprint:
             return spec
     raise OtherModel(
         f"the server's {wanted.name}.gguf is stale or custom: its fingerprint is {fingerprint}, "
-        f"and this sayback's is {fingerprint_of(wanted)}",
+        f"and this sayback's is {wanted.fingerprint}",
         "Regenerate it with `sayback fixtures DIR` and reload the server, or give your own spec with --fixture.",
     )
 
 
-def still_answers(client: Client, *, embeds: bool) -> bool:
-    problem = client.send(_probe(None, Route.EMBEDDINGS if embeds else _routes(client)[0])).problem
+def still_answers(client: Client, purpose: Purpose) -> bool:
+    greeting = _EMBED_HELLO if purpose is Purpose.EMBED else _generating(_routes(client)[0], "hello")
+    problem = client.send(greeting).problem
     return not problem or problem.kind not in ("hang", "broken")
 
 
@@ -47,13 +47,14 @@ def _routes(client: Client) -> list[Route]:
     return [route for route in (*WHOLE, *STREAMED) if route in client.offer.routes]
 
 
-def _probe(spec: Spec | None, route: Route) -> Request:
-    if route is Route.EMBEDDINGS:
-        return Request(route, {"input": "hello"})
+def _generating(route: Route, text: str) -> Request:
+    return request_for(route, text, {"temperature": 0, "max_tokens": 3})
+
+
+def _probe(spec: EchoSpec, route: Route) -> Request:
     # Half a delay of fingerprints needs no calibration: wherever the reply starts, it starts on one.
     script = (*[Role.FINGERPRINT] * (DELAY // 2 + 2), END)
-    text = prompt_for(vocabulary_of(spec), script, 0) if isinstance(spec, EchoSpec) else "hello"
-    return request_for(route, text, {"temperature": 0, "max_tokens": 3})
+    return _generating(route, prompt_for(spec.vocabulary, script, 0))
 
 
 def _echo_fingerprint(client: Client, spec: EchoSpec) -> str | None:
@@ -68,20 +69,24 @@ def _echo_fingerprint(client: Client, spec: EchoSpec) -> str | None:
     answers = [reply for reply in replies if not reply.problem]
     if not answers:
         raise unusable([reply.problem for reply in replies if reply.problem], f"Check the URL.\n{SERVE_ECHO}")
-    for reply in answers:
-        # Only a fixture's own vocabulary reads each cue as one token.
-        counted = (reply.usage and reply.usage.prompt_tokens) or 0
-        if RUNNER_UP in reply.text or FINGERPRINT_MARK in reply.text or DELAY <= counted < DELAY * 1.5:
-            return None
+    if any(map(_could_be_echo, answers)):
+        return None
     raise _not_echo(answers[0])
+
+
+def _could_be_echo(reply: Reply) -> bool:
+    if RUNNER_UP in reply.text or FINGERPRINT_MARK in reply.text:
+        return True
+    counted = (reply.usage or Usage()).prompt_tokens or 0
+    return DELAY <= counted < DELAY * 1.5  # only a fixture's own vocabulary reads each cue as one token
 
 
 def _glance(client: Client, spec: EchoSpec, route: Route) -> Reply:
     """Tell a trained model by a few cues, which it reads as many tokens. A whole script could take it minutes."""
 
     def cues(count: int) -> Reply:
-        text = vocabulary_of(spec).cue_text((Role.FINGERPRINT,) * count)
-        return client.send(request_for(route, text, {"temperature": 0, "max_tokens": 3}))
+        text = spec.vocabulary.cue_text((Role.FINGERPRINT,) * count)
+        return client.send(_generating(route, text))
 
     few = cues(1)
     if few.usage and FINGERPRINT_MARK not in few.text and not re.match(r"\(\w+\)", few.text):
@@ -96,7 +101,7 @@ def _not_echo(reply: Reply) -> OtherModel:
 
 
 def _encoder_fingerprint(client: Client, spec: EncoderSpec) -> str | None:
-    reply = client.send(_probe(spec, Route.EMBEDDINGS))
+    reply = client.send(_EMBED_HELLO)
     if reply.problem:
         raise unusable([reply.problem], f"Check the URL.\n{SERVE_ENCODER}")
     if not reply.vectors:
@@ -106,3 +111,9 @@ def _encoder_fingerprint(client: Client, spec: EncoderSpec) -> str | None:
         cause = f"its vectors have {len(values)} values, not {encoder.WIDTH}"
         raise OtherModel(f"the server holds another model than {spec.name}.gguf: {cause}", SERVE_ENCODER)
     return encoder.fingerprint_in(values)
+
+
+_FINGERPRINT_READERS: dict[str, Callable[[Client, Any], str | None]] = {
+    EchoSpec.kind: _echo_fingerprint,
+    EncoderSpec.kind: _encoder_fingerprint,
+}

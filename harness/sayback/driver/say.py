@@ -9,10 +9,12 @@ from sayback.driver.caller import Caller
 from sayback.driver.prompts import filler, prompt_for, request_for
 from sayback.errors import Failure, NotRun, Unsupported, UsageError
 from sayback.exchange import Reply, Request, Route
+from sayback.features import Feature
 from sayback.models import template
-from sayback.models.catalogue import ECHO, standard, vocabulary_of
-from sayback.models.spec import DecoderSpec, EchoSpec
+from sayback.models.catalogue import ECHO, standard
+from sayback.models.echo import EchoSpec, HandMadeSpec
 from sayback.models.vocabulary import BOS_COUNTS, FUSE_PIECE, Vocabulary
+from sayback.results.repeats import Rate
 from sayback.script import COUNT_BOS, DELAY, END, Role, Script, Token, name_of, script_of, text_of, undamaged
 
 OMIT: Any = object()  # as an option's value: leave that default out of the request
@@ -24,11 +26,11 @@ class Say(Caller):
     """Options go by their names in the OpenAI API. By default, `temperature` is 0 and `max_tokens` is ample."""
 
     def __call__(self, *tokens: Token | str, **options: Any) -> Reply:
-        """Say these tokens, then the end token. If `stop` applies, a twin first shows that it runs on without."""
+        """Say these tokens, then the end token. If `stop` applies, the script must first come back whole without it."""
         __tracebackhide__ = True
         script, stop = self.script(*tokens), options.get("stop") or ()
         if any(text in self.said(script) for text in ([stop] if isinstance(stop, str) else stop)):
-            self._twin(script)
+            self._show_it_runs_on(script)
         return self.accepted(self.tries(*tokens, **options))
 
     def tries(self, *tokens: Token | str, **options: Any) -> Reply:
@@ -48,11 +50,11 @@ class Say(Caller):
             name: value for name, value in (("temperature", 0), ("max_tokens", limit)) if self.offer.takes(name)
         }
         if usage:
-            self.needs("stream_usage" if self.route.streamed else "usage")
+            self.needs(Feature.STREAM_USAGE if self.route.streamed else Feature.USAGE)
             if self.route.streamed and self.offer.takes("stream_options"):
                 options = {"stream_options": {"include_usage": True}, **options}
         if history:
-            self.needs("messages")
+            self.needs(Feature.MESSAGES)
         fields = {name: value for name, value in {**defaults, **options}.items() if value is not OMIT}
         return request_for(self.route, text, fields, history)
 
@@ -71,18 +73,20 @@ class Say(Caller):
 
     def repeatedly(self, times: int, once: Callable[[], object]) -> None:
         """Run a step that an engine's race may break only now and then, and report how often it failed."""
-        first, failed, trail = None, 0, self.bench.trail
+        first, failed, trail = None, 0, self.supervisor.trail
         for _ in range(times):
-            keep = len(trail)  # only the first failure's exchanges stay, because each reply may be large
+            start = len(trail)
             try:
                 once()
             except Failure as failure:
                 if failure.fault:
                     raise
-                first, failed, keep = first or failure, failed + 1, keep if first else len(trail)
-            del trail[keep:]
+                failed += 1
+                if first is None:
+                    first, start = failure, len(trail)  # only its exchanges stay, because each reply may be large
+            del trail[start:]
         if first:
-            first.rate = f"{failed} of {times}"
+            first.rate = str(Rate(failed, times))
             raise first
 
     def at_best(self, times: int, once: Callable[[], object]) -> None:
@@ -102,14 +106,12 @@ class Say(Caller):
 
     @property
     def vocabulary(self) -> Vocabulary:
-        spec = self.bench.spec(self.model)
-        assert isinstance(spec, DecoderSpec), f"{self.model} generates no text"
-        return self.bench.once(("vocabulary", self.model), lambda: vocabulary_of(spec))
+        return self.supervisor.spec(self.model, HandMadeSpec).vocabulary  # type: ignore[type-abstract]
 
     @property
     def suffix(self) -> int:
         """How many tokens the engine appends to the prompt on this route, as measured."""
-        return self.bench.once(("suffix", self.model, self.route), self._calibrate)
+        return self.once("suffix", self._calibrate, lasting=True)
 
     @property
     def template_tail(self) -> str:
@@ -131,7 +133,7 @@ class Say(Caller):
 
     def bos_count(self) -> int:
         """How many BOS tokens the model finds in its context: 0, 1, or 2 for more."""
-        text = self.bench.once(("bos", self.model, self.route), lambda: self(COUNT_BOS).text)
+        text = self.once("bos", lambda: self(COUNT_BOS).text)
         answers = [f"(count){answer.decode()}" for answer in BOS_COUNTS]
         if text not in answers:
             raise Failure(expected=answers, observed=text)
@@ -140,7 +142,7 @@ class Say(Caller):
     def tail(self) -> str:
         """What the engine appended to the prompt, as the model reads it back. It needs no token limit."""
         request = self.asking(self.prompt((Role.FUSE,)), limit=DELAY + _SLACK)
-        text = self.bench.once(("tail", self.model, self.route), lambda: self.send(request, (Role.FUSE,)).text)
+        text = self.once("tail", lambda: self.send(request, (Role.FUSE,)).text)
         return text.removeprefix(FUSE_PIECE.decode() + filler(DELAY - self.suffix - 1))
 
     def said(self, script: Script) -> str:
@@ -152,7 +154,7 @@ class Say(Caller):
         if self.vocabulary.can_say(token):
             return
         usual = standard(ECHO)
-        if isinstance(usual, EchoSpec) and vocabulary_of(usual).can_say(token):
+        if isinstance(usual, EchoSpec) and usual.vocabulary.can_say(token):
             raise NotRun(f"{self.vocabulary.spec.name}.gguf lacks a token that the script needs")
         raise UsageError(f"{name_of(token)!r} is not one token of the echo model", "For any text, use *spell(text).")
 
@@ -166,7 +168,7 @@ class Say(Caller):
         predicted = len(self.vocabulary.tokenize(self.template_tail)) if self.route.chat else 0
         return calibration.measure(play, self.vocabulary, predicted)
 
-    def _twin(self, script: Script) -> None:
+    def _show_it_runs_on(self, script: Script) -> None:
         def run_on() -> None:
             expected, text = undamaged(self.said(script)), undamaged(replace(self, optional=False)(*script).text)
             if not text.startswith(expected):
@@ -174,4 +176,4 @@ class Say(Caller):
                     "even without a stop string, the script comes back wrong", expected=expected, observed=text
                 )
 
-        self.bench.once(("twin", self.model, self.route, script), run_on)
+        self.once(("runs on", script), run_on)

@@ -1,61 +1,52 @@
-"""The test bench: it keeps the right fixture loaded, sends requests, and notices when the engine dies."""
+"""The supervisor keeps the right model loaded, sends requests, and notices when the engine dies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from sayback.driver import identity
-from sayback.errors import Broken, CrashedAtStart, Failure, NotRun, NoVerdict, SaybackError, Unreachable, WouldNotStart
-from sayback.exchange import Problem, Reply, Request
-from sayback.models.catalogue import ECHO, ENCODER, Model, build, fingerprint_of, standard_specs
-from sayback.models.spec import EchoSpec, EncoderSpec, Spec, load_spec
+from sayback.driver.memo import Exchange, Memo
+from sayback.errors import Broken, CrashedAtStart, Failure, NotRun, NoVerdict, Unreachable, UsageError, WouldNotStart
+from sayback.exchange import Api, Problem, Reply, Request
+from sayback.features import Feature
+from sayback.models.catalogue import ECHO, ENCODER, Model, build, specs_with, standard_specs
+from sayback.models.spec import Spec
 from sayback.script import Script
 from sayback.settings import Settings
 from sayback.targets import keeper
 from sayback.targets.base import Engine, Target
-from sayback.targets.resolve import configured
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Spec)
 _MOST_STALLS = 5  # hangs and endless replies, after which the rest of the run is not worth its time
-# With --any-model these stand in for the fixtures, and the target knows what they are.
 _OWN_MODELS = {ECHO: Model("own", Path(), context=2048), ENCODER: Model("own-encoder", Path(), True, 512)}
 
 
-@dataclass(frozen=True)
-class Exchange:
-    script: Script
-    request: Request
-    reply: Reply
-
-
-def specs_for(settings: Settings) -> dict[str, Spec]:
-    """The standard fixtures and the user's own, by name. The user's first echo spec stands in for the echo model."""
-    own = [load_spec(path) for path in settings.fixtures]
-    specs = {spec.name: spec for spec in (*standard_specs(), *own)}
-    stand_in = next((spec for spec in own if isinstance(spec, EchoSpec)), specs[ECHO])
-    return {**specs, ECHO: stand_in}
-
-
 class Supervisor:
-    def __init__(self, target: Target, settings: Settings) -> None:
-        self.target, self.settings = target, configured(settings)
+    def __init__(self, target: Target, settings: Settings, own_models: Mapping[str, Model] = _OWN_MODELS) -> None:
+        """With --any-model, `own_models` stand in for the fixtures, and the target knows their files."""
+        self.target, self.settings = target, settings
+        self.specs = specs_with(settings.fixtures)
         self.trail: list[Exchange] = []  # the current check's exchanges
         self.fatal: NoVerdict | None = None  # why nothing more can be judged
         self.version = ""
         self.fingerprints: dict[str, str] = {}
         self.current: Engine | None = None  # the last engine loaded, even if it has died since
+        self._own_models = own_models
         self._loaded = ""
-        self.specs = specs_for(self.settings)
-        self._memory: dict[object, tuple[Any, Exception | None, list[Exchange]]] = {}
+        self._starts, self._learnt = Memo(), Memo()
         self._stalls = 0
 
-    def spec(self, name: str) -> Spec:
+    def spec(self, name: str, kind: type[S]) -> S:
         """The spec of the file that the engine really holds under this name."""
         self.engine(name)
-        return self.specs[name]
+        spec = self.specs[name]
+        if not isinstance(spec, kind):
+            raise UsageError(f"this check cannot use {name}, which is a model of the kind {spec.kind}")
+        return spec
 
     def engine(self, name: str) -> Engine:
         if self.fatal:
@@ -69,53 +60,50 @@ class Supervisor:
         assert self.current
         return self.current
 
-    def send(self, name: str, request: Request, script: Script = (), sent: Future[Reply] | None = None) -> Reply:
+    def send(
+        self,
+        name: str,
+        request: Request,
+        script: Script = (),
+        sent: Future[Reply] | None = None,
+        api: Api = Api.OPENAI,
+    ) -> Reply:
         """The reply, on record. A crash becomes its problem, and the engine is restarted for the next request."""
         engine = self.engine(name)
+        client = engine.client_for(api)
         try:
-            reply = sent.result() if sent else engine.client.send(request)
+            reply = sent.result() if sent else client.send(request)
         except NoVerdict as error:
             if not (isinstance(error, Unreachable) and engine.process):
                 self.fatal = error
                 raise
             reply = Reply(problem=Problem("broken", "the engine no longer accepts connections"))
-        if reply.problem and reply.problem.kind not in ("refusal", "error"):
-            reply = replace(reply, problem=self._aftermath(name, engine, reply.problem))
-        reply = replace(reply, states_finish="finish_reason" in engine.client.offer.features)
+        if reply.problem and not reply.problem.is_answer:
+            reply = replace(reply, problem=self._recover(name, engine, reply.problem))
+        reply = replace(reply, states_finish=Feature.FINISH_REASON in client.offer.features)
         self.trail.append(Exchange(script, request, reply))
         return reply
 
     def died(self) -> str:
         """How the engine ended, if it did so after a reply that looked whole."""
-        process = self.current.process if self._loaded and self.current else None
-        if ending := process.ending() if process else "":
+        if not (self._loaded and self.current and self.current.process):
+            return ""
+        ending = self.current.process.ending()
+        if ending:
             self.unload()
         return ending
 
-    def once(self, key: object, work: Callable[[], T]) -> T:
-        """Do some work the first time only. What it raised is raised again, with the exchanges that show why."""
-        if key not in self._memory:
-            outer, self.trail = self.trail, []
-            try:
-                self._memory[key] = (work(), None, [])
-            except (Failure, SaybackError) as error:
-                self._memory[key] = (None, error, self.trail)
-            finally:
-                self.trail = outer
-        value, raised, trail = self._memory[key]
-        if raised:
-            self.trail += trail
-            raise raised.with_traceback(None)
-        return value  # type: ignore[no-any-return]
+    def log(self) -> str:
+        """The end of what the last engine wrote, if sayback started it."""
+        return self.current.process.log() if self.current and self.current.process else ""
+
+    def once(self, key: object, work: Callable[[], T], *, lasting: bool = False) -> T:
+        """Do some work the first time only. `lasting` work that succeeds is not done again for a repeated check."""
+        return self._learnt.once(key, work, self.trail, lasting=lasting)
 
     def forget(self) -> None:
-        """Drop what single replies taught, so that a repeated check runs afresh. A calibration that held stays."""
-        lasting = ("loads", "file", "vocabulary", "rows")
-        self._memory = {
-            key: memory
-            for key, memory in self._memory.items()
-            if isinstance(key, tuple) and (key[0] in lasting or (key[0] == "suffix" and not memory[1]))
-        }
+        """Drop what single replies taught, so that a repeated check runs afresh."""
+        self._learnt.forget()
 
     def unload(self) -> None:
         self._loaded = ""
@@ -127,19 +115,20 @@ class Supervisor:
 
     def _model(self, name: str) -> Model:
         if self.settings.any_model:
-            return _OWN_MODELS[name]
+            return self._own_models[name]
         if name not in self.specs:
             raise NotRun(f"there is no fixture named {name!r}", "Give its spec with --fixture.")
         spec = self.specs[name]
         return replace(build(spec, self._folder / f"{spec.name}.gguf"), name=name)
 
     def _load(self, name: str) -> None:
-        self.once(("loads", name), lambda: self._start(name))
+        """A model that did not load the first time is not tried again."""
+        self._starts.once(("loads", name), lambda: self._start(name), self.trail)
         if self._loaded != name:
             self._start(name)
 
     def _start(self, name: str) -> None:
-        model = self.once(("file", name), lambda: self._model(name))
+        model = self._starts.once(("file", name), lambda: self._model(name), self.trail)
         self._loaded = ""
         try:
             engine = self.target.load(model)
@@ -160,11 +149,12 @@ class Supervisor:
         if not engine.given:
             known = [self.specs[name], *self.specs.values(), *standard_specs()]
             self.specs[name] = identity.held_spec(engine.client, self.specs[name], known)
-        self.fingerprints[name] = fingerprint_of(self.specs[name])
+        self.fingerprints[name] = self.specs[name].fingerprint
 
-    def _aftermath(self, name: str, engine: Engine, problem: Problem) -> Problem:
+    def _recover(self, name: str, engine: Engine, problem: Problem) -> Problem:
         """Find out whether the engine survived, and leave it fit for the next request or give the run up."""
-        self._stalls += problem.kind in ("hang", "endless")
+        if problem.is_stall:
+            self._stalls += 1
         if self._stalls >= _MOST_STALLS:
             self.fatal = Broken(f"gave up after {_MOST_STALLS} replies that never ended", "See the findings.")
         if engine.process:
@@ -173,7 +163,7 @@ class Supervisor:
             return Problem("crash", f"the engine {ending}") if ending else problem
         if not engine.given and problem.kind in ("broken", "hang"):
             try:
-                if not identity.still_answers(engine.client, embeds=isinstance(self.specs[name], EncoderSpec)):
+                if not identity.still_answers(engine.client, self.specs[name].purpose):
                     self.fatal = Broken("the server has stopped answering", "Restart it, and see the findings.")
             except NoVerdict as error:
                 self.fatal = error

@@ -1,17 +1,15 @@
 """A whole fuzzing run: controls, search, and the usual report."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timezone
 
 from hypothesis.configuration import set_hypothesis_home_dir
 
-from sayback import __version__
 from sayback.checks import must
+from sayback.driver.memo import Exchange
 from sayback.driver.say import Say
-from sayback.driver.supervisor import Exchange, Supervisor
+from sayback.driver.supervisor import Supervisor
 from sayback.errors import Failure, NoVerdict, UsageError
 from sayback.exchange import GENERATION, Route
 from sayback.fuzzing import snippet
@@ -25,12 +23,12 @@ from sayback.judge.evidence import obstacle_of
 from sayback.judge.judge import Judge
 from sayback.known.entries import FUZZ, load_known
 from sayback.models.catalogue import ECHO
-from sayback.redaction import public_name
-from sayback.results.record import Report, Result, Selection, TargetInfo
+from sayback.results.record import Report, Result, Selection, Stopwatch, TargetInfo
+from sayback.results.repeats import Rate
 from sayback.settings import Settings
 from sayback.sources import openai
 from sayback.targets import keeper
-from sayback.targets.resolve import open_target
+from sayback.targets.resolve import resolve
 
 SUITE = FUZZ
 _REPLAYS = 20  # for the rate of a finding that does not come every time
@@ -52,17 +50,20 @@ class Outcome:
 
 def fuzz(sides: Sequence[Settings], plan: Plan, found: Callable[[str], None] = lambda name: None) -> Outcome:
     """Fuzz one target, or two for the trials on which they differ. `found` hears of each finding as it comes."""
-    start, partial, obstacle = time.monotonic(), False, None
-    known = load_known(sides[0].known)
+    stopwatch, partial, obstacle = Stopwatch(), False, None
+    targets, known = [resolve(side) for side in sides], load_known(sides[0].known)
     set_hypothesis_home_dir(keeper.scratch())  # or it leaves a cache in the user's folder
 
-    def target() -> TargetInfo:
-        name = " against ".join(public_name(side.target) for side in sides)
-        return TargetInfo(name, sides[0].label, benches[-1].version)
+    def info() -> TargetInfo:
+        name = " against ".join(target.name for target in targets)
+        return TargetInfo(name, targets[0].settings.label, subjects[-1].supervisor.version)
 
     with contextlib.ExitStack() as stack:
-        benches = [Supervisor(stack.enter_context(contextlib.closing(open_target(side))), side) for side in sides]
-        campaign = _Campaign([Subject(bench) for bench in benches], plan, lambda name: known.lists(name, target()))
+        subjects = []
+        for target in targets:
+            opened = stack.enter_context(contextlib.closing(target.open()))
+            subjects.append(Subject(target.name, Supervisor(opened, target.settings)))
+        campaign = _Campaign(subjects, plan, lambda name: known.lists(name, info()))
         try:
             for name in campaign.run():
                 found(name)
@@ -71,17 +72,15 @@ def fuzz(sides: Sequence[Settings], plan: Plan, found: Callable[[str], None] = l
         except NoVerdict as error:
             obstacle = obstacle_of(error)
     report = Report(
-        target=target(),
+        target=info(),
         results=tuple(campaign.results.values()),
-        sayback=__version__,
-        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        seconds=round(time.monotonic() - start, 2),
-        fixtures=benches[-1].fingerprints,
+        fixtures=subjects[-1].supervisor.fingerprints,
         selection=Selection(suites=(SUITE,)),
         partial=partial,
         obstacle=obstacle,
     )
-    return Outcome(known.applied_to_fuzz(report), campaign.search.played if campaign.search else 0, campaign.sources)
+    played = campaign.search.played if campaign.search else 0
+    return Outcome(known.applied_to_fuzz(stopwatch.stamped(report)), played, campaign.sources)
 
 
 class _Campaign:
@@ -91,7 +90,7 @@ class _Campaign:
         self.search: Search | None = None
         self._subjects, self._plan, self._listed = subjects, plan, listed
         self._causes: dict[str, tuple[Cause, Route]] = {}  # by result id
-        self._judges = {subject: Judge(subject.bench, {}) for subject in subjects}
+        self._judges = {subject: Judge(subject.supervisor, {}) for subject in subjects}
         self._seen: dict[Trial, tuple[Subject, Departure]] = {}
 
     def run(self) -> Iterator[str]:
@@ -116,8 +115,8 @@ class _Campaign:
         for subject, judge in self._judges.items():
             for control in (controls.test_script_comes_back, controls.test_prompt_ends_as_written):
                 result = judge.judge(Case(control, Place(ECHO, route)))[0]
-                if subject.bench.fatal:
-                    raise subject.bench.fatal
+                if subject.supervisor.fatal:
+                    raise subject.supervisor.fatal
                 if result.id not in self.results or result.outcome != "pass":
                     self.results[result.id] = result
                 if result.outcome != "pass" and control is controls.test_script_comes_back:
@@ -149,7 +148,7 @@ class _Campaign:
             subject, departure = self._seen[trial]
             check = _check((known or finding.cause).name, snippet.claim(finding), _replay(subject, trial, departure))
             result = self._judges[subject].judge(Case(check, Place(ECHO, route)))[0]
-            whose = f"{public_name(subject.bench.settings.target)} departs" if len(self._subjects) == 2 else ""
+            whose = f"{subject.name} departs" if len(self._subjects) == 2 else ""
             self.results.setdefault(result.id, replace(result, message=whose or result.message))
             if not known:
                 self._causes[result.id] = (finding.cause, route)
@@ -167,13 +166,13 @@ def _replay(subject: Subject, trial: Trial, first: Departure) -> Callable[[], No
         for attempt in range(1, _REPLAYS + 1):
             departs = subject.departure(trial) is not None
             failed += departs
-            trail = list(subject.bench.trail) if departs or not failed else trail
+            trail = list(subject.supervisor.trail) if departs or not failed else trail
             if first.fault or failed == attempt == 2:
                 break
-        subject.bench.trail[:] = trail
+        subject.supervisor.trail[:] = trail
         expected = first.expected[0] if len(first.expected) == 1 else {"one of": first.expected}
         failure = Failure(expected=expected, observed=first.observed, fault=first.fault)
-        failure.rate = "" if failed == attempt else f"{failed + 1} of {attempt + 1}"
+        failure.rate = "" if failed == attempt else str(Rate(failed + 1, attempt + 1))
         raise failure
 
     return replay

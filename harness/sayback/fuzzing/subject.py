@@ -7,6 +7,7 @@ from sayback.driver.say import Say
 from sayback.driver.supervisor import Supervisor
 from sayback.errors import Failure
 from sayback.exchange import Reply, Route
+from sayback.features import Feature
 from sayback.fuzzing.specification import allowed
 from sayback.fuzzing.trial import Trial
 from sayback.models.catalogue import ECHO
@@ -32,15 +33,15 @@ class Habits:
 
 
 class Subject:
-    def __init__(self, bench: Supervisor) -> None:
-        self.bench = bench
+    def __init__(self, name: str, supervisor: Supervisor) -> None:
+        self.name, self.supervisor = name, supervisor
 
     def say(self, route: Route) -> Say:
-        return Say(self.bench, ECHO, route)
+        return Say(self.supervisor, ECHO, route)
 
     def departure(self, trial: Trial) -> Departure | None:
-        self.bench.trail.clear()
-        habits = self.bench.once(("habits", trial.route), lambda: self._habits(trial.route))
+        self.supervisor.trail.clear()
+        habits = self.supervisor.once(("habits", trial.route), lambda: self._habits(trial.route))
         say = self.say(trial.route)
         try:
             reply = say.accepted(say.tries(*trial.tokens, usage=habits.counts, **trial.options))
@@ -50,7 +51,7 @@ class Subject:
 
     def _habits(self, route: Route) -> Habits:
         say = self.say(route)
-        offered = say.has("stream_usage" if route.streamed else "usage")
+        offered = say.has(Feature.STREAM_USAGE if route.streamed else Feature.USAGE)
         reply = say.tries(" ", "x", " ", usage=offered)
         counts = offered and bool(reply.usage and reply.usage.completion_tokens)
         return Habits(counts, route.chat and reply.text.startswith("x"), route.chat and reply.text.endswith("x"))

@@ -8,7 +8,7 @@ from sayback.checks import must
 from sayback.driver.any_model import LONG_QUESTIONS, SHORT, AnyModelSay
 from sayback.driver.embed import Embed
 from sayback.errors import Failure, Unsupported
-from sayback.models.catalogue import ECHO, ENCODER
+from sayback.models.spec import Purpose
 from sayback.results.verdict import matches
 
 SUITE = "any-model"
@@ -46,7 +46,7 @@ def test_reply_is_bounded(say: AnyModelSay) -> None:
     try:
         reply = say.answer(LONG_QUESTIONS[0], max_tokens=SHORT, hang_up_after=_MOST_CHUNKS)
     except Failure:
-        problem = say.bench.trail[-1].reply.problem
+        problem = say.supervisor.trail[-1].reply.problem
         if problem and problem.status in (400, 404, 405, 422, 501):  # a model may be for chat or completions alone
             raise Unsupported(f"the model is not served on this route: {problem}") from None
         raise
@@ -67,4 +67,7 @@ def test_vector_comes_back(embed: Embed) -> None:
         raise Failure(expected="a length above zero", observed=f"a length of {math.hypot(*vectors[0].values)}")
 
 
-CONTROLS: dict[str, Callable[..., None]] = {ECHO: test_reply_is_bounded, ENCODER: test_vector_comes_back}
+CONTROLS: dict[Purpose, Callable[..., None]] = {
+    Purpose.GENERATE: test_reply_is_bounded,
+    Purpose.EMBED: test_vector_comes_back,
+}

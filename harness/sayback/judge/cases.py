@@ -12,9 +12,9 @@ from sayback.driver.caller import Caller
 from sayback.driver.decode import Decode
 from sayback.driver.embed import Embed
 from sayback.driver.say import Say
-from sayback.exchange import GENERATION, Route
+from sayback.exchange import GENERATION, Api, Route
 from sayback.models.catalogue import ECHO, ENCODER
-from sayback.results.record import Result
+from sayback.results.record import Outcome, Result
 
 Function = Callable[..., Any]
 
@@ -39,9 +39,16 @@ INSTRUMENTS = {
 class Place:
     model: str
     route: Route
+    api: Api = Api.OPENAI
 
     def __str__(self) -> str:
-        return self.route.value if self.model in (ECHO, ENCODER) else f"{self.model}/{self.route.value}"
+        """The end of a result's id. The usual fixtures and the usual API go without saying."""
+        parts = []
+        if self.model not in (ECHO, ENCODER):
+            parts.append(self.model)
+        if self.api is not Api.OPENAI:
+            parts.append(self.api.value)
+        return "/".join([*parts, self.route.value])
 
 
 @dataclass(frozen=True)
@@ -58,12 +65,19 @@ class Case:
     def id(self) -> str:
         return "/".join(filter(None, (check_id(self.function), self.name, str(self.place))))
 
-    def result(self, outcome: str, **details: Any) -> Result:
-        check = self.check
-        facts: dict[str, Any] = {"level": check.level, "source": check.source, "revision": check.revision}
-        facts |= {"route": self.place.route.value, "model": self.place.model, "claim": claim_of(self.function)}
+    def result(self, outcome: Outcome, **details: Any) -> Result:
         return Result(
-            self.id, suite_of(self.function), outcome=outcome, check=check_id(self.function), **facts | details
+            id=self.id,
+            suite=suite_of(self.function),
+            level=self.check.level,
+            outcome=outcome,
+            check=check_id(self.function),
+            route=self.place.route.value,
+            model=self.place.model,
+            claim=claim_of(self.function),
+            source=self.check.source,
+            revision=self.check.revision,
+            **details,
         )
 
 

@@ -1,6 +1,7 @@
 """The controls. Whatever was selected, they come before any verdict on their fixture and route."""
 
 import re
+from collections.abc import Callable
 
 from sayback import sources
 from sayback.checks import must
@@ -40,3 +41,6 @@ def test_prompt_ends_as_written(say: Say) -> None:
 def test_vector_comes_back(embed: Embed) -> None:
     """One plain text gives its golden vector, with the architecture and the pooling that the file declares."""
     embed.expect(embed("hello world"), embed.golden("hello world"))
+
+
+ALL: tuple[Callable[..., None], ...] = (test_script_comes_back, test_prompt_ends_as_written, test_vector_comes_back)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, is_dataclass
 from typing import Any
 
-from sayback.driver.supervisor import Exchange
+from sayback.driver.memo import Exchange
 from sayback.errors import NoVerdict
 from sayback.exchange import Chunk
 from sayback.redaction import redact

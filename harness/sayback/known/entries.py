@@ -40,6 +40,9 @@ class Entry:
     def holds_for(self, target: TargetInfo) -> bool:
         return not self.versions or any(covers(version, target) for version in self.versions)
 
+    def excuses(self, result: Result) -> bool:
+        return not result.fault or result.fault == self.fault
+
     def is_disproved_by(self, pattern: str, result: Result) -> bool:
         """An observed check fails only by a crash or a hang, so a wider pattern says nothing about it."""
         meant = result.level != "observed" or matches(result.check, pattern)
@@ -52,20 +55,20 @@ class Known:
 
     def judged(self, result: Result, target: TargetInfo) -> Result:
         """The result as this file has it, whatever another file made of it. An `error` is never excused."""
-        result = bare(result)
-        listing = [(entry, pattern) for entry, pattern in self.listing(result.id) if entry.holds_for(target)]
-        failures = [(entry, pattern) for entry, pattern in listing if entry.kind == "failure"]
+        result = result.bare()
+        failures = self._holding("failure", result.id, target)
         if result.outcome == "fail":
-            entries = [entry for entry, _ in failures]
-            if excuse := next((entry for entry in entries if result.fault in ("", entry.fault)), None):
-                return replace(result, outcome="known", known=excuse.why)
+            for entry, _ in failures:
+                if entry.excuses(result):
+                    return replace(result, outcome="known", known=entry.why)
             return result
-        pins = [(entry, pattern) for entry, pattern in listing if entry.kind == "pin"]
-        if pins and result.level == "observed":
-            result = _pinned(result, max(pins, key=lambda pin: (len(pin[1]), bool(pin[0].versions)))[0])
-            return replace(result, level="must", pinned=True)
-        disproved = next((entry for entry, pattern in failures if entry.is_disproved_by(pattern, result)), None)
-        return replace(result, known=disproved.why) if disproved else result
+        if result.level == "observed" and (pins := self._holding("pin", result.id, target)):
+            narrowest, _ = max(pins, key=lambda pin: (len(pin[1]), bool(pin[0].versions)))
+            return replace(_pinned(result, narrowest), level="must", pinned=True)
+        for entry, pattern in failures:
+            if entry.is_disproved_by(pattern, result):
+                return replace(result, known=entry.why)
+        return result
 
     def applied(self, report: Report, stale: Iterable[str] = ()) -> Report:
         results = tuple(self.judged(result, report.target) for result in report.results)
@@ -77,7 +80,7 @@ class Known:
         return replace(report, results=tuple(judged))
 
     def lists(self, result_id: str, target: TargetInfo) -> bool:
-        return any(entry.kind == "failure" and entry.holds_for(target) for entry, _ in self.listing(result_id))
+        return bool(self._holding("failure", result_id, target))
 
     def listing(self, result_id: str) -> list[tuple[Entry, str]]:
         """The entries that name an id, each with the pattern that does, the narrowest first."""
@@ -101,6 +104,10 @@ class Known:
     def stale(self, cases: Sequence[Result], in_scope: Callable[[str], bool]) -> list[str]:
         return [_complaint(entry, pattern, cases) for entry, pattern in self.unmatched(cases, in_scope)]
 
+    def _holding(self, kind: str, result_id: str, target: TargetInfo) -> list[tuple[Entry, str]]:
+        listing = self.listing(result_id)
+        return [(entry, pattern) for entry, pattern in listing if entry.kind == kind and entry.holds_for(target)]
+
     @cached_property
     def _by_pattern(self) -> dict[str, list[tuple[Entry, str]]]:
         """Plain patterns are looked up, and only those with a star are tried one by one."""
@@ -118,17 +125,6 @@ def load_known(path: str | Path) -> Known:
     table = read_toml(Path(path))
     table.allow(_KEYS)
     return Known(tuple(_entry(kind, each) for kind in _KEYS for each in table.tables(kind)))
-
-
-def bare(result: Result) -> Result:
-    """The result as it was before any known-failures file was applied."""
-    if result.pinned:
-        outcome = "pass" if result.outcome == "fail" else result.outcome
-        message = "" if outcome == "pass" else result.message
-        return replace(result, level="observed", outcome=outcome, expected=None, message=message, pinned=False)
-    if result.known or result.outcome == "known":
-        return replace(result, outcome="fail" if result.outcome == "known" else result.outcome, known="")
-    return result
 
 
 def leading_parts(result_id: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from sayback.known.entries import FUZZ, Entry, Known, bare, leading_parts
+from sayback.known.entries import FUZZ, Entry, Known, leading_parts
 from sayback.known.versions import number_of, without
 from sayback.results.record import Report, Result
 from sayback.results.repeats import is_intermittent
@@ -18,6 +18,10 @@ from sayback.text import clipped, shown
 class Update:
     revised: Mapping[str, Entry]  # by the place of the entry that each replaces; with no pattern left, it goes
     added: tuple[Entry, ...]
+
+    def __str__(self) -> str:
+        removed = sum(not entry.patterns for entry in self.revised.values())
+        return f"{len(self.added)} added, {len(self.revised) - removed} narrowed, {removed} removed"
 
 
 def update_for(
@@ -33,7 +37,7 @@ def update_for(
 
     What the report does not cover stays as it is.
     """
-    results = {result.id: bare(result) for result in report.results}
+    results = {result.id: result.bare() for result in report.results}
     tree = _Tree([*cases, *results.values()], results)
     stale = {(entry.place, pattern) for entry, pattern in known.unmatched(cases, in_scope)}
     revised = []
@@ -53,7 +57,7 @@ class _Tree:
     """The ids under each leading part, from which the shortest patterns for a set of ids are chosen."""
 
     def __init__(self, cases: Iterable[Result], results: Mapping[str, Result]) -> None:
-        self.checks = {case.id: case.check or case.id for case in cases}
+        self.checks = {case.id: case.check_or_id for case in cases}
         self._idle = {name for name, result in results.items() if result.outcome in ("unsupported", "not-run")}
         self._under: dict[str, set[str]] = defaultdict(set)
         for name in self.checks:
@@ -97,7 +101,7 @@ def _trimmed(entry: Entry, report: Report, results: Mapping[str, Result], tree: 
 def _failures(failing: Iterable[Result], known: Known, report: Report, tree: _Tree, wording: Entry) -> Iterator[Entry]:
     groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in failing:
-        groups[result.check or result.id, result.fault].append(result)
+        groups[result.check_or_id, result.fault].append(result)
     for (check, fault), group in groups.items():
         racing = any(map(is_intermittent, group))
         # A race, or a cause that a search found, may show on any route the next time.

@@ -12,8 +12,6 @@ from sayback.results.loading import load_report
 from sayback.results.merging import identity, merged, mismatch
 from sayback.results.record import Evidence, Report, Result, TargetInfo
 
-FAILING = ("fail", "known")
-
 
 @dataclass(frozen=True)
 class Column:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sayback.matrix.grid import Grid, Row, listed
 from sayback.render import gfm
 from sayback.render.markdown import fact_line, reproduction
-from sayback.render.outline import FIXTURES_HINT, Fact, finding_of, script_line
+from sayback.render.outline import FIXTURES_HINT, finding_of, script_facts
 from sayback.render.shell import portable
 from sayback.results.verdict import plural, variant
 
@@ -16,10 +16,14 @@ def render(grid: Grid) -> str:
     failing = {suite: [row for row in rows if row.failing] for suite, rows in grid.suites().items()}
     count = plural(sum(map(len, failing.values())), "check")
     parts = ["# Faults found", f"{count} failed on at least one of {_targets(grid, range(len(grid.targets)))}."]
-    parts += ["\n".join(f"- {gfm.prose(note)}" for note in grid.notes), FIXTURES_HINT * any(failing.values())]
+    parts.append("\n".join(f"- {gfm.prose(note)}" for note in grid.notes))
+    if any(failing.values()):
+        parts.append(FIXTURES_HINT)
     for suite, rows in failing.items():
-        parts += [f"## {gfm.prose(suite)}"] * bool(rows)
-        parts += [part for row in rows for part in _fault(grid, row)]
+        if rows:
+            parts.append(f"## {gfm.prose(suite)}")
+        for row in rows:
+            parts += _fault(grid, row)
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -29,12 +33,14 @@ def _fault(grid: Grid, row: Row) -> Iterator[str]:
     passing = [place for place, cell in enumerate(row.cells) if cell.outcome == "pass"]
     place = max(place for place in failing if grid.targets[place].engine == grid.targets[failing[0]].engine)
     symptom = finding_of(row.cells[place].failures).symptoms[0]
-    result, script = symptom.result, script_line(symptom.result)
+    result = symptom.result
     yield f"### {gfm.code(row.name)} ({row.level})"
     yield f"{gfm.prose(row.claim)} {gfm.source(row.source)}".strip()
-    lines = [*_failing(grid, row, failing), *[f"- passes on: {_targets(grid, passing)}"] * bool(passing)]
+    lines = _failing(grid, row, failing)
+    if passing:
+        lines.append(f"- passes on: {_targets(grid, passing)}")
     lines += [f"- example: {_targets(grid, [place])}, {gfm.code(variant(result) or result.id)}"]
-    lines += [f"  {fact_line(fact)}" for fact in (*[Fact("script", script)] * bool(script), *symptom.facts)]
+    lines += [f"  {fact_line(fact)}" for fact in (*script_facts(result), *symptom.facts)]
     yield "\n".join(lines)
     if result.repro:
         yield gfm.folded("Reproduce", *reproduction(portable(result.launch), portable(result.repro)))

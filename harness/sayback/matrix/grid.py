@@ -8,12 +8,12 @@ from fnmatch import fnmatchcase
 from string import ascii_uppercase
 
 from sayback.errors import UsageError, suggestion
-from sayback.matrix.columns import FAILING, Column
+from sayback.matrix.columns import Column
 from sayback.render.outline import Fact, facts_of
-from sayback.results.merging import WORST_FIRST
-from sayback.results.record import FORMAT, Result
+from sayback.results.record import FAILED, FORMAT, Result
+from sayback.results.repeats import worst_that_ran
 from sayback.results.verdict import plural, variant, verdict_of
-from sayback.text import clipped, shown
+from sayback.text import clipped, shown, some
 
 ABSENT, VALUE = "absent", "value"
 LEGEND = (
@@ -47,7 +47,7 @@ class Cell:
 
     @property
     def failures(self) -> list[Result]:
-        return [result for result in self.results if result.outcome in FAILING]
+        return [result for result in self.results if result.outcome in FAILED]
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Row:
 
     @property
     def failing(self) -> bool:
-        return any(cell.outcome in FAILING for cell in self.cells)
+        return any(cell.outcome in FAILED for cell in self.cells)
 
     @property
     def kinds(self) -> list[int]:
@@ -131,15 +131,9 @@ class Grid:
 def grid_of(columns: Sequence[Column], chosen: Filter) -> Grid:
     _check(columns, chosen)
     columns = [column for column in columns if _any_in(chosen.targets, column.title)]
-    table: dict[str, list[list[Result]]] = {}
-    for place, column in enumerate(columns):
-        for result in column.report.results:
-            if (not chosen.suites or result.suite in chosen.suites) and _any_in(chosen.words, result.id):
-                key = result.id if chosen.each else result.check or result.id
-                if key not in table:
-                    table[key] = [[] for _ in columns]
-                table[key][place].append(result)
-    rows = [row for key, cells in table.items() if (row := _row(key, cells)).level in (chosen.levels or [row.level])]
+    rows = [_row(key, cells) for key, cells in _table(columns, chosen).items()]
+    if chosen.levels:
+        rows = [row for row in rows if row.level in chosen.levels]
     if not rows and any(column.report.results for column in columns):
         raise UsageError("no check matches the filter")
     failing, differing = [row for row in rows if row.failing], [row for row in rows if max(row.kinds) > 1]
@@ -150,6 +144,21 @@ def grid_of(columns: Sequence[Column], chosen: Filter) -> Grid:
     rows = {"failing": failing, "differing": differing}.get(chosen.only, rows)
     rows.sort(key=lambda row: (row.suite != "control", row.suite, row.id))
     return Grid(tuple(columns), tuple(rows), tuple(_notes(columns, rows)), summary)
+
+
+def _table(columns: Sequence[Column], chosen: Filter) -> dict[str, list[list[Result]]]:
+    """The chosen results, by row and then by column."""
+    table: dict[str, list[list[Result]]] = {}
+    for place, column in enumerate(columns):
+        for result in column.report.results:
+            if chosen.suites and result.suite not in chosen.suites:
+                continue
+            if _any_in(chosen.words, result.id):
+                key = result.id if chosen.each else result.check_or_id
+                if key not in table:
+                    table[key] = [[] for _ in columns]
+                table[key][place].append(result)
+    return table
 
 
 def _check(columns: Sequence[Column], chosen: Filter) -> None:
@@ -185,11 +194,11 @@ def _row(key: str, cells: Sequence[Sequence[Result]]) -> Row:
 def _cell(results: tuple[Result, ...], behaviours: list[dict[str, str]]) -> Cell:
     if not results:
         return Cell(ABSENT, "", ())
-    outcome = min((result.outcome for result in results), key=WORST_FIRST.index)
+    outcome = worst_that_ran(results).outcome
     if outcome == "pass" and results[0].level == "observed":
         values = {result.id: shown(result.observed) for result in results if result.outcome == "pass"}
         return Cell(VALUE, _letter(values, behaviours), results)
-    count = sum(result.outcome in FAILING for result in results) if outcome in FAILING else ""
+    count = sum(result.outcome in FAILED for result in results) if outcome in FAILED else ""
     return Cell(outcome, f"{_SIGNS[outcome]}{count}", results)
 
 
@@ -213,7 +222,8 @@ def _facts(cell: Cell) -> Iterator[Fact]:
             if result.outcome == "pass":
                 alike.setdefault(shown(result.observed), []).append(result)
         for value, results in list(alike.items())[:_MOST_VARIANTS]:
-            yield from [Fact("on", listed(results), literal=False)] * (len(alike) > 1)
+            if len(alike) > 1:
+                yield Fact("on", listed(results), literal=False)
             yield Fact("observed", value)
     elif failures := cell.failures:
         yield Fact("on", listed(failures), literal=False)
@@ -223,8 +233,7 @@ def _facts(cell: Cell) -> Iterator[Fact]:
 
 
 def listed(results: Sequence[Result]) -> str:
-    rest = f" and {len(results) - _MOST_VARIANTS} more" if len(results) > _MOST_VARIANTS else ""
-    return ", ".join(variant(result) or result.id for result in results[:_MOST_VARIANTS]) + rest
+    return some([variant(result) or result.id for result in results], _MOST_VARIANTS)
 
 
 def _data(cell: Cell) -> dict[str, object] | None:

@@ -1,4 +1,4 @@
-"""The encoder: seeded weights, and the NumPy forward pass that says what an engine must return.
+"""The encoder: its spec, seeded weights, and the NumPy forward pass that says what an engine must return.
 
 The final norm gives the last lanes no weight, only a bias. They hold the same values for every text and pooling, so a
 vector carries its model's fingerprint even when the engine computes the rest wrongly.
@@ -6,11 +6,17 @@ vector carries its model's fingerprint even when the engine computes the rest wr
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
+import gguf
 import numpy as np
 
-from sayback.models.spec import EncoderSpec, fingerprint
+from sayback.errors import UsageError
+from sayback.models import wordpiece
+from sayback.models.gguf_file import finish_file, start_file
+from sayback.models.spec import Purpose, Spec, check_choice, fingerprint_of
 from sayback.models.weights import Matrix
 from sayback.models.wordpiece import WordPiece
 
@@ -18,6 +24,42 @@ WIDTH, HEADS, FEED_FORWARD, EPSILON, ROPE_BASE = 32, 2, 64, 1e-12, 1000.0
 SIGNATURE = (0.5, -0.5)  # then one lane for each hex digit of the fingerprint
 DIGITS = 4
 MARKED = len(SIGNATURE) + DIGITS
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderSpec(Spec):
+    """A seeded one-layer encoder."""
+
+    kind = "encoder"
+    purpose = Purpose.EMBED
+    control = "control/vector_comes_back"
+
+    name: str
+    architecture: str = "bert"
+    pooling: str = "mean"
+    context: int = 512
+    seed: int = 0
+    alphabet: str = "abcdefghijklmnopqrstuvwxyz0123456789"  # each can start or continue a word
+    words: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("architecture", self.architecture, ("bert", "nomic-bert"))
+        check_choice("pooling", self.pooling, ("mean", "cls", "last"))
+        if not 16 <= self.context <= 4096:
+            raise UsageError(f"context must be from 16 to 4096, not {self.context}")
+
+    @cached_property
+    def fingerprint(self) -> str:
+        always = ("architecture", "pooling", "context", "seed", "alphabet", "words")
+        return fingerprint_of(self, "EncoderSpec", always)[:DIGITS]
+
+    @cached_property
+    def encoder(self) -> "Encoder":
+        return Encoder(self)
+
+    def write(self, path: Path) -> None:
+        _write(path, self.encoder)
 
 
 def fingerprint_in(vector: Sequence[float]) -> str | None:
@@ -35,7 +77,7 @@ class Encoder:
     def __init__(self, spec: EncoderSpec) -> None:
         self.spec = spec
         self.wordpiece = WordPiece(spec.alphabet, spec.words)
-        self.fingerprint = fingerprint(spec)[:DIGITS]
+        self.fingerprint = spec.fingerprint
         self._nomic = spec.architecture == "nomic-bert"
 
     @cached_property
@@ -100,6 +142,29 @@ class Encoder:
             gate = self._dense(x, "ffn_gate")
             return self._dense(up * gate / (1 + np.exp(-gate)), "ffn_down")
         return self._dense(up / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (up + 0.044715 * up**3))), "ffn_down")
+
+
+def _write(path: Path, model: Encoder) -> None:
+    spec, tokens = model.spec, model.wordpiece.tokens
+    writer = start_file(path, spec.architecture, spec.name, spec.context, WIDTH, FEED_FORWARD, HEADS)
+    writer.add_layer_norm_eps(EPSILON)
+    writer.add_causal_attention(False)
+    writer.add_pooling_type(gguf.PoolingType[spec.pooling.upper()])
+    if spec.architecture == "nomic-bert":
+        writer.add_rope_freq_base(ROPE_BASE)
+    writer.add_tokenizer_model("bert")
+    writer.add_token_type_count(2)
+    writer.add_token_list(tokens)
+    kinds = gguf.TokenType
+    writer.add_token_types([kinds.CONTROL if token in wordpiece.SPECIALS else kinds.NORMAL for token in tokens])
+    writer.add_pad_token_id(wordpiece.PAD)
+    writer.add_unk_token_id(wordpiece.UNK)
+    writer.add_mask_token_id(wordpiece.MASK)
+    writer.add_bos_token_id(wordpiece.CLS)
+    writer.add_uint32("tokenizer.ggml.cls_token_id", wordpiece.CLS)
+    writer.add_sep_token_id(wordpiece.SEP)
+    writer.add_eos_token_id(wordpiece.SEP)
+    finish_file(writer, model.weights)
 
 
 def _rope(heads: Matrix) -> Matrix:

@@ -6,7 +6,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from sayback.models import encoder, weights, wordpiece
+from sayback.models import weights
 from sayback.models.vocabulary import MERGED, Cue, Entry, Vocabulary
 from sayback.script import Control
 
@@ -17,7 +17,7 @@ _BPE_ALPHABET = [chr(256 + _MOVED.index(byte) if byte in _MOVED else byte) for b
 
 def write_decoder(path: Path, vocabulary: Vocabulary, tensors: Mapping[str, weights.Matrix]) -> None:
     spec = vocabulary.spec
-    writer = _start(path, spec.architecture, spec.name, spec.context, weights.WIDTH, weights.FEED_FORWARD, heads=1)
+    writer = start_file(path, spec.architecture, spec.name, spec.context, weights.WIDTH, weights.FEED_FORWARD, heads=1)
     writer.add_vocab_size(len(vocabulary.entries))
     writer.add_layer_norm_rms_eps(1e-6)
     writer.add_rope_dimension_count(weights.WIDTH)
@@ -41,32 +41,7 @@ def write_decoder(path: Path, vocabulary: Vocabulary, tensors: Mapping[str, weig
     writer.add_chat_template(spec.template)
     if spec.architecture == "qwen2":
         tensors = {**tensors, **{f"blk.0.attn_{part}.bias": np.zeros(weights.WIDTH) for part in "qkv"}}
-    _finish(writer, tensors)
-
-
-def write_encoder(path: Path, model: encoder.Encoder) -> None:
-    spec, tokens = model.spec, model.wordpiece.tokens
-    writer = _start(
-        path, spec.architecture, spec.name, spec.context, encoder.WIDTH, encoder.FEED_FORWARD, encoder.HEADS
-    )
-    writer.add_layer_norm_eps(encoder.EPSILON)
-    writer.add_causal_attention(False)
-    writer.add_pooling_type(gguf.PoolingType[spec.pooling.upper()])
-    if spec.architecture == "nomic-bert":
-        writer.add_rope_freq_base(encoder.ROPE_BASE)
-    writer.add_tokenizer_model("bert")
-    writer.add_token_type_count(2)
-    writer.add_token_list(tokens)
-    kinds = gguf.TokenType
-    writer.add_token_types([kinds.CONTROL if token in wordpiece.SPECIALS else kinds.NORMAL for token in tokens])
-    writer.add_pad_token_id(wordpiece.PAD)
-    writer.add_unk_token_id(wordpiece.UNK)
-    writer.add_mask_token_id(wordpiece.MASK)
-    writer.add_bos_token_id(wordpiece.CLS)
-    writer.add_uint32("tokenizer.ggml.cls_token_id", wordpiece.CLS)
-    writer.add_sep_token_id(wordpiece.SEP)
-    writer.add_eos_token_id(wordpiece.SEP)
-    _finish(writer, model.weights)
+    finish_file(writer, tensors)
 
 
 def _spelled(entry: Entry, tokenizer: str) -> tuple[str, gguf.TokenType]:
@@ -81,7 +56,7 @@ def _spelled(entry: Entry, tokenizer: str) -> tuple[str, gguf.TokenType]:
     return entry.decode().replace(" ", "▁"), gguf.TokenType.NORMAL
 
 
-def _start(path: Path, kind: str, name: str, context: int, width: int, inner: int, heads: int) -> gguf.GGUFWriter:
+def start_file(path: Path, kind: str, name: str, context: int, width: int, inner: int, heads: int) -> gguf.GGUFWriter:
     writer = gguf.GGUFWriter(path, kind)
     writer.add_name(name)
     writer.add_file_type(gguf.LlamaFileType.ALL_F32)
@@ -94,7 +69,7 @@ def _start(path: Path, kind: str, name: str, context: int, width: int, inner: in
     return writer
 
 
-def _finish(writer: gguf.GGUFWriter, tensors: Mapping[str, weights.Matrix]) -> None:
+def finish_file(writer: gguf.GGUFWriter, tensors: Mapping[str, weights.Matrix]) -> None:
     for name, tensor in tensors.items():
         writer.add_tensor(name, np.ascontiguousarray(tensor, np.float32))
     writer.write_header_to_file()

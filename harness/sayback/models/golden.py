@@ -5,9 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from sayback.models.catalogue import encoder_of, standard_specs
-from sayback.models.encoder import Encoder
-from sayback.models.spec import EncoderSpec
+from sayback.models.catalogue import standard_specs
+from sayback.models.encoder import Encoder, EncoderSpec
 from sayback.models.weights import Matrix
 from sayback.paths import GOLDEN
 
@@ -31,7 +30,7 @@ def vector(encoder: Encoder, text: str) -> Matrix:
 
 def render() -> str:
     """The file's text, with one vector a line."""
-    encoders = [encoder_of(spec) for spec in standard_specs() if isinstance(spec, EncoderSpec)]
+    encoders = [spec.encoder for spec in standard_specs() if isinstance(spec, EncoderSpec)]
     rows = [
         json.dumps(
             {"model": encoder.spec.name, "fingerprint": encoder.fingerprint, "text": name}

@@ -8,7 +8,7 @@ from jinja2 import Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from sayback.errors import UsageError
-from sayback.models.spec import DecoderSpec
+from sayback.models.decoder import DecoderSpec
 
 
 @cache

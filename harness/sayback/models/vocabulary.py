@@ -1,12 +1,13 @@
 """The tokens of a decoder: their ids, the cues that make the echo model say them, and how text splits into them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import quote
 
 from sayback.errors import UsageError
-from sayback.models.spec import DecoderSpec, EchoSpec, LastIdSpec, fingerprint
+from sayback.models.decoder import DecoderSpec
 from sayback.script import DICE_FACES, RUNNER_UP, Control, Role, Script, Token, bytes_of, spell, text_of, undamaged
 
 FINGERPRINT_MARK = "sayback-fixture:"
@@ -28,19 +29,23 @@ Entry = bytes | Control | Cue
 class Vocabulary:
     """Ids 0 to 255 are the single bytes. The last id is the end token, or a last-id model's `last`."""
 
-    def __init__(self, spec: DecoderSpec) -> None:
+    def __init__(self, spec: DecoderSpec, *, pieces: Sequence[str | bytes] | None = None, last: str = "") -> None:
+        """Only a vocabulary with `pieces` has cues, and so can play a script."""
         self.spec = spec
-        self.fingerprint = fingerprint(spec)
+        self.fingerprint = spec.fingerprint
         self.bos, self.end = Control(spec.bos), Control(spec.end_tokens[0])
         texts = dict.fromkeys([spec.bos, *spec.controls, *spec.end_tokens])
         self.controls = [Control(text) for text in texts if text != self.end.text] + [self.end]
         self._nicknames = self._nickname_controls()
-        self.pieces = self._pieces() if isinstance(spec, EchoSpec) else [*spell(bytes(range(256)))]
-        self.cues = self._cues() if isinstance(spec, EchoSpec) else {}
+        self.pieces: list[Token] = [*spell(bytes(range(256)))]
+        self.cues: dict[Token, Cue] = {}
+        if pieces is not None:
+            self.pieces = self._pieces(pieces)
+            self.cues = self._cues()
         entries: list[Entry] = [*self.pieces, MERGED, *self.cues.values(), *self.controls]  # type: ignore[list-item]
-        if isinstance(spec, LastIdSpec):
-            last = Control(spec.last) if spec.last in texts else spec.last.encode()
-            entries = [*(entry for entry in entries if entry != last), last]
+        if last:
+            final = Control(last) if last in texts else last.encode()
+            entries = [*(entry for entry in entries if entry != final), final]
         self.entries = entries
         self.ids = {entry: number for number, entry in enumerate(entries)}
 
@@ -93,9 +98,8 @@ class Vocabulary:
             names[control] = name
         return names
 
-    def _pieces(self) -> list[Token]:
-        assert isinstance(self.spec, EchoSpec)
-        own = [piece.encode() if isinstance(piece, str) else piece for piece in self.spec.pieces]
+    def _pieces(self, pieces: Sequence[str | bytes]) -> list[Token]:
+        own = [piece.encode() if isinstance(piece, str) else piece for piece in pieces]
         for piece in own:
             if piece in (b"", MERGED) or Control(text_of(piece)) in self.controls:
                 raise UsageError(f"{self.spec.name}: {piece!r} cannot be a piece: it is empty, reserved or a control")

@@ -1,5 +1,7 @@
 """The pytest entry point. It only adds options: the rest loads when a target is named, or the suites ask for it."""
 
+from typing import Any
+
 import pytest
 
 from sayback.errors import UsageError
@@ -28,20 +30,16 @@ def activate(config: pytest.Config) -> None:
     """Turn the plugin on. A conftest.py can call this from its own `pytest_configure`."""
     if config.pluginmanager.has_plugin("sayback-checks"):
         return
-    from sayback.plugin import fixtures
-    from sayback.plugin.checking import CHECKING, Checking
-    from sayback.plugin.recording import Recorder
-    from sayback.targets.resolve import configured
+    from sayback.plugin.hooks import register
+    from sayback.targets.resolve import resolve
 
-    given = {option.name: config.getoption(f"sayback_{option.name}") for option in options()}
-    chosen = {name: tuple(value) if isinstance(value, list) else value for name, value in given.items()}
-    settings = Settings(**{name: value for name, value in chosen.items() if value is not None})  # type: ignore[arg-type]
+    values: dict[str, Any] = {}
+    for option in options():
+        value = config.getoption(f"sayback_{option.name}")
+        if value is not None:
+            values[option.name] = tuple(value) if isinstance(value, list) else value
     try:
-        settings = configured(settings)
+        target = resolve(Settings(**values))
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
-    checking = config.stash[CHECKING] = Checking(settings)
-    config.pluginmanager.register(fixtures, "sayback-fixtures")
-    config.pluginmanager.register(checking, "sayback-checks")
-    if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(Recorder(settings, checking), "sayback-recorder")
+    register(config, target, config.getoption("sayback_json"))

@@ -18,11 +18,12 @@ from sayback.judge.judge import Judge, is_hazard
 from sayback.known.entries import Known, load_known
 from sayback.models.catalogue import ECHO
 from sayback.plugin.scope import scope_of
+from sayback.render.outline import finding_of
 from sayback.render.terminal import finding
-from sayback.results.record import Result, TargetInfo
+from sayback.results.record import Outcome, Result, TargetInfo
 from sayback.results.repeats import combined
 from sayback.results.verdict import blocks, matches, now_passes
-from sayback.settings import Settings
+from sayback.targets.resolve import Resolved
 
 CASE = pytest.StashKey[Case]()
 _RESULTS = pytest.StashKey[list[Result]]()
@@ -31,8 +32,9 @@ _MOST_HANGS = 2  # of one repeated check: each costs a whole time limit
 
 
 class Checking:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, target: Resolved) -> None:
+        self.target, self.settings = target, target.settings
+        self.turns: str | None = None  # a folder that all workers can lock a file in
         self.cases: list[Case] = []  # all that were collected, selected or not
         self.misuse: SaybackError | None = None
         self.stale: list[str] = []
@@ -58,12 +60,7 @@ class Checking:
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
         for item in items:
-            if isinstance(item, pytest.Function) and _PLACE in getattr(getattr(item, "callspec", None), "params", ()):
-                place: Any = item.callspec.params[_PLACE]
-                name = item.callspec.id.replace(f"@{place}", "").strip("-")
-                item.stash[CASE] = case = Case(item.function, place, name)
-                item.extra_keyword_matches.add(case.id)
-                self.cases.append(case)
+            self._note_case(item)
         self._check_selection()
         if self._known.entries:
             listed = [case.result("not-run") for case in self.cases]
@@ -72,11 +69,7 @@ class Checking:
             config.hook.pytest_deselected(items=list(unwanted))
             items[:] = [item for item in items if item not in unwanted]
         yield
-        # An engine holds one fixture at a time, so each is loaded once. The echo model comes first, and last
-        # come the checks that may take a server down.
-        models = {item: item.stash[CASE].place.model if CASE in item.stash else ECHO for item in items}
-        hazards = {item for item in items if CASE in item.stash and is_hazard(item.stash[CASE])}
-        items.sort(key=lambda item: (item in hazards, models[item] != ECHO, models[item]))
+        items.sort(key=_running_order)
 
     def pytest_assertrepr_compare(self, op: str, left: object, right: object) -> None:
         if self.judge and op in ("==", "in"):
@@ -88,7 +81,7 @@ class Checking:
             return None
         case = pyfuncitem.stash[CASE]
         arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(pyfuncitem.obj).parameters}
-        with self._turn(pyfuncitem.config, self.judge.bench):
+        with self._turn(self.judge.supervisor):
             results = self._results(self.judge, replace(case, function=pyfuncitem.obj), arguments)
         pyfuncitem.stash[_RESULTS] = results
         if not self.silent:
@@ -100,29 +93,39 @@ class Checking:
         """Results ride on pytest's own reports, which xdist carries home."""
         report = yield
         if CASE in item.stash and (report.when == "call" or (report.when == "setup" and not report.passed)):
-            outcome = "unsupported" if report.skipped else "error"
+            outcome: Outcome = "unsupported" if report.skipped else "error"
             results = item.stash.get(_RESULTS, None) or [item.stash[CASE].result(outcome, message=_why(report))]
             carried = {"results": [asdict(result) for result in results], "stale": self.stale}
             vars(report)["sayback"] = carried | self._facts()
         return report
+
+    def _note_case(self, item: pytest.Item) -> None:
+        callspec = getattr(item, "callspec", None)
+        if isinstance(item, pytest.Function) and callspec and _PLACE in callspec.params:
+            place = callspec.params[_PLACE]
+            case = item.stash[CASE] = Case(item.function, place, callspec.id.replace(f"@{place}", "").strip("-"))
+            item.extra_keyword_matches.add(case.id)
+            self.cases.append(case)
 
     def _results(self, judge: Judge, case: Case, arguments: dict[str, Any]) -> list[Result]:
         """The case's result over all its runs, then its failed prerequisites, each as the known failures have it."""
         first, *earlier = judge.judge(case, arguments)
         runs = [first]
         for number in range(1, 1 if first.cause else self.settings.repeat):
-            if judge.bench.fatal or sum(run.fault == "hang" for run in runs) >= _MOST_HANGS:
+            if judge.supervisor.fatal or sum(run.fault == "hang" for run in runs) >= _MOST_HANGS:
                 break
-            judge.bench.forget()
+            judge.supervisor.forget()
             again = replace(case, name=f"{case.name}#{number}")  # the judge remembers each id's result
             runs.append(replace(judge.judge(again, arguments)[0], id=first.id))
-        target = TargetInfo(label=self.settings.label, version=judge.bench.version)
+        target = TargetInfo(label=self.settings.label, version=judge.supervisor.version)
         own = combined([self._known.judged(run, target) for run in runs])
         return [own, *(self._known.judged(result, target) for result in earlier)]
 
     def _wanted(self, case: Case) -> bool:
         suite, settings = suite_of(case.function), self.settings
-        return suite in settings.suites if settings.suites else suite != "any-model" or settings.any_model
+        if settings.suites:
+            return suite in settings.suites
+        return suite != "any-model" or settings.any_model
 
     def _check_selection(self) -> None:
         suites = sorted({suite_of(case.function) for case in self.cases})
@@ -134,19 +137,19 @@ class Checking:
             self.misuse = UsageError(f"there is no suite or check {unknown[0]!r}", hint)
             raise pytest.UsageError(str(self.misuse))
 
-    def _turn(self, config: pytest.Config, bench: Supervisor) -> contextlib.AbstractContextManager[object]:
+    def _turn(self, supervisor: Supervisor) -> contextlib.AbstractContextManager[object]:
         """Workers take turns at a server that they share: some servers cut one reply short to start the next."""
-        folder = getattr(config, "workerinput", {}).get("sayback_folder")
-        if folder and Path(folder).is_dir() and not (bench.current and bench.current.process):
-            return FileLock(Path(folder, "turn"), poll_interval=0.005)
-        return contextlib.nullcontext()
+        owns_engine = supervisor.current and supervisor.current.process
+        if owns_engine or not self.turns or not Path(self.turns).is_dir():
+            return contextlib.nullcontext()
+        return FileLock(Path(self.turns, "turn")).acquire(poll_interval=0.005)
 
     def _facts(self) -> dict[str, Any]:
         if not self.judge:
             return {}
-        bench = self.judge.bench
-        fatal = bench.fatal and asdict(obstacle_of(bench.fatal))
-        return {"version": kept(bench.version, 100), "fixtures": dict(bench.fingerprints), "obstacle": fatal}
+        supervisor = self.judge.supervisor
+        fatal = supervisor.fatal and asdict(obstacle_of(supervisor.fatal))
+        return {"version": kept(supervisor.version, 100), "fixtures": dict(supervisor.fingerprints), "obstacle": fatal}
 
     def _tell_pytest(self, result: Result) -> None:
         if result.outcome in ("unsupported", "not-run"):
@@ -154,7 +157,7 @@ class Checking:
         if result.outcome == "error":
             pytest.fail(f"no verdict: {result.message}", pytrace=False)
         if blocks(result, strict=self.settings.strict):
-            pytest.fail("\n".join(line.plain for line in finding([result])), pytrace=False)
+            pytest.fail("\n".join(line.plain for line in finding(finding_of([result]))), pytrace=False)
         if now_passes(result):
             pytest.fail(f"this passes, and is listed as a known failure: {result.known}", pytrace=False)
         if result.outcome != "pass":
@@ -162,6 +165,14 @@ class Checking:
 
 
 CHECKING = pytest.StashKey[Checking]()
+
+
+def _running_order(item: pytest.Item) -> tuple[bool, bool, str]:
+    """By fixture, so that each is loaded once. The echo model comes first, and what may take a server down last."""
+    if CASE not in item.stash:
+        return False, False, ECHO
+    case = item.stash[CASE]
+    return is_hazard(case), case.place.model != ECHO, case.place.model
 
 
 def _why(report: pytest.TestReport) -> str:

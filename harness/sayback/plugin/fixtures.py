@@ -11,7 +11,6 @@ from sayback.judge.cases import check_id
 from sayback.judge.judge import Judge
 from sayback.plugin.checking import CASE, CHECKING
 from sayback.targets.base import Engine, Target
-from sayback.targets.resolve import open_target
 
 
 class _Unavailable:
@@ -31,7 +30,7 @@ class _Unavailable:
 def sayback_target(pytestconfig: pytest.Config) -> Target:
     """The target under test. Override this fixture to judge one of your own."""
     try:
-        return open_target(pytestconfig.stash[CHECKING].settings)
+        return pytestconfig.stash[CHECKING].target.open()
     except NoVerdict as error:
         return _Unavailable(error)
     except UsageError as error:

@@ -1,31 +1,27 @@
 """Gathering results into the report. This part runs once, also under xdist."""
 
-import time
 from collections.abc import Sequence
-from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from sayback import __version__
 from sayback.files import write_atomically
 from sayback.plugin.checking import CASE, Checking
-from sayback.redaction import public_name
-from sayback.results.record import Obstacle, Report, Result, Selection, TargetInfo
+from sayback.results.record import Obstacle, Report, Result, Selection, Stopwatch, TargetInfo, in_order
+from sayback.results.repeats import worst_that_ran
 from sayback.results.verdict import surprises, tally, verdict_of
-from sayback.settings import Settings
 from sayback.targets import keeper
 from sayback.text import visible
 
 
 class Recorder:
-    def __init__(self, settings: Settings, checking: Checking) -> None:
+    def __init__(self, checking: Checking, json_path: str | None) -> None:
         self.checking = checking
         self.report: Report | None = None
         self.total = 0  # tests to run, once they are collected
         self.finished = 0
-        self._settings = settings
+        self._json_path = json_path
         self._results: dict[str, Result] = {}
         self._version = ""
         self._fixtures: dict[str, str] = {}
@@ -33,7 +29,7 @@ class Recorder:
         self._stale: tuple[str, ...] = ()
         self._other_failures = 0
         self._folder: Path | None = None
-        self._start = time.monotonic()
+        self._stopwatch = Stopwatch()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -55,8 +51,7 @@ class Recorder:
             return
         for result in map(Result.from_json, carried["results"]):
             # Each worker runs the controls for itself, and a failure in any of them counts.
-            if result.id not in self._results or _weight(result) >= _weight(self._results[result.id]):
-                self._results[result.id] = result
+            self._results[result.id] = worst_that_ran([result, self._results.get(result.id, result)])
         self._stale = tuple(carried["stale"])
         self._version = self._version or carried.get("version", "")
         self._fixtures |= carried.get("fixtures", {})
@@ -73,21 +68,19 @@ class Recorder:
         results = {result.id: result for result in unfinished} | self._results
         if not results and not self.total and session.exitstatus != pytest.ExitCode.INTERRUPTED:
             return
-        settings = self._settings
-        self.report = Report(
-            target=TargetInfo(public_name(settings.target), settings.label, self._version),
-            results=tuple(sorted(results.values(), key=lambda result: (result.suite != "control", result.id))),
-            sayback=__version__,
-            created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-            seconds=round(time.monotonic() - self._start, 2),
+        target, settings = self.checking.target, self.checking.settings
+        report = Report(
+            target=TargetInfo(target.name, settings.label, self._version),
+            results=in_order(results.values()),
             fixtures=dict(sorted(self._fixtures.items())),
             selection=Selection(settings.suites, config.option.keyword, settings.require, settings.strict),
             partial=self.finished < self.total or session.exitstatus == pytest.ExitCode.INTERRUPTED,
             obstacle=self._obstacle,
             stale=self._stale,
         )
-        if path := config.getoption("sayback_json"):
-            write_atomically(Path(path), self.report.dumps())
+        self.report = self._stopwatch.stamped(report)
+        if self._json_path:
+            write_atomically(Path(self._json_path), self.report.dumps())
         if results and not self._other_failures and not self.report.partial:
             session.exitstatus = verdict_of(self.report).exit_code
 
@@ -98,7 +91,3 @@ class Recorder:
             lines = [verdict.reason, self._obstacle.hint if self._obstacle else "", tally(self.report.results)]
             lines += surprises(self.report)
             terminalreporter.write_line(visible("\n".join(filter(None, lines)), keep="\n"))
-
-
-def _weight(result: Result) -> tuple[bool, bool, bool]:
-    return result.outcome == "fail", result.outcome == "known", bool(result.runs)

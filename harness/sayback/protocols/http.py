@@ -1,47 +1,41 @@
 """One HTTP exchange, bounded in time and size whatever the server does.
 
-It is built on `http.client`, which adds the least time to each of a run's many small requests, and follows no redirect.
-Each request has a connection of its own: llama-server can close a kept one after a stream without saying so.
+No redirect is followed and no cookie is kept. Each request has a connection of its own: llama-server can close a kept
+one after a stream without saying so.
 """
 
 import base64
 import contextlib
-import http.client
+import ipaddress
+import logging
 import re
 import socket
 import ssl
 import threading
 import urllib.request
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from functools import cache
 from time import perf_counter, sleep, time
-from urllib.parse import SplitResult, quote, unquote, urlsplit
+from typing import Any
+
+import httpx
 
 from sayback import __version__
 from sayback.errors import NoVerdict, Unreachable
 from sayback.exchange import Problem
 from sayback.protocols.address import Address
+from sayback.protocols.client import MAX_REPLY_BYTES
+from sayback.protocols.dialect import Response
 from sayback.redaction import keep_secret, public_name
-from sayback.targets.base import MAX_REPLY_BYTES
 
 _RETRIES, _LONGEST_WAIT = 3, 10.0
 _BROKEN = Problem("broken", "the connection ended before the reply did, or the reply is not HTTP")
+_HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": f"sayback/{__version__}"}
+_COST_OF_A_READ = 16  # bytes, so that a reply of many tiny reads is bounded too
 
-
-@dataclass(frozen=True)
-class Response:
-    status: int = 0
-    content_type: str = ""
-    reads: tuple[tuple[float, bytes], ...] = ()  # each with its seconds since the request was sent
-    problem: Problem | None = None
-    retry_after: str = ""
-    location: str = ""
-
-    @property
-    def body(self) -> bytes:
-        return b"".join(data for _, data in self.reads)
+logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs each URL, and a query may hold a key
 
 
 def exchange(
@@ -79,90 +73,116 @@ def _seconds(retry_after: str) -> float:
 def _once(
     address: Address, path: str, body: bytes | None, timeout: float, enough: Callable[[bytes], bool] | None
 ) -> Response:
-    headers = {"content-type": "application/json", "user-agent": f"sayback/{__version__}", **dict(address.headers)}
+    deadline, response = _Deadline(timeout), Response()
     try:
-        connection, target = _connect(urlsplit(address.url(path)), timeout, headers)
-    except (OSError, ValueError, http.client.HTTPException) as error:
+        request = httpx.Request(
+            "GET" if body is None else "POST",
+            address.url(path),
+            content=body,
+            headers={**_HEADERS, **dict(address.headers)},
+            extensions={"timeout": httpx.Timeout(timeout).as_dict(), "trace": deadline.watch},
+        )
+        with contextlib.closing(_client_for(request.url).send(request, stream=True)) as stream:
+            response = _received(stream, deadline.start, enough)
+    except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL, UnicodeError) as error:
         hint = "Check that the server runs, and its scheme, host and port."
         raise Unreachable(f"cannot reach {address.shown()}: {error}", hint) from None
-    # A socket's own time limit restarts with each byte, so a drip would outlast it.
-    start, late = perf_counter(), Problem("hang", f"no complete reply within {timeout:g} s")
-    deadline = threading.Timer(timeout, _cut, [connection.sock])
-    deadline.daemon = True
-    deadline.start()
-    response, problem = Response(), None
-    reads: list[tuple[float, bytes]] = []
-    try:
-        with contextlib.suppress(ConnectionError):  # a server may answer, and close, before it has read the body
-            connection.request("GET" if body is None else "POST", target, body, headers)
-        with connection.getresponse() as stream:
-            content_type, retry_after, location, encoding = (
-                stream.getheader(name, "") for name in ("content-type", "retry-after", "location", "content-encoding")
-            )
-            response = Response(stream.status, content_type, retry_after=retry_after, location=location)
-            if encoding not in ("", "identity"):
-                return replace(response, problem=Problem("malformed", "the reply is compressed, unasked"))
-            problem = _drain(stream, reads, start, enough)
-    except (OSError, ValueError, http.client.HTTPException):
-        problem = _BROKEN
+    except httpx.TransportError:
+        response = Response(problem=_BROKEN)
     finally:
         deadline.cancel()
-        connection.close()
-    return replace(response, reads=tuple(reads), problem=late if perf_counter() - start >= timeout else problem)
+    if perf_counter() - deadline.start >= timeout:
+        return replace(response, problem=Problem("hang", f"no complete reply within {timeout:g} s"))
+    return response
 
 
-def _drain(
-    stream: http.client.HTTPResponse,
-    reads: list[tuple[float, bytes]],
-    start: float,
-    enough: Callable[[bytes], bool] | None,
-) -> Problem | None:
-    size = 0
-    while data := stream.read1(2**16):
-        reads.append((perf_counter() - start, data))
-        size += len(data) + 16  # each read costs memory too
-        if size > MAX_REPLY_BYTES:
-            return Problem("endless", f"the reply is longer than {MAX_REPLY_BYTES // 2**20} MB")
-        if enough and enough(data):
-            return None
-    return _BROKEN if stream.length else None
-
-
-def _cut(connection: socket.socket) -> None:
-    with contextlib.suppress(OSError):
-        socket.socket.shutdown(connection, socket.SHUT_RDWR)
-
-
-def _connect(url: SplitResult, timeout: float, headers: dict[str, str]) -> tuple[http.client.HTTPConnection, str]:
-    """An open connection, through the environment's proxy unless the host is this one, and the request's target."""
-    host = url.hostname or ""
-    local = host in ("localhost", "::1") or host.startswith("127.")
-    line = "" if local or urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(url.scheme, "")
-    proxy = urlsplit(line if "://" in line else f"http://{line}") if line else None
-    peer = (
-        (proxy.hostname or "", proxy.port or 80)
-        if proxy
-        else (host, url.port or (443 if url.scheme == "https" else 80))
+def _received(stream: httpx.Response, start: float, enough: Callable[[bytes], bool] | None) -> Response:
+    header = stream.headers.get
+    response = Response(
+        stream.status_code,
+        header("content-type", ""),
+        retry_after=header("retry-after", ""),
+        location=header("location", ""),
     )
-    target = quote(url.path + (f"?{url.query}" if url.query else ""), safe="/?%:@&=+$,;~!*'()")
-    login = {}
-    if proxy and proxy.username:
-        pair = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
-        login["proxy-authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
-        keep_secret(login["proxy-authorization"])
-        keep_secret(proxy.password or "")
-    if url.scheme == "https":
-        connection: http.client.HTTPConnection = http.client.HTTPSConnection(*peer, timeout=timeout, context=_tls())
-        if proxy:
-            connection.set_tunnel(host, url.port or 443, login)
-    else:
-        connection = http.client.HTTPConnection(*peer, timeout=timeout)
-        headers.update(login)
-        target = f"http://{url.netloc}{target}" if proxy else target
-    connection.connect()
-    return connection, target
+    if header("content-encoding", "") not in ("", "identity"):
+        return replace(response, problem=Problem("malformed", "the reply is compressed, unasked"))
+    reads, size, problem = [], 0, None
+    try:
+        for data in stream.iter_raw():
+            reads.append((perf_counter() - start, data))
+            size += len(data) + _COST_OF_A_READ
+            if size > MAX_REPLY_BYTES:
+                problem = Problem("endless", f"the reply is longer than {MAX_REPLY_BYTES // 2**20} MB")
+                break
+            if enough and enough(data):
+                break
+    except httpx.TransportError:
+        problem = _BROKEN
+    return replace(response, reads=tuple(reads), problem=problem)
+
+
+class _Deadline:
+    """Cuts the connection when its time is up. httpx's own limits restart with each byte, so a drip outlasts them."""
+
+    def __init__(self, seconds: float) -> None:
+        self.start = perf_counter()
+        self._sockets: list[socket.socket] = []
+        self._timer = threading.Timer(seconds, self._cut)
+        self._timer.daemon = True
+
+    def watch(self, event: str, info: Mapping[str, Any]) -> None:
+        if event.endswith("connect_tcp.complete") and not self._sockets:
+            # TLS takes the descriptor away from the plain socket, so this keeps one of its own.
+            self._sockets.append(info["return_value"].get_extra_info("socket").dup())
+            self.start = perf_counter()
+            self._timer.start()
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+        for connection in self._sockets:
+            connection.close()
+
+    def _cut(self) -> None:
+        for connection in self._sockets:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+
+def _client_for(url: httpx.URL) -> httpx.Client:
+    """One that uses the environment's proxies, unless the host is this machine."""
+    if _is_local(url.host):
+        return _client(())
+    return _client(tuple(urllib.request.getproxies().items()))
+
+
+def _is_local(host: str) -> bool:
+    try:
+        number = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return number.is_loopback or number.is_unspecified
+
+
+@cache
+def _client(proxies: tuple[tuple[str, str], ...]) -> httpx.Client:
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+    try:
+        for _, proxy in proxies:
+            _keep_login_secret(proxy)
+        return httpx.Client(limits=limits, verify=_tls(), trust_env=bool(proxies))
+    except (ImportError, ValueError, httpx.InvalidURL) as error:
+        hint = "Check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY."
+        raise NoVerdict(f"the environment's proxy cannot be used: {public_name(str(error))}", hint) from None
+
+
+def _keep_login_secret(proxy: str) -> None:
+    if "@" in proxy:
+        url = httpx.URL(proxy if "://" in proxy else f"http://{proxy}")
+        keep_secret(url.password)
+        keep_secret(base64.b64encode(f"{url.username}:{url.password}".encode()).decode())
 
 
 @cache
 def _tls() -> ssl.SSLContext:
+    """The system's certificates, or those that SSL_CERT_FILE names."""
     return ssl.create_default_context()

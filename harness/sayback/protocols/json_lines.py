@@ -8,10 +8,12 @@ from typing import Any, Literal
 
 from sayback.errors import NotRun, WouldNotStart, suggestion
 from sayback.exchange import Chunk, Delta, Frame, Problem, Reply, Request, Route
+from sayback.features import Feature
 from sayback.models.catalogue import Model
-from sayback.protocols.dialects.openai import Malformed, parse, read_chunk, read_usage, read_vector, typed
+from sayback.protocols.client import MAX_CHUNKS, Offer
+from sayback.protocols.json_values import Malformed, parse, typed
+from sayback.protocols.openai_objects import read_chunk, read_usage, read_vector
 from sayback.script import bytes_of
-from sayback.targets.base import MAX_CHUNKS, Engine, Offer
 
 Message = Mapping[str, Any]
 Ask = Callable[[Message], Iterator[bytes]]  # sends one message, and yields the lines that come back
@@ -21,7 +23,7 @@ _FAILURES: tuple[Literal["refusal", "error"], ...] = ("refusal", "error")
 _ANY_ROUTE = ("done", "usage", "openai", *_FAILURES)
 _TEXT = ("text", "hex", "reasoning", "finish_reason")
 _KEYS = {Route.EMBEDDINGS: ("vector", "index"), Route.DECODE: ("vector",), Route.TOKENIZE: ("tokens",)}
-_BEYOND_A_PIPE = {"http", "concurrent"}
+_BEYOND_A_PIPE = {Feature.HTTP.value, Feature.CONCURRENT.value}
 
 
 class Interrupted(Exception):
@@ -40,7 +42,7 @@ def request_message(request: Request) -> Message:
     return {"route": request.route.value, "request": request.fields, **extra}
 
 
-def load(ask: Ask, model: Model, repro: Repro) -> Engine:
+def load(ask: Ask, model: Model, repro: Repro) -> "AdapterClient":
     """Have the adapter load a model, and say what it offers."""
     try:
         answer = parse(next(ask(load_message(model, str(model.path)))))
@@ -50,8 +52,8 @@ def load(ask: Ask, model: Model, repro: Repro) -> Engine:
                 raise NotRun(f"the adapter does not load {model.name}.gguf: {problem}", hint)
             raise WouldNotStart(f"cannot load {model.path.name}: {problem}", hint)
         ready = typed(answer, "ready", dict) or {}
-        client = AdapterClient(ask, _offer(ready), model, repro, life=object())
-        return Engine(client, version=typed(ready, "version", str) or "", given=not typed(ready, "own_model", bool))
+        version, own_model = typed(ready, "version", str) or "", bool(typed(ready, "own_model", bool))
+        return AdapterClient(ask, _offer(ready), model, repro, object(), version, own_model)
     except Malformed as error:
         hint = 'It must answer with one line such as {"ready": {"routes": ["completion"], "features": []}}.'
         raise WouldNotStart(f"the adapter's answer to `load` is not usable: {error}", hint) from None
@@ -79,6 +81,8 @@ class AdapterClient:
     model: Model
     repro: Repro
     life: object
+    version: str
+    own_model: bool  # it holds a model of its own choice, whatever it was told to load
 
     def send(self, request: Request) -> Reply:
         message, start = request_message(request), time.perf_counter()

@@ -15,8 +15,12 @@ def code(text: str, *, cell: bool = False) -> str:
     text = visible(text)
     if cell and "|" in text:
         return "<code>" + re.sub(r"[!-/:-@\[-`{-~]", lambda match: f"&#{ord(match[0])};", text) + "</code>"
-    ticks, pad = _fence(text, 1), " " * bool(text.strip() and {text[0], text[-1]} & {"`", " "})
-    return f"{ticks}{pad}{text}{pad}{ticks}" if text else ""
+    if not text:
+        return ""
+    ticks = _fence(text, 1)
+    if text.strip() and (text[0] in "` " or text[-1] in "` "):
+        text = f" {text} "  # Markdown takes one space off each end
+    return f"{ticks}{text}{ticks}"
 
 
 def prose(text: str, *, cell: bool = False) -> str:

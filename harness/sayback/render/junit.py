@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from sayback.compare.record import Comparison, Difference
 from sayback.render.outline import Fact, at_fault, facts_of, facts_of_difference, outline_of, raw_reply, script_line
-from sayback.results.record import Report, Result
+from sayback.results.record import FAILED, Report, Result
 from sayback.results.verdict import blocks, now_passes
 from sayback.text import clipped, visible
 
@@ -77,7 +77,7 @@ def _harmless(result: Result, why: str) -> _Case:
 def _case(result: Result, state: str, why: str, facts: Iterable[Fact]) -> _Case:
     lines = [f"{fact.name}: {fact.text}" for fact in facts]
     message = "; ".join(filter(None, (why, *lines)))
-    if result.outcome in ("fail", "known"):
+    if result.outcome in FAILED:
         about = {"claim": result.claim, "source": result.source, "script": script_line(result)}
         evidence = {"received": clipped(raw_reply(at_fault(result)), 4000), "log": result.log if result.fault else ""}
         evidence |= {"serve": result.launch, "reproduce": result.repro}

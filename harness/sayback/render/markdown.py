@@ -13,7 +13,7 @@ from sayback.render.outline import (
     at_fault,
     outline_of,
     raw_reply,
-    script_line,
+    script_facts,
 )
 from sayback.results.record import Report, Result
 from sayback.results.verdict import plural
@@ -57,8 +57,9 @@ def _head(outline: Outline) -> Iterator[str]:
     notes = [_prose(note, 300) for note in outline.notes]
     reasons = [f"{count} {outcome}: {_prose(reason, 150)}" for count, outcome, reason in outline.unjudged]
     for lines in filter(None, (notes, reasons)):
-        rest = [f"and {len(lines) - _MOST_NOTES} more, in the JSON report"] * (len(lines) > _MOST_NOTES)
-        yield "\n".join(f"- {line}" for line in (*lines[:_MOST_NOTES], *rest))
+        if len(lines) > _MOST_NOTES:
+            lines[_MOST_NOTES:] = [f"and {len(lines) - _MOST_NOTES} more, in the JSON report"]
+        yield "\n".join(f"- {line}" for line in lines)
 
 
 def _fitted(sections: Sequence[Section], room: int) -> list[list[str]]:
@@ -94,8 +95,7 @@ def _brief(finding: Finding) -> str:
     about = " ".join(filter(None, (_prose(finding.claim), gfm.source(clipped(finding.source, 300)))))
     parts = [f"#### {_line(finding)}", about]
     for symptom in finding.symptoms[:_MOST_SYMPTOMS]:
-        script = script_line(symptom.result)
-        facts = [*[Fact("script", script)] * bool(script), *symptom.facts]
+        facts = [*script_facts(symptom.result), *symptom.facts]
         parts.append("\n".join([*_variants("On", symptom.variants), *map(fact_line, facts)]))
     parts += _variants("Also on", [name for rest in finding.symptoms[_MOST_SYMPTOMS:] for name in rest.variants])
     return "\n\n".join(filter(None, (*parts, finding.consequence)))

@@ -1,15 +1,16 @@
-"""What the written formats say about a run or a gate, apart from how each of them spells it."""
+"""What every format says about a run or a gate, apart from how each of them spells it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from sayback.compare.record import Comparison, Difference, Group, grouped
-from sayback.results.record import Evidence, Report, Result
+from sayback.compare.record import STOPPED, Comparison, Difference, Group, grouped
+from sayback.results.record import FAILED, Evidence, Report, Result
+from sayback.results.values import contrast
 from sayback.results.verdict import Verdict, findings, plural, reasons, surprises, tally, variant, verdict_of
-from sayback.text import clipped, shown
+from sayback.text import clipped, shown, some
 
 FIXTURES_HINT = "The commands need the model files in the current folder: `sayback fixtures .` writes them."
-_LONGEST_VALUE = 600
+_LONGEST_VALUE, _MOST_CHANGED_VALUES, _MOST_CHECKS = 600, 8, 5
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class Section:
     title: str
     findings: tuple[Finding, ...]
     urgent: bool = False  # shown in full; the others are there to be looked up
+    label: str = ""  # what a terminal puts before each finding; by default its level
+    aside: bool = False  # a terminal shows it only on request
 
 
 @dataclass(frozen=True)
@@ -85,17 +88,37 @@ def facts_of(result: Result) -> tuple[Fact, ...]:
 
 def facts_of_difference(difference: Difference) -> tuple[Fact, ...]:
     old, new = difference.old, difference.new
-    facts = (
-        Fact("what", difference.what, literal=False),
-        Fact("before", _value(old.observed) if old.observed not in (None, new.observed) else ""),
-        *facts_of(new),
-        Fact("seen in", difference.rate and f"{difference.rate} runs", literal=False),
-    )
+    facts = [Fact("what", difference.what, literal=False)]
+    if old.outcome == new.outcome == "pass":
+        facts += _changed_values(old.observed, new.observed)
+    else:
+        if old.observed not in (None, new.observed):
+            facts.append(Fact("before", _value(old.observed)))
+        facts += facts_of(new)
+    if difference.rate:
+        facts.append(Fact("seen in", f"{difference.rate} runs", literal=False))
     return tuple(fact for fact in facts if fact.text)
+
+
+def _changed_values(old: object, new: object) -> list[Fact]:
+    changes = contrast(old, new)
+    facts = []
+    for place, before, after in changes[:_MOST_CHANGED_VALUES]:
+        change = f"{clipped(before, 200)} -> {clipped(after, 200)}"
+        facts.append(Fact("value", f"{clipped(place, 200)}: {change}" if place else change))
+    if rest := len(changes) - len(facts):
+        facts.append(Fact("value", f"and {rest} more, in the JSON record", literal=False))
+    return facts
 
 
 def script_line(result: Result) -> str:
     return clipped(" ".join(shown(piece.shown) for piece in at_fault(result).script), _LONGEST_VALUE)
+
+
+def script_facts(result: Result, name: str = "script") -> list[Fact]:
+    """The script as a fact, if there was one."""
+    line = script_line(result)
+    return [Fact(name, line)] if line else []
 
 
 def at_fault(result: Result) -> Evidence:
@@ -108,63 +131,82 @@ def raw_reply(evidence: Evidence) -> str:
 
 def _of_report(report: Report) -> Outline:
     verdict, results = verdict_of(report), report.results
-    stopped = report.obstacle and report.obstacle.message != verdict.reason and report.obstacle.message
     observed = [result for result in results if result.level == "observed" and result.outcome == "pass"]
     sections = (
-        _section("Findings", (result for result in results if result.outcome == "fail"), urgent=True),
-        _section("Known failures", (result for result in results if result.outcome == "known")),
-        _section("Observed behaviour", observed),
+        Section("Findings", _findings(result for result in results if result.outcome == "fail"), urgent=True),
+        Section(
+            "Known failures",
+            _findings(result for result in results if result.outcome == "known"),
+            label="KNOWN",
+            aside=True,
+        ),
+        Section("Observed behaviour", _findings(observed), label="OBSERVED", aside=True),
     )
+    notes = []
+    if report.obstacle and report.obstacle.message != verdict.reason:
+        notes.append(f"The run stopped early: {report.obstacle.message}")
+    if outdated := surprises(report):
+        notes += ["The known-failures file is out of date. `sayback known` updates it.", *outdated]
+    unjudged = []
+    for outcome in ("error", "not-run", "unsupported"):
+        unjudged += [(count, outcome, why) for why, count in reasons(results, outcome) if why != verdict.reason]
     return Outline(
         subject=str(report.target),
         verdict=verdict,
         summary=f"{tally(results)}, in {report.seconds:.1f} s",
-        notes=(*([f"The run stopped early: {stopped}"] if stopped else []), *surprises(report)),
+        notes=tuple(notes),
         sections=tuple(section for section in sections if section.findings),
         hint=report.obstacle.hint if report.obstacle else "",
         uses_fixtures=bool(report.fixtures),
-        unjudged=tuple(
-            (count, outcome, reason)
-            for outcome in ("error", "not-run", "unsupported")
-            for reason, count in reasons(results, outcome)
-        ),
+        unjudged=tuple(unjudged),
     )
 
 
 def _of_comparison(comparison: Comparison) -> Outline:
-    changes = [change for change in comparison.changes if not change.accepted]
-    shared = [result for result in comparison.same if result.outcome in ("fail", "known")]
+    verdict = comparison.verdict
+    shared = _findings(result for result in comparison.same if result.outcome in FAILED)
     sections = (
-        _differences("Regressions", comparison.regressions, urgent=True),
-        _differences("Changes", [change for change in changes if change.confirmed], urgent=comparison.strict),
-        _differences("Accepted regressions", [change for change in comparison.changes if change.accepted]),
-        _differences("Fixes", comparison.fixes),
-        _differences("Differences that did not repeat", [change for change in changes if not change.confirmed]),
-        _section("Failures on both sides", shared),
+        Section("Regressions", _differences(comparison.regressions), urgent=True, label="REGRESSION"),
+        Section("Changes", _differences(comparison.confirmed_changes), urgent=comparison.strict, label="CHANGE"),
+        Section("Accepted regressions", _differences(comparison.accepted), label="ACCEPTED"),
+        Section("Fixes", _differences(comparison.fixes), label="FIX"),
+        Section("Differences that did not repeat", _differences(comparison.unconfirmed), label="UNCONFIRMED"),
+        Section("Failures on both sides", shared, label="SHARED", aside=True),
     )
-    obstacles = [side.obstacle for side in (comparison.old, comparison.new) if side.obstacle]
+    summary = f"{plural(comparison.compared, 'result')} compared"
+    if shared:
+        summary += f"; both sides fail {plural(len(shared), 'check')} alike, which does not block"
+    notes, hints = [], []
+    for name, report in (("OLD", comparison.old), ("NEW", comparison.new)):
+        if report.obstacle:
+            hints.append(report.obstacle.hint)
+            if report.obstacle.message not in verdict.reason:
+                notes.append(f"{name} stopped: {report.obstacle.message}")
     return Outline(
-        subject=f"{comparison.old.target} → {comparison.new.target}",
-        verdict=comparison.verdict,
-        summary=f"{plural(comparison.compared, 'result')} compared",
-        notes=comparison.notes,
+        subject=f"{comparison.old.target} -> {comparison.new.target}",
+        verdict=verdict,
+        summary=summary,
+        notes=(*notes, *comparison.notes),
         sections=tuple(section for section in sections if section.findings),
-        hint="\n".join(dict.fromkeys(obstacle.hint for obstacle in obstacles if obstacle.hint)),
+        hint="\n".join(dict.fromkeys(filter(None, hints))),
         uses_fixtures=bool(comparison.new.fixtures),
     )
 
 
-def _section(title: str, results: Iterable[Result], *, urgent: bool = False) -> Section:
-    return Section(title, tuple(map(finding_of, findings(results))), urgent)
+def _findings(results: Iterable[Result]) -> tuple[Finding, ...]:
+    return tuple(map(finding_of, findings(results)))
 
 
-def _differences(title: str, differences: Sequence[Difference], *, urgent: bool = False) -> Section:
-    return Section(title, tuple(map(_of_group, grouped(differences))), urgent)
+def _differences(differences: Sequence[Difference]) -> tuple[Finding, ...]:
+    """What a breakdown alone kept from running is no finding: the verdict tells of that."""
+    return tuple(_of_group(group) for group in grouped(differences) if group.differences[0].cause != STOPPED)
 
 
 def _of_group(group: Group) -> Finding:
-    following = len(group.consequences)
-    consequence = f"Differences that follow from this one: {following}." if following else ""
+    consequence = ""
+    if group.consequences:
+        checks = some(list(dict.fromkeys(each.new.check_or_id for each in group.consequences)), _MOST_CHECKS)
+        consequence = f"Differences that follow from this one: {plural(len(group.consequences), 'result')} of {checks}."
     return _finding(((each.new, facts_of_difference(each)) for each in group.differences), consequence)
 
 
@@ -178,7 +220,7 @@ def _finding(entries: Iterable[tuple[Result, tuple[Fact, ...]]], consequence: st
         for facts, results in alike.items()
     )
     first = symptoms[0].result
-    return Finding(first.check or first.id, first.level, first.claim, first.source, symptoms, consequence)
+    return Finding(first.check_or_id, first.level, first.claim, first.source, symptoms, consequence)
 
 
 def _value(value: object) -> str:

@@ -1,100 +1,98 @@
-"""A report for the terminal: the verdict, then the findings."""
+"""A run or a gate for the terminal: the verdict, then the findings."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
-from sayback.render.outline import FIXTURES_HINT, at_fault
-from sayback.results.record import Evidence, Report, Result
-from sayback.results.verdict import findings, reasons, surprises, tally, variant, verdict_of
-from sayback.text import clipped, shown, visible
+from sayback.compare.record import Comparison
+from sayback.render.outline import FIXTURES_HINT, Finding, Outline, Symptom, at_fault, outline_of, script_line
+from sayback.results.record import Evidence, Report
+from sayback.text import clipped, some, visible
 
 COLOURS = {0: "bold green", 1: "bold red", 3: "bold yellow"}
-_MOST_CHUNKS, _MOST_REASONS = 8, 8
+_LABEL_STYLES = {"MUST": "bold red", "REGRESSION": "bold red", "FIX": "bold green"}
+_FACT_STYLES = {"expected": "green", "observed": "red"}
+_MOST_CHUNKS, _MOST_REASONS, _MOST_SYMPTOMS, _MOST_VARIANTS = 8, 8, 4, 6
 
 
-def render(report: Report, *, verbose: bool = False) -> Iterator[Text]:
-    verdict = verdict_of(report)
+def render(subject: Report | Comparison, *, verbose: bool = False) -> Iterator[Text]:
+    outline = outline_of(subject)
+    verdict = outline.verdict
     headline = Text.assemble(
-        (verdict.word, COLOURS[verdict.exit_code]), visible(f"  {report.target}: {verdict.reason}")
+        (verdict.word, COLOURS[verdict.exit_code]), visible(f"  {outline.subject}: {verdict.reason}")
     )
     yield headline
-    if report.obstacle:
-        if report.obstacle.message != verdict.reason:
-            yield Text(visible(f"The run stopped early: {report.obstacle.message}"))
-        yield Text(visible(report.obstacle.hint, keep="\n"))
-        if all(result.outcome in ("error", "not-run") for result in report.results):
-            return
-    yield Text(f"{tally(report.results)}, in {report.seconds:.1f} s")
-    for outcome in ("error", "not-run", "unsupported"):
-        listed = reasons(report.results, outcome)
-        limit = len(listed) if verbose else _MOST_REASONS
-        for reason, count in listed[:limit]:
-            yield Text(f"  {count:4} {outcome}: {visible(clipped(reason, 200))}", "dim")
-        if rest := sum(count for _, count in listed[limit:]):
-            yield Text(f"  {rest:4} {outcome} for other reasons (--verbose lists them)", "dim")
-    if verbose:
-        for result in report.results:
-            if result.level == "observed" and result.outcome == "pass":
-                yield Text(f"  observed {visible(result.id)}: {clipped(shown(result.observed), 200)}")
-        for first, *_ in findings(result for result in report.results if result.outcome == "known"):
-            yield Text(visible(f"  known {first.check}: {first.known}"))
-    if outdated := surprises(report):
-        yield Text("\nThe known-failures file is out of date. `sayback known` updates it.", "bold red")
-        yield from (Text(f"  {visible(sentence)}") for sentence in outdated)
-    groups = findings(result for result in report.results if result.outcome == "fail")
-    for group in groups:
+    if outline.hint:
+        yield Text(visible(outline.hint, keep="\n"))
+    yield Text(outline.summary)
+    yield from _unjudged(outline, verbose)
+    yield from (Text(visible(note)) for note in outline.notes)
+    sections = [section for section in outline.sections if verbose or not section.aside]
+    for section in sections:
+        for each in section.findings:
+            yield Text()
+            yield from finding(each, section.label, full=section.urgent, verbose=verbose)
+    if outline.uses_fixtures and any(section.urgent for section in sections):
+        yield Text(f"\n{FIXTURES_HINT}", "dim")
+    if sections:
         yield Text()
-        yield from finding(group, verbose=verbose)
-    if groups:
-        yield Text(f"\n{FIXTURES_HINT}" if report.fixtures else "", "dim")
         yield headline
 
 
-def finding(group: Sequence[Result], *, verbose: bool = False) -> Iterator[Text]:
-    """One check's failures: the first in full, and the others where they differ from it."""
-    first = group[0]
-    level = (visible(first.level.upper()), "bold yellow" if first.level == "should" else "bold red")
-    yield Text.assemble(level, " ", (visible(first.check or first.id), "bold"))
-    yield from row("claim", first.claim)
-    yield from row("source", first.source)
-    same = [result for result in group if (result.expected, result.observed) == (first.expected, first.observed)]
-    yield from row("fails on", ", ".join(map(variant, same)))
-    yield from details(first, verbose=verbose)
-    others = [result for result in group if result not in same]
-    for result in others if verbose else others[:4]:
-        yield from row("also", f"{variant(result)}: expected {_value(result.expected)}, got {_value(result.observed)}")
-    if not verbose:
-        yield from row("also", ", ".join(map(variant, others[4:])))
-
-
-def details(result: Result, *, verbose: bool = False) -> Iterator[Text]:
-    evidence = at_fault(result)
-    yield from row("script", clipped(" ".join(shown(piece.shown) for piece in evidence.script), 400))
-    if result.expected is not None or result.observed is not None:
-        yield from row("expected", _value(result.expected), "green")
-        yield from row("observed", _value(result.observed), "red")
-    yield from row("note", result.message)
-    yield from row("rate", result.rate and f"{result.rate} attempts")
-    yield from row("received", _received(evidence, verbose), "dim")
-    yield from row("log", result.log if result.fault or verbose else "", "dim")
-    yield from row("serve", result.launch)
-    if result.repro:
-        yield Text("  reproduce", "cyan")
-        yield Text(visible(result.repro, keep="\n"))  # not indented, so that it can be pasted
-
-
-def row(name: str, text: str, style: str = "") -> Iterator[Text]:
-    for number, line in enumerate(text.split("\n") if text else ()):
-        yield Text.assemble((f"  {'' if number else name:10}", "cyan"), (visible(line), style))
+def finding(found: Finding, label: str = "", *, full: bool = True, verbose: bool = False) -> Iterator[Text]:
+    """One check: its first symptom with the evidence, and the others where they differ from it."""
+    level = visible(found.level)
+    title = Text.assemble((label or level.upper(), _LABEL_STYLES.get(label or level.upper(), "bold yellow")), " ")
+    title.append(visible(found.check), "bold")
+    if label and full:
+        title.append(f"  [{level}]")
+    yield title
+    if full or verbose:
+        yield from _row("claim", found.claim)
+        yield from _row("source", found.source)
+    symptoms = found.symptoms if verbose else found.symptoms[:_MOST_SYMPTOMS]
+    for symptom in symptoms:
+        yield from _row("on", some(symptom.variants, None if verbose else _MOST_VARIANTS))
+        if full and symptom is symptoms[0]:
+            yield from _row("script", script_line(symptom.result))
+        for fact in symptom.facts:
+            yield from _row(fact.name, fact.text, _FACT_STYLES.get(fact.name, ""))
+    rest = [name for symptom in found.symptoms[len(symptoms) :] for name in symptom.variants]
+    yield from _row("also on", some(rest, _MOST_VARIANTS))
+    yield from _row("with it", found.consequence)
+    if full:
+        yield from _evidence(symptoms[0], verbose)
 
 
 def diff(lines: Iterable[str]) -> Iterator[Text]:
     return (Text(visible(line), {"+": "green", "-": "red"}.get(line[:1], "")) for line in lines)
 
 
-def _value(value: object) -> str:
-    return clipped(shown(value), 400)
+def _unjudged(outline: Outline, verbose: bool) -> Iterator[Text]:
+    listed = outline.unjudged if verbose else outline.unjudged[:_MOST_REASONS]
+    for count, outcome, reason in listed:
+        yield Text(f"  {count:4} {outcome}: {visible(clipped(reason, 200))}", "dim")
+    if rest := sum(count for count, _, _ in outline.unjudged[len(listed) :]):
+        yield Text(f"  {rest:4} without a verdict for other reasons (--verbose lists them)", "dim")
+
+
+def _evidence(symptom: Symptom, verbose: bool) -> Iterator[Text]:
+    result = symptom.result
+    yield from _row("received", _received(at_fault(result), verbose), "dim")
+    if result.fault or verbose:
+        yield from _row("log", result.log, "dim")
+    yield from _row("serve", result.launch)
+    if result.repro:
+        yield Text("  reproduce", "cyan")
+        yield Text(visible(result.repro, keep="\n"))  # not indented, so that it can be pasted
+
+
+def _row(name: str, text: str, style: str = "") -> Iterator[Text]:
+    if not text:
+        return
+    for line in text.split("\n"):
+        yield Text.assemble((f"  {name:10}", "cyan"), (visible(line), style))
+        name = ""
 
 
 def _received(evidence: Evidence, verbose: bool) -> str:

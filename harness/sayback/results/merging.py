@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from sayback.results.record import Report, Result, Selection, TargetInfo
-
-WORST_FIRST = ("fail", "known", "error", "pass", "unsupported", "not-run")
+from sayback.results.record import Report, Result, Selection, TargetInfo, in_order
+from sayback.results.repeats import worst_that_ran
 
 
 def identity(target: TargetInfo) -> str:
@@ -15,13 +14,13 @@ def identity(target: TargetInfo) -> str:
 
 def merged(reports: Sequence[Report]) -> Report:
     """Where several reports hold a result, such as a control's, the worst one counts."""
-    results: dict[str, Result] = {}
-    for result in (result for report in reports for result in report.results):
-        if WORST_FIRST.index(result.outcome) < WORST_FIRST.index(results.setdefault(result.id, result).outcome):
-            results[result.id] = result
+    by_id: dict[str, list[Result]] = {}
+    for report in reports:
+        for result in report.results:
+            by_id.setdefault(result.id, []).append(result)
     return replace(
         max(reports, key=lambda report: bool(report.target.version)),
-        results=tuple(sorted(results.values(), key=lambda result: (result.suite != "control", result.id))),
+        results=in_order(map(worst_that_ran, by_id.values())),
         seconds=max(report.seconds for report in reports),
         fixtures=dict(sorted(pair for report in reports for pair in report.fixtures.items())),
         selection=_selection([report.selection for report in reports]),

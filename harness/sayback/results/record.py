@@ -1,14 +1,23 @@
 """The JSON report: the one record from which every other format and every comparison is made."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any, TypeVar
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime, timezone
+from typing import Any, Literal, get_args
+
+import msgspec
+
+from sayback import __version__
 
 FORMAT = 1
-OUTCOMES = ("pass", "fail", "known", "unsupported", "not-run", "error")
+Level = Literal["must", "should", "observed"]
+Outcome = Literal["pass", "fail", "known", "unsupported", "not-run", "error"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 JUDGED = ("pass", "fail", "known")
-T = TypeVar("T")
+FAILED = ("fail", "known")
 
 
 @dataclass(frozen=True)
@@ -35,8 +44,8 @@ class Evidence:
 class Result:
     id: str  # check[/model][/case]/route
     suite: str
-    level: str
-    outcome: str
+    level: Level
+    outcome: Outcome
     check: str = ""  # suite/function
     route: str = ""
     model: str = ""
@@ -59,11 +68,26 @@ class Result:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Result":
-        evidence = tuple(
-            _made(Evidence, item, **{key: tuple(_made(Piece, p) for p in item.get(key, ())) for key in _PIECES})
-            for item in data.get("evidence", ())
-        )
-        return _made(cls, data, evidence=evidence)
+        return msgspec.convert(data, cls)
+
+    @property
+    def check_or_id(self) -> str:
+        return self.check or self.id
+
+    def as_pass(self) -> "Result":
+        """A pass of the same case, with nothing of how this run ended."""
+        about = (self.check, self.route, self.model, self.claim, self.source, self.revision)
+        return Result(self.id, self.suite, self.level, "pass", *about)
+
+    def bare(self) -> "Result":
+        """The result as it was before any known-failures file was applied."""
+        if self.pinned and self.outcome in ("pass", "fail"):
+            return replace(self, level="observed", outcome="pass", expected=None, message="", pinned=False)
+        if self.pinned:
+            return replace(self, level="observed", expected=None, pinned=False)
+        if self.outcome == "known":
+            return replace(self, outcome="fail", known="")
+        return replace(self, known="") if self.known else self
 
 
 @dataclass(frozen=True)
@@ -113,21 +137,20 @@ class Report:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Report":
-        return _made(
-            cls,
-            data,
-            target=_made(TargetInfo, data["target"]),
-            results=tuple(map(Result.from_json, data["results"])),
-            selection=_made(Selection, data.get("selection", {})),
-            obstacle=_made(Obstacle, data["obstacle"]) if data.get("obstacle") else None,
-        )
+        """Keys that a later release added are passed over."""
+        return msgspec.convert(data, cls)
 
 
-_PIECES = ("script", "chunks")
+class Stopwatch:
+    """Started with a run, to stamp its report."""
+
+    def __init__(self) -> None:
+        self._start = time.monotonic()
+
+    def stamped(self, report: Report) -> Report:
+        now = datetime.now(timezone.utc).isoformat(timespec="seconds")
+        return replace(report, sayback=__version__, created=now, seconds=round(time.monotonic() - self._start, 2))
 
 
-def _made(kind: type[T], data: Mapping[str, Any], **parts: Any) -> T:
-    """A record from its JSON. Keys that a later release added are passed over."""
-    known = {entry.name: entry for entry in fields(kind) if entry.name in data}  # type: ignore[arg-type]
-    values = {name: tuple(data[name]) if entry.default == () else data[name] for name, entry in known.items()}
-    return kind(**values | parts)
+def in_order(results: Iterable[Result]) -> tuple[Result, ...]:
+    return tuple(sorted(results, key=lambda result: (result.suite != "control", result.id)))

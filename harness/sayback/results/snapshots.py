@@ -11,8 +11,7 @@ from syrupy.extensions.amber.serializer import AmberDataSerializer, MalformedAmb
 
 from sayback.errors import UsageError
 from sayback.files import read_text, write_atomically
-from sayback.known.entries import bare
-from sayback.results.record import Report
+from sayback.results.record import Report, Result
 from sayback.text import visible
 
 Snapshots = Mapping[str, str]  # serialised values, by result id
@@ -23,7 +22,7 @@ def behaviour(report: Report, ids: Collection[str] = ()) -> dict[str, Any]:
 
     A crash raises a result's level, so only `ids` can tell that it is of such a check.
     """
-    results = (result for result in map(bare, report.results) if result.level == "observed" or result.id in ids)
+    results = (result for result in map(Result.bare, report.results) if result.level == "observed" or result.id in ids)
     return {each.id: each.observed if each.outcome == "pass" else f"<{each.fault or each.outcome}>" for each in results}
 
 

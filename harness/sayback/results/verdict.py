@@ -31,29 +31,67 @@ def blocks(result: Result, *, strict: bool) -> bool:
 
 
 def verdict_of(report: Report) -> Verdict:
-    results = report.results
-    failed = findings(result for result in results if blocks(result, strict=report.selection.strict))
-    judged = [result.id for result in results if result.outcome in JUDGED]
-    if report.partial:
-        return Verdict(3, "the run was interrupted, so this report is partial")
-    if report.obstacle and not any(result.fault and result.outcome == "fail" for result in results):
-        return Verdict(3, report.obstacle.message)
-    if failed:
-        return Verdict(1, f"{plural(len(failed), 'check')} failed")
-    if surprises(report):
-        return Verdict(1, OUT_OF_DATE)
-    if errors := sum(result.outcome == "error" for result in results):
-        return Verdict(3, f"{plural(errors, 'result')} ended in an error")
-    if not judged:
-        return Verdict(3, "nothing ran")
+    """The first rule that has something to say gives the verdict."""
+    rules = (
+        (3, _interrupted),
+        (3, _stopped_through_no_fault),
+        (1, _failed_checks),
+        (1, _outdated_known_failures),
+        (3, _errors),
+        (3, _nothing_judged),
+        (3, _unmet_requirement),
+        (0, _warnings),
+    )
+    for exit_code, rule in rules:
+        if reason := rule(report):
+            return Verdict(exit_code, reason)
+    return Verdict(0, "nothing unexpected")
+
+
+def _interrupted(report: Report) -> str:
+    return "the run was interrupted, so this report is partial" if report.partial else ""
+
+
+def _stopped_through_no_fault(report: Report) -> str:
+    """A run that a crash or a hang ended has that failure as its verdict."""
+    if not report.obstacle or any(result.fault and result.outcome == "fail" for result in report.results):
+        return ""
+    return report.obstacle.message or "the run stopped early"
+
+
+def _failed_checks(report: Report) -> str:
+    failed = findings(result for result in report.results if blocks(result, strict=report.selection.strict))
+    return f"{plural(len(failed), 'check')} failed" if failed else ""
+
+
+def _outdated_known_failures(report: Report) -> str:
+    return OUT_OF_DATE if surprises(report) else ""
+
+
+def _errors(report: Report) -> str:
+    errors = [result for result in report.results if result.outcome == "error"]
+    return f"{plural(len(errors), 'result')} ended in an error" if errors else ""
+
+
+def _nothing_judged(report: Report) -> str:
+    if not any(result.outcome in JUDGED for result in report.results):
+        return "nothing ran"
     if only_controls_failed(report):
-        return Verdict(3, "nothing ran: the controls fail, and listing them as known does not excuse that")
+        return "nothing ran: the controls fail, and listing them as known does not excuse that"
+    return ""
+
+
+def _unmet_requirement(report: Report) -> str:
+    judged = [result.id for result in report.results if result.outcome in JUDGED]
     for pattern in report.selection.require:
         if not any(matches(pattern, result_id) for result_id in judged):
-            return Verdict(3, f"{pattern} is required, and did not run")
-    if warned := findings(result for result in results if result.outcome == "fail"):
-        return Verdict(0, f"no `must` check failed; {plural(len(warned), '`should` check')} did")
-    return Verdict(0, "nothing unexpected")
+            return f"{pattern} is required, and did not run"
+    return ""
+
+
+def _warnings(report: Report) -> str:
+    warned = findings(result for result in report.results if result.outcome == "fail")
+    return f"no `must` check failed; {plural(len(warned), '`should` check')} did" if warned else ""
 
 
 def only_controls_failed(report: Report) -> bool:
@@ -82,7 +120,7 @@ def findings(results: Iterable[Result]) -> list[list[Result]]:
     """Results grouped by check, with `must` first."""
     groups: dict[str, list[Result]] = {}
     for result in sorted(results, key=lambda result: result.level == "should"):
-        groups.setdefault(result.check or result.id, []).append(result)
+        groups.setdefault(result.check_or_id, []).append(result)
     return list(groups.values())
 
 

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from sayback.compare.bisection import Boundary, Mark, boundary, standing
+from sayback.compare.bisection import Boundary, Mark, Standing, boundary, standing
 from sayback.compare.pairing import compare, concluded
 from sayback.compare.record import Comparison
 from sayback.errors import NoVerdict, UsageError
 from sayback.known.entries import Known
-from sayback.render import gate_terminal, terminal
-from sayback.results.record import JUDGED, Report
+from sayback.render import terminal
+from sayback.results.record import JUDGED, Report, Result
 from sayback.results.verdict import plural
 from sayback.runner.run import catalogue
-from sayback.runner.sides import Choice, Side, ids_named
+from sayback.runner.sides import CheckSet, Side, ids_named, side_of
+from sayback.settings import Settings
 from sayback.text import visible
 
 
@@ -23,32 +24,42 @@ from sayback.text import visible
 class Ending:
     exit_code: int
     lines: Sequence[Text]
-    subject: (
-        Report | Comparison | None
-    )  # the evidence: the last good build against the first bad one, if there are both
+    subject: Report | Comparison | None  # the last good build against the first bad one, if there are both
+
+
+def mark_commit(
+    settings: Settings,
+    check_set: CheckSet,
+    patterns: Sequence[str],
+    build: str | None,
+    good: Report | None,
+    tell: Callable[[str], None],
+) -> Mark:
+    """The mark of whatever the checkout now builds."""
+    cases = _followed(settings, check_set, patterns)
+    ids = {case.id for case in cases}
+    if not good and all(case.level == "observed" for case in cases):
+        raise UsageError("an `observed` check never fails", "Give a good build's report with --good.")
+    if good and not any(result.id in ids for result in good.results):
+        raise UsageError("the --good report holds no result of this check")
+    if build and subprocess.run(build, shell=True).returncode:
+        tell("skip  the build failed")
+        return "skip"
+    report = _report(side_of(settings), check_set, ids)  # only now, because the build may write the configuration
+    found = standing(report, ids, Known().applied(good) if good else None)
+    tell(_line(report, found))
+    return found.mark
 
 
 class Search:
-    def __init__(self, sides: Sequence[Side], choice: Choice, patterns: Sequence[str], tell: Callable[[str], None]):
-        self._sides, self._choice, self._tell = sides, choice, tell
-        cases = catalogue(sides[0].settings, keyword=choice.keyword, checks=choice.checks)
-        self._ids = set(ids_named(patterns or ["*"], cases))
-        self._only_observes = all(case.level == "observed" for case in cases if case.id in self._ids)
+    def __init__(
+        self, sides: Sequence[Side], check_set: CheckSet, patterns: Sequence[str], tell: Callable[[str], None]
+    ):
+        self._sides, self._check_set, self._tell = sides, check_set, tell
+        self._ids = {case.id for case in _followed(sides[0].settings, check_set, patterns)}
         self._reports: dict[int, Report] = {}
         self._marks: dict[int, Mark] = {}
         self._baseline: Report | None = None
-
-    def commit(self, build: str | None, good: Report | None) -> Mark:
-        """The mark of the one side, which is whatever the checkout now builds."""
-        if not good and self._only_observes:
-            raise UsageError("an `observed` check never fails", "Give a good build's report with --good.")
-        if good and not any(result.id in self._ids for result in good.results):
-            raise UsageError("the --good report holds no result of this check")
-        if build and subprocess.run(build, shell=True).returncode:
-            self._tell("skip  the build failed")
-            return "skip"
-        self._baseline = good and Known().applied(good)
-        return self._mark(0)
 
     def run(self) -> Ending:
         found = boundary(len(self._sides), self._mark)
@@ -63,7 +74,7 @@ class Search:
         summary = f"First bad build: {bad.target}\nLast good build: {comparison.old.target}\nFound in {runs}."
         if skipped := [str(side) for side in self._sides[found.good + 1 : found.bad]]:
             summary += f" The fault may have come earlier, in a build that was skipped: {', '.join(skipped)}"
-        lines = [Text(), *gate_terminal.render(comparison), Text(), Text(visible(summary, keep="\n"), "bold")]
+        lines = [Text(), *terminal.render(comparison), Text(), Text(visible(summary, keep="\n"), "bold")]
         return Ending(1, lines, comparison)
 
     def _without_change(self, found: Boundary, runs: str) -> Ending:
@@ -82,16 +93,32 @@ class Search:
 
     def _mark(self, place: int) -> Mark:
         if place not in self._marks:
-            side = self._sides[place]
-            report = Known().applied(self._choice.reports([side], only=sorted(self._ids))[0])
-            if report.partial and not side.saved:
-                raise KeyboardInterrupt
+            report = _report(self._sides[place], self._check_set, self._ids)
             found = standing(report, self._ids, self._baseline)
             passes = any(result.outcome == "pass" and result.id in self._ids for result in report.results)
             # What the first build already fails must not hide what a later one breaks on another route.
-            if len(self._sides) > 1 and not self._baseline and passes and not report.obstacle:
+            if not self._baseline and passes and not report.obstacle:
                 found = standing(report, self._ids, report)
-            self._baseline = self._baseline or (report if found.mark == "good" else None)
+            if not self._baseline and found.mark == "good":
+                self._baseline = report
             self._reports[place], self._marks[place] = report, found.mark
-            self._tell(f"{found.mark:5} {report.target}" + f": {found.why}" * bool(found.why))
+            self._tell(_line(report, found))
         return self._marks[place]
+
+
+def _followed(settings: Settings, check_set: CheckSet, patterns: Sequence[str]) -> list[Result]:
+    cases = catalogue(settings, keyword=check_set.keyword, checks=check_set.checks)
+    ids = set(ids_named(patterns or ["*"], cases))
+    return [case for case in cases if case.id in ids]
+
+
+def _report(side: Side, check_set: CheckSet, ids: set[str]) -> Report:
+    report = Known().applied(check_set.reports([side], only=sorted(ids))[0])
+    if report.partial and not side.saved:
+        raise KeyboardInterrupt
+    return report
+
+
+def _line(report: Report, found: Standing) -> str:
+    line = f"{found.mark:5} {report.target}"
+    return f"{line}: {found.why}" if found.why else line

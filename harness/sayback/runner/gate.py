@@ -11,28 +11,29 @@ from sayback.known.entries import Known, load_known
 from sayback.results.record import Report
 from sayback.results.verdict import matches, plural
 from sayback.runner.session import Progress
-from sayback.runner.sides import Choice, Side, ids_named
+from sayback.runner.sides import CheckSet, Side, ids_named
 
 Watch = Callable[[str], AbstractContextManager[Progress | None]]  # shows the progress of a stage, given its title
 
 
-def run_gate(old: Side, new: Side, choice: Choice, watch: Watch = lambda title: nullcontext()) -> Comparison:
+def run_gate(old: Side, new: Side, check_set: CheckSet, watch: Watch = lambda title: nullcontext()) -> Comparison:
     """NEW's settings say how to judge: its known failures, requirements and strictness."""
     sides, rules = (old, new), new.settings
     known = load_known(rules.known)
     with watch("OLD and NEW") as progress:
-        reports = choice.reports(sides, progress)
+        reports = check_set.reports(sides, progress)
     if unmet := [name for name in rules.require if not any(matches(name, each.id) for each in reports[1].results)]:
-        ids_named(unmet, choice.cases(*reports))
+        ids_named(unmet, check_set.cases(*reports))
     stale = reports[1].stale if known.entries else ()
     if known.entries and new.saved:
-        stale = tuple(known.stale(choice.cases(new.saved), choice.scope(new.saved)))
+        stale = tuple(known.stale(check_set.cases(new.saved), check_set.scope(new.saved)))
     judged = known.applied(reports[0]), known.applied(reports[1], stale)
     comparison = compare(*judged, require=rules.require, strict=rules.strict)
 
     def rerun(ids: Sequence[str] | None, times: int) -> list[Report | None]:
-        with watch(f"{plural(len(ids), 'difference')}, {plural(times, 'time')} more" if ids else "all again") as shown:
-            return _again(sides, choice, known, ids, times, shown)
+        title = f"{plural(len(ids), 'difference')}, {plural(times, 'time')} more" if ids else "all again"
+        with watch(title) as shown:
+            return _again(sides, check_set, known, ids, times, shown)
 
     try:
         comparison = confirmed(comparison, rerun, (not old.saved, not new.saved))
@@ -42,10 +43,15 @@ def run_gate(old: Side, new: Side, choice: Choice, watch: Watch = lambda title: 
 
 
 def _again(
-    sides: Sequence[Side], choice: Choice, known: Known, ids: Sequence[str] | None, times: int, shown: Progress | None
+    sides: Sequence[Side],
+    check_set: CheckSet,
+    known: Known,
+    ids: Sequence[str] | None,
+    times: int,
+    shown: Progress | None,
 ) -> list[Report | None]:
-    live = [Side(replace(side.settings, repeat=times)) for side in sides if not side.saved]
-    reports = choice.reports(live, shown, ids)
+    live = [Side(side.target.changed(repeat=times)) for side in sides if not side.saved]
+    reports = check_set.reports(live, shown, ids)
     if any(report.partial for report in reports):
         raise KeyboardInterrupt
     return [None if side.saved else known.applied(reports.pop(0)) for side in sides]

@@ -8,7 +8,9 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 from sayback.errors import NoVerdict, SaybackError
@@ -16,46 +18,69 @@ from sayback.results.record import Report
 from sayback.runner.session import Job, Progress, execute
 from sayback.targets import keeper
 
+CAN_FORK = sys.platform == "linux"  # elsewhere the system's libraries do not survive it
 
-def possible() -> bool:
-    """Forking is safe on Linux alone, and pays only with a second core."""
-    return sys.platform == "linux" and len(os.sched_getaffinity(0)) > 1
+
+@dataclass
+class _Worker:
+    process: BaseProcess
+    pipe: "Connection[Any, Any]"
+    count: tuple[int, int] | None = None  # cases finished, and cases in all
+    done: bool = False
+    report: Report | None = None
+    error: SaybackError | None = None
+
+
+def cores() -> int:
+    """How many jobs can usefully run at once."""
+    return len(os.sched_getaffinity(0)) if CAN_FORK else 1
 
 
 def execute_all(jobs: Sequence[Job], progress: Progress | None) -> list[Report | None]:
     keeper.scratch()  # the forks share this process's keeper, which so outlives them all
-    context = multiprocessing.get_context("fork")
-    children: dict[Any, Any] = {}
     gc.freeze()  # a fork's collector would touch, and so copy, every page of what is shared
-    for job in jobs:
-        reader, writer = context.Pipe(duplex=False)
-        children[reader] = context.Process(target=_child, args=(job, writer))
-        children[reader].start()
-        writer.close()
+    workers = [_start(job) for job in jobs]
     gc.unfreeze()
-    endings: dict[Any, Report | SaybackError | None] = {}
-    counts: dict[Any, tuple[int, int]] = {}
-    while len(endings) < len(children):
+    while not all(worker.done for worker in workers):
         try:
-            for pipe in wait([pipe for pipe in children if pipe not in endings]):
-                message = _receive(pipe)
-                if not isinstance(message, tuple):
-                    endings[pipe] = message
-                    continue
-                counts[pipe] = message[:2]
-                if progress and len(counts.keys() | endings.keys()) == len(children):
-                    finished, total = map(sum, zip(*counts.values(), strict=True))
-                    progress(finished, total, message[2])
+            _listen(workers, progress)
         except KeyboardInterrupt:  # each fork then sends what it has, as a partial report
-            for child in children.values():
-                child.terminate()
-    for pipe, child in children.items():
-        child.join()
-        pipe.close()
-    for ending in endings.values():
-        if isinstance(ending, SaybackError):
-            raise ending
-    return [ending if isinstance(ending := endings[pipe], Report) else None for pipe in children]
+            for worker in workers:
+                worker.process.terminate()
+    for worker in workers:
+        worker.process.join()
+        worker.pipe.close()
+    for worker in workers:
+        if worker.error:
+            raise worker.error
+    return [worker.report for worker in workers]
+
+
+def _start(job: Job) -> _Worker:
+    context = multiprocessing.get_context("fork")
+    reader, writer = context.Pipe(duplex=False)
+    process = context.Process(target=_child, args=(job, writer))
+    process.start()
+    writer.close()
+    return _Worker(process, reader)
+
+
+def _listen(workers: Sequence[_Worker], progress: Progress | None) -> None:
+    """Take one message from each worker that has one: a step of progress, or how it ended."""
+    ready = wait([worker.pipe for worker in workers if not worker.done])
+    for worker in workers:
+        if worker.pipe not in ready:
+            continue
+        message = _receive(worker.pipe)
+        if isinstance(message, tuple):
+            worker.count = message[:2]
+            if progress and all(each.count or each.done for each in workers):
+                counts = [each.count for each in workers if each.count]
+                progress(sum(finished for finished, _ in counts), sum(total for _, total in counts), message[2])
+        elif isinstance(message, SaybackError):
+            worker.error, worker.done = message, True
+        else:
+            worker.report, worker.done = message, True
 
 
 def _receive(pipe: Any) -> Any:

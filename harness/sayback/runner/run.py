@@ -1,24 +1,32 @@
-"""Judging a target: from settings to a report."""
+"""Judging targets: from settings to reports."""
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sayback.driver import openai_sdk
-from sayback.driver.supervisor import specs_for
 from sayback.errors import NoVerdict, UsageError
-from sayback.judge.cases import Case
 from sayback.known.entries import load_known
-from sayback.models.catalogue import ECHO
+from sayback.models.catalogue import specs_with
 from sayback.results.merging import merged
 from sayback.results.record import Report, Result
 from sayback.runner import parallel, session
 from sayback.runner.session import Job, Progress
+from sayback.runner.shares import Share
 from sayback.settings import Settings
-from sayback.targets.resolve import configured, open_target, starts_own_engine
+from sayback.targets import keeper
+from sayback.targets.resolve import Resolved, resolve
 
-__all__ = ["Progress", "catalogue", "run", "run_together"]
+
+@dataclass(frozen=True)
+class Work:
+    """What to run, beside what each target's settings say. The fields are the arguments of `run`."""
+
+    keyword: str = ""
+    workers: str = ""
+    checks: Sequence[str | Path] = ()
+    only: Sequence[str] | None = None
 
 
 def run(
@@ -32,71 +40,61 @@ def run(
 ) -> Report:
     """Judge a target. `keyword` and `workers` are pytest's -k and -n, `checks` adds files, `only` lists result ids.
 
-    With no `workers`, an engine that sayback starts is started twice, and each copy takes half of the checks.
+    With no `workers`, an engine that sayback starts on the CPU is started twice, and the copies share the checks.
     """
-    job = _job(settings, keyword, checks, only)
-    if workers not in ("", "0") and only is None:
-        if not (workers.isdecimal() or workers in ("auto", "logical")):
-            raise UsageError(f"-n takes a number of workers or `auto`, not {workers!r}")
-        planned = session.collect(job)  # workers report neither wrong usage nor the checks that they never reached
-        return _completed(_merged([session.execute(replace(job, workers=workers), progress)]), planned)
-    if workers or only is not None or not (parallel.possible() and starts_own_engine(settings)):
+    return run_one(resolve(settings), Work(keyword, workers, checks, only), progress)
+
+
+def run_one(target: Resolved, work: Work, progress: Progress | None = None) -> Report:
+    job, count = _job(target, work), _worker_count(target, work)
+    if count == 1:
         return _merged([session.execute(job, progress)])
-    halves = [replace(job, wanted=_is_chat), replace(job, wanted=lambda case: not _is_chat(case))]
-    return _merged(parallel.execute_all(halves, progress))
+    turns = str(keeper.scratch())
+    jobs = [replace(job, share=Share(number, count), turns=turns) for number in range(count)]
+    return _merged(parallel.execute_all(jobs, progress))
 
 
-def run_together(
-    sides: Sequence[Settings],
-    *,
-    keyword: str = "",
-    workers: str = "",
-    checks: Sequence[str | Path] = (),
-    only: Sequence[str] | None = None,
-    progress: Progress | None = None,
-) -> list[Report]:
+def run_together(targets: Sequence[Resolved], work: Work, progress: Progress | None = None) -> list[Report]:
     """A report for each target. They run at the same time if none of them can disturb another."""
-    if len(sides) > 1 and not workers and parallel.possible() and all(map(starts_own_engine, sides)):
-        jobs = [_job(settings, keyword, checks, only) for settings in sides]
-        if only is None and not keyword and not sides[0].suites:
+    independent = all(target.can_run_beside_another for target in targets)
+    if len(targets) > 1 and independent and not work.workers and parallel.cores() > 1:
+        jobs = [_job(target, work) for target in targets]
+        if work.only is None and not work.keyword and not targets[0].settings.suites:
             openai_sdk.preload()
         return [_merged([report]) for report in parallel.execute_all(jobs, progress)]
     reports: list[Report] = []
-    for settings in sides:
+    for target in targets:
         if reports and reports[-1].partial:
             raise KeyboardInterrupt
-        reports.append(run(settings, keyword=keyword, workers=workers, checks=checks, only=only, progress=progress))
+        reports.append(run_one(target, work, progress))
     return reports
 
 
 def catalogue(settings: Settings, *, keyword: str = "", checks: Sequence[str | Path] = ()) -> list[Result]:
     """A result for each case that a run would have, marked as not run."""
-    return session.collect(Job(settings, keyword, checks))
+    cases = session.collect(Job(Resolved(settings.target, settings), keyword, checks))
+    return [case.result("not-run") for case in cases]
 
 
-def _job(settings: Settings, keyword: str, checks: Sequence[str | Path], only: Sequence[str] | None) -> Job:
+def _job(target: Resolved, work: Work) -> Job:
     """Wrong usage is raised here. A target that cannot be had is for the report to tell."""
-    settings = configured(settings)
-    specs_for(settings)
-    load_known(settings.known)
+    specs_with(target.settings.fixtures)
+    load_known(target.settings.known)
     with contextlib.suppress(NoVerdict):
-        open_target(settings).close()
-    ids = None if only is None else set(only)
-    return Job(settings, keyword, checks, lambda case: ids is None or case.id in ids)
+        target.open().close()
+    return Job(target, work.keyword, work.checks, None if work.only is None else set(work.only))
 
 
-def _is_chat(case: Case) -> bool:
-    """About half of a run's time, and it needs no other fixture or route's calibration."""
-    return case.place.route.chat and case.place.model == ECHO
-
-
-def _completed(report: Report, planned: Sequence[Result]) -> Report:
-    """The report with a result for each planned case."""
-    done = {result.id for result in report.results}
-    rest = [
-        replace(case, outcome="error", message="the run was interrupted") for case in planned if case.id not in done
-    ]
-    return merged([replace(report, results=(*report.results, *rest))])
+def _worker_count(target: Resolved, work: Work) -> int:
+    if work.workers not in ("", "auto", "logical") and not work.workers.isdecimal():
+        raise UsageError(f"-n takes a number of workers or `auto`, not {work.workers!r}")
+    if work.only is not None or not parallel.CAN_FORK:
+        return 1
+    if work.workers.isdecimal():
+        return max(int(work.workers), 1)
+    if work.workers:
+        return parallel.cores()
+    return min(parallel.cores(), 2) if target.can_run_beside_another else 1
 
 
 def _merged(parts: Sequence[Report | None]) -> Report:

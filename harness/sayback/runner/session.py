@@ -4,8 +4,9 @@ import contextlib
 import io
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -15,11 +16,13 @@ import pytest
 from sayback.errors import SaybackError, UsageError
 from sayback.judge.cases import Case
 from sayback.paths import SUITES
-from sayback.plugin.checking import CASE, CHECKING
+from sayback.plugin.checking import CASE
+from sayback.plugin.hooks import register
 from sayback.plugin.recording import Recorder
 from sayback.results.record import Report, Result
-from sayback.settings import Settings, options
+from sayback.runner.shares import Share
 from sayback.targets import keeper
+from sayback.targets.resolve import Resolved
 from sayback.text import clipped
 
 Progress = Callable[[int, int, Result], None]  # tests finished, tests in all, the latest result
@@ -28,20 +31,20 @@ _IDLE_PLUGINS = ("unraisableexception", "threadexception", "junitxml", "doctest"
 
 @dataclass(frozen=True)
 class Job:
-    settings: Settings
+    target: Resolved
     keyword: str = ""
     checks: Sequence[str | Path] = ()
-    wanted: Callable[[Case], bool] = lambda case: True
-    workers: str = ""
+    only: Collection[str] | None = None  # result ids
+    share: Share = field(default_factory=Share)
+    turns: str | None = None  # a folder, through which workers take turns at a server that they share
 
 
 def execute(job: Job, progress: Progress | None = None) -> Report | None:
     """The job's report, or None if it selects no check."""
-    parallel = ["-p", "xdist.plugin", "-n", job.workers] if job.workers else []
-    return _pytest(job, parallel, _Hooks(job, progress)).report
+    return _pytest(job, [], _Hooks(job, progress)).report
 
 
-def collect(job: Job) -> list[Result]:
+def collect(job: Job) -> list[Case]:
     hooks = _Hooks(job)
     _pytest(job, ["--collect-only"], hooks)
     return hooks.selected
@@ -50,25 +53,30 @@ def collect(job: Job) -> list[Result]:
 class _Hooks:
     def __init__(self, job: Job, progress: Progress | None = None) -> None:
         self.recorder: Recorder | None = None
-        self.selected: list[Result] = []
+        self.selected: list[Case] = []
         self.broken = ""  # why a file of checks could not be collected
         self._job, self._stdout = job, sys.stdout
         self._progress = progress
 
-    def pytest_sessionstart(self, session: pytest.Session) -> None:
-        self.recorder = session.config.pluginmanager.get_plugin("sayback-recorder")
-        session.config.stash[CHECKING].silent = True
-        if self._job.settings.in_process:
+    def pytest_configure(self, config: pytest.Config) -> None:
+        self.recorder = register(config, self._job.target)
+        self.recorder.checking.silent, self.recorder.checking.turns = True, self._job.turns
+
+    def pytest_sessionstart(self) -> None:
+        if self._job.target.settings.in_process:
             sys.stdout = self._stdout  # for the debugger; pytest's own writer keeps the silenced one
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self.broken += report.longreprtext if report.failed else ""
+        if report.failed:
+            self.broken += report.longreprtext
 
     @pytest.hookimpl(trylast=True)
-    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        items[:] = [item for item in items if CASE in item.stash and self._job.wanted(item.stash[CASE])]
-        if config.option.collectonly:
-            self.selected = [item.stash[CASE].result("not-run") for item in items]
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        checks = [item for item in items if CASE in item.stash]
+        if self._job.only is not None:
+            checks = [item for item in checks if item.stash[CASE].id in self._job.only]
+        items[:] = compress(checks, self._job.share.cases([item.stash[CASE] for item in checks]))
+        self.selected = [item.stash[CASE] for item in items]
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         carried: Any = getattr(report, "sayback", None)
@@ -84,7 +92,7 @@ def _pytest(job: Job, arguments: Sequence[str], hooks: _Hooks) -> Recorder:
     isolation += [f"-pno:{plugin}" for plugin in _IDLE_PLUGINS]
     selection = [f"-k={job.keyword}", str(SUITES), *(str(Path(path).resolve()) for path in job.checks)]
     with _quiet() as output:
-        flags = ["-s", "-q", "--tb=short", "--no-summary", f"--basetemp={keeper.scratch()}", *_flags(job.settings)]
+        flags = ["-s", "-q", "--tb=short", "--no-summary", f"--basetemp={keeper.scratch()}"]
         code = pytest.main([*isolation, *flags, *arguments, *selection], [hooks])
     if hooks.recorder and hooks.recorder.checking.misuse:
         raise hooks.recorder.checking.misuse
@@ -97,16 +105,6 @@ def _pytest(job: Job, arguments: Sequence[str], hooks: _Hooks) -> Recorder:
     if not hooks.recorder:
         raise SaybackError("pytest could not start", clipped(output.getvalue(), 2000))
     return hooks.recorder
-
-
-def _flags(settings: Settings) -> Iterator[str]:
-    for option in options():
-        value = getattr(settings, option.name)
-        for each in value if isinstance(value, tuple | list) else [value]:
-            if each is True:
-                yield f"--sayback-{option.flag}"
-            elif each not in (False, ""):
-                yield f"--sayback-{option.flag}={each}"
 
 
 @contextlib.contextmanager

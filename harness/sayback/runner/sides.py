@@ -9,43 +9,58 @@ from pathlib import Path
 from sayback.compare.pairing import narrowed
 from sayback.errors import NoVerdict, UsageError, suggestion
 from sayback.known.entries import Known
-from sayback.redaction import public_name
 from sayback.results.loading import load_report
 from sayback.results.record import Report, Result
 from sayback.results.verdict import matches, only_controls_failed
-from sayback.runner.run import Progress, catalogue, run_together
+from sayback.runner.run import Work, catalogue, run_together
+from sayback.runner.session import Progress
 from sayback.settings import Settings
+from sayback.targets.resolve import Resolved, resolve
 
 _EVERY_SUITE = Settings(any_model=True)
 
 
 @dataclass(frozen=True)
 class Side:
-    settings: Settings
+    target: Resolved
     saved: Report | None = None
 
     def __str__(self) -> str:
-        return self.settings.label or public_name(self.settings.target)
+        return str(self.target)
+
+    @property
+    def settings(self) -> Settings:
+        return self.target.settings
 
     @property
     def files(self) -> list[Path]:
         """What the side reads, and so no output may replace."""
-        return [Path(name) for name in (self.saved and self.settings.target, self.settings.known) if name]
+        names = [self.settings.known]
+        if self.saved:
+            names.append(self.settings.target)
+        return [Path(name) for name in names if name]
 
 
 def side_of(settings: Settings) -> Side:
     """A saved report is read at once, so that a bad one is refused before any engine starts."""
-    name = settings.target
-    exists = os.access(name, os.F_OK)
-    is_data = exists and not os.access(name, os.X_OK) and ("." in name or os.sep in name)
-    if not is_data and not (name.lower().endswith(".json") and (exists or ":" not in name)):
-        return Side(settings)
-    report = load_report(Path(name))
-    return Side(settings, replace(report, target=replace(report.target, label=settings.label or report.target.label)))
+    if not _names_a_report(settings.target):
+        return Side(resolve(settings))
+    report = load_report(Path(settings.target))
+    if settings.label:
+        report = replace(report, target=replace(report.target, label=settings.label))
+    return Side(Resolved(settings.target, settings), report)
+
+
+def _names_a_report(name: str) -> bool:
+    is_json = name.lower().endswith(".json")
+    if not os.access(name, os.F_OK):
+        return is_json and ":" not in name
+    looks_like_a_path = "." in name or os.sep in name
+    return is_json or (looks_like_a_path and not os.access(name, os.X_OK))
 
 
 @dataclass(frozen=True)
-class Choice:
+class CheckSet:
     """Which checks to judge, and how to run them."""
 
     suites: tuple[str, ...] = ()
@@ -62,20 +77,23 @@ class Choice:
         self, sides: Sequence[Side], progress: Progress | None = None, only: Sequence[str] | None = None
     ) -> list[Report]:
         """A report for each side, on the chosen checks alone. `only` lists ids in place of the selection."""
-        live = [side.settings for side in sides if not side.saved]
+        live = [side.target for side in sides if not side.saved]
+        work = Work(self.keyword, self.workers, self.checks)
         if only is not None:
             suites = tuple(sorted({name.partition("/")[0] for name in only}))
-            live = [replace(settings, suites=suites, require=()) for settings in live]
-        keyword = self.keyword if only is None else ""
-        fresh = run_together(
-            live, keyword=keyword, workers=self.workers, checks=self.checks, only=only, progress=progress
-        )
+            live = [target.changed(suites=suites, require=()) for target in live]
+            work = replace(work, keyword="", only=only)
+        fresh = run_together(live, work, progress)
         reports = [side.saved or fresh.pop(0) for side in sides]
-        if len(live) == len(sides) or (only is None and not self.suites and not self.keyword):
+        if len(live) == len(sides):
             return reports
-        listed = set(only or ())
-        reports = narrowed(reports, self._wanted(reports) if only is None else lambda result: result.id in listed)
-        if only is None and not any(report.results for report in reports):
+        if only is not None:
+            listed = set(only)
+            return narrowed(reports, lambda result: result.id in listed)
+        if not self.suites and not self.keyword:
+            return reports
+        reports = narrowed(reports, self._wanted(reports))
+        if not any(report.results for report in reports):
             raise NoVerdict("nothing to judge: no result matches the selection", "`sayback list` shows the checks.")
         return reports
 
@@ -104,10 +122,13 @@ class Choice:
         """Whether an id in this suite that matches none of `cases` is stale, and not just out of the selection."""
         selections = [(self.suites, self.keyword), *((r.selection.suites, r.selection.keyword) for r in reports)]
         known = {case.suite for case in self.catalogue}
-        return lambda suite: all(
-            suite in suites and suite in known if suites else not keyword or suite in known
-            for suites, keyword in selections
-        )
+
+        def covers(suite: str, suites: Sequence[str], keyword: str) -> bool:
+            if suites:
+                return suite in suites and suite in known
+            return not keyword or suite in known
+
+        return lambda suite: all(covers(suite, suites, keyword) for suites, keyword in selections)
 
     def _wanted(self, reports: Sequence[Report]) -> Callable[[Result], bool]:
         suites = sorted({result.suite for report in reports for result in report.results})

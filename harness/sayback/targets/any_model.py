@@ -7,8 +7,9 @@ from typing import Any
 from sayback.errors import NotRun, NoVerdict, OtherModel
 from sayback.exchange import Problem, Request, Route
 from sayback.models.catalogue import Model
+from sayback.protocols.client import Client
 from sayback.settings import Settings
-from sayback.targets.base import Client, Engine, Target
+from sayback.targets.base import Engine, Target
 from sayback.targets.url import Server, servers, unusable
 
 _GREETINGS: dict[Route, dict[str, Any]] = {

@@ -37,7 +37,8 @@ class _InProcess:
         self._repro = partial(_repro, sys.executable, overrides)
 
     def load(self, model: Model) -> Engine:
-        return json_lines.load(self._ask, model, self._repro)
+        client = json_lines.load(self._ask, model, self._repro)
+        return Engine(client, version=client.version)
 
     def close(self) -> None:
         self._adapter.close()

@@ -35,7 +35,9 @@ class CommandedServer:
             start, lambda port: launch.answers(port, command.ready, settings), settings.timeout
         )
         server = Server(launch.local_address(port, settings, path=command.path), settings.timeout)
-        chosen = "" if settings.any_model else settings.embedding_model if model.embeds else settings.model
+        chosen = settings.embedding_model if model.embeds else settings.model
+        if settings.any_model:  # those then name files
+            chosen = ""
         client = server.client(chosen or server.find(model.name) or server.only() or model.name)
         variables = ["env", *(f"{name}={value}" for name, value in command.env.items())] if command.env else []
         shown = _filled([*variables, program, *flags], model, model.path.name, launch.SHOWN_PORT)

@@ -36,36 +36,35 @@ class Command:
 
 @dataclass(frozen=True)
 class Entry:
-    """One [targets.NAME] table. Variables are read only when the target is opened, so the rest need not be set."""
+    """One [targets.NAME] table. Variables are read only for the target in use, so the rest need not be set."""
 
     table: Table
     folder: Path
 
-    def options(self, settings: Settings) -> Settings:
-        """The settings with this entry's plain values, wherever the user gave none. Doing it twice changes nothing."""
+    def applied(self, settings: Settings) -> Settings:
+        """The settings with this entry's values wherever the user gave none. A launch command keeps its name."""
         table, default = self.table, Settings()
-        values: dict[str, Any] = {key: table.get(key, str, "") for key in ("label", "api_key_env")}
-        values |= {"timeout": table.get("timeout", float, default.timeout)}
-        values |= {"any_model": table.get("any_model", bool, False)}
-        values |= {"fixtures": tuple(self._spec(source) for source in table.strings("fixtures"))}
+        values: dict[str, Any] = {
+            "label": table.get("label", str, ""),
+            "api_key_env": table.get("api_key_env", str, ""),
+            "timeout": table.get("timeout", float, default.timeout),
+            "any_model": table.get("any_model", bool, False),
+            "fixtures": tuple(self._spec(source) for source in table.strings("fixtures")),
+        }
         if not 0 < values["timeout"] <= 86_400:
             raise table.complaint("'timeout' must be a number of seconds above 0 and at most a day")
+        for key in ("model", "embedding_model", "embedding_url"):
+            if not getattr(settings, key):  # its variables need not be set otherwise
+                values[key] = self._text(table, key)
         unset = {key: value for key, value in values.items() if getattr(settings, key) == getattr(default, key)}
-        return replace(settings, **unset)
-
-    def opened(self, settings: Settings) -> Settings:
-        """All that the entry says, with the target that it stands for. A launch command keeps its name."""
-        table = self.table
-        names = ("model", "embedding_model", "embedding_url")
-        texts: dict[str, Any] = {key: getattr(settings, key) or self._text(table, key) for key in names}
         headers = table.table("headers")
         flags = [self._placed(word) for word in self._words("engine_args")]
         return replace(
-            self.options(settings),
+            settings,
             target=self._target() or settings.target,
             headers=(*(f"{name}: {self._text(headers, name)}" for name in headers.values), *settings.headers),
             engine_args=f"{shlex.join(flags)} {settings.engine_args}".strip(),
-            **texts,
+            **unset,
         )
 
     def command(self) -> Command | None:

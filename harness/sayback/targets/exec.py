@@ -6,17 +6,25 @@ import select
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-from sayback.errors import WouldNotStart
+from sayback.errors import UsageError, WouldNotStart
 from sayback.exchange import Frame, Problem, Request
 from sayback.models.catalogue import Model
 from sayback.paths import ADAPTERS
 from sayback.protocols import json_lines
+from sayback.protocols.client import MAX_REPLY_BYTES
 from sayback.protocols.json_lines import Interrupted, Message, Repro
+from sayback.settings import Settings
 from sayback.targets import launch
-from sayback.targets.base import MAX_REPLY_BYTES, Engine
+from sayback.targets.base import Engine, Target
 from sayback.targets.process import Process
+
+
+def adapter(line: str, settings: Settings) -> Target:
+    if not line.strip():
+        raise UsageError("exec: needs a command", "For example: 'exec:node adapter.mjs'")
+    program, flags = launch.command(line, settings)
+    return AdapterTarget([program, *flags], settings.timeout)
 
 
 class AdapterTarget:
@@ -32,7 +40,7 @@ class AdapterTarget:
             self._pipe = _Pipe(Process(self._argv, pipes=True), self._timeout)
         process = self._pipe.process
         try:
-            return replace(json_lines.load(self._pipe.ask, model, self._repro), process=process)
+            client = json_lines.load(self._pipe.ask, model, self._repro)
         except Interrupted as interruption:
             if process.ending(wait=2 if interruption.problem.kind == "broken" else 0):
                 raise process.start_failure(self._timeout) from None
@@ -40,6 +48,7 @@ class AdapterTarget:
             hint = "An adapter answers each line with JSON objects, one a line, and flushes after each."
             log = f"\nThe end of its log:\n{process.log(12)}" if process.log() else ""
             raise WouldNotStart(f"the adapter did not answer `load`: {interruption.problem}", hint + log) from None
+        return Engine(client, process, client.version, given=not client.own_model)
 
     def close(self) -> None:
         if self._pipe:

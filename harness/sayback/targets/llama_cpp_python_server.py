@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sayback.errors import UsageError
-from sayback.models.catalogue import Model, standard_specs
-from sayback.models.spec import EncoderSpec
+from sayback.models.catalogue import Model, model_of, standard_specs
 from sayback.protocols.http_client import HttpClient
 from sayback.settings import Settings
 from sayback.targets import keeper, launch
@@ -67,7 +66,7 @@ class LlamaCppPythonServer:
     def _start(self, first: Model) -> None:
         self.close()
         folder = keeper.scratch()
-        others = [Model(spec.name, Path(), isinstance(spec, EncoderSpec), spec.context) for spec in standard_specs()]
+        others = [model_of(spec, Path()) for spec in standard_specs()]
         models = [first, *(model for model in others if model.name != first.name)]
         self._slots = {
             model.name: Model(model.name, folder / f"{number}.gguf", model.embeds, model.context)

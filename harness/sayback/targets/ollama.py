@@ -7,7 +7,7 @@ from pathlib import Path
 from sayback.errors import UsageError, WouldNotStart
 from sayback.files import write_atomically
 from sayback.models.catalogue import Model
-from sayback.models.spec import DecoderSpec
+from sayback.models.decoder import DecoderSpec
 from sayback.protocols.http_client import HttpClient
 from sayback.settings import Settings
 from sayback.targets import keeper, launch

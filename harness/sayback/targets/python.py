@@ -11,9 +11,10 @@ from pathlib import Path
 from sayback.errors import SaybackError, UsageError, WouldNotStart, suggestion
 from sayback.exchange import Reply, Request
 from sayback.models.catalogue import Model
+from sayback.protocols.client import Client, Offer
 from sayback.settings import Settings
 from sayback.targets import launch
-from sayback.targets.base import Client, Engine, Offer, Target
+from sayback.targets.base import Engine, Target
 
 _FORM = "Write python:MODULE:FACTORY, where FACTORY takes the settings and returns the target."
 

@@ -1,113 +1,99 @@
-"""One string picks a target."""
+"""One string picks a target. The configuration is applied here, once, where settings come in."""
 
 import re
-from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from sayback.errors import UsageError, suggestion
 from sayback.redaction import public_name
 from sayback.settings import Settings
-from sayback.targets import launch
-from sayback.targets.any_model import OwnFiles, OwnServer
+from sayback.targets.any_model import OwnFiles
 from sayback.targets.base import Target
-from sayback.targets.binding import binding
 from sayback.targets.command import CommandedServer
-from sayback.targets.config import Config, read_config
-from sayback.targets.exec import AdapterTarget
-from sayback.targets.llama_cpp_python_server import LlamaCppPythonServer
-from sayback.targets.llama_server import LlamaServer
-from sayback.targets.ollama import Ollama
-from sayback.targets.python import imported
-from sayback.targets.url import RunningServer
+from sayback.targets.config import Command, Config, read_config
+from sayback.targets.devices import may_use_gpu
+from sayback.targets.kinds import KINDS, SCHEMES, Kind, Starter
 
 
-def _exec(line: str, settings: Settings) -> Target:
-    if not line.strip():
-        raise UsageError("exec: needs a command", "For example: 'exec:node adapter.mjs'")
-    program, flags = launch.command(line, settings)
-    return AdapterTarget([program, *flags], settings.timeout)
+@dataclass(frozen=True)
+class Resolved:
+    """Settings with all that a named target adds to them."""
+
+    given: str  # the target, as the user wrote it
+    settings: Settings
+    command: Command | None = None
+    config: Config = field(default_factory=Config)
+
+    def __str__(self) -> str:
+        return self.settings.label or self.name
+
+    @property
+    def name(self) -> str:
+        return public_name(self.given)
+
+    @property
+    def starter(self) -> Starter:
+        return Starter.COMMAND if self.command else self._kind().starter
+
+    @property
+    def can_run_beside_another(self) -> bool:
+        """Whether a second engine may run at the same time. A model of the user's own may not fit in memory twice."""
+        settings = self.settings
+        if self.starter is not Starter.SAYBACK or settings.in_process or settings.any_model:
+            return False
+        return not may_use_gpu(f"{settings.target} {settings.engine_args}")
+
+    def changed(self, **values: Any) -> "Resolved":
+        return replace(self, settings=replace(self.settings, **values))
+
+    def open(self) -> Target:
+        """Nothing is started or contacted yet."""
+        settings = self.settings
+        word, _, rest = settings.target.partition(":")
+        if not 0 < settings.timeout <= 86_400:
+            raise UsageError(
+                f"--timeout must be a number of seconds above 0 and at most a day, not {settings.timeout:g}"
+            )
+        if settings.in_process and (self.command or word != "binding"):
+            raise UsageError("--in-process is for the target `binding` alone")
+        if self.starter is Starter.NOBODY:
+            if settings.engine_args:
+                raise UsageError("extra engine flags have no effect on a server that is already running")
+            return self._kind().open(settings.target, settings)
+        if self.starter is Starter.CODE:
+            return self._kind().open(rest, settings)
+        _check_started(settings)
+        target = CommandedServer(self.command, settings) if self.command else self._kind().open(rest, settings)
+        return OwnFiles(target, settings) if settings.any_model else target
+
+    def _kind(self) -> Kind:
+        word = self.settings.target.partition(":")[0]
+        if kind := SCHEMES.get(word.lower()) or KINDS.get(word):
+            return kind
+        if entry := self.config.entries.get(self.given):
+            error = _unknown(self.settings.target, Config())
+            raise entry.table.complaint(error.message, error.hint)
+        raise _unknown(self.given, self.config)
 
 
-def _localai_backend(line: str, settings: Settings) -> Target:
-    from sayback.targets import localai  # gRPC is an extra, and slow to import
-
-    return localai.launched(line, settings)
-
-
-def _grpc(url: str, settings: Settings) -> Target:
-    from sayback.targets import localai
-
-    target = localai.running(url, settings)
-    return OwnFiles(target, settings) if settings.any_model else target
-
-
-def _http(url: str, settings: Settings) -> Target:
-    return (OwnServer if settings.any_model else RunningServer)(url, settings)
-
-
-_RUNNING: dict[str, Callable[[str, Settings], Target]] = {"http": _http, "https": _http, "grpc": _grpc}
-_STARTED: dict[str, Callable[[str, Settings], Target]] = {
-    "binding": binding,
-    "llama-server": LlamaServer,
-    "ollama": Ollama,
-    "llama-cpp-python-server": LlamaCppPythonServer,
-    "localai-backend": _localai_backend,
-}
-_KINDS = {**_STARTED, "exec": _exec, "python": imported}
-
-
-def configured(settings: Settings) -> Settings:
-    """The settings with what a named target says about judging it: its label, time limit, fixtures and mode."""
-    entry = _config(settings).entries.get(settings.target)
-    return entry.options(settings) if entry else settings
+def resolve(settings: Settings) -> Resolved:
+    if ":" in settings.target and not settings.config:  # that is no name, so a file that lies nearby is not read
+        return Resolved(settings.target, settings)
+    config = read_config(settings.config)
+    if entry := config.entries.get(settings.target):
+        return Resolved(settings.target, entry.applied(settings), entry.command(), config)
+    return Resolved(settings.target, settings, config=config)
 
 
 def open_target(settings: Settings) -> Target:
-    """The target that the settings name. Nothing is started or contacted yet."""
-    if not 0 < settings.timeout <= 86_400:
-        raise UsageError(f"--timeout must be a number of seconds above 0 and at most a day, not {settings.timeout:g}")
-    config = _config(settings)
-    entry = config.entries.get(settings.target)
-    settings, command = (entry.opened(settings), entry.command()) if entry else (settings, None)
-    kind, _, rest = settings.target.partition(":")
-    if settings.in_process and (command or kind != "binding"):
-        raise UsageError("--in-process is for the target `binding` alone")
-    if not command and kind.lower() in _RUNNING:
-        if settings.engine_args:
-            raise UsageError("extra engine flags have no effect on a server that is already running")
-        return _RUNNING[kind.lower()](settings.target, settings)
-    if not command and kind not in _KINDS:
-        error = _unknown(settings.target, Config() if entry else config)
-        raise entry.table.complaint(error.message, error.hint) if entry else error
-    if not command and kind == "python":
-        return imported(rest, settings)
-    _check_started(settings)
-    target = CommandedServer(command, settings) if command else _KINDS[kind](rest, settings)
-    return OwnFiles(target, settings) if settings.any_model else target
-
-
-def starts_own_engine(settings: Settings) -> bool:
-    """Whether two instances of the target are independent of each other, so that they may run at once.
-
-    A launch command is not taken to be: its server may want a whole GPU, a fixed container name or a second port.
-    Nor is a model of the user's own, which may not fit in memory twice.
-    """
-    if entry := _config(settings).entries.get(settings.target):
-        if entry.command():
-            return False
-        settings = entry.opened(settings)
-    return settings.target.partition(":")[0] in _STARTED and not (settings.in_process or settings.any_model)
-
-
-def _config(settings: Settings) -> Config:
-    """A name has no colon, so a file that merely lies nearby is not read for any other target."""
-    return read_config(settings.config) if settings.config or ":" not in settings.target else Config()
+    return resolve(settings).open()
 
 
 def _unknown(target: str, config: Config) -> UsageError:
     kind, _, rest = target.partition(":")
-    near = "A URL starts with http://." if re.match(r"\d+(/|$)", rest) else suggestion(kind, [*config.entries, *_KINDS])
-    forms = f"Targets: a URL, or KIND:PATH where KIND is one of {', '.join(_KINDS)}."
+    near = "A URL starts with http://." if re.match(r"\d+(/|$)", rest) else suggestion(kind, [*config.entries, *KINDS])
+    forms = f"Targets: a URL, or KIND:PATH where KIND is one of {', '.join(KINDS)}."
     named = f"{config.place} names {', '.join(config.entries)}." if config.entries else ""
     return UsageError(f"unknown target {public_name(target)!r}", f"{near} {forms} {named}".strip())
 

@@ -9,9 +9,9 @@ from sayback.errors import Broken, NotRun, NoVerdict, OtherModel, Unreachable
 from sayback.exchange import Problem
 from sayback.models.catalogue import ECHO, ENCODER, Model
 from sayback.protocols.address import Address, address_of
-from sayback.protocols.dialects.openai import Malformed, parse
 from sayback.protocols.http import exchange
 from sayback.protocols.http_client import LLAMA_CPP_FIELDS, HttpClient
+from sayback.protocols.json_values import Malformed, parse
 from sayback.redaction import redact
 from sayback.settings import Settings
 from sayback.targets.base import Engine

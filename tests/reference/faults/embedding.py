@@ -11,7 +11,6 @@ from reference.editing import swap, wait_for_another
 from reference.job import Refusal
 from reference.planting import fault
 from sayback import Route
-from sayback.models.catalogue import encoder_of
 from sayback.models.wordpiece import PAD, UNK
 from sayback.sources import report
 
@@ -34,7 +33,7 @@ def is_batch(fields):
 
 @fault(embeddings.pooled, report("llama.cpp", "pull/14645"), "control/vector_comes_back/encoder-cls")
 def pooling_is_always_mean(correct, job, batch):
-    encoder = copy.copy(encoder_of(job.spec))
+    encoder = copy.copy(job.spec.encoder)
     encoder.spec = replace(job.spec, pooling="mean")
     return [encoder.embed(ids) for ids in batch]
 
@@ -125,7 +124,7 @@ def index_restarts_with_each_64_texts(correct, job, fields):
 def batches_are_not_normalised(correct, job, fields):
     listing = correct(job, fields)
     for item, text in zip(listing["data"], fields["input"], strict=True) if is_batch(fields) else ():
-        item["embedding"] = encoder_of(job.spec).embed(text).tolist()
+        item["embedding"] = job.spec.encoder.embed(text).tolist()
     return listing
 
 
@@ -198,7 +197,7 @@ def embed_oversized_500(correct, job, refusal):
 def base64_is_not_normalised(correct, job, fields):
     listing = correct(job, fields)
     if fields.get("encoding_format") == "base64":
-        listing["data"][0]["embedding"] = embeddings.packed(job, encoder_of(job.spec).embed(fields["input"]))
+        listing["data"][0]["embedding"] = embeddings.packed(job, job.spec.encoder.embed(fields["input"]))
     return listing
 
 

@@ -13,8 +13,8 @@ from google.protobuf import json_format
 from sayback.errors import NoVerdict, Unreachable
 from sayback.exchange import Problem
 from sayback.protocols.address import Address
+from sayback.protocols.client import MAX_CHUNKS, MAX_REPLY_BYTES
 from sayback.protocols.localai.messages import PROTO, SERVICE, Method
-from sayback.targets.base import MAX_CHUNKS, MAX_REPLY_BYTES
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_REPLY_BYTES),

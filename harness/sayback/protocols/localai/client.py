@@ -5,19 +5,19 @@ from typing import Any, Literal
 
 from sayback.errors import Broken, NoVerdict, Unsupported
 from sayback.exchange import GENERATION, Chunk, Problem, Reply, Request, Route
-from sayback.protocols.dialects.openai import Malformed
+from sayback.features import Feature
+from sayback.protocols.client import Offer
+from sayback.protocols.json_values import Malformed
 from sayback.protocols.localai.channel import Channel, as_json
 from sayback.protocols.localai.messages import HEALTH, LOAD_MODEL
 from sayback.protocols.localai.objects import FIELDS, call_for, decoded, read_chunks
-from sayback.targets.base import Offer
 
 Holding = Literal["nothing", "generator", "encoder"]
 
 # Embedding aborts a backend that was loaded to generate, so the two offers share no route but the tokenizer's.
-_GENERATES = Offer(
-    frozenset({*GENERATION, Route.TOKENIZE}), FIELDS | {"usage", "stream_usage", "concurrent", "hang_up", "messages"}
-)
-_EMBEDS = Offer(frozenset({Route.EMBEDDINGS, Route.TOKENIZE}), frozenset({"token_ids", "concurrent"}))
+_CAN_GENERATE = {Feature.USAGE, Feature.STREAM_USAGE, Feature.CONCURRENT, Feature.HANG_UP, Feature.MESSAGES}
+_GENERATES = Offer(frozenset({*GENERATION, Route.TOKENIZE}), FIELDS | _CAN_GENERATE)
+_EMBEDS = Offer(frozenset({Route.EMBEDDINGS, Route.TOKENIZE}), frozenset({Feature.TOKEN_IDS, Feature.CONCURRENT}))
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,9 @@ def client_of(channel: Channel, *, embeds: bool) -> GrpcClient:
     if not embeds:
         return GrpcClient(channel, _GENERATES)
     counts = GrpcClient(channel, _EMBEDS).send(Request(Route.EMBEDDINGS, {"input": "a"})).usage  # newer backends do
-    return GrpcClient(channel, Offer(_EMBEDS.routes, _EMBEDS.features | {"embedding_usage"}) if counts else _EMBEDS)
+    if counts:
+        return GrpcClient(channel, Offer(_EMBEDS.routes, _EMBEDS.features | {Feature.EMBEDDING_USAGE}))
+    return GrpcClient(channel, _EMBEDS)
 
 
 def check_health(channel: Channel) -> None:

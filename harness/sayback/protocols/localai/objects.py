@@ -10,8 +10,9 @@ from google.protobuf.message import DecodeError
 from sayback.errors import Unsupported
 from sayback.exchange import Call, Chunk, Delta, Logprob, Request, Route, Usage, Vector
 from sayback.models.catalogue import Model
-from sayback.protocols.dialects.openai import Malformed, parse, read_logprob, typed
+from sayback.protocols.json_values import Malformed, parse, typed
 from sayback.protocols.localai.messages import EMBEDDING, LOAD_MODEL, PREDICT, PREDICT_STREAM, TOKENIZE, Method
+from sayback.protocols.openai_objects import read_logprob
 
 _RENAMED = {
     "prompt": "Prompt",

@@ -1,0 +1,134 @@
+"""What a difference's reruns show. The rules follow the second table of docs/gating.md."""
+
+from dataclasses import dataclass, replace
+
+from sayback.compare.record import Difference
+from sayback.compare.rules import Kind, difference, intermittent
+from sayback.compare.samples import DOUBT, Suspect, chance, endings
+from sayback.results.repeats import ending
+
+BATCHES = (9, 30, 160, 600)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """How far the reruns have come."""
+
+    batch: int  # from 1
+    last: bool  # no batch follows
+    jointly_proven: bool  # the suspected regressions bear each other out
+
+
+@dataclass(frozen=True)
+class Ruling:
+    kind: Kind
+    difference: Difference
+    seen_once: bool = False  # it may need what other checks leave behind
+    doubt: str = ""  # why the gate cannot pass, though nothing is proven
+
+
+def ruling(suspect: Suspect, stage: Stage) -> Ruling | None:
+    """None while more runs are needed."""
+    if not suspect.old.live and not suspect.new.live:
+        return Ruling(suspect.kind, suspect.found)
+    if suspect.old.steady and suspect.new.steady:
+        return _same_each_time(suspect, stage)
+    if _is_worse_beyond_doubt(suspect) or _only_one_side_keeps_failing(suspect, stage):
+        return _proven(suspect)
+    if not suspect.bad(suspect.worse.runs):
+        return dismissed(suspect.found, "this varies from run to run")
+    if _both_sides_fail_at_times(suspect, stage):
+        old, new = suspect.rate(suspect.old.runs), suspect.rate(suspect.new.runs)
+        return dismissed(suspect.found, f"both sides do so at times: OLD {old} runs, NEW {new}", str(new))
+    if _more_runs_could_tell(suspect, stage):
+        return None
+    return _too_rare(suspect)
+
+
+def dismissed(found: Difference, why: str, rate: str = "") -> Ruling:
+    what = found.what.removesuffix(", intermittently")
+    return Ruling("changes", replace(found, what=f"{what}; unconfirmed: {why}", rate=rate, cause="", confirmed=False))
+
+
+def _same_each_time(suspect: Suspect, stage: Stage) -> Ruling | None:
+    old, new = suspect.old, suspect.new
+    is_about_values = suspect.kind == "changes" and ending(old.first) == ending(new.first)
+    if is_about_values and not (old.same_values and new.same_values):
+        return dismissed(suspect.found, "the value varies from run to run")
+    if suspect.kind == "regressions" and not (stage.jointly_proven or stage.last or _has_enough_runs(suspect)):
+        return None
+    return Ruling(suspect.kind, suspect.found)
+
+
+def _has_enough_runs(suspect: Suspect) -> bool:
+    if ending(suspect.new.first) == "hang":  # each run of it costs a whole time limit
+        return True
+    wanted = (
+        BATCHES[0] if suspect.new.live else sum(BATCHES[:2])
+    )  # a saved side has one sample, so the other needs more
+    return all(side.reruns.total() >= wanted for side in (suspect.old, suspect.new) if side.live)
+
+
+def _is_worse_beyond_doubt(suspect: Suspect) -> bool:
+    better = suspect.better.reruns if suspect.better.live else suspect.better.runs
+    return chance(suspect.rate(suspect.worse.reruns), suspect.rate(better)) < DOUBT
+
+
+def _only_one_side_keeps_failing(suspect: Suspect, stage: Stage) -> bool:
+    if not suspect.better.live or suspect.bad(suspect.better.runs):
+        return False
+    batches = suspect.worse.batches
+    if len(batches) >= 3 and all(suspect.bad(endings(batch)) for batch in batches):
+        return True
+    return stage.jointly_proven and suspect.kind == "regressions" and _failed_again(suspect)
+
+
+def _both_sides_fail_at_times(suspect: Suspect, stage: Stage) -> bool:
+    better, worse = suspect.rate(suspect.better.runs), suspect.rate(suspect.worse.runs)
+    if not better.count:
+        return False
+    if stage.last or not suspect.worse.live:
+        return True
+    at_most_twice_as_often = worse.count * better.total <= 2 * better.count * worse.total
+    return at_most_twice_as_often and not suspect.worse.steady
+
+
+def _more_runs_could_tell(suspect: Suspect, stage: Stage) -> bool:
+    if stage.last:
+        return False
+    if suspect.kind != "regressions":  # it blocks nothing, so it is not worth many runs
+        return stage.batch < 2
+    return stage.batch < 3 or (_failed_again(suspect) and suspect.better.live)
+
+
+def _failed_again(suspect: Suspect) -> bool:
+    return suspect.bad(suspect.worse.reruns) > 0
+
+
+def _too_rare(suspect: Suspect) -> Ruling:
+    rate = suspect.rate(suspect.worse.runs)
+    unconfirmed = dismissed(suspect.found, f"seen in {rate} runs, too few to tell from chance", str(rate))
+    if suspect.kind != "regressions":
+        return unconfirmed
+    if not _failed_again(suspect):
+        return replace(unconfirmed, seen_once=True)
+    if suspect.old.live or suspect.found.new.outcome == "known":
+        return unconfirmed
+    doubt = (
+        f"{suspect.found.id} fails in {rate} runs on NEW, and OLD cannot be run again to see whether "
+        "it does too: give OLD as a target, or save its report with --repeat 40"
+    )
+    return replace(unconfirmed, doubt=doubt)
+
+
+def _proven(suspect: Suspect) -> Ruling:
+    better, worse = suspect.rate(suspect.better.runs), suspect.rate(suspect.worse.runs)
+    if suspect.kind == "fixes":
+        return Ruling("fixes", replace(suspect.found, what=f"failed in {worse} runs, and now passes", rate=str(worse)))
+    best = suspect.better.example(lambda end: end == suspect.baseline)
+    if ending(best) != suspect.baseline:
+        best = best.as_pass()
+    found = difference(best, suspect.worse.example(suspect.is_bad))
+    if better.count:
+        found = replace(found, what=f"failed in {better} runs, and now in {worse}")
+    return Ruling("regressions", found if suspect.worse.steady else intermittent(found, str(worse)))

@@ -1,0 +1,30 @@
+"""What a protocol can do beside taking a request field. A target offers these, and a check needs them."""
+
+from enum import Enum
+
+
+class Feature(str, Enum):
+    """Each is also its own text, which is how an adapter or a check may name it."""
+
+    ANY_FIELD = "any_field"  # any request field can be sent
+    FINISH_REASON = "finish_reason"  # a reply states why it ended
+    USAGE = "usage"  # a whole reply states its token counts
+    STREAM_USAGE = "stream_usage"  # and so can a stream
+    EMBEDDING_USAGE = "embedding_usage"  # and so does an embedding
+    OPENAI = "openai"  # chunks are OpenAI objects
+    HTTP = "http"  # there is a status, framing, and a raw body
+    TEXT_CHUNKS = "text_chunks"  # each chunk is whole text, not bytes
+    CONCURRENT = "concurrent"  # requests may overlap
+    HANG_UP = "hang_up"  # the client can leave mid-stream
+    MESSAGES = "messages"  # a chat may hold more than one user message
+    CONTENT_PARTS = "content_parts"  # content may be a list of parts
+    BATCH = "batch"  # several inputs or prompts at once
+    TOKEN_IDS = "token_ids"  # ids in place of text
+    EMBD = "embd"  # rows of embeddings in place of ids, on the decode route
+    SEQUENCES = "sequences"  # several sequences in a batch, on the decode route
+
+    def __str__(self) -> str:
+        return self.value
+
+
+FEATURE_NAMES = frozenset(feature.value for feature in Feature)

@@ -1,0 +1,40 @@
+"""The whole interface to a protocol: what it can express, and one method that sends a request."""
+
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from sayback.exchange import Api, Reply, Request, Route
+from sayback.features import Feature
+
+MAX_REPLY_BYTES = 4 * 2**20
+MAX_CHUNKS = 20_000
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a protocol can express. A check that needs more is `unsupported`.
+
+    `features` holds the names of the request fields that it takes, and any of those in `sayback.Feature`.
+    """
+
+    routes: frozenset[Route]
+    features: frozenset[str]
+
+    def takes(self, field: str) -> bool:
+        return field in self.features or Feature.ANY_FIELD in self.features
+
+
+class Client(Protocol):
+    """Keeps the raw bytes and translates. It repairs nothing, and raises only when nothing can be judged."""
+
+    @property
+    def offer(self) -> Offer: ...
+
+    def send(self, request: Request) -> Reply: ...
+
+
+@runtime_checkable
+class HasApis(Protocol):
+    """A client that can reach the same engine through other APIs."""
+
+    def speaking(self, api: Api) -> Client | None: ...

@@ -1,0 +1,66 @@
+"""Reading the JSON that a target sends. A value of the wrong type is `Malformed`, never mended."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from sayback.script import text_of
+
+_MAX_DEPTH = 32
+_MAX_CONTAINERS = 100_000  # each costs some 30 times its size in memory
+
+
+class Malformed(Exception):
+    """The target sent something that no client could read."""
+
+
+def parse(raw: bytes) -> dict[str, Any]:
+    """One JSON object. Bytes that are not UTF-8 stay in its strings, as lone surrogates."""
+
+    def refuse(constant: str) -> NoReturn:
+        raise ValueError(f"{constant} is not a JSON value")
+
+    containers = raw.count(b"[") + raw.count(b"{")
+    if containers > _MAX_CONTAINERS:
+        raise Malformed(f"the JSON has more than {_MAX_CONTAINERS} lists and objects")
+    try:
+        value = json.loads(text_of(raw), parse_constant=refuse)
+    except RecursionError:
+        raise Malformed("the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise Malformed(f"the reply is not JSON: {getattr(error, 'msg', error)}") from None
+    if not isinstance(value, dict):
+        raise Malformed(f"the reply is a JSON {type(value).__name__}, not an object")
+    if containers > _MAX_DEPTH and _too_deep(value):
+        raise Malformed("the JSON is nested too deeply")
+    return value
+
+
+def typed(value: Mapping[str, Any], key: str, *kinds: type) -> Any:
+    """A field that is absent, null, or of one of these types."""
+    field = value.get(key)
+    if field is not None and type(field) not in kinds:
+        raise Malformed(f"{key!r} is of type {type(field).__name__}, not {kinds[-1].__name__}")
+    return field
+
+
+def objects(value: Mapping[str, Any], key: str, *, required: bool = False) -> list[dict[str, Any]]:
+    items = typed(value, key, list)
+    if items is None and required:
+        raise Malformed(f"the reply has no {key!r}")
+    if not all(isinstance(item, dict) for item in items or ()):
+        raise Malformed(f"{key!r} holds something other than objects")
+    return items or []
+
+
+def _too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(_MAX_DEPTH):
+        children: list[object] = []
+        for item in level:
+            if isinstance(item, dict):
+                children += item.values()
+            elif isinstance(item, list):
+                children += item
+        level = [child for child in children if isinstance(child, dict | list)]
+    return bool(level)

@@ -1,0 +1,109 @@
+"""Reading the JSON objects of the OpenAI API into chunks. Bindings and gRPC backends use them too."""
+
+import base64
+import json
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+from sayback.exchange import Call, Chunk, Delta, Logprob, Route, Usage, Vector
+from sayback.protocols.json_values import Malformed, objects, typed
+from sayback.script import bytes_of
+
+_NUMBER = (int, float)
+
+
+def error_message(value: Mapping[str, Any]) -> str | None:
+    """The message of an error object, in OpenAI's layout or that of common web frameworks."""
+    error = value.get("error") or value.get("detail") or (value if value.get("object") == "error" else None)
+    if error is None:
+        return None
+    message = error.get("message", error) if isinstance(error, dict) else error
+    return message if isinstance(message, str) else json.dumps(message)
+
+
+def read_chunk(raw: bytes, value: Mapping[str, Any], route: Route, seconds: float = 0.0) -> Chunk:
+    usage = read_usage(value)
+    if route is Route.EMBEDDINGS:
+        items = objects(value, "data", required=True)
+        vectors = tuple(read_vector(item.get("embedding"), typed(item, "index", int)) for item in items)
+        return Chunk(raw, (), usage, vectors, value, seconds)
+    choices = objects(value, "choices", required=not route.streamed)
+    return Chunk(raw, tuple(_delta(choice, route) for choice in choices), usage, (), value, seconds)
+
+
+def read_usage(value: Mapping[str, Any]) -> Usage | None:
+    usage = typed(value, "usage", dict)
+    if not usage:
+        return None
+    prompt, completion, total = (typed(usage, f"{part}_tokens", int) for part in ("prompt", "completion", "total"))
+    return Usage(
+        prompt, completion, total, typed(typed(usage, "prompt_tokens_details", dict) or {}, "cached_tokens", int)
+    )
+
+
+def read_vector(embedding: object, index: int | None) -> Vector:
+    try:
+        if isinstance(embedding, str):
+            floats = struct.iter_unpack("<f", base64.b64decode(embedding, validate=True))
+            return Vector(tuple(number for (number,) in floats), index, base64=True)
+        if isinstance(embedding, list) and all(type(number) in _NUMBER for number in embedding):
+            return Vector(tuple(map(float, embedding)), index)
+    except (ValueError, OverflowError, struct.error):
+        pass
+    raise Malformed("an embedding is neither a flat list of numbers nor base64 of float32 values")
+
+
+def _delta(choice: Mapping[str, Any], route: Route) -> Delta:
+    message = (typed(choice, "delta" if route.streamed else "message", dict) or {}) if route.chat else {}
+    text = typed(message, "content", str) if route.chat else typed(choice, "text", str)
+    return Delta(
+        data=bytes_of(text or ""),
+        index=typed(choice, "index", int),
+        finish_reason=typed(choice, "finish_reason", str),
+        role=typed(message, "role", str),
+        reasoning=typed(message, "reasoning_content", str) or typed(message, "reasoning", str) or "",
+        calls=tuple(_call(call, route) for call in objects(message, "tool_calls")),
+        logprobs=_logprobs(typed(choice, "logprobs", dict) or {}),
+    )
+
+
+def _call(call: Mapping[str, Any], route: Route) -> Call:
+    function = typed(call, "function", dict) or {}
+    return Call(
+        index=typed(call, "index", int) if route.streamed else None,
+        id=typed(call, "id", str) or "",
+        name=typed(function, "name", str) or "",
+        arguments=typed(function, "arguments", str) or "",
+        type=typed(call, "type", str) or "",
+    )
+
+
+def _logprobs(logprobs: Mapping[str, Any]) -> tuple[Logprob, ...]:
+    """Either layout: chat's list of entries, or the parallel lists of completions."""
+    if "tokens" not in logprobs:
+        return tuple(map(read_logprob, objects(logprobs, "content")))
+    tokens, values, tops = (typed(logprobs, key, list) or [] for key in ("tokens", "token_logprobs", "top_logprobs"))
+    tops = tops or [None] * len(tokens)
+    if not len(tokens) == len(values) == len(tops) or not all(isinstance(top, dict | None) for top in tops):
+        raise Malformed("the lists in 'logprobs' do not line up")
+    return tuple(
+        read_logprob(
+            {
+                "token": token,
+                "logprob": value,
+                "top_logprobs": [{"token": other, "logprob": number} for other, number in (top or {}).items()],
+            }
+        )
+        for token, value, top in zip(tokens, values, tops, strict=True)
+    )
+
+
+def read_logprob(entry: Mapping[str, Any]) -> Logprob:
+    listed, value = typed(entry, "bytes", list), typed(entry, "logprob", *_NUMBER)
+    try:
+        data, number = None if listed is None else bytes(listed), None if value is None else float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise Malformed("a logprob entry holds 'bytes' or a 'logprob' out of range") from None
+    top = tuple(map(read_logprob, objects(entry, "top_logprobs")))
+    return Logprob(typed(entry, "token", str) or "", number, data, top)
