@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from sayback.driver.decode import Batch, Decode
     from sayback.driver.embed import Embed
     from sayback.driver.say import OMIT, Say
-    from sayback.errors import Failure, NotRun, NoVerdict, SaybackError, Unsupported, UsageError
+    from sayback.errors import Failure, Harm, NotRun, NoVerdict, SaybackError, Unsupported, UsageError
     from sayback.exchange import (
         CHAT,
         COMPLETION,

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 import pytest
 
-from sayback.errors import Failure, Unsupported
+from sayback.errors import Failure, Harm, Unsupported
 from sayback.exchange import Reply, Route
 
 Level = Literal["must", "should", "observed"]
@@ -27,6 +27,8 @@ class Check:
     after: Sequence[str] = ()  # ids of checks that must pass first on the same route: one fault, one finding
     sequence: bool = False  # reproducing it takes the earlier requests too
     revision: int = 1  # raise it when a correction changes what the check expects or observes
+    edition: int = 1  # of a shipped check: the edition that brought it, or that last corrected it
+    harm: Harm | None = None  # what it means that one of its assertions fails; default: told from the values
 
 
 def _declare(level: Level, source: str, details: dict[str, Any]) -> Callable[[F], F]:
@@ -57,6 +59,16 @@ def observed(source: str = "", **details: Any) -> Callable[[F], F]:
 def cases(names: str, table: Mapping[str, Any]) -> pytest.MarkDecorator:
     """Run a check once for each row. The row's key becomes part of the result's id."""
     return pytest.mark.parametrize(names, list(table.values()), ids=list(table))
+
+
+def since(edition: int, *parts: str) -> Callable[[F], F]:
+    """The edition that brought or corrected some of a check's results. A part is a row's key, a fixture or a route."""
+
+    def mark(function: F) -> F:
+        vars(function).setdefault("sayback_editions", {}).update(dict.fromkeys(parts, edition))
+        return function
+
+    return mark
 
 
 def check_of(function: Callable[..., Any]) -> Check:

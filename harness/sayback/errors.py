@@ -2,7 +2,19 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from enum import Enum
 from typing import Any
+
+
+class Harm(str, Enum):
+    """How a check failed, the most harmful way first."""
+
+    CRASH = "crash"
+    HANG = "hang"
+    SERVER_ERROR = "server-error"  # a valid request gets an error, or a reply that cannot be read
+    TEXT = "text"  # text, or a value that the model computed, is lost, corrupted or leaked
+    SHAPE = "shape"  # a wrong count, label or structure
+    IGNORED = "ignored"  # an option has no effect
 
 
 class SaybackError(Exception):
@@ -72,12 +84,21 @@ class NotRun(SaybackError):
 class Failure(AssertionError):
     """The target did something other than the check's claim. `fault` is set for a crash or a hang."""
 
-    def __init__(self, message: str = "", *, expected: Any = None, observed: Any = None, fault: str = "") -> None:
+    def __init__(
+        self,
+        message: str = "",
+        *,
+        expected: Any = None,
+        observed: Any = None,
+        fault: str = "",
+        harm: Harm | None = None,
+    ) -> None:
         super().__init__(message or f"expected {expected!r}, observed {observed!r}")
         self.message = message
         self.expected = expected
         self.observed = observed
         self.fault = fault
+        self.harm = harm  # if it is known better here than the check declares
         self.rate = ""  # such as "9 of 60", for a fault that shows only now and then
         self.reply: object = None  # the reply at fault, if it is not the last one
 

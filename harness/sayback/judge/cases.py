@@ -1,7 +1,7 @@
 """A case is one check on one fixture and route. Its id comes from those, never from pytest's node id."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -65,6 +65,13 @@ class Case:
     def id(self) -> str:
         return "/".join(filter(None, (check_id(self.function), self.name, str(self.place))))
 
+    @property
+    def edition(self) -> int:
+        later: Mapping[str, int] = getattr(self.function, "sayback_editions", {})
+        parts = (self.name, self.place.model, self.place.route.value)
+        api_edition = 1 if self.place.api is Api.OPENAI else 2
+        return max(self.check.edition, api_edition, *(later.get(part, 1) for part in parts))
+
     def result(self, outcome: Outcome, **details: Any) -> Result:
         return Result(
             id=self.id,
@@ -77,6 +84,7 @@ class Case:
             claim=claim_of(self.function),
             source=self.check.source,
             revision=self.check.revision,
+            edition=self.edition,
             **details,
         )
 

@@ -65,6 +65,7 @@ class Result:
     evidence: tuple[Evidence, ...] = ()  # the last is the exchange at fault
     pinned: bool = False  # an `observed` check that a pin has made a `must`
     runs: Mapping[str, int] = field(default_factory=dict)  # of a repeated check: how many runs ended in each way
+    edition: int = 1  # the one that brought this case, or that last corrected it
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Result":
@@ -77,7 +78,7 @@ class Result:
     def as_pass(self) -> "Result":
         """A pass of the same case, with nothing of how this run ended."""
         about = (self.check, self.route, self.model, self.claim, self.source, self.revision)
-        return Result(self.id, self.suite, self.level, "pass", *about)
+        return Result(self.id, self.suite, self.level, "pass", *about, edition=self.edition)
 
     def bare(self) -> "Result":
         """The result as it was before any known-failures file was applied."""
