@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from sayback.checks import cases, expect, must, observed, should
+    from sayback.checks import cases, expect, expect_effect, must, observed, should
     from sayback.driver.decode import Batch, Decode
     from sayback.driver.embed import Embed
+    from sayback.driver.markup import Cut, Marker
     from sayback.driver.say import OMIT, Say
     from sayback.errors import Failure, Harm, NotRun, NoVerdict, SaybackError, Unsupported, UsageError
     from sayback.exchange import (
@@ -41,15 +42,17 @@ if TYPE_CHECKING:
 
 _HOMES = (
     "errors", "script", "exchange", "features", "settings", "checks", "results.record", "models.echo", "models.encoder",
-    "models.catalogue", "protocols.client", "targets.base", "driver.say", "driver.embed", "driver.decode", "runner.run",
+    "models.catalogue", "protocols.client", "targets.base", "driver.markup", "driver.say", "driver.embed",
+    "driver.decode", "runner.run",
 )  # fmt: skip
 
 __all__ = [
     "BOS", "CHAT", "COMPLETION", "COUNT_BOS", "DICE", "END", "OMIT", "STREAMED", "WHOLE",
-    "Api", "Batch", "Chunk", "Client", "Control", "Decode", "Delta", "EchoSpec", "Embed", "EncoderSpec", "Engine",
-    "Failure", "Feature", "Harm", "LastIdSpec", "Model", "NoVerdict", "NotRun", "Offer", "Problem", "Reply", "Report",
-    "Request", "Result", "Route", "Say", "SaybackError", "Settings", "Target", "Unsupported", "Usage", "UsageError",
-    "build", "cases", "expect", "load_spec", "must", "observed", "run", "should", "spell",
+    "Api", "Batch", "Chunk", "Client", "Control", "Cut", "Decode", "Delta", "EchoSpec", "Embed", "EncoderSpec",
+    "Engine", "Failure", "Feature", "Harm", "LastIdSpec", "Marker", "Model", "NoVerdict", "NotRun", "Offer", "Problem",
+    "Reply", "Report", "Request", "Result", "Route", "Say", "SaybackError", "Settings", "Target", "Unsupported",
+    "Usage", "UsageError",
+    "build", "cases", "expect", "expect_effect", "load_spec", "must", "observed", "run", "should", "spell",
 ]  # fmt: skip
 
 

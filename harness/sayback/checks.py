@@ -80,8 +80,11 @@ def claim_of(function: Callable[..., Any]) -> str:
     return " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
 
 
-def expect(reply: Reply, text: str | None = None, finish: str | None = None) -> None:
-    """Assert a reply's text and finish reason. A protocol that has no finish reason is judged on the text alone."""
+def expect(reply: Reply, text: str | None = None, finish: str | None = None, *, without: str | None = None) -> None:
+    """Assert a reply's text and finish reason. A protocol that has no finish reason is judged on the text alone.
+
+    `without` is the text that comes if the option under test is ignored, which is the least harmful way to fail.
+    """
     __tracebackhide__ = True
     wanted = {"text": text, "finish_reason": finish if reply.states_finish else None}
     expected = {key: value for key, value in wanted.items() if value is not None}
@@ -89,6 +92,13 @@ def expect(reply: Reply, text: str | None = None, finish: str | None = None) -> 
         raise Unsupported("the target does not offer finish_reason")
     actual = {key: getattr(reply, key) for key in expected}
     if actual != expected:
-        failure = Failure(expected=expected, observed=actual)
+        failure = Failure(expected=expected, observed=actual, harm=Harm.IGNORED if reply.text == without else None)
         failure.reply = reply
         raise failure
+
+
+def expect_effect(observed: object, expected: object, *, without: object) -> None:
+    """Assert what an option does. `without` is what is observed if the option is ignored."""
+    __tracebackhide__ = True
+    if observed != expected:
+        raise Failure(expected=expected, observed=observed, harm=Harm.IGNORED if observed == without else None)

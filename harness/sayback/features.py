@@ -13,6 +13,7 @@ class Feature(str, Enum):
     EMBEDDING_USAGE = "embedding_usage"  # and so does an embedding
     OPENAI = "openai"  # chunks are OpenAI objects
     HTTP = "http"  # there is a status, framing, and a raw body
+    SSE = "sse"  # a stream is server-sent events
     TEXT_CHUNKS = "text_chunks"  # each chunk is whole text, not bytes
     CONCURRENT = "concurrent"  # requests may overlap
     HANG_UP = "hang_up"  # the client can leave mid-stream

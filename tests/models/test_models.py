@@ -63,7 +63,7 @@ def test_files_are_byte_for_byte_what_was_released(files):
 
 def test_every_file_is_under_a_megabyte_and_has_its_own_fingerprint(files):
     assert max(path.stat().st_size for path in files.values()) < 1_000_000
-    assert len({spec.fingerprint for spec in standard_specs()}) == len(files) == 16
+    assert len({spec.fingerprint for spec in standard_specs()}) == len(files) == 17
 
 
 @settings(max_examples=40)

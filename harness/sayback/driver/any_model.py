@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sayback.driver.say import Say
+from sayback.driver.say import Say, Word
 from sayback.errors import Failure, NotRun
 from sayback.exchange import Reply, Route
 from sayback.features import Feature
-from sayback.script import Token, undamaged
+from sayback.script import undamaged
 
 LIMIT = 24  # no request asks for more tokens
 SHORT = 4
@@ -73,7 +73,7 @@ class GreedyReply:
 class AnyModelSay(Say):
     """Every request is greedy and has a token limit."""
 
-    def __call__(self, *tokens: Token | str, **options: Any) -> Reply:
+    def __call__(self, *tokens: Word, **options: Any) -> Reply:
         """A short reply that is not empty, if the model gives one. The script is passed over."""
         for question in LONG_QUESTIONS:
             reply = self.answer(question, **{"max_tokens": SHORT, **options})

@@ -1,12 +1,15 @@
 """`say`: make the target say a script, and get its reply."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sayback.driver import calibration
+from sayback.driver import calibration, markup
 from sayback.driver.caller import Caller
+from sayback.driver.markup import Cut, Marker
 from sayback.driver.prompts import filler, prompt_for, request_for
+from sayback.driver.reading import Reader
 from sayback.errors import Failure, NotRun, Unsupported, UsageError
 from sayback.exchange import Reply, Request, Route
 from sayback.features import Feature
@@ -17,6 +20,7 @@ from sayback.models.vocabulary import BOS_COUNTS, FUSE_PIECE, Vocabulary
 from sayback.results.repeats import Rate
 from sayback.script import COUNT_BOS, DELAY, END, Role, Script, Token, name_of, script_of, text_of, undamaged
 
+Word = Token | str | Marker  # what a script is written with
 OMIT: Any = object()  # as an option's value: leave that default out of the request
 _SLACK = 8  # the default token limit lies this far beyond the script, so that a reply which runs on shows it
 
@@ -25,7 +29,7 @@ _SLACK = 8  # the default token limit lies this far beyond the script, so that a
 class Say(Caller):
     """Options go by their names in the OpenAI API. By default, `temperature` is 0 and `max_tokens` is ample."""
 
-    def __call__(self, *tokens: Token | str, **options: Any) -> Reply:
+    def __call__(self, *tokens: Word, **options: Any) -> Reply:
         """Say these tokens, then the end token. If `stop` applies, the script must first come back whole without it."""
         __tracebackhide__ = True
         script, stop = self.script(*tokens), options.get("stop") or ()
@@ -33,11 +37,11 @@ class Say(Caller):
             self._show_it_runs_on(script)
         return self.accepted(self.tries(*tokens, **options))
 
-    def tries(self, *tokens: Token | str, **options: Any) -> Reply:
+    def tries(self, *tokens: Word, **options: Any) -> Reply:
         """The same, but an error from the target is returned in `reply.problem`."""
         return self.attempt(self.request(*tokens, **options), self.script(*tokens))
 
-    def request(self, *tokens: Token | str, before: str = "", **options: Any) -> Request:
+    def request(self, *tokens: Word, before: str = "", **options: Any) -> Request:
         """The request that plays these tokens. `before` is text for the start of the prompt."""
         script = self.script(*tokens)
         return self.asking(before + self.prompt(script), **{"limit": len(script) + _SLACK, **options})
@@ -61,15 +65,62 @@ class Say(Caller):
     def on(self, route: Route) -> "Say":
         return replace(self, route=route)
 
-    def script(self, *tokens: Token | str) -> Script:
+    def script(self, *tokens: Word) -> Script:
         script: list[Token] = []
-        for token in script_of(*tokens):
+        for token in _tokens(tokens):
             self._require(token)
             script += [token, b"0"] if token is COUNT_BOS else [token]  # the count takes the next token's place
         return tuple(script) if script[-1:] == [END] else (*script, END)
 
+    def call(self, name: str, arguments: Mapping[str, Any] | str, cut: Cut = Cut.NOWHERE) -> Script:
+        """The tokens with which the model calls a tool. Arguments that are a string are JSON, said as it is spelt."""
+        spelt = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+        return markup.cut_up(markup.call(name, spelt), cut, self.vocabulary)
+
+    def thinking(self, *thoughts: Word, cut: Cut = Cut.NOWHERE) -> Script:
+        """The tokens with which the model reasons."""
+        return markup.cut_up(markup.thinking(_tokens(thoughts)), cut, self.vocabulary)
+
+    def text(self, *tokens: Word) -> str:
+        """What these tokens spell."""
+        return self.said(_tokens(tokens))
+
     def prompt(self, script: Script) -> str:
         return prompt_for(self.vocabulary, script, self.suffix)
+
+    def padding(self, tokens: int | None = None) -> str:
+        """Plain text of this many tokens; by default, of as many as the model can read back."""
+        return filler(self.reach if tokens is None else tokens)
+
+    def padded(self, text: str) -> str:
+        """The prompt whose reply starts by repeating this text."""
+        return text + filler(DELAY - self.suffix - len(self.vocabulary.tokenize(text)))
+
+    @property
+    def reach(self) -> int:
+        """How many tokens the model looks back, and so how many the prompt of a script has."""
+        return DELAY
+
+    @property
+    def room(self) -> int:
+        """How many tokens of the context the prompt of a script leaves."""
+        return self.vocabulary.spec.context - DELAY
+
+    @property
+    def reads_back(self) -> Reader:
+        """Has the model read out the prompt that the engine built."""
+        return Reader(self)
+
+    def id_of(self, token: Token | str) -> int:
+        return self.vocabulary.id_of(token)
+
+    def ids(self, text: str) -> list[int]:
+        """The token ids of a text, without BOS."""
+        return [self.vocabulary.ids[token] for token in self.vocabulary.tokenize(text)]
+
+    def prompt_tokens(self, request: Request) -> int:
+        """How many tokens the model ought to find in its context for a request, with the BOS that it does find."""
+        return self.bos_count() + len(self.ids(self.built(request)))
 
     def repeatedly(self, times: int, once: Callable[[], object]) -> None:
         """Run a step that an engine's race may break only now and then, and report how often it failed."""
@@ -103,6 +154,11 @@ class Say(Caller):
         """For a field beyond the OpenAI API: a target that never claimed it may ignore it."""
         if not had_effect and not self.has(field):
             raise Unsupported(f"the target does not offer {field}")
+
+    @property
+    def insisting(self) -> "Say":
+        """The same, but a refusal fails an optional check: for a feature that the target has been seen to offer."""
+        return replace(self, optional=False)
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -163,17 +219,21 @@ class Say(Caller):
             reply = self.attempt(self.asking(self.vocabulary.cue_text(script), limit=DELAY + _SLACK), script)
             if reply.problem and reply.problem.status in (404, 405, 501):
                 raise Unsupported(f"the target has no {self.route.value} route: {reply.problem}")
-            return replace(self, optional=False).accepted(reply)
+            return self.insisting.accepted(reply)
 
         predicted = len(self.vocabulary.tokenize(self.template_tail)) if self.route.chat else 0
         return calibration.measure(play, self.vocabulary, predicted)
 
     def _show_it_runs_on(self, script: Script) -> None:
         def run_on() -> None:
-            expected, text = undamaged(self.said(script)), undamaged(replace(self, optional=False)(*script).text)
+            expected, text = undamaged(self.said(script)), undamaged(self.insisting(*script).text)
             if not text.startswith(expected):
                 raise Failure(
                     "even without a stop string, the script comes back wrong", expected=expected, observed=text
                 )
 
         self.once(("runs on", script), run_on)
+
+
+def _tokens(words: Sequence[Word]) -> Script:
+    return script_of(*(word.value if isinstance(word, Marker) else word for word in words))

@@ -37,9 +37,9 @@ def read_usage(value: Mapping[str, Any]) -> Usage | None:
     if not usage:
         return None
     prompt, completion, total = (typed(usage, f"{part}_tokens", int) for part in ("prompt", "completion", "total"))
-    return Usage(
-        prompt, completion, total, typed(typed(usage, "prompt_tokens_details", dict) or {}, "cached_tokens", int)
-    )
+    cached = typed(typed(usage, "prompt_tokens_details", dict) or {}, "cached_tokens", int)
+    reasoning = typed(typed(usage, "completion_tokens_details", dict) or {}, "reasoning_tokens", int)
+    return Usage(prompt, completion, total, cached, reasoning)
 
 
 def read_vector(embedding: object, index: int | None) -> Vector:
@@ -81,7 +81,7 @@ def _call(call: Mapping[str, Any], route: Route) -> Call:
 
 def _logprobs(logprobs: Mapping[str, Any]) -> tuple[Logprob, ...]:
     """Either layout: chat's list of entries, or the parallel lists of completions."""
-    if "tokens" not in logprobs:
+    if not logprobs.get("tokens"):
         return tuple(map(read_logprob, objects(logprobs, "content")))
     tokens, values, tops = (typed(logprobs, key, list) or [] for key in ("tokens", "token_logprobs", "top_logprobs"))
     tops = tops or [None] * len(tokens)

@@ -1,6 +1,7 @@
 """OpenAI's completions, chat completions and embeddings."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from sayback.exchange import GENERATION, Api, Chunk, Problem, Request, Route
 from sayback.features import Feature
@@ -23,6 +24,7 @@ _OFFER = Offer(
             Feature.EMBEDDING_USAGE,
             Feature.OPENAI,
             Feature.HTTP,
+            Feature.SSE,
             Feature.TEXT_CHUNKS,
             Feature.CONCURRENT,
             Feature.HANG_UP,
@@ -70,7 +72,7 @@ def _read_stream(response: Response, route: Route) -> Reading:
     chunks: list[Chunk] = []
     try:
         for seconds, raw in _payloads(response):
-            value = parse(raw)
+            value = _event(raw)
             if (message := error_message(value)) is not None:
                 return Reading(chunks, Problem("refusal", message))
             if len(chunks) >= MAX_CHUNKS:
@@ -79,6 +81,12 @@ def _read_stream(response: Response, route: Route) -> Reading:
     except Malformed as error:
         return Reading(chunks, Problem("malformed", str(error)))
     return Reading(chunks)
+
+
+def _event(raw: bytes) -> dict[str, Any]:
+    if raw.strip() == b"null":
+        raise Malformed("the stream holds the event `data: null`, which is no chunk")
+    return parse(raw)
 
 
 def _payloads(response: Response) -> Iterator[tuple[float, bytes]]:

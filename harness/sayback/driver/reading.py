@@ -1,0 +1,131 @@
+"""Reading the prompt back: the echo model repeats the last tokens of the prompt that the engine really built."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from sayback.driver.prompts import filler
+from sayback.errors import Failure, Harm, NotRun
+from sayback.exchange import Reply, Request
+from sayback.models.vocabulary import Vocabulary
+from sayback.script import DELAY, END, text_of, undamaged
+
+Message = Mapping[str, Any]
+_BOS = "(bos)"
+_SLACK = 40  # how many tokens more than the template an engine may spend on the turns that are read
+
+
+class Speaker(Protocol):
+    """The part of `Say` that reading needs."""
+
+    @property
+    def vocabulary(self) -> Vocabulary: ...
+
+    def asking(self, text: str, *, limit: int, history: Sequence[Any], **options: Any) -> Request: ...
+
+    def built(self, request: Request) -> str: ...
+
+    def send(self, request: Request) -> Reply: ...
+
+    def bos_count(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class ReadBack:
+    """A prompt in the model's words, up to the end of the user's last text. `<|im_end|>` reads as `(im_end)`."""
+
+    heard: str  # what the model found
+    rendered: str  # what the fixture's template makes of the request
+
+    def expect(self) -> None:
+        """Assert that the engine built the template's own prompt."""
+        __tracebackhide__ = True
+        if self.heard != self.rendered:
+            raise Failure(expected=self.rendered, observed=self.heard, harm=Harm.TEXT)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """`say.reads_back`. In each method, `sent` is the history in another form, which is sent in its place."""
+
+    say: Speaker
+
+    def __call__(self, text: str, history: Sequence[Message] = (), sent: Sequence[Message] = ()) -> ReadBack:
+        """A whole prompt, which must be short, from one token before its start.
+
+        That token is BOS. Where the engine adds none, the model repeats the prompt's own first token instead. It comes
+        several times where a tokenizer makes fewer tokens of the same text.
+        """
+        vocabulary = self.say.vocabulary
+        built = self._built(text, history)
+        tokens = vocabulary.tokenize(built)
+        first = vocabulary.plays(tokens[0])
+        assert isinstance(first, bytes)
+        rendered, room = self._words(built), DELAY - len(tokens)
+        before = rf"(?:{re.escape(_BOS)}|{re.escape(text_of(first))})+"
+        if undamaged(text_of(first)) or self.say.bos_count():
+            room -= 1
+        else:  # part of a character cannot be said twice, so the reading starts with the prompt
+            before = ""
+        heard = self._reply(text, room, sent or history).text
+        if re.fullmatch(before + re.escape(rendered), heard):
+            heard = _BOS + rendered
+        return ReadBack(heard, _BOS + rendered)
+
+    def turns(self, history: Sequence[Message], sent: Sequence[Message] = (), **options: Any) -> ReadBack:
+        """Turns that follow a long message from the user. JSON, which an engine may spell its own way, is respelt."""
+        lead = {"role": "user", "content": filler(DELAY)}
+        built = self._built("", [lead, *history]).partition(lead["content"])[2]
+        room = DELAY - len(self.say.vocabulary.tokenize(built)) - _SLACK
+        choice = self._reply("", room, [lead, *(sent or history)], **options).choice
+        heard = (choice.reasoning + choice.text).lstrip("0123456789")
+        return ReadBack(_respelt(heard), _respelt(self._words(built)))
+
+    def tool(self, definition: Mapping[str, Any]) -> object:
+        """What the model finds of a short definition that follows another tool's: a JSON object, or else the text."""
+        parameters = {"type": "object", "properties": {}}
+        lead = {"type": "function", "function": {"name": "pad", "description": filler(DELAY), "parameters": parameters}}
+        reply = self._reply("", 0, (), tools=[lead, definition])
+        if reply.choice.calls:  # some engines take a definition that the model reads aloud for a call
+            reply = self._reply("", 0, (), tools=[lead, definition], tool_choice="none")
+            if reply.choice.calls or definition["function"]["name"] not in reply.text:
+                raise NotRun("the engine takes a tool's definition for a call when the model reads it back")
+        found = [value for _, value in _json_objects(reply.text)]
+        if found and definition["function"]["name"] in json.dumps(found[-1]):
+            return found[-1]
+        return reply.text.lstrip("0123456789")
+
+    @property
+    def _ending(self) -> str:
+        return self.say.vocabulary.cue_text((END,))
+
+    def _built(self, text: str, history: Sequence[Message]) -> str:
+        return self.say.built(self.say.asking(text + self._ending, limit=DELAY, history=history))
+
+    def _words(self, built: str) -> str:
+        return self.say.vocabulary.read_back(built.partition(self._ending)[0])
+
+    def _reply(self, text: str, room: int, history: Sequence[Message], **options: Any) -> Reply:
+        """Each token of padding after the user's text moves the start of the reading forward by one."""
+        padded = text + self._ending + filler(max(room, 0))
+        return self.say.send(self.say.asking(padded, limit=DELAY, history=history, **options))
+
+
+def _json_objects(text: str) -> Iterator[tuple[slice, object]]:
+    """The outermost objects in a text, with their places."""
+    decoder, end = json.JSONDecoder(), 0
+    while (start := text.find("{", end)) >= 0:
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            end = start + 1
+        else:
+            yield slice(start, end), value
+
+
+def _respelt(text: str) -> str:
+    for place, value in reversed(list(_json_objects(text))):
+        text = text[: place.start] + json.dumps(value, ensure_ascii=False) + text[place.stop :]
+    return text
