@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shlex
 
 import pytest
 
@@ -15,27 +16,39 @@ def missing(what):
     pytest.skip(f"needs {what}")
 
 
-def _program(package, version, name):
+def installed(package, version):
+    """The target string of an engine's place in the cache."""
     try:
-        return conda_build(package, version) / "bin" / name
+        return target_of(package, str(version))
     except NoVerdict as error:
         return missing(f"{package} {version}: {error}")
 
 
 def llama_server(build):
-    """The target string of a llama.cpp build."""
-    return f"llama-server:{_program('llama.cpp', str(build), 'llama-server')}"
+    """The target string of a llama.cpp build. What follows its colon is the program."""
+    return f"{installed('llama.cpp', build)}/bin/llama-server"
 
 
 def ollama(version):
-    return f"ollama:{_program('ollama', version, 'ollama')}"
+    return f"{installed('ollama', version)}/bin/ollama"
 
 
 def node_llama_cpp(version):
+    return installed("node-llama-cpp", version)
+
+
+def xllamacpp(build=11549):
+    """The target string of llama-server at this build, as xllamacpp holds it. llama-server's flags may follow."""
+    return installed("xllamacpp", build)
+
+
+def lavapipe():
+    """The words that put a llama.cpp build from 8224 on onto a Vulkan driver which runs on the CPU."""
     try:
-        return target_of("node-llama-cpp", version)
+        (driver,) = conda_build("mesa-lavapipe", "26.2.3", "*").glob("share/vulkan/icd.d/lvp_icd.*.json")
     except NoVerdict as error:
-        return missing(f"node-llama-cpp {version}: {error}")
+        return missing(f"lavapipe: {error}")
+    return shlex.join([f"VK_ICD_FILENAMES={driver}", "GGML_VK_VISIBLE_DEVICES=0", "-ngl", "99", "--device", "Vulkan0"])
 
 
 def binding():

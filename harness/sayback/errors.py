@@ -61,6 +61,10 @@ class CrashedAtStart(WouldNotStart):
     kind = "crashed"
 
 
+class NotInstalled(WouldNotStart):
+    """An engine that was named by its version or commit cannot be fetched or built."""
+
+
 class Broken(NoVerdict):
     """The server is there, but fails or hangs on every request. To a gate that is a regression."""
 

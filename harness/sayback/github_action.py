@@ -2,13 +2,14 @@
 
 import os
 import secrets
+import shlex
 import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from sayback.builds import target_of
 from sayback.errors import SaybackError, UsageError
+from sayback.targets.install.packages import PACKAGES
 from sayback.targets.launch import words
 from sayback.text import visible
 
@@ -17,27 +18,29 @@ _INPUTS = ("old", "new", "package", "checkout", "build_command", "old_label", "n
 
 
 def arguments(inputs: Mapping[str, str]) -> list[str]:
-    """The command line for these inputs. Engines that are named by version are installed or built here."""
+    """The command line for these inputs."""
     if not inputs["new"]:
         raise UsageError("the input `new` is empty")
-    if (inputs["checkout"] or inputs["build_command"]) and not inputs["package"]:
-        raise UsageError("the inputs `checkout` and `build-command` need `package: llama.cpp`")
+    if inputs["package"] not in ("", *PACKAGES):
+        raise UsageError(f"there is no package {inputs['package']!r}", f"Packages: {', '.join(PACKAGES)}.")
+    if inputs["checkout"] and inputs["package"] not in ("", "llama.cpp"):
+        raise UsageError("the input `checkout` is for llama.cpp")
     options = [f"--{name}={Path(inputs['reports'], file)}" for name, file in _FILES.items()]
     if inputs["known"]:
         options.append(f"--known={inputs['known']}")
+    if inputs["build_command"]:
+        options.append(f"--build-command={inputs['build_command']}")
     options += words(inputs["args"])
     label_flags = {"old": "--old-label", "new": "--new-label"} if inputs["old"] else {"new": "--label"}
-    targets = []
-    for side, flag in label_flags.items():
-        target, label = inputs[side], inputs[f"{side}_label"]
-        if inputs["package"]:
-            checkout = Path(inputs["checkout"]) if inputs["checkout"] else None
-            label = label or f"{inputs['package']} {target}"
-            target = target_of(inputs["package"], target, checkout, inputs["build_command"])
-        if label:
-            options.append(f"{flag}={label}")
-        targets.append(target)
+    options += [f"{flag}={label}" for side, flag in label_flags.items() if (label := inputs[f"{side}_label"])]
+    targets = [_target(inputs, inputs[side]) for side in label_flags]
     return ["gate" if inputs["old"] else "run", *options, "--", *targets]
+
+
+def _target(inputs: Mapping[str, str], given: str) -> str:
+    if inputs["checkout"]:
+        return shlex.quote(f"{Path(inputs['checkout']).absolute()}@{given}")
+    return f"{inputs['package']}@{given}" if inputs["package"] else given
 
 
 def main() -> int:

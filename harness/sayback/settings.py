@@ -16,7 +16,7 @@ class Settings:
     suites: tuple[str, ...] = _option((), "NAME", "Run only this suite. Repeatable.", "suite")
     require: tuple[str, ...] = _option((), "SUITE", "Exit 3 unless this suite or check id gets a verdict. Repeatable.")
     strict: bool = _option(False, "", "Let a failed `should` check fail the run.")
-    known: str = _option("", "FILE", "Your known failures and pinned behaviour.")
+    known: str = _option("", "FILE", "Your known failures and pins, or shipped ones such as llama.cpp@9222.")
     repeat: int = _option(1, "N", "Run each check N times. One failure fails it, and its rate is reported.")
     any_model: bool = _option(False, "", "Judge the target with a model of your own, as far as that goes.")
     config: str = _option("", "FILE", "Named targets. Default: sayback.toml, or [tool.sayback] in pyproject.toml.")
@@ -33,6 +33,7 @@ class Settings:
     in_process: bool = _option(
         False, "", "Call the binding in this process, for a debugger. A crash then ends the run."
     )
+    build_command: str = _option("", "COMMAND", "For CHECKOUT@COMMIT: the shell command that makes llama-server.")
 
 
 @dataclass(frozen=True)

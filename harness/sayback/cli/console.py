@@ -33,9 +33,13 @@ def progress(title: str) -> Iterator[Progress]:
         nonlocal failures
         failures += result.outcome == "fail"
         if console.is_terminal:
+            bar.start()  # only now, because an engine's installation shows its own progress first
             bar.update(task, completed=finished, total=total, description=f"{result.suite:12}{failures:3} failed")
         elif result.outcome != "error" and finished * 10 // total > (finished - 1) * 10 // total and total > 20:
             console.print(Text(f"{title}: {finished} of {total}, {failures} failed"))
 
-    with bar if console.is_terminal else contextlib.nullcontext():
+    try:
         yield advance
+    finally:
+        if console.is_terminal:
+            bar.stop()

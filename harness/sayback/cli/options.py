@@ -13,11 +13,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 JUDGING = ("label", "suites", "require", "strict", "known", "repeat", "any_model")
 TARGETS = """\b
 TARGET is one of:
+  llama.cpp@9222, ollama@0.24.0, xllamacpp@latest, llama-cpp-python@VERSION, node-llama-cpp@VERSION
+                                   installed, started and stopped for you; flags may follow the name
+  ./CHECKOUT@COMMIT                a commit of your llama.cpp checkout, built for you
   binding, binding:PYTHON          llama-cpp-python's in-process API (the default)
   http://HOST:PORT[/v1]            a running OpenAI-style server
   grpc://HOST:PORT                 a running LocalAI backend
-  llama-server:PATH, ollama:PATH, llama-cpp-python-server:PYTHON, localai-backend:PATH
-                                   started and stopped for you; flags may follow the path
+  llama-server:PATH, ollama:PATH, llama-cpp-python-server:PYTHON, xllamacpp:PYTHON, node-llama-cpp:FOLDER,
+  localai-backend:PATH             started and stopped for you; flags and NAME=value variables may follow
   exec:COMMAND                     any binding, behind an adapter
   python:MODULE:FACTORY            a target of your own, in Python
   NAME                             a target in sayback.toml or [tool.sayback]"""

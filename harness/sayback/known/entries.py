@@ -8,8 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sayback.errors import suggestion
+from sayback.errors import UsageError, suggestion
 from sayback.known.versions import check_version, covers
+from sayback.paths import GOLDEN
 from sayback.results.record import Report, Result, TargetInfo
 from sayback.results.values import alike
 from sayback.results.verdict import matches
@@ -119,12 +120,22 @@ class Known:
 
 
 def load_known(path: str | Path) -> Known:
-    """The file's entries, or none if no file is named."""
+    """The file's entries, or none if no file is named. A name such as `llama.cpp@9222` stands for a shipped file."""
     if not path:
         return Known()
-    table = read_toml(Path(path))
+    table = read_toml(_file(Path(path)))
     table.allow(_KEYS)
     return Known(tuple(_entry(kind, each) for kind in _KEYS for each in table.tables(kind)))
+
+
+def _file(path: Path) -> Path:
+    if "@" not in path.name or path.suffix == ".toml" or len(path.parts) > 1 or path.exists():
+        return path
+    shipped = {"@".join(file.stem.rsplit("-", 1)): file for file in sorted(GOLDEN.glob("known/*.toml"))}
+    if path.name not in shipped:
+        hint = f"It has those of {', '.join(shipped)}. `sayback known TARGET` writes a file of your own."
+        raise UsageError(f"{path}: no such file, and sayback ships no known failures of that name", hint)
+    return shipped[path.name]
 
 
 def leading_parts(result_id: str) -> list[str]:

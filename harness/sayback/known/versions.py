@@ -7,8 +7,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from sayback.errors import UsageError
 from sayback.results.record import TargetInfo
 
-# llama.cpp's tags are b9222. A number must be a word of its own, so that a commit's hash is not taken for one.
-_NUMBER = re.compile(r"(?<![\w.])[bv]?(\d{1,9}(?:\.\d{1,9})*)(?![\w.])")
+# llama.cpp's tags are b9222. A number must be a word of its own, so that no hash or HEAD~2 is taken for one.
+_NUMBER = re.compile(r"(?<![\w.~^{])[bv]?(\d{1,9}(?:\.\d{1,9})*)(?![\w.])")
 _HINT = 'For example: "9222", ">=8606,<9000" or "==0.13.*".'
 
 

@@ -1,10 +1,11 @@
 """The pytest entry point. It only adds options: the rest loads when a target is named, or the suites ask for it."""
 
+import contextlib
 from typing import Any
 
 import pytest
 
-from sayback.errors import UsageError
+from sayback.errors import NoVerdict, UsageError
 from sayback.settings import Settings, options
 
 
@@ -39,7 +40,12 @@ def activate(config: pytest.Config) -> None:
         if value is not None:
             values[option.name] = tuple(value) if isinstance(value, list) else value
     try:
-        target = resolve(Settings(**values))
+        target = resolve(Settings(**values), latest=getattr(config, "workerinput", {}).get("sayback_latest", ""))
+        if target.installable and not config.getoption("collectonly"):
+            with contextlib.suppress(NoVerdict):  # the report tells of that
+                target.installable.install()  # before any worker starts, and while its progress can be seen
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
+    except NoVerdict as error:
+        pytest.exit(str(error), returncode=error.exit_code)
     register(config, target, config.getoption("sayback_json"))

@@ -35,6 +35,8 @@ class Recorder:
     def pytest_configure_node(self, node: Any) -> None:
         self._folder = self._folder or keeper.scratch()
         node.workerinput["sayback_folder"] = str(self._folder)
+        if engine := self.checking.target.installable:
+            node.workerinput["sayback_latest"] = engine.version
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:

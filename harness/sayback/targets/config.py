@@ -12,13 +12,14 @@ from sayback.errors import UsageError, suggestion
 from sayback.files import read_text
 from sayback.redaction import keep_secret
 from sayback.settings import Settings
+from sayback.targets.by_name import is_by_name
 from sayback.targets.launch import words
 from sayback.tomlfile import Table, read_toml
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _PLACEHOLDERS = ("model", "port", "context", "name")
 _FORMS = ("url", "target", "command")
-_TEXTS = ("label", "model", "embedding_model", "embedding_url", "api_key_env")
+_TEXTS = ("label", "model", "embedding_model", "embedding_url", "api_key_env", "build_command")
 _COMMAND_KEYS = ("embedding_command", "env", "ready", "path")
 _KEYS = (*_FORMS, *_TEXTS, "headers", "engine_args", "fixtures", "timeout", "any_model", *_COMMAND_KEYS)
 
@@ -47,6 +48,7 @@ class Entry:
         values: dict[str, Any] = {
             "label": table.get("label", str, ""),
             "api_key_env": table.get("api_key_env", str, ""),
+            "build_command": table.get("build_command", str, ""),
             "timeout": table.get("timeout", float, default.timeout),
             "any_model": table.get("any_model", bool, False),
             "fixtures": tuple(self._spec(source) for source in table.strings("fixtures")),
@@ -87,8 +89,8 @@ class Entry:
         url, target = self._text(self.table, "url"), self._text(self.table, "target")
         if url and not re.match(r"(?i)(https?|grpc)://", url):
             raise self.table.complaint("'url' must start with http://, https:// or grpc://")
-        kind, colon, line = target.partition(":")
-        if line.startswith("//") or not re.search(r"(^|[\s'\"])\.\.?/", line):
+        kind, colon, line = ("", "", target) if is_by_name(target) else target.partition(":")
+        if line.startswith("//") or not re.search(r"(^|[\s'\"])\.\.?[/@]", line):
             return url or target
         return kind + colon + shlex.join(map(self._placed, self._split(line)))
 
@@ -116,6 +118,8 @@ class Entry:
             raise self.table.complaint(error.message) from None
 
     def _placed(self, word: str) -> str:
+        if word.startswith((".@", "..@")):  # a commit of the checkout that the file lies in
+            word = word.replace("@", "/@", 1)
         return str(self.folder / word) if word.startswith(("./", "../")) else word
 
     def _spec(self, source: str) -> str:

@@ -4,18 +4,23 @@ import re
 import sys
 from pathlib import Path
 
-_LAYERS = r"(?:-ngl|--(?:n[-_])?gpu[-_]layers|n_gpu_layers|NGPULayers)[ =]+"
-_DEVICE = r"(?:-dev|--device)[ =]+"
+_LAYERS = r"(?:-ngl|--(?:n[-_])?gpu[-_]layers|n_gpu_layers|NGPULayers|num_gpu|LLAMA_ARG_N_GPU_LAYERS)[ =]+"
+_DEVICE = r"(?:-dev|--device|LLAMA_ARG_DEVICE)[ =]+"
 _DEVICE_FILES = ("nvidia[0-9]*", "kfd", "dxg", "dri/renderD*")
 
 
+def asks_for_gpu(line: str) -> bool:
+    """`line` is the target with its flags."""
+    return not _declines_gpu(line) and bool(re.search(rf"(?:^|[\s:])(?:{_LAYERS}|{_DEVICE})", line))
+
+
 def may_use_gpu(line: str) -> bool:
-    """`line` is the target with its flags. Where they are silent, engines take whatever GPU the machine has."""
-    if re.search(rf"(?:^|[\s:])(?:{_LAYERS}0|{_DEVICE}none)(?:\s|$)", line):
-        return False
-    if re.search(rf"(?:^|[\s:])(?:{_LAYERS}|{_DEVICE})", line):
-        return True
-    return machine_has_gpu()
+    """Where the flags are silent, engines take whatever GPU the machine has."""
+    return asks_for_gpu(line) or (not _declines_gpu(line) and machine_has_gpu())
+
+
+def _declines_gpu(line: str) -> bool:
+    return bool(re.search(rf"(?:^|[\s:])(?:{_LAYERS}0|{_DEVICE}none)(?:\s|$)", line))
 
 
 def machine_has_gpu() -> bool:

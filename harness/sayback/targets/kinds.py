@@ -11,7 +11,8 @@ from sayback.targets.base import Target
 from sayback.targets.binding import binding
 from sayback.targets.exec import adapter
 from sayback.targets.llama_cpp_python_server import LlamaCppPythonServer
-from sayback.targets.llama_server import LlamaServer
+from sayback.targets.llama_server import llama_server, xllamacpp
+from sayback.targets.node_llama_cpp import node_llama_cpp
 from sayback.targets.ollama import Ollama
 from sayback.targets.python import imported
 from sayback.targets.url import RunningServer
@@ -50,9 +51,11 @@ SCHEMES = {
 }
 KINDS = {
     "binding": Kind(binding, Starter.SAYBACK),
-    "llama-server": Kind(LlamaServer, Starter.SAYBACK),
+    "llama-server": Kind(llama_server, Starter.SAYBACK),
+    "xllamacpp": Kind(xllamacpp, Starter.SAYBACK),
     "ollama": Kind(Ollama, Starter.SAYBACK),
     "llama-cpp-python-server": Kind(LlamaCppPythonServer, Starter.SAYBACK),
+    "node-llama-cpp": Kind(node_llama_cpp, Starter.SAYBACK),
     "localai-backend": Kind(localai.launched, Starter.SAYBACK),
     "exec": Kind(adapter, Starter.COMMAND),
     "python": Kind(imported, Starter.CODE),

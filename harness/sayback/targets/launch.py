@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 import re
 import shlex
 import shutil
@@ -23,6 +24,13 @@ SHOWN_PORT = 8080  # the port in launch lines and `repro` commands
 _PORT_TAKEN = re.compile(r"(?i)address already in use|couldn't bind|failed to bind")
 
 
+def require_unix() -> None:
+    """Engines are kept in process groups, so that none outlives the run."""
+    if not hasattr(os, "killpg"):
+        hint = "Use WSL, or start the server yourself and give its URL. `sayback fixtures DIR` shows how."
+        raise UsageError("sayback cannot start an engine on Windows", hint)
+
+
 def words(line: str) -> list[str]:
     try:
         return shlex.split(line)
@@ -30,9 +38,14 @@ def words(line: str) -> list[str]:
         raise UsageError(f"cannot split {public_name(line)!r} into words: {error}") from None
 
 
+def path_and_words(line: str) -> list[str]:
+    """A path that exists needs no quotes if nothing follows it."""
+    return [line] if line and os.access(Path(line).expanduser(), os.F_OK) else words(line)
+
+
 def command(line: str, settings: Settings, program: str = "") -> tuple[str, list[str]]:
     """A program's absolute path, and the user's flags for it. A folder is searched for `program`."""
-    path, *flags = [line] if line and Path(line).expanduser().exists() else words(line) or [program]
+    path, *flags = path_and_words(line) or [program]
     place = Path(path).expanduser()
     candidates = [place / folder / program for folder in ("", "bin", "build/bin")] if place.is_dir() else [place]
     found = next(filter(None, (shutil.which(path if each.name == str(each) else each) for each in candidates)), None)
@@ -48,12 +61,6 @@ def variables(flags: Sequence[str], hint: str) -> dict[str, str]:
         if not re.match(r"[A-Za-z_]\w*=", flag):
             raise UsageError(f"{public_name(flag)!r} is not of the form NAME=value", hint)
     return dict(flag.split("=", 1) for flag in flags)
-
-
-def conda_version(program: str, package: str) -> str:
-    """The version in a conda environment's own record. It comes first, because `--version` there can say "1"."""
-    records = Path(program).resolve().parent.parent.glob(f"conda-meta/{package}-[0-9]*.json")
-    return next((record.name.removeprefix(f"{package}-").partition("-")[0] for record in records), "")
 
 
 def printed_version(argv: Sequence[str], env: Mapping[str, str] | None = None) -> str:

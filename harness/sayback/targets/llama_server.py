@@ -1,15 +1,19 @@
 """llama.cpp's server, started for one model at a time."""
 
 import os
+import sys
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
 
 from sayback.errors import UsageError
 from sayback.models.catalogue import Model
+from sayback.paths import ADAPTERS
 from sayback.protocols.http_client import LLAMA_CPP_FIELDS, HttpClient
 from sayback.settings import Settings
 from sayback.targets import launch
-from sayback.targets.base import Engine
+from sayback.targets.base import Engine, Target
+from sayback.targets.install import conda
 from sayback.targets.process import Process
 
 
@@ -20,10 +24,20 @@ def serving_flags(model: Model, path: str, port: int) -> list[str]:
     return ["-m", path, "-c", context, "-t", "1", *mode, "--host", launch.HOST, "--port", str(port)]
 
 
+def llama_server(line: str, settings: Settings) -> Target:
+    program, flags = launch.command(line, settings, "llama-server")
+    return LlamaServer([program], flags, settings)
+
+
+def xllamacpp(line: str, settings: Settings) -> Target:
+    """`line` names an interpreter that has the binding. Its adapter takes llama-server's command line."""
+    python, flags = launch.command(line or sys.executable, settings, "python")
+    return LlamaServer([python, str(ADAPTERS / "xllamacpp_server.py")], flags, settings)
+
+
 class LlamaServer:
-    def __init__(self, line: str, settings: Settings) -> None:
-        self._settings = settings
-        self._program, self._flags = launch.command(line, settings, "llama-server")
+    def __init__(self, program: Sequence[str], flags: Sequence[str], settings: Settings) -> None:
+        self._program, self._flags, self._settings = program, flags, settings
         if taken := {"--host", "--port", "-m", "--model"}.intersection(self._flags):
             raise UsageError(f"sayback sets {min(taken)} itself", "To judge a server of your own, give its URL.")
         given = [value for flag, value in pairwise(self._flags) if flag == "--api-key"]
@@ -47,8 +61,9 @@ class LlamaServer:
             self._process.stop()
 
     def _argv(self, model: Model, path: str, port: int) -> list[str]:
-        return [self._program, *serving_flags(model, path, port), *self._flags]
+        return [*self._program, *serving_flags(model, path, port), *self._flags]
 
     @cached_property
     def _version(self) -> str:
-        return launch.conda_version(self._program, "llama.cpp") or launch.printed_version([self._program, "--version"])
+        record = conda.record_of(self._program[0], "llama.cpp") if len(self._program) == 1 else None
+        return record.version if record else launch.printed_version([*self._program, "--version"])

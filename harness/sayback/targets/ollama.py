@@ -12,6 +12,7 @@ from sayback.protocols.http_client import HttpClient
 from sayback.settings import Settings
 from sayback.targets import keeper, launch
 from sayback.targets.base import Engine
+from sayback.targets.install import conda
 from sayback.targets.process import Process
 
 # Ollama's defaults are not OpenAI's, and its OpenAI routes have no fields to turn these off.
@@ -64,9 +65,10 @@ class Ollama:
                 self._settings.timeout,
             )
         process, port = self._server
+        record = conda.record_of(self._program, "ollama")
         self._version = (
             self._version
-            or launch.conda_version(self._program, "ollama")
+            or (record and record.version)
             or launch.printed_version([self._program, "--version"], self._environment(port))
         )
         if self._created.get(model_name(model)) != model.path:

@@ -1,6 +1,7 @@
 """One string picks a target. The configuration is applied here, once, where settings come in."""
 
 import re
+import shlex
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,14 @@ from typing import Any
 from sayback.errors import UsageError, suggestion
 from sayback.redaction import public_name
 from sayback.settings import Settings
+from sayback.targets import launch
 from sayback.targets.any_model import OwnFiles
 from sayback.targets.base import Target
+from sayback.targets.by_name import Installable, installable, is_by_name
 from sayback.targets.command import CommandedServer
 from sayback.targets.config import Command, Config, read_config
-from sayback.targets.devices import may_use_gpu
+from sayback.targets.devices import asks_for_gpu, may_use_gpu
+from sayback.targets.install.packages import PACKAGES
 from sayback.targets.kinds import KINDS, SCHEMES, Kind, Starter
 
 
@@ -24,6 +28,7 @@ class Resolved:
     settings: Settings
     command: Command | None = None
     config: Config = field(default_factory=Config)
+    installable: Installable | None = None
 
     def __str__(self) -> str:
         return self.settings.label or self.name
@@ -42,13 +47,15 @@ class Resolved:
         settings = self.settings
         if self.starter is not Starter.SAYBACK or settings.in_process or settings.any_model:
             return False
-        return not may_use_gpu(f"{settings.target} {settings.engine_args}")
+        if self.installable and self.installable.on_cpu:
+            return not asks_for_gpu(self._line)
+        return not may_use_gpu(self._line)
 
     def changed(self, **values: Any) -> "Resolved":
         return replace(self, settings=replace(self.settings, **values))
 
     def open(self) -> Target:
-        """Nothing is started or contacted yet."""
+        """An engine that is named by its version is installed. Nothing is started or contacted yet."""
         settings = self.settings
         word, _, rest = settings.target.partition(":")
         if not 0 < settings.timeout <= 86_400:
@@ -63,11 +70,26 @@ class Resolved:
             return self._kind().open(settings.target, settings)
         if self.starter is Starter.CODE:
             return self._kind().open(rest, settings)
+        if not settings.in_process:
+            launch.require_unix()
         _check_started(settings)
+        if self.installable:
+            rest = self._installed(self.installable)
         target = CommandedServer(self.command, settings) if self.command else self._kind().open(rest, settings)
         return OwnFiles(target, settings) if settings.any_model else target
 
+    @property
+    def _line(self) -> str:
+        return f"{self.settings.target} {self.settings.engine_args}"
+
+    def _installed(self, engine: Installable) -> str:
+        """What follows the colon in the target of the engine's own kind."""
+        device = () if asks_for_gpu(self._line) else engine.cpu_flags
+        return shlex.join([str(engine.install()), *device, *engine.flags])
+
     def _kind(self) -> Kind:
+        if self.installable:
+            return KINDS[self.installable.kind]
         word = self.settings.target.partition(":")[0]
         if kind := SCHEMES.get(word.lower()) or KINDS.get(word):
             return kind
@@ -77,8 +99,18 @@ class Resolved:
         raise _unknown(self.given, self.config)
 
 
-def resolve(settings: Settings) -> Resolved:
-    if ":" in settings.target and not settings.config:  # that is no name, so a file that lies nearby is not read
+def resolve(settings: Settings, *, latest: str = "") -> Resolved:
+    """`latest` is what `@latest` has already been found to mean, by the process that shares out the work."""
+    resolved = _configured(settings)
+    settings = resolved.settings
+    if not is_by_name(settings.target):
+        return resolved
+    engine = installable(settings.target, settings.build_command, latest)
+    return replace(resolved, settings=replace(settings, label=settings.label or engine.label), installable=engine)
+
+
+def _configured(settings: Settings) -> Resolved:
+    if re.search("[:@]", settings.target) and not settings.config:  # that is no name, so no file nearby is read
         return Resolved(settings.target, settings)
     config = read_config(settings.config)
     if entry := config.entries.get(settings.target):
@@ -93,7 +125,9 @@ def open_target(settings: Settings) -> Target:
 def _unknown(target: str, config: Config) -> UsageError:
     kind, _, rest = target.partition(":")
     near = "A URL starts with http://." if re.match(r"\d+(/|$)", rest) else suggestion(kind, [*config.entries, *KINDS])
-    forms = f"Targets: a URL, or KIND:PATH where KIND is one of {', '.join(KINDS)}."
+    if package := next((name for name in PACKAGES if re.match(rf"{re.escape(name)}($|[ :=-]+[bv]?\d)", target)), ""):
+        near = f"To have it installed, write {package}@VERSION or {package}@latest."
+    forms = f"Targets: a URL, NAME@VERSION, or KIND:PATH where KIND is one of {', '.join(KINDS)}."
     named = f"{config.place} names {', '.join(config.entries)}." if config.entries else ""
     return UsageError(f"unknown target {public_name(target)!r}", f"{near} {forms} {named}".strip())
 

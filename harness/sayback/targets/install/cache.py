@@ -1,0 +1,102 @@
+"""The folder that engines are kept in, and the installers that fill it."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from sayback.errors import NotInstalled
+from sayback.redaction import public_name
+from sayback.targets import keeper
+from sayback.text import visible
+
+
+def cache_folder() -> Path:
+    """Where engines are kept: SAYBACK_CACHE, or else `sayback` in the user's cache folder."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "sayback")
+    return Path(os.environ.get("SAYBACK_CACHE") or usual).expanduser().absolute()
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
+
+
+def tell(text: str) -> None:
+    print(visible(text), file=sys.stderr, flush=True)
+
+
+def ensure(prefix: Path, what: str, is_whole: Callable[[], bool], install: Callable[[], None]) -> None:
+    """Have `install` fill the folder unless it is whole. Of several runs one installs, and the others wait for it.
+
+    `install` has to cope with what an interrupted run left, and make `is_whole` true only by its last step.
+    """
+    if is_whole():  # before the lock, so that a cache which cannot be written still serves
+        return
+    try:
+        with locked(prefix, what):
+            if not is_whole():
+                started = time.monotonic()
+                tell(f"Installing {what} into {prefix}")
+                install()
+                tell(f"Installed {what} in {time.monotonic() - started:.0f} s")
+    except OSError as error:
+        raise NotInstalled(f"cannot install {what}: {error}", "SAYBACK_CACHE names the folder for engines.") from None
+
+
+@contextmanager
+def locked(folder: Path, what: str) -> Iterator[None]:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(f"{folder}.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        tell(f"Waiting for another run, which is installing {what}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def call(
+    argv: Sequence[str | Path],
+    *,
+    given: str = "",
+    stdout: int = subprocess.PIPE,
+    stderr: int | None = subprocess.PIPE,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+) -> "subprocess.CompletedProcess[str]":
+    """Run an installer to its end. However sayback ends, nothing that the installer started goes on writing."""
+    with subprocess.Popen(
+        argv,
+        stdin=subprocess.PIPE,
+        stdout=stdout,
+        stderr=stderr,
+        cwd=cwd,
+        env=env,
+        text=True,
+        errors="replace",
+        start_new_session=True,
+    ) as process:
+        keeper.watch(process.pid)
+        try:
+            output, errors = process.communicate(given)
+        finally:
+            keeper.kill(process.pid)
+    return subprocess.CompletedProcess(argv, process.returncode, output or "", errors or "")
+
+
+def output_of(argv: Sequence[str | Path], failure: str) -> str:
+    """What a quiet step prints. If it fails, the error is `failure`, with the end of its own complaint."""
+    done = call(argv)
+    if done.returncode:
+        lines = (done.stderr.strip() or done.stdout.strip()).splitlines()
+        raise NotInstalled(failure, public_name("\n".join(lines[-12:])))
+    return done.stdout

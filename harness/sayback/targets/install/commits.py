@@ -1,0 +1,97 @@
+"""llama-server, built from a commit of the user's own checkout. The checkout is only read."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from sayback.errors import NotInstalled, UsageError
+from sayback.targets.install.cache import cache_folder, call, digest, ensure, locked
+
+# The server alone, with no download, and for any processor of this kind: a cache may move to another machine.
+# Older commits pass over the options that they do not know.
+BUILD_COMMAND = (
+    "cmake -B build -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=OFF -DGGML_NATIVE=OFF -DLLAMA_BUILD_TESTS=OFF"
+    " -DLLAMA_CURL=OFF -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_UI=OFF -DLLAMA_USE_PREBUILT_UI=OFF"
+    ' && cmake --build build --target llama-server --parallel "$(getconf _NPROCESSORS_ONLN)"'
+)
+# A program's own library path leads back to the build tree, which by then holds another commit's libraries.
+_LAUNCHER = """#!/bin/sh
+bin="$(dirname "$0")/bin"
+export LD_LIBRARY_PATH="$bin${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+export DYLD_LIBRARY_PATH="$bin${DYLD_LIBRARY_PATH:+:$DYLD_LIBRARY_PATH}"
+exec "$bin/llama-server" "$@"
+"""
+_STANDARD_ERROR = 2
+_NOT_A_COMMAND = (126, 127)  # the shell's statuses for what it cannot execute, and cannot find
+
+
+def commit_of(checkout: Path, revision: str) -> str:
+    return _git(checkout, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}", about=revision)
+
+
+def build(checkout: Path, revision: str, command: str = BUILD_COMMAND) -> Path:
+    """The folder that holds llama-server as of a commit.
+
+    `command` runs in a copy of the commit, and leaves the program in build/bin. A checkout's commits take turns in one
+    copy, so that each build after the first is incremental.
+    """
+    commit = commit_of(checkout, revision)
+    prefix = cache_folder() / f"llama.cpp-{commit[:12]}-{digest(command)}"
+    tree = cache_folder() / f"tree-{digest(str(checkout.resolve()), command)}"
+    launcher = prefix / "llama-server"
+
+    def install() -> None:
+        with locked(tree, f"another commit of {checkout}"):
+            _copy(checkout, commit, tree)
+            programs = _compile(tree, command, revision)
+            shutil.rmtree(prefix, ignore_errors=True)
+            shutil.copytree(programs, prefix / "bin", symlinks=True)
+        launcher.write_text(_LAUNCHER)
+        launcher.chmod(0o755)
+
+    ensure(prefix, f"llama.cpp {commit[:12]}", lambda: os.access(launcher, os.X_OK), install)
+    return prefix
+
+
+def _copy(checkout: Path, commit: str, tree: Path) -> None:
+    tree.mkdir(exist_ok=True)
+    for lock in tree.glob(".git/*.lock"):  # left by a git that was killed: this run holds the tree
+        lock.unlink()
+    _git(tree, "init", "--quiet")
+    _git(tree, "fetch", "--quiet", "--depth=1", _git(checkout, "rev-parse", "--absolute-git-dir"), commit)
+    _git(tree, "checkout", "--quiet", "--force", "--detach", commit)
+    _git(tree, "clean", "--quiet", "--force", "-d", "--exclude=/build")
+
+
+def _compile(tree: Path, command: str, revision: str) -> Path:
+    programs, unfinished = tree / "build" / "bin", tree / ".git" / "building"
+    # A compiler that was killed can leave half a file, which the next build would take for up to date.
+    shutil.rmtree(tree / "build" if unfinished.exists() else programs, ignore_errors=True)
+    programs.mkdir(parents=True)
+    unfinished.touch()
+    done = call(["/bin/sh", "-c", command], cwd=tree, env=_outside_git(), stdout=_STANDARD_ERROR, stderr=None)
+    unfinished.unlink()
+    if done.returncode in _NOT_A_COMMAND:
+        raise UsageError("the build command names a program that cannot be run", f"The command is: {command}")
+    if done.returncode:
+        raise NotInstalled(f"{revision} does not build", f"The build's output is above, and its tree is {tree}.")
+    if not (programs / "llama-server").is_file():
+        raise UsageError("the build command did not make build/bin/llama-server")
+    return programs
+
+
+def _git(folder: Path, *arguments: str, about: str = "") -> str:
+    if not shutil.which("git"):
+        raise NotInstalled("cannot build a commit without git", "Put git on PATH.")
+    done = subprocess.run(["git", "-C", folder, *arguments], env=_outside_git(), capture_output=True, text=True)
+    if done.returncode:
+        cause = f"cannot find the commit {about!r}" if about else f"git {arguments[0]} failed"
+        raise UsageError(f"{folder}: {cause}", done.stderr.strip())
+    return done.stdout.strip()
+
+
+def _outside_git() -> dict[str, str]:
+    """The environment without what a git hook inherits, which would aim each git command at the user's repository."""
+    inherited = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+    return {name: value for name, value in os.environ.items() if name not in inherited}
