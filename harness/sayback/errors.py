@@ -85,6 +85,14 @@ class NotRun(SaybackError):
     """The check needs something that this run lacks, such as a fixture that a running server does not hold."""
 
 
+class Declined(NotRun):
+    """sayback itself chooses not to try this here, so it says nothing about the engine. To a gate that is no loss."""
+
+
+class BadCheck(UsageError):
+    """A check's declaration names something that does not exist. It ends the run."""
+
+
 class Failure(AssertionError):
     """The target did something other than the check's claim. `fault` is set for a crash or a hang."""
 
@@ -104,6 +112,7 @@ class Failure(AssertionError):
         self.fault = fault
         self.harm = harm  # if it is known better here than the check declares
         self.rate = ""  # such as "9 of 60", for a fault that shows only now and then
+        self.edition = 1  # the first that takes this for a failure
         self.reply: object = None  # the reply at fault, if it is not the last one
 
 

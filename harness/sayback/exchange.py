@@ -1,5 +1,6 @@
 """Requests and replies, as every kind of target shares them. Fields go by their names in the OpenAI API."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -7,6 +8,11 @@ from itertools import groupby
 from typing import Any, Literal
 
 from sayback.script import text_of
+
+_NOT_OFFERED = re.compile(
+    r"(?i)\bunsupported\b|\bunimplemented\b|(?:\bnot|n't) (?:\w+ )?(?:support|implement|offered|enabled|allowed)"
+    r"|\bonly\b.{0,80}\b(?:supported|allowed)\b|\bcannot (?:use|be used|specify)\b|\brequires --"
+)
 
 
 class Api(Enum):
@@ -127,13 +133,27 @@ class Chunk:
 class Problem:
     """Why a reply is not an ordinary one.
 
-    `refusal` is an error in the protocol's own structure, and `error` is any other. `malformed` cannot be read,
-    `broken` was cut off, and `endless` passed the size limit.
+    `refusal` is an error in the protocol's own structure, whatever its status, and `error` is any other. `malformed`
+    cannot be read, `broken` was cut off, and `endless` passed the size limit.
     """
 
     kind: Literal["refusal", "error", "malformed", "broken", "endless", "hang", "crash"]
     message: str
     status: int | None = None
+    code: int | None = None  # the status that an error within a stream names for itself
+
+    @property
+    def is_server_error(self) -> bool:
+        """Whether it is a 5xx, other than one which says that the feature is not offered."""
+        status = self.status or self.code or 0
+        if self.kind == "refusal" and _NOT_OFFERED.search(self.message):
+            return False
+        return status >= 500 and status != 501
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the target turned the request down, and did not fail at it."""
+        return self.kind == "refusal" and not self.is_server_error
 
     @property
     def is_answer(self) -> bool:

@@ -29,3 +29,11 @@ class Feature(str, Enum):
 
 
 FEATURE_NAMES = frozenset(feature.value for feature in Feature)
+# A check may need one of these too. A protocol that takes any field has them all.
+OPENAI_FIELDS = frozenset(
+    """
+    best_of dimensions echo encoding_format frequency_penalty logit_bias logprobs max_completion_tokens max_tokens n
+    parallel_tool_calls presence_penalty reasoning_effort response_format seed stop stream_options suffix temperature
+    tool_choice tools top_logprobs top_p user
+    """.split()  # noqa: SIM905
+)

@@ -15,7 +15,7 @@ from command import sayback
 from reference import serving
 from saved import FORMAT_1, HELD, report, result, saved
 from sayback.bundle.scripts import scripts_of
-from sayback.compare.pairing import compare
+from sayback.compare.comparing import compare
 from sayback.models.catalogue import build, load_spec, standard
 from sayback.paths import ADAPTERS
 from sayback.results.loading import load_report

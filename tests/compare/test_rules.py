@@ -7,10 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from records import report, result, seen
-from sayback.compare.pairing import compare, concluded, narrowed
+from sayback.compare.comparing import compare, concluded
+from sayback.compare.pairing import narrowed
 from sayback.compare.record import grouped
 from sayback.known.entries import Entry, Known
 from sayback.render import terminal
+from sayback.results.verdict import Verdict
 
 A, B, C = "s/a/chat", "s/b/chat", "t/c/chat"
 CONTROL = "control/script_comes_back/chat"
@@ -123,15 +125,14 @@ def test_what_is_not_shared_is_left_out_and_named():
         sayback="2",
     )
     comparison = gate(old, new)
-    assert (comparison.verdict.exit_code, comparison.compared) == (0, 1)
-    assert comparison.notes == (
-        "The reports were made by different versions of sayback: 1 and 2.",
+    assert (comparison.verdict.exit_code, comparison.coverage.judged) == (3, 1)
+    assert json.loads(comparison.dumps())["notes"] == [
         "Not compared: 1 result (t/c) in OLD alone.",
-        "Not compared: 1 result (s/a) of a check that was revised in between.",
-        "Not compared: 1 result (e/v) made with different fixture files.",
         "Not compared: 1 result (u/added) in NEW alone.",
+        "Not compared: 1 result (e/v) made with different fixture files.",
+        "Not compared: 1 result (s/a) of a check that was revised in between.",
         "Not compared: 1 result (s/b) whose prerequisite is not compared.",
-    )
+    ]
 
 
 def test_unselected_prerequisite_that_fails_on_one_side_is_compared():
@@ -161,7 +162,7 @@ def test_listed_regression_is_accepted_with_what_it_blocks_but_no_other():
     old = report(STEADY, result(A), result(B), result(C))
     new = [STEADY, result(A, "fail"), result(B, "not-run", cause=A)]
     accepted = gate(old, known.applied(report(*new, result(C))), strict=True)
-    assert (accepted.verdict.exit_code, accepted.verdict.reason) == (0, "no regression; 1 accepted regression")
+    assert accepted.verdict == Verdict(0, "no regression; 1 accepted regression (3 of 4 results judged)")
     assert lists(gate(old, known.applied(report(*new, result(C, "fail")))))["regressions"] == [C]
     assert gate(old, known.applied(old)).verdict.reason == "the known-failures file is out of date"
 
@@ -173,7 +174,7 @@ ENDINGS = st.sampled_from(["pass", "fail", "crash", "hang", "unsupported", "not-
 def test_every_pair_is_counted_once_and_a_lost_pass_always_blocks(pairs):
     old, new = ([result(f"s/c{n}/chat", pair[side]) for n, pair in enumerate(pairs)] for side in (0, 1))
     comparison = gate(old, new)
-    assert comparison.compared == len(pairs) + 1
+    assert comparison.coverage.total == len(pairs) + 1
     assert comparison.verdict.exit_code == 1 or all(after == "pass" for before, after in pairs if before == "pass")
     assert lists(gate(new, new)) == {}
     assert json.loads(comparison.dumps())["verdict"]["exit_code"] == comparison.verdict.exit_code

@@ -165,7 +165,8 @@ def test_update_keeps_the_users_words(read):
     assert text == (
         "# Ours.\n\n"
         + MINE[MINE.index("# About the pin") :].replace('"stop/held"', f'"{STREAM}"')
-        + '\n[[failure]]\nid = "tools/call"\nreason = \'expected "a", got "b"\'\nfault = "crash"\n'
+        + 'harm = "text"\n'
+        + '\n[[failure]]\nid = "tools/call"\nreason = \'expected "a", got "b"\'\nharm = "crash"\n'
     )
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from command import sayback
 from saved import AWKWARD, FORMAT_1, HELD, awkward_report, failure, report, result, saved
-from sayback.compare.pairing import compare
+from sayback.compare.comparing import compare
 from sayback.render import junit, markdown
 from sayback.results.loading import load_report
 from sayback.results.record import Obstacle, Selection
@@ -21,7 +21,8 @@ def states(subject):
     root = ElementTree.fromstring(junit.render(subject))
     for element in (root, *root):
         for count, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-            assert int(element.get(count)) == len(list(element.iter(tag)))
+            if element is not root or count != "skipped":
+                assert int(element.get(count)) == len(list(element.iter(tag)))
     tags = ("failure", "error", "skipped")
     return {case.get("name"): "".join(e.tag for e in case if e.tag in tags) for case in root.iter("testcase")}
 
@@ -36,12 +37,13 @@ def test_junit_has_a_case_for_each_result():
         "a/unsupported/chat": "skipped",
         "a/not-run/chat": "skipped",
         "a/error/chat": "error",
+        "verdict": "",
     }
 
 
 def test_junit_failure_holds_the_evidence():
     element = ElementTree.fromstring(junit.render(report(LOST))).find(".//failure")
-    assert element.get("message") == 'expected: "one ST"; observed: "one"'
+    assert element.get("message") == 'expected: "one ST"; observed: "one"; harm: text'
     assert 'script: "one" " ST"' in element.text
     assert element.text.endswith("serve:\nserve it\n\nreproduce:\ncurl -d held")
 
@@ -79,6 +81,7 @@ def test_junit_of_a_gate_fails_on_what_blocks():
         "a/seen/chat": "skipped",
         "a/fixed/chat": "",
         "a/shared/chat": "skipped",
+        "verdict": "",
     }
     assert "failure" not in states(gate(regression=False)).values()
     assert states(gate(strict=True))["a/seen/chat"] == "failure"

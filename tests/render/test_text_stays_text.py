@@ -14,7 +14,7 @@ from command import sayback
 from reference import Change, serving
 from reference.server import serve
 from saved import AWKWARD, awkward_report, report, result, saved
-from sayback.compare.pairing import compare
+from sayback.compare.comparing import compare
 from sayback.judge.evidence import plain
 from sayback.protocols.address import address_of
 from sayback.render import gfm, markdown

@@ -14,6 +14,7 @@ from saved import FORMAT_1, HELD, awkward_report, saved
 from sayback.compare.record import Difference
 from sayback.errors import UsageError
 from sayback.results import record
+from sayback.results.coverage import Coverage, Gap
 from sayback.results.loading import load_report
 from sayback.results.verdict import Verdict, verdict_of
 
@@ -32,6 +33,8 @@ KINDS = {
     "obstacle": record.Obstacle,
     "difference": Difference,
     "verdict": Verdict,
+    "coverage": Coverage,
+    "gap": Gap,
 }
 
 
@@ -43,7 +46,7 @@ def problems(name, data):
 
 @pytest.mark.parametrize("name", PARTS)
 def test_the_schema_lists_each_field_of_the_record(name):
-    assert set(PARTS[name]["properties"]) - {"format"} == {field.name for field in fields(KINDS[name])}
+    assert set(PARTS[name]["properties"]) - {"format", "coverage"} == {field.name for field in fields(KINDS[name])}
 
 
 def test_the_schema_lists_the_records_choices():

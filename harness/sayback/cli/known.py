@@ -20,7 +20,7 @@ from sayback.files import check_writable, read_text, write_atomically
 @click.option("--reason", default="", metavar="TEXT", help="The reason for new entries. Default: what was seen.")
 @click.option("--link", default="", metavar="URL", help="The link for new entries.")
 @click.option("--versions", multiple=True, metavar="RANGE", help="The versions for which new entries hold.")
-@click.option("--dry-run", is_flag=True, help="Show the changes and write nothing. Exit 1 if there are any.")
+@click.option("--dry-run", is_flag=True, help="Show the changes and write nothing. Exit 1 if the file is wrong.")
 @settings_options(without=("known", "require", "strict"))
 @selection_options
 @click.option(
@@ -31,46 +31,49 @@ from sayback.files import check_writable, read_text, write_atomically
     help="Share the checks among this many workers, or `auto`. 0 runs one engine at a time.",
 )
 def known(file: Path | None, named: Path | None, pins: tuple[str, ...], dry_run: bool, **values: Any) -> None:
-    """Write or update a known-failures file from a run or a saved report.
+    """Write or update a known-failures file from a run, a saved report or a saved gate.
 
-    New failures are added, and entries that pass or match nothing are removed. Your reasons and comments stay.
-    FILE is known-failures.toml by default.
+    New failures are added, entries that pass or match nothing are removed, and newer checks are adopted. Your reasons
+    and comments stay. From a gate's JSON, every regression is accepted. FILE is known-failures.toml by default.
     """
     from sayback.cli import console
     from sayback.known.editing import rewritten
     from sayback.known.entries import Entry, load_known
     from sayback.known.versions import check_version
     from sayback.render import terminal
-    from sayback.runner.adopting import known_update
-    from sayback.runner.sides import CheckSet, side_of
+    from sayback.runner.adopting import Wishes, known_update, side_or_gate
+    from sayback.runner.sides import CheckSet
     from sayback.text import encodable
 
     if file and named:
         raise UsageError("give the file once, as FILE or with --known")
     path = file or named or Path("known-failures.toml")
     check_writable(path)
-    before, entries = (read_text(path), load_known(path)) if path.exists() else ("", load_known(""))
+    before = read_text(path) if path.exists() else ""
+    entries = load_known(path if before.strip() else "")
     versions = tuple(check_version(version, "--versions") for version in values.pop("versions"))
     wording = Entry("", (), "", encodable(values.pop("reason").strip()), encodable(values.pop("link")), versions)
-    side = side_of(take_settings(values))
+    side, lost = side_or_gate(take_settings(values))
+    check_set = CheckSet(side.settings.suites, **values)
     with console.progress(str(side)) as progress:
-        found = known_update(side, CheckSet(side.settings.suites, **values), entries, pins, wording, progress)
-    after = before
-    if found.update.revised or found.update.added or not path.exists():
-        after = rewritten(before, entries, found.update)
+        found = known_update(side, check_set, entries, Wishes(pins, wording, lost), progress)
+    update, after = found.update, before
+    if update.revised or update.added or update.editions != entries.editions or not before.strip():
+        after = rewritten(before.strip() and before, entries, update)
     lines = []
     if before or dry_run:
         lines += list(unified_diff(before.splitlines(), after.splitlines(), lineterm=""))[2:]
     if after == before:
         lines.append(f"{path}: up to date")
     elif dry_run:
-        lines.append(f"{path}: {found.update} (not written)")
+        lines.append(f"{path}: {update} (not written)")
     else:
         _write(path, after)
-        lines.append(f"{path}: {found.update}")
+        lines.append(f"{path}: {update}")
     lines += [f"The pin on {check} does not hold. `--pin {check}` renews it." for check in found.broken_pins]
     console.show(terminal.diff(lines))
-    sys.exit(1 if found.broken_pins or (dry_run and after != before) else 0)
+    out_of_date = found.was_wrong or not path.exists()
+    sys.exit(1 if found.broken_pins or (dry_run and out_of_date) else 0)
 
 
 def _write(path: Path, text: str) -> None:

@@ -15,20 +15,27 @@ from sayback.errors import UsageError
 @output_options
 @click.option("-v", "--verbose", is_flag=True, help="Show observed values, engine logs and every chunk.")
 def report(paths: tuple[Path, ...], verbose: bool, **values: Any) -> None:
-    """Show a saved report again, or save it in another format.
+    """Show a saved report or gate again, or save it in another format.
 
     Several reports of one target, each with a part of the checks, are merged. The exit status is the run's.
     """
     from sayback.cli import console
+    from sayback.compare.loading import load_record
     from sayback.render import terminal
     from sayback.results.loading import load_report
     from sayback.results.merging import merged, mismatch
+    from sayback.results.record import Report
     from sayback.results.verdict import verdict_of
 
     outputs = take_outputs(values)
     outputs.spare(*paths)
-    parts = list(map(load_report, paths))
-    whole = parts[0] if len(parts) == 1 else merged(parts)
+    first = load_record(paths[0]) if len(paths) == 1 else load_report(paths[0])
+    if not isinstance(first, Report):
+        outputs.write(first)
+        console.show(terminal.render(first, verbose=verbose))
+        sys.exit(first.verdict.exit_code)
+    parts = [first, *map(load_report, paths[1:])]
+    whole = first if len(parts) == 1 else merged(parts)
     for path, part in zip(paths, parts, strict=True):
         if cause := mismatch(whole, part):
             hint = "Give the parts of one run the same --label. `sayback matrix` shows different targets side by side."

@@ -1,6 +1,8 @@
 """`sayback snapshot`."""
 
+import shlex
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,20 +32,33 @@ def snapshot(file: Path, update: bool, **values: Any) -> None:
         check_writable(file)
     elif not file.exists():
         raise UsageError(f"{file}: there is no such snapshot file", "Write it with --snapshot-update.")
-    stored = snapshots.read_snapshots(file) if file.exists() else {}
+    stored, editions = snapshots.read_snapshots(file)
     side = side_of(take_settings(values))
     with console.progress(str(side)) as progress:
-        fresh = snapshot_update(side, CheckSet(side.settings.suites, **values), stored, progress)
-    report, wanted = fresh.report, fresh.wanted
-    found = list(snapshots.differences(stored, wanted))
-    if update and found:
-        snapshots.write_snapshots(file, wanted)
-    if not found:
-        summary = f"PASS  {report.target}: {plural(fresh.taken, 'snapshot')} as in {file}"
-    elif update:
-        summary = f"{file}: {plural(len(found), 'snapshot')} {'updated' if stored else 'written'}"
+        fresh = snapshot_update(side, CheckSet(side.settings.suites, **values), stored, editions, progress)
+    differing = snapshots.differences(stored, fresh.wanted)
+    if update:
+        if differing or fresh.editions != editions:
+            snapshots.write_snapshots(file, fresh.wanted, fresh.editions)
+        summary = [f"{file}: {plural(len(differing), 'snapshot')} {'updated' if stored else 'written'}"]
+        console.show(terminal.diff([*(_lines(differing) if stored else []), *summary]))
+        return
+    failing = {name: lines for name, lines in differing.items() if name not in fresh.pending}
+    newer = {name: lines for name, lines in differing.items() if name in fresh.pending}
+    lines = _lines(failing)
+    if newer:
+        command = shlex.join(["sayback", "snapshot", side.target.name, str(file), "--update"])
+        lines += _lines(newer)
+        lines.append(f"Newer than {file}, and not counted: {plural(len(newer), 'snapshot')}. `{command}` adopts them.")
+    target = fresh.report.target
+    if failing:
+        lines.append(f"FAIL  {target}: {plural(len(failing), 'snapshot')} not as in {file}; --snapshot-update accepts")
     else:
-        summary = f"FAIL  {report.target}: {plural(len(found), 'snapshot')} not as in {file}; --snapshot-update accepts"
-    lines = [line for difference in found for line in (*difference, "")] if stored else []
-    console.show(terminal.diff([*lines, summary]))
-    sys.exit(1 if found and not update else 0)
+        alike = fresh.taken - len(newer.keys() & fresh.wanted.keys())
+        lines.append(f"PASS  {target}: {plural(alike, 'snapshot')} as in {file}")
+    console.show(terminal.diff(lines))
+    sys.exit(1 if failing else 0)
+
+
+def _lines(differences: Mapping[str, list[str]]) -> list[str]:
+    return [line for lines in differences.values() for line in (*lines, "")]

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from sayback.compare.pairing import compare, is_broken
+from sayback.compare.comparing import compare
+from sayback.compare.pairing import is_broken
 from sayback.compare.record import Difference
-from sayback.results.record import JUDGED, Report, Result
-from sayback.results.repeats import FAILING, ending
+from sayback.results.record import FAILED, JUDGED, Report, Result
 
 Mark = Literal["good", "bad", "skip"]
 
@@ -38,7 +38,7 @@ def standing(report: Report, ids: Collection[str], baseline: Report | None = Non
         results = [result for result in results if result.id in compared]
         suspects = [result for result in results if result.id in worse]
     else:
-        suspects = [result for result in results if ending(result) in FAILING or result.cause]
+        suspects = [result for result in results if result.outcome in FAILED or result.cause]
     return _bad(suspects) or _unclear(suspects, results) or Standing("good")
 
 
@@ -88,8 +88,8 @@ def boundary(count: int, mark_of: Callable[[int], Mark]) -> Boundary:
 def _is_bad_change(change: Difference) -> bool:
     """Another observed value, or a failure that a prerequisite used to hide."""
     if change.old.outcome == change.new.outcome == "pass":
-        return True
-    return bool(change.old.cause) and ending(change.new) in FAILING
+        return change.new.level == "observed"
+    return change.old.is_blocked and change.new.outcome in FAILED
 
 
 def _usable(places: Sequence[int], mark_of: Callable[[int], Mark]) -> int | None:
@@ -102,4 +102,4 @@ def _is_at_fault(result: Result) -> bool:
 
 
 def _state(result: Result) -> str:
-    return "another value" if result.outcome == "pass" else ending(result)
+    return "another value" if result.outcome == "pass" else result.fault or result.outcome

@@ -10,11 +10,11 @@ from dataclasses import replace
 
 from sayback.compare.pairing import is_broken, is_cut_off
 from sayback.compare.record import STOPPED, Comparison, Difference
-from sayback.compare.rules import KINDS, Kind, difference, kind_of
-from sayback.compare.rulings import BATCHES, Ruling, Stage, dismissed, ruling
+from sayback.compare.rules import KINDS, Kind, difference, is_listed, kind_of
+from sayback.compare.rulings import BATCHES, Ruling, Stage, race, ruling
 from sayback.compare.samples import Sample, Suspect, bear_each_other_out
 from sayback.results.record import Report, Result
-from sayback.results.repeats import is_intermittent
+from sayback.results.repeats import ending, is_intermittent
 
 # Runs these ids this many times each, or with None the whole selection. A side that is a saved report gives None.
 Rerun = Callable[[Sequence[str] | None, int], Sequence[Report | None]]
@@ -33,11 +33,11 @@ def confirmed(comparison: Comparison, rerun: Rerun, live: tuple[bool, bool]) -> 
         waiting = reruns.settle_consequences([each for each in waiting if each.difference.cause])
         if rounds_left:
             waiting = reruns.judge_afresh(waiting)
-    reruns.settled += [dismissed(each.difference, "a chance failure blocked it each time") for each in waiting]
+    reruns.settled += [race(each.difference, "a chance failure blocked it each time") for each in waiting]
     reruns.try_in_order()
     order = {result.id: place for place, result in enumerate(comparison.new.results)}
 
-    def listed(kind: Kind) -> tuple[Difference, ...]:
+    def listed(kind: str) -> tuple[Difference, ...]:
         return tuple(sorted(reruns.of_kind(kind), key=lambda each: order.get(each.id, -1)))
 
     return replace(
@@ -45,6 +45,7 @@ def confirmed(comparison: Comparison, rerun: Rerun, live: tuple[bool, bool]) -> 
         regressions=listed("regressions"),
         fixes=listed("fixes"),
         changes=listed("changes"),
+        races=listed("races"),
         same=(*comparison.same, *reruns.same),
         gap=comparison.gap or reruns.doubt,
     )
@@ -61,11 +62,11 @@ class _Reruns:
     def doubt(self) -> str:
         return next((each.doubt for each in self.settled if each.doubt), self._breakdown)
 
-    def of_kind(self, kind: Kind) -> list[Difference]:
+    def of_kind(self, kind: str) -> list[Difference]:
         return [each.difference for each in self.settled if each.kind == kind]
 
     def settle(self, waiting: Sequence[Ruling]) -> None:
-        pending = [self._suspect(each.kind, each.difference) for each in waiting]
+        pending = [self._suspect(each.kind, each.difference) for each in waiting if each.kind != "races"]
         regressions = [suspect for suspect in pending if suspect.kind == "regressions"]
         first = _FIRST_OF_MANY if len(pending) > _MANY else BATCHES[0]
         for batch, size in enumerate((first, *BATCHES[1:]), 1):
@@ -75,7 +76,7 @@ class _Reruns:
             for suspect in pending:
                 suspect.old.add(olds.get(suspect.found.id))
                 suspect.new.add(news.get(suspect.found.id))
-            already_red = any(each.new.outcome != "known" for each in self.of_kind("regressions"))
+            already_red = any(not is_listed(each.new) for each in self.of_kind("regressions"))
             last = batch == len(BATCHES) or (batch > 1 and already_red)
             pending = self._rule_on(pending, Stage(batch, last, bear_each_other_out(regressions)))
 
@@ -120,7 +121,11 @@ class _Reruns:
             found = each.difference
             if not each.seen_once or found.id not in news:
                 continue
-            if kind_of(olds.get(found.id, found.old), news[found.id]) == "regressions":
+            old = olds.get(found.id, found.old)
+            if ending(old) == ending(found.new):
+                first_seen = difference(found.old, found.new)
+                self.settled[place] = race(first_seen, "both sides do so at times, after other checks have run")
+            elif kind_of(old, news[found.id]) == "regressions":
                 again = difference(found.old, found.new)
                 self.settled[place] = Ruling(
                     "regressions", replace(again, what=f"{again.what}, after other checks have run")
@@ -142,10 +147,10 @@ class _Reruns:
 
 def _is_accepted_race(found: Difference) -> bool:
     """It blocks nothing, so what it kept from running still has to be judged."""
-    return found.new.outcome == "known" and bool(found.rate) and not is_intermittent(found.new)
+    return is_listed(found.new) and bool(found.rate) and not is_intermittent(found.new)
 
 
 def _results(report: Report | None) -> Mapping[str, Result]:
     if not report:
         return {}
-    return {result.id: result for result in report.results if not is_cut_off(result, report)}
+    return {result.id: result.unfolded() for result in report.results if not is_cut_off(result, report)}

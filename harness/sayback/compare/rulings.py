@@ -1,11 +1,16 @@
-"""What a difference's reruns show. The rules follow the second table of docs/gating.md."""
+"""What a difference's reruns show.
+
+Each rule is a row of the table "Differences are run again" in docs/gating.md, by the same name and in the same order.
+"""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from sayback.compare.record import Difference
-from sayback.compare.rules import Kind, difference, intermittent
-from sayback.compare.samples import DOUBT, Suspect, chance, endings
-from sayback.results.repeats import ending
+from sayback.compare.rules import Kind, difference, intermittent, is_listed
+from sayback.compare.samples import DOUBT, Suspect, chance
+from sayback.results.record import FAILED
+from sayback.results.repeats import ending, endings
 
 BATCHES = (9, 30, 160, 600)
 
@@ -21,7 +26,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Ruling:
-    kind: Kind
+    kind: Kind | Literal["races"]
     difference: Difference
     seen_once: bool = False  # it may need what other checks leave behind
     doubt: str = ""  # why the gate cannot pass, though nothing is proven
@@ -31,50 +36,61 @@ def ruling(suspect: Suspect, stage: Stage) -> Ruling | None:
     """None while more runs are needed."""
     if not suspect.old.live and not suspect.new.live:
         return Ruling(suspect.kind, suspect.found)
-    if suspect.old.steady and suspect.new.steady:
-        return _same_each_time(suspect, stage)
-    if _is_worse_beyond_doubt(suspect) or _only_one_side_keeps_failing(suspect, stage):
+    if _value_varies(suspect):
+        return race(suspect.found, "the value varies from run to run")
+    if _same_each_time(suspect):
+        return Ruling(suspect.kind, suspect.found) if _has_enough_runs(suspect, stage) else None
+    if _worse_beyond_doubt(suspect) or _one_side_keeps_failing(suspect, stage):
         return _proven(suspect)
-    if not suspect.bad(suspect.worse.runs):
-        return dismissed(suspect.found, "this varies from run to run")
-    if _both_sides_fail_at_times(suspect, stage):
+    if _never_worse(suspect):
+        return race(suspect.found, "this varies from run to run")
+    if _both_sides_at_times(suspect, stage):
         old, new = suspect.rate(suspect.old.runs), suspect.rate(suspect.new.runs)
-        return dismissed(suspect.found, f"both sides do so at times: OLD {old} runs, NEW {new}", str(new))
+        return race(suspect.found, f"both sides do so at times: OLD {old} runs, NEW {new}", str(new))
     if _more_runs_could_tell(suspect, stage):
         return None
     return _too_rare(suspect)
 
 
-def dismissed(found: Difference, why: str, rate: str = "") -> Ruling:
+def race(found: Difference, why: str, rate: str = "") -> Ruling:
     what = found.what.removesuffix(", intermittently")
-    return Ruling("changes", replace(found, what=f"{what}; unconfirmed: {why}", rate=rate, cause="", confirmed=False))
+    return Ruling("races", replace(found, what=f"{what}; {why}", rate=rate, cause="", confirmed=False))
 
 
-def _same_each_time(suspect: Suspect, stage: Stage) -> Ruling | None:
+def _value_varies(suspect: Suspect) -> bool:
     old, new = suspect.old, suspect.new
-    is_about_values = suspect.kind == "changes" and ending(old.first) == ending(new.first)
-    if is_about_values and not (old.same_values and new.same_values):
-        return dismissed(suspect.found, "the value varies from run to run")
-    if suspect.kind == "regressions" and not (stage.jointly_proven or stage.last or _has_enough_runs(suspect)):
-        return None
-    return Ruling(suspect.kind, suspect.found)
+    if suspect.kind != "changes" or not _same_each_time(suspect):
+        return False
+    both_pass = old.first.outcome == new.first.outcome == "pass"
+    both_fail = old.first.outcome in FAILED and new.first.outcome in FAILED and old.first.fault == new.first.fault
+    return (both_pass or both_fail) and not (old.same_values and new.same_values)
 
 
-def _has_enough_runs(suspect: Suspect) -> bool:
-    if ending(suspect.new.first) == "hang":  # each run of it costs a whole time limit
+def _same_each_time(suspect: Suspect) -> bool:
+    return suspect.old.steady and suspect.new.steady
+
+
+def _has_enough_runs(suspect: Suspect, stage: Stage) -> bool:
+    if stage.last:
         return True
-    wanted = (
-        BATCHES[0] if suspect.new.live else sum(BATCHES[:2])
-    )  # a saved side has one sample, so the other needs more
+    if "hang" in (ending(suspect.old.first), ending(suspect.new.first)):
+        return stage.batch > 1  # a batch ends at its second hang, and two in a row may be chance
+    if suspect.kind != "regressions" or stage.jointly_proven:
+        return True
+    wanted = BATCHES[0] if suspect.new.live else sum(BATCHES[:2])  # a saved side has one sample, so OLD needs more
     return all(side.reruns.total() >= wanted for side in (suspect.old, suspect.new) if side.live)
 
 
-def _is_worse_beyond_doubt(suspect: Suspect) -> bool:
+def _never_worse(suspect: Suspect) -> bool:
+    return not suspect.bad(suspect.worse.runs)
+
+
+def _worse_beyond_doubt(suspect: Suspect) -> bool:
     better = suspect.better.reruns if suspect.better.live else suspect.better.runs
     return chance(suspect.rate(suspect.worse.reruns), suspect.rate(better)) < DOUBT
 
 
-def _only_one_side_keeps_failing(suspect: Suspect, stage: Stage) -> bool:
+def _one_side_keeps_failing(suspect: Suspect, stage: Stage) -> bool:
     if not suspect.better.live or suspect.bad(suspect.better.runs):
         return False
     batches = suspect.worse.batches
@@ -83,7 +99,7 @@ def _only_one_side_keeps_failing(suspect: Suspect, stage: Stage) -> bool:
     return stage.jointly_proven and suspect.kind == "regressions" and _failed_again(suspect)
 
 
-def _both_sides_fail_at_times(suspect: Suspect, stage: Stage) -> bool:
+def _both_sides_at_times(suspect: Suspect, stage: Stage) -> bool:
     better, worse = suspect.rate(suspect.better.runs), suspect.rate(suspect.worse.runs)
     if not better.count:
         return False
@@ -107,12 +123,16 @@ def _failed_again(suspect: Suspect) -> bool:
 
 def _too_rare(suspect: Suspect) -> Ruling:
     rate = suspect.rate(suspect.worse.runs)
-    unconfirmed = dismissed(suspect.found, f"seen in {rate} runs, too few to tell from chance", str(rate))
+    if suspect.kind == "fixes":
+        return race(suspect.found, f"OLD did so in {rate} runs, too few to call this a fix", str(rate))
+    what = suspect.found.what.removesuffix(", intermittently")
+    what += f"; unconfirmed: seen in {rate} runs, too few to tell from chance"
+    unconfirmed = Ruling("changes", replace(suspect.found, what=what, rate=str(rate), cause="", confirmed=False))
     if suspect.kind != "regressions":
         return unconfirmed
     if not _failed_again(suspect):
         return replace(unconfirmed, seen_once=True)
-    if suspect.old.live or suspect.found.new.outcome == "known":
+    if suspect.old.live or is_listed(suspect.found.new):
         return unconfirmed
     doubt = (
         f"{suspect.found.id} fails in {rate} runs on NEW, and OLD cannot be run again to see whether "
@@ -131,4 +151,4 @@ def _proven(suspect: Suspect) -> Ruling:
     found = difference(best, suspect.worse.example(suspect.is_bad))
     if better.count:
         found = replace(found, what=f"failed in {better} runs, and now in {worse}")
-    return Ruling("regressions", found if suspect.worse.steady else intermittent(found, str(worse)))
+    return Ruling("regressions", found if worse.count == worse.total else intermittent(found, str(worse)))

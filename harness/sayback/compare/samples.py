@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from sayback.compare.record import Difference
-from sayback.compare.rules import Kind, is_observed, is_worse
+from sayback.compare.rules import Kind, is_observed, is_worse_ending
 from sayback.results.record import Result
-from sayback.results.repeats import VARIED, Rate, ending
+from sayback.results.repeats import VARIED, Rate, ending, endings
 from sayback.results.values import saw_the_same
 
 DOUBT = 1e-4  # Fisher's p. A shared race gives the first batch's 9 against 0, after 1 against 0, under once in 1e6
@@ -46,7 +46,7 @@ class Sample:
         """A side that no longer answers keeps what it has, like a saved report."""
         if not batch:
             self.live = False
-        elif batch.cause == self.first.cause:  # or else another check's chance failure kept it from running
+        elif batch.is_blocked == self.first.is_blocked:  # or else another check's chance failure kept it from running
             self.batches.append(batch)
 
 
@@ -73,7 +73,7 @@ class Suspect:
         return "pass" if self.better.runs["pass"] else ending(self.better.first)
 
     def is_bad(self, end: str) -> bool:
-        return is_worse(self.baseline, end, observed=is_observed(self.old.first, self.new.first))
+        return is_worse_ending(self.baseline, end, observed=is_observed(self.old.first, self.new.first))
 
     def bad(self, runs: Counter[str]) -> int:
         return sum(count for end, count in runs.items() if self.is_bad(end))
@@ -99,9 +99,3 @@ def chance(worse: Rate, better: Rate) -> float:
     for count in range(worse.count, bad + 1):
         ways += math.comb(worse.total, count) * math.comb(better.total, bad - count)
     return ways / math.comb(worse.total + better.total, bad)
-
-
-def endings(result: Result) -> Counter[str]:
-    runs = Counter(result.runs or {ending(result): 1})
-    runs["pass"] += runs.pop(VARIED, 0)
-    return +runs

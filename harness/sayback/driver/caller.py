@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import TypeVar
 
 from sayback.driver.supervisor import Supervisor
-from sayback.errors import Failure, NotRun, Unsupported
+from sayback.errors import BadCheck, Declined, Failure, Harm, Unsupported
 from sayback.exchange import Api, Reply, Request, Route
-from sayback.features import Feature
+from sayback.features import FEATURE_NAMES, OPENAI_FIELDS, Feature
 from sayback.protocols.client import Client, Offer
+from sayback.protocols.http_client import LLAMA_CPP_FIELDS
 from sayback.script import Script
 
 T = TypeVar("T")
@@ -43,10 +45,16 @@ class Caller:
         return feature in self.offer.features
 
     def needs(self, *features: str) -> None:
+        """Go on only if the target offers these: features, request fields, or names of an adapter's own."""
         offer = self.offer
-        for feature in features:
-            if feature not in offer.features:
-                raise Unsupported(f"the target does not offer {feature}")
+        for feature in map(str, features):
+            if feature in offer.features:
+                continue
+            if feature in OPENAI_FIELDS and offer.takes(feature):
+                self.supervisor.edition = 2  # edition 1 stopped here
+                continue
+            _refuse_misspelling(feature, offer)
+            raise Unsupported(f"the target does not offer {feature}")
 
     def attempt(self, request: Request, script: Script = ()) -> Reply:
         """The reply, which may be a refusal or another error. A crash, a hang or unreadable output fails the check."""
@@ -71,7 +79,7 @@ class Caller:
     def restart(self) -> None:
         """Have the next request go to a fresh engine."""
         if not self.supervisor.engine(self.model).process:
-            raise NotRun("it needs an engine that sayback can restart")
+            raise Declined("it needs an engine that sayback can restart")
         self.supervisor.unload()
 
     def send(self, request: Request, script: Script = ()) -> Reply:
@@ -81,9 +89,12 @@ class Caller:
     def accepted(self, reply: Reply) -> Reply:
         if not reply.problem:
             return reply
+        failure = _failure(reply)
         if self.optional and reply.problem.kind == "refusal" and not any(chunk.data for chunk in reply.chunks):
-            raise Unsupported(f"refused: {reply.problem}")
-        raise _failure(reply)
+            if reply.problem.is_refusal:
+                raise Unsupported(f"refused: {reply.problem}")
+            failure.edition = 2  # edition 1 took a 5xx for a refusal
+        raise failure
 
     def _expressible(self, request: Request) -> Request:
         for field in request.fields:
@@ -101,8 +112,17 @@ class Caller:
         return reply
 
 
+def _refuse_misspelling(name: str, offer: Offer) -> None:
+    """A name that is like no other may be the feature of an adapter, which this target merely lacks."""
+    names = {*FEATURE_NAMES, *OPENAI_FIELDS, *LLAMA_CPP_FIELDS, *map(str, offer.features)}
+    if name not in names and (near := get_close_matches(name.lower(), sorted(names), n=1, cutoff=0.75)):
+        raise BadCheck(f"there is no feature or request field {name!r}", f"Did you mean {near[0]!r}?")
+
+
 def _failure(reply: Reply) -> Failure:
     assert reply.problem
-    failure = Failure(expected="a reply", observed=str(reply.problem), fault=reply.problem.fault)
+    failure = Failure(
+        expected="a reply", observed=str(reply.problem), fault=reply.problem.fault, harm=Harm.SERVER_ERROR
+    )
     failure.reply = reply
     return failure

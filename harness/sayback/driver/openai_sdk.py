@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from sayback.driver.embed import Embed
-from sayback.errors import Failure, NotRun, SaybackError
+from sayback.errors import Declined, Failure, SaybackError
 from sayback.exchange import Chunk, Reply, Route, Vector
 
 
@@ -52,7 +52,7 @@ def _client(answer: Callable[[dict[str, Any]], Reply]) -> Iterator[Any]:
     try:
         import openai
     except ImportError:
-        raise NotRun("the openai package is not installed", "The extra `openai` has it.") from None
+        raise Declined("the openai package is not installed", "The extra `openai` has it.") from None
     # Releases of the client differ in which HTTP library they are built on.
     http = sys.modules[openai.DefaultHttpxClient.__mro__[1].__module__.partition(".")[0]]
 

@@ -1,8 +1,10 @@
 """The supervisor keeps the right model loaded, sends requests, and notices when the engine dies."""
 
+import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -14,15 +16,48 @@ from sayback.exchange import Api, Problem, Reply, Request
 from sayback.features import Feature
 from sayback.models.catalogue import ECHO, ENCODER, Model, build, specs_with, standard_specs
 from sayback.models.spec import Spec
+from sayback.protocols.client import Client
+from sayback.protocols.http_client import HttpClient
 from sayback.script import Script
 from sayback.settings import Settings
 from sayback.targets import keeper
 from sayback.targets.base import Engine, Target
+from sayback.targets.process import Process
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Spec)
-_MOST_STALLS = 5  # hangs and endless replies, after which the rest of the run is not worth its time
+_MOST_STALLS = 5  # hangs and endless replies on a server that cannot be restarted, which may still be at work on them
+LATEST_CRASH = 1.0  # seconds after a reply within which a crash is traced to its request
+_WENT_AWAY = "the server went away"
 _OWN_MODELS = {ECHO: Model("own", Path(), context=2048), ENCODER: Model("own-encoder", Path(), True, 512)}
+
+
+@dataclass(frozen=True)
+class Sent:
+    """A request that the engine got a moment ago."""
+
+    owner: object  # the check that sent it
+    model: str
+    api: Api
+    exchange: Exchange
+    at: float  # when its reply ended
+
+    @property
+    def crashed(self) -> bool:
+        problem = self.exchange.reply.problem
+        return bool(problem and problem.kind == "crash")
+
+    @property
+    def stalled(self) -> bool:
+        problem = self.exchange.reply.problem
+        return bool(problem and problem.is_stall)
+
+
+@dataclass(frozen=True)
+class Death:
+    ending: str
+    recent: tuple[Sent, ...]  # any of these may have caused it
+    at: float
 
 
 class Supervisor:
@@ -31,6 +66,7 @@ class Supervisor:
         self.target, self.settings = target, settings
         self.specs = specs_with(settings.fixtures)
         self.trail: list[Exchange] = []  # the current check's exchanges
+        self.edition = 1  # the first that would have let the current check come this far
         self.fatal: NoVerdict | None = None  # why nothing more can be judged
         self.version = ""
         self.fingerprints: dict[str, str] = {}
@@ -39,6 +75,15 @@ class Supervisor:
         self._loaded = ""
         self._starts, self._learnt = Memo(), Memo()
         self._stalls = 0
+        self._recent: deque[Sent] = deque()
+        self._death: Death | None = None
+        self._owner: object = None
+        self._patience = 0.0
+
+    def begin(self, check: object, patience: float = 0.0) -> None:
+        """Start on a check. `patience` is a shorter time limit for it, which holds once the engine has answered."""
+        self.trail, self.edition = [], 1
+        self._owner, self._patience, self._death = check, patience, None
 
     def spec(self, name: str, kind: type[S]) -> S:
         """The spec of the file that the engine really holds under this name."""
@@ -70,28 +115,37 @@ class Supervisor:
     ) -> Reply:
         """The reply, on record. A crash becomes its problem, and the engine is restarted for the next request."""
         engine = self.engine(name)
-        client = engine.client_for(api)
+        client, start = self._impatient(engine.client_for(api)), time.monotonic()
         try:
             reply = sent.result() if sent else client.send(request)
         except NoVerdict as error:
             if not (isinstance(error, Unreachable) and engine.process):
-                self.fatal = error
+                self._give_up(error)
                 raise
             reply = Reply(problem=Problem("broken", "the engine no longer accepts connections"))
+        while self._recent and self._recent[0].at < start - LATEST_CRASH:
+            self._recent.popleft()
+        recent, end = tuple(self._recent), time.monotonic()
         if reply.problem and not reply.problem.is_answer:
             reply = replace(reply, problem=self._recover(name, engine, reply.problem))
         reply = replace(reply, states_finish=Feature.FINISH_REASON in client.offer.features)
         self.trail.append(Exchange(script, request, reply))
+        latest = Sent(self._owner, name, api, self.trail[-1], end)
+        if latest.crashed:
+            self._death = Death(str(reply.problem), (*recent, latest), end)
+        elif self._loaded:
+            self._recent.append(latest)
         return reply
 
-    def died(self) -> str:
-        """How the engine ended, if it did so after a reply that looked whole."""
-        if not (self._loaded and self.current and self.current.process):
-            return ""
-        ending = self.current.process.ending()
-        if ending:
-            self.unload()
-        return ending
+    def take_death(self, wait: float = 0.0) -> Death | None:
+        """The engine's death since this was last asked, if it has died or does so within `wait` seconds."""
+        if not self._death and self._recent and self.current and not self.fatal:
+            if self.current.process:
+                self._watch(self.current.process, wait)
+            elif wait and not self.current.given:
+                self._probe(self.current, wait)
+        death, self._death = self._death, None
+        return death
 
     def log(self) -> str:
         """The end of what the last engine wrote, if sayback started it."""
@@ -107,6 +161,7 @@ class Supervisor:
 
     def unload(self) -> None:
         self._loaded = ""
+        self._recent.clear()
         self.target.close()
 
     @cached_property
@@ -130,6 +185,7 @@ class Supervisor:
     def _start(self, name: str) -> None:
         model = self._starts.once(("file", name), lambda: self._model(name), self.trail)
         self._loaded = ""
+        self._recent.clear()
         try:
             engine = self.target.load(model)
         except WouldNotStart as error:
@@ -151,21 +207,45 @@ class Supervisor:
             self.specs[name] = identity.held_spec(engine.client, self.specs[name], known)
         self.fingerprints[name] = self.specs[name].fingerprint
 
+    def _impatient(self, client: Client) -> Client:
+        if self._patience and self._recent and isinstance(client, HttpClient):
+            return replace(client, timeout=min(client.timeout, self._patience))
+        return client
+
+    def _watch(self, process: Process, wait: float) -> None:
+        if ending := process.ending(wait):
+            self._death = Death(f"the engine {ending}", tuple(self._recent), time.monotonic())
+            self.unload()
+
+    def _probe(self, engine: Engine, wait: float) -> None:
+        """A running server shows that it lives only by answering."""
+        time.sleep(wait)
+        try:
+            identity.still_answers(engine.client, self.specs[self._loaded].purpose)
+        except Unreachable as error:
+            self._give_up(error)
+        except NoVerdict:
+            return
+
+    def _give_up(self, error: NoVerdict) -> None:
+        self.fatal = error
+        if isinstance(error, Unreachable) and self._recent:
+            self._death = Death(_WENT_AWAY, tuple(self._recent), time.monotonic())
+
     def _recover(self, name: str, engine: Engine, problem: Problem) -> Problem:
         """Find out whether the engine survived, and leave it fit for the next request or give the run up."""
-        if problem.is_stall:
-            self._stalls += 1
-        if self._stalls >= _MOST_STALLS:
-            self.fatal = Broken(f"gave up after {_MOST_STALLS} replies that never ended", "See the findings.")
         if engine.process:
             ending = engine.process.ending(wait=1 if problem.kind == "broken" else 0)
             self.unload()
             return Problem("crash", f"the engine {ending}") if ending else problem
+        self._stalls += problem.is_stall
+        if self._stalls >= _MOST_STALLS:
+            self.fatal = Broken(f"gave up after {_MOST_STALLS} replies that never ended", "See the findings.")
         if not engine.given and problem.kind in ("broken", "hang"):
             try:
                 if not identity.still_answers(engine.client, self.specs[name].purpose):
                     self.fatal = Broken("the server has stopped answering", "Restart it, and see the findings.")
             except NoVerdict as error:
                 self.fatal = error
-                return Problem("crash", "the server went away during this request")
+                return Problem("crash", f"{_WENT_AWAY} during this request")
         return problem

@@ -1,6 +1,7 @@
 """A case is one check on one fixture and route. Its id comes from those, never from pytest's node id."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -104,6 +105,12 @@ def suite_of(function: Function) -> str:
     """The module's `SUITE`, or else its file name without `test_`."""
     module = inspect.unwrap(function).__globals__
     return str(module.get("SUITE") or Path(module["__file__"]).stem.removeprefix("test_"))
+
+
+def suite_in(file: Path) -> str:
+    """The suite of a file that was not asked for, and so is read and not imported."""
+    named = re.search(rb"""(?m)^SUITE = ["'](.+)["']""", file.read_bytes())
+    return named[1].decode(errors="replace") if named else file.stem.removeprefix("test_")
 
 
 def check_id(function: Function) -> str:

@@ -1,29 +1,30 @@
 """Running one case, after whatever must pass before it, and turning how it ended into a result."""
 
-import re
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import pytest
 
+from sayback.driver import context
 from sayback.driver.any_model import AnyModelSay
 from sayback.driver.caller import Caller
+from sayback.driver.crashes import culprits
 from sayback.driver.say import Say
-from sayback.driver.supervisor import Supervisor
-from sayback.errors import Failure, NotRun, SaybackError, Unsupported
-from sayback.exchange import repro_of
-from sayback.judge import any_model, controls
+from sayback.driver.supervisor import LATEST_CRASH, Death, Supervisor
+from sayback.errors import BadCheck, Failure, NoVerdict, SaybackError
+from sayback.judge import any_model, controls, outcomes
 from sayback.judge.cases import INSTRUMENTS, Case, Function, check_id, instrument_of, suite_of
-from sayback.judge.evidence import evidence_of, kept, plain
+from sayback.judge.prerequisites import prerequisites
+from sayback.known.entries import Known
 from sayback.models.catalogue import ECHO
-from sayback.models.spec import Purpose
-from sayback.redaction import redact
 from sayback.results.record import Result
-from sayback.results.verdict import matches
+from sayback.results.verdict import is_control, matches
 
-_MOST_EXCHANGES, _MOST_COMMANDS = 3, 8  # of a sequence: shown in full, and in the commands that reproduce it
+Arguments = Mapping[str, Any] | None
+_LINGER = 0.3  # seconds for which an engine is watched after its last request
 # These have crashed or wedged released engines. A running server cannot be restarted, so they come after all else.
 _HAZARDS = (
     "embeddings/oversized_input_*",
@@ -37,29 +38,55 @@ def is_hazard(case: Case) -> bool:
 
 
 @dataclass(frozen=True)
-class _Prerequisite:
-    function: Function
-    blocks: bool = True  # unless it passes, the case gets no verdict
+class Suspicions:
+    """What an earlier run saw of the cases that are now run again, by their ids."""
+
+    hangs: Mapping[str, float] = field(default_factory=dict)  # the time limit that is ample for each
+    crashes: frozenset[str] = frozenset()  # the engine is watched for longer after these
 
 
 class Judge:
-    def __init__(self, supervisor: Supervisor, checks: Mapping[str, Function]) -> None:
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        checks: Mapping[str, Function],
+        known: Known | None = None,
+        suspicions: Suspicions | None = None,
+    ) -> None:
         self.supervisor = supervisor
         self.compared: tuple[object, object] | None = None  # the sides of the last `assert a == b` that failed
         self._checks = {check_id(control): control for control in controls.ALL} | dict(checks)
+        self._known, self._suspicions = known or Known(), suspicions or Suspicions()
+        self._watched = set(self._suspicions.crashes)
         self._results: dict[str, Result] = {}
+        self._late: list[Result] = []  # earlier results that a crash has been traced to
 
     def caller(self, case: Case) -> Caller:
         kind = INSTRUMENTS[instrument_of(case.function) or ""].kind
         kind = AnyModelSay if kind is Say and self.supervisor.settings.any_model else kind
         return kind(self.supervisor, case.place.model, case.place.route, case.check.optional, case.place.api)
 
-    def judge(self, case: Case, arguments: Mapping[str, Any] | None = None) -> list[Result]:
+    def judge(self, case: Case, arguments: Arguments = None) -> list[Result]:
         """The case's result, then the failures of what came before it, which count even if they were not selected."""
         earlier: list[Result] = []
         if case.id not in self._results:
             self._results[case.id] = self._excused(case) or self._judged(case, arguments, earlier)
         return [self._results[case.id], *(result for result in earlier if result.outcome == "fail")]
+
+    def again(self, case: Case, arguments: Arguments) -> Result:
+        """One more run of the case. Its prerequisites keep their results."""
+        self.supervisor.forget()
+        return self._excused(case) or self._judged(case, arguments, [])
+
+    def late_crashes(self, *, linger: bool = False) -> list[Result]:
+        """New results for cases that had been judged when their request turned out to kill the engine.
+
+        With `linger`, the engine is first watched for a moment: nothing else is going to be sent to it.
+        """
+        if linger and (death := self.supervisor.take_death(_LINGER)):
+            self._blame(death, None)
+        late, self._late = self._late, []
+        return late
 
     def _excused(self, case: Case) -> Result | None:
         """A result for a case that is meant for the other kind of model: the fixtures, or the user's own."""
@@ -75,85 +102,134 @@ class Judge:
         suites = sorted({suite_of(function) for function in self._checks.values()} - {any_model.SUITE, controls.SUITE})
         return f"untested without the fixtures: the exact checks of {', '.join(suites)}"
 
-    def _judged(self, case: Case, arguments: Mapping[str, Any] | None, earlier: list[Result]) -> Result:
-        result = self._blocked(case, earlier) or self._run(case, arguments)
-        return replace(result, model="own") if self.supervisor.settings.any_model else result
+    def _judged(self, case: Case, arguments: Arguments, earlier: list[Result]) -> Result:
+        unmet, edition = self._unmet(case, earlier)
+        if not unmet:
+            result = self._run(case, arguments)
+        elif unmet.outcome == "fail" or unmet.is_blocked:
+            result = self._behind(unmet, case, arguments)
+        else:
+            result = case.result(unmet.outcome, message=unmet.message, skipped_by=unmet.skipped_by)
+        if result.folded:
+            result = replace(result, folded=self._stamped(result.folded, edition))
+        return self._stamped(result, edition)
 
-    def _blocked(self, case: Case, earlier: list[Result]) -> Result | None:
-        for prerequisite in self._prerequisites(case):
-            result, *others = self.judge(Case(prerequisite.function, case.place))
+    def _stamped(self, result: Result, edition: int) -> Result:
+        model = "own" if self.supervisor.settings.any_model else result.model
+        return replace(result, model=model, edition=max(result.edition, edition))
+
+    def _unmet(self, case: Case, earlier: list[Result]) -> tuple[Result | None, int]:
+        """The first prerequisite that did not pass, and the edition from which on the case is treated as it now is."""
+        edition = 1
+        for prerequisite in prerequisites(case, self.supervisor, self._checks):
+            before = Case(prerequisite.function, case.place)
+            result, *others = self.judge(before)
             earlier += [result, *others]
-            if result.outcome == "pass" or not prerequisite.blocks:
-                continue
-            if result.outcome == "fail":
-                return case.result("not-run", cause=result.id, message=f"{result.check} fails, and this builds on it")
-            return case.result(result.outcome, cause=result.cause, message=result.message)
-        return None
+            unadopted = not self._known.editions.cover(before.result("not-run"))
+            if not prerequisite.blocks or (unadopted and before.check.revision == 1):
+                continue  # a check that the user's file has never heard of takes no verdict away
+            if result.outcome != "pass":
+                return result, max(edition, result.edition)
+            if unadopted and self._known.listing(result.id):  # it failed before its correction, and so hid this case
+                edition = result.edition
+        return None, edition
 
-    def _prerequisites(self, case: Case) -> list[_Prerequisite]:
-        first = self._controls(case)
-        ids = [check_id(control.function) for control in first]
-        if check_id(case.function) in ids:
-            return first[: ids.index(check_id(case.function))]
-        return first + [_Prerequisite(self._checks[name]) for name in case.check.after if name in self._checks]
+    def _behind(self, unmet: Result, case: Case, arguments: Arguments) -> Result:
+        """A case whose prerequisite fails is one finding with that. It runs all the same, for a gate to compare."""
+        cause = self._results[unmet.cause or unmet.id]
+        blocked = case.result("not-run", cause=cause.id, message=f"{cause.check} fails, and this builds on it")
+        too_dear = cause.fault == "hang" or (is_control(cause) and (cause.fault or self.supervisor.settings.any_model))
+        if too_dear or self.supervisor.fatal:
+            return blocked
+        result = self._run(case, arguments)
+        if result.fault and not cause.fault:
+            return replace(result, edition=max(result.edition, 2))  # edition 1 did not run it
+        return result if self.supervisor.fatal else replace(blocked, folded=result)
 
-    def _controls(self, case: Case) -> list[_Prerequisite]:
-        spec = self.supervisor.specs.get(case.place.model)
-        if self.supervisor.settings.any_model:
-            return [_Prerequisite(any_model.CONTROLS[spec.purpose if spec else Purpose.GENERATE])]
-        if not spec or not spec.control:
-            return []
-        control = self._checks[spec.control]
-        instrument = instrument_of(control)
-        if instrument != instrument_of(case.function) or case.place.route not in INSTRUMENTS[instrument or ""].routes:
-            return []
-        if case.place.model == ECHO:
-            return [_Prerequisite(control), _Prerequisite(controls.test_prompt_ends_as_written, blocks=False)]
-        return [_Prerequisite(control)]
+    def _run(self, case: Case, arguments: Arguments) -> Result:
+        result = self._attempt(case, arguments)
+        while death := self.supervisor.take_death(LATEST_CRASH if case.id in self._watched else 0):
+            blamed = self._blame(death, result)
+            if case.id in blamed:
+                return blamed[case.id]
+            if not blamed or self.supervisor.fatal:
+                return result
+            result = self._attempt(case, arguments)  # it only ran when an earlier request's crash came
+        self._watched.discard(case.id)
+        return result
 
-    def _run(self, case: Case, arguments: Mapping[str, Any] | None) -> Result:
-        caller = self.caller(case)
-        self.supervisor.trail, self.compared = [], None
+    def _attempt(self, case: Case, arguments: Arguments) -> Result:
+        supervisor, caller, start = self.supervisor, self.caller(case), time.monotonic()
+        supervisor.begin(case, patience=self._suspicions.hangs.get(case.id, 0.0))
+        self.compared = None
         try:
             caller.needs(*case.check.needs)
             value = case.function(**arguments or {instrument_of(case.function) or "": caller})
-            result = case.result("pass", observed=plain(value))
+            result = outcomes.passed(case, value, supervisor)
         except (AssertionError, pytest.fail.Exception) as error:
-            result = self._failed(case, error if isinstance(error, Failure) else self._from_assertion(error))
-        except (Unsupported, pytest.skip.Exception) as error:
-            result = case.result("unsupported", message=plain(str(error)))
-        except NotRun as error:
-            result = case.result("not-run", message=plain(f"{error.message}. {error.hint}".strip(". ")))
-        except SaybackError as error:
-            result = case.result("error", message=kept(error.message if error is self.supervisor.fatal else str(error)))
-        except Exception as error:
-            result = case.result("error", message=kept(f"the check itself failed: {type(error).__name__}: {error}"))
-        if ending := self.supervisor.died():
-            return self._failed(case, Failure(expected="it lives on", observed=f"the engine {ending}", fault="crash"))
-        return result
+            failure = outcomes.as_failure(error, self.compared)
+            result = outcomes.failed(case, failure, supervisor)
+            result = self._for_lack_of_context(case, result, failure) or result
+        except BadCheck as error:
+            raise BadCheck(f"{check_id(case.function)}: {error.message}", error.hint) from None
+        except (Exception, pytest.skip.Exception) as error:
+            result = outcomes.without_verdict(case, error, supervisor)
+        seconds = round(time.monotonic() - start, 3)
+        return replace(result, seconds=seconds, edition=max(result.edition, supervisor.edition))
 
-    def _from_assertion(self, error: BaseException) -> Failure:
-        if self.compared is None:
-            return Failure(str(error) or "an assertion failed")
-        observed, expected = self.compared
-        return Failure(re.split(r"(?m)^assert ", str(error))[0].strip(), expected=expected, observed=observed)
+    def _for_lack_of_context(self, case: Case, result: Result, failure: Failure) -> Result | None:
+        """What a failure becomes if the engine was given a smaller context than the fixtures need."""
+        supervisor = self.supervisor
+        if result.outcome != "fail" or result.fault or case.place.model != ECHO or supervisor.settings.any_model:
+            return None
+        exchanges = outcomes.up_to_fault(failure, supervisor.trail)
+        refused = bool(exchanges) and context.is_about_context(exchanges[-1].reply.problem)
+        if not refused and not is_control(result):
+            return None
+        say = Say(supervisor, ECHO, case.place.route.whole)
+        try:
+            size = supervisor.once("context", lambda: context.small_context(say), lasting=True)
+        except (Failure, SaybackError):
+            return None
+        if not size:
+            return None
+        wanted = say.vocabulary.spec.context
+        if size < context.LEAST:
+            hint = f"Give it a context of {wanted} tokens for each request, as with llama-server's -c {wanted}."
+            supervisor.fatal = NoVerdict(f"the engine's context of about {size} tokens is too small to judge it", hint)
+            return outcomes.without_verdict(case, supervisor.fatal, supervisor)
+        message = f"it needs a context of {wanted} tokens, and the engine has about {size}"
+        return case.result("not-run", message=message) if refused else None
 
-    def _failed(self, case: Case, failure: Failure) -> Result:
-        if case.check.level == "observed" and not failure.fault:
-            return case.result("pass", observed=plain(failure.observed or failure.message))
-        trail, engine = self.supervisor.trail, self.supervisor.current
-        end = next((place + 1 for place, exchange in enumerate(trail) if exchange.reply is failure.reply), len(trail))
-        shown = trail[:end][-(_MOST_COMMANDS if case.check.sequence else 1) :]
-        result = case.result(
-            "fail",
-            expected=plain(failure.expected),
-            observed=plain(failure.observed),
-            message=plain(failure.message),
-            fault=failure.fault,
-            rate=failure.rate,
-            repro=redact(repro_of([exchange.reply for exchange in shown])),
-            launch=engine.launch if engine and trail else "",
-            log=kept(self.supervisor.log()) if trail else "",
-            evidence=tuple(map(evidence_of, shown[-_MOST_EXCHANGES:])),
-        )
-        return replace(result, level="must") if failure.fault else result
+    def _blame(self, death: Death, current: Result | None) -> dict[str, Result]:
+        """A crash for each case that caused this death after its reply, by id."""
+        blamed = {result.id: result for result in self._traced(death)}
+        if not blamed and not death.recent[-1].crashed:
+            last = death.recent[-1].owner
+            assert isinstance(last, Case)
+            exchanges = [sent.exchange for sent in death.recent]
+            log = self.supervisor.log()
+            blamed[last.id] = outcomes.crashed_afterwards(last, death.ending, exchanges, self.supervisor, log)
+        if blamed:
+            self.supervisor.forget()  # what was being measured when the engine died has not failed
+        for name, result in blamed.items():
+            earlier = self._results.get(name)
+            blamed[name] = result = self._stamped(result, 2 if earlier and earlier.cause else 1)
+            if earlier and not (current and current.id == name):
+                self._results[name] = result
+                self._late.append(result)
+        return blamed
+
+    def _traced(self, death: Death) -> list[Result]:
+        supervisor = self.supervisor
+        if supervisor.fatal:  # it cannot be started again
+            return []
+        try:
+            found = culprits(supervisor, death)
+        except (Failure, SaybackError):
+            return []
+        return [
+            outcomes.crashed_afterwards(each.sent.owner, each.ending, [each.sent.exchange], supervisor, each.log)
+            for each in found
+            if isinstance(each.sent.owner, Case)
+        ]

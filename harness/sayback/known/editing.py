@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 import tomlkit
@@ -11,39 +12,71 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Comment, Table
 
 from sayback.errors import UsageError
-from sayback.known.entries import Entry, Known
+from sayback.known.entries import KINDS, Entry, Known
 from sayback.known.update import Update
+from sayback.results.editions import Editions
 
-_HEADER = re.compile(r"""(?m)^(?=[ \t]*\[\[[ \t]*["']?(?:failure|pin)["']?[ \t]*\]\])""")
+_HEADER = re.compile(rf"""(?m)^(?=[ \t]*\[\[[ \t]*["']?(?:{"|".join(KINDS)})["']?[ \t]*\]\])""")
+_EDITION_LINE = re.compile(r"(?m)^([^#\n]*edition.*)\n?")
 _OPENING = (
-    "# Known failures and pinned behaviour, for `sayback run --known`. `sayback known` keeps what you write here.\n"
+    "# Known failures and pinned behaviour, for `sayback run --known`. `sayback known` keeps what you write here.\n\n"
 )
 
 
 def rewritten(text: str, known: Known, update: Update) -> str:
     """Each entry is edited by itself: tomlkit would gather the tables of one name, away from their comments."""
     opening, *blocks = _blocks(text or _OPENING)
-    if len(blocks) != len(known.entries):
-        raise UsageError("only [[failure]] and [[pin]] tables can be updated", "Write each entry as such a table.")
-    entries = {kind: iter([each for each in known.entries if each.kind == kind]) for kind in ("failure", "pin")}
-    parts = [opening]
-    for block in blocks:
-        document = tomlkit.parse(block)
-        ((kind, (table,)),) = document.items()
-        entry = next(entries[kind])
+    documents = list(map(tomlkit.parse, blocks))
+    if len(blocks) != len(known.entries) or any(len(document) != 1 for document in documents):
+        hint = "Write each entry as such a table, and put `edition` and `editions` before the first."
+        raise UsageError("only [[failure]], [[unjudged]] and [[pin]] tables can be updated", hint)
+    entries = {kind: iter([each for each in known.entries if each.kind == kind]) for kind in KINDS}
+    parts = [_with_editions(opening, update.editions) if update.editions != known.editions or not text else opening]
+    for block, document in zip(blocks, documents, strict=True):
+        entry = next(entries[next(iter(document))])
         revised = update.revised.get(entry.place)
-        if revised and not revised.patterns:
-            parts.append(_comments(table))
-            continue
-        for key, values, before in (
-            ("id", (revised or entry).patterns, entry.patterns),
-            ("versions", (revised or entry).versions, entry.versions),
-        ):
-            if values != before:
-                _set(table, key, values)
-        parts.append(tomlkit.dumps(document) if revised else block)
+        parts.append(_edited(document, entry, revised) if revised else block)
     kept = "".join(parts).rstrip("\n")
     return "\n\n".join(filter(None, [kept, *(_block(entry).rstrip("\n") for entry in update.added)])) + "\n"
+
+
+def _with_editions(opening: str, editions: Editions) -> str:
+    """New keys follow the file's first paragraph. A later comment may be about the first entry."""
+    document = tomlkit.parse(opening)
+    lines = [f"editions.{json.dumps(pattern)} = {edition}\n" for pattern, edition in sorted(editions.parts.items())]
+    if "editions" in document:
+        del document["editions"]
+    if "edition" in document:
+        document["edition"] = editions.whole
+        text = tomlkit.dumps(document)
+        return _EDITION_LINE.sub(lambda line: line[1] + "\n" + "".join(lines), text)
+    keys = "".join([f"edition = {editions.whole}\n", *lines, "\n"])
+    first, blank, rest = tomlkit.dumps(document).partition("\n\n")
+    return first + blank + keys + rest if blank else keys + first
+
+
+def _edited(document: tomlkit.TOMLDocument, entry: Entry, revised: Entry) -> str:
+    ((_, (table,)),) = document.items()
+    if not revised.patterns:
+        return _comments(table)
+    for key, values, before in (
+        ("id", revised.patterns, entry.patterns),
+        ("versions", revised.versions, entry.versions),
+    ):
+        if values != before:
+            _set(table, key, values)
+    if "harm" in table:
+        table["harm"] = revised.harm
+    text = tomlkit.dumps(document)
+    if revised.harm == entry.harm or "harm" in table:
+        return text
+    # tomlkit would add the key after the comments that end the table, which are about the next one.
+    ending = "".join(item.as_string() for _, item in reversed(list(takewhile(_is_no_key, reversed(table.value.body)))))
+    return text.removesuffix(ending).rstrip("\n") + f'\nharm = "{revised.harm}"\n' + ending
+
+
+def _is_no_key(line: tuple[object, object]) -> bool:
+    return line[0] is None
 
 
 def _blocks(text: str) -> Iterator[str]:
@@ -80,7 +113,7 @@ def _block(entry: Entry) -> str:
     if entry.kind == "pin":
         values |= {"json": json.dumps(entry.value)} if _has_null(entry.value) else {"value": _inline(entry.value)}
     optional = {"reason": entry.reason, "link": entry.link, "versions": entry.versions and _strings(entry.versions)}
-    optional |= {"fault": entry.fault, "intermittent": entry.intermittent}
+    optional |= {"harm": entry.harm, "intermittent": entry.intermittent}
     values |= {key: value for key, value in optional.items() if value}
     return f"[[{entry.kind}]]\n" + "".join(f"{key} = {_item(value).as_string()}\n" for key, value in values.items())
 

@@ -3,34 +3,41 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sayback.errors import UsageError, suggestion
+from sayback.errors import Harm, UsageError, suggestion
+from sayback.known.ids import IdTree, leading_parts
 from sayback.known.versions import check_version, covers
 from sayback.paths import GOLDEN
-from sayback.results.record import Report, Result, TargetInfo
+from sayback.results.editions import Editions, check_edition
+from sayback.results.harm import FAULTS, HARMS, harm_of, is_worse
+from sayback.results.record import SKIPPED, Report, Result, TargetInfo
 from sayback.results.values import alike
 from sayback.results.verdict import matches
 from sayback.tomlfile import Table, read_toml
 
 FUZZ = "fuzz"  # the suite of `sayback fuzz`, whose ids no list of checks holds
 _SHARED_KEYS = ("id", "reason", "link", "versions")
-_KEYS = {"failure": (*_SHARED_KEYS, "fault", "intermittent"), "pin": (*_SHARED_KEYS, "value", "json")}
-_FAULTS = ("crash", "hang")
+_KEYS = {
+    "failure": (*_SHARED_KEYS, "harm", "fault", "intermittent"),
+    "unjudged": (*_SHARED_KEYS, "intermittent"),
+    "pin": (*_SHARED_KEYS, "value", "json"),
+}
+KINDS = tuple(_KEYS)
 
 
 @dataclass(frozen=True)
 class Entry:
-    kind: str  # "failure" or "pin"
+    kind: str  # one of KINDS
     patterns: tuple[str, ...]
     place: str = ""
     reason: str = ""
     link: str = ""
     versions: tuple[str, ...] = ()
-    fault: str = ""  # a crash or a hang is excused only by an entry that names it
+    harm: str = ""  # the worst that it excuses; with none, anything short of a hang
     intermittent: bool = False  # a pass is then no surprise
     value: Any = None
 
@@ -42,7 +49,7 @@ class Entry:
         return not self.versions or any(covers(version, target) for version in self.versions)
 
     def excuses(self, result: Result) -> bool:
-        return not result.fault or result.fault == self.fault
+        return not is_worse(harm_of(result), self.harm or Harm.SERVER_ERROR.value)
 
     def is_disproved_by(self, pattern: str, result: Result) -> bool:
         """An observed check fails only by a crash or a hang, so a wider pattern says nothing about it."""
@@ -53,26 +60,38 @@ class Entry:
 @dataclass(frozen=True)
 class Known:
     entries: tuple[Entry, ...] = ()
+    editions: Editions = field(default_factory=Editions)
 
     def judged(self, result: Result, target: TargetInfo) -> Result:
-        """The result as this file has it, whatever another file made of it. An `error` is never excused."""
+        """The result as this file has it, whatever another file made of it.
+
+        The rules are the rows of the table "What a run does with it" in docs/known-failures.md, in the same order.
+        """
         result = result.bare()
-        failures = self._holding("failure", result.id, target)
+        if not self.editions.cover(result):
+            return replace(result, pending=True)
+        if result.folded:
+            result = replace(result, folded=self.judged(result.folded, target))
+        listed = self._holding(result.id, target, "failure", "unjudged")
         if result.outcome == "fail":
-            for entry, _ in failures:
-                if entry.excuses(result):
-                    return replace(result, outcome="known", known=entry.why)
-            return result
-        if result.level == "observed" and (pins := self._holding("pin", result.id, target)):
+            return _excused(result, [entry for entry, _ in listed])
+        if result.level == "observed" and (pins := self._holding(result.id, target, "pin")):
             narrowest, _ = max(pins, key=lambda pin: (len(pin[1]), bool(pin[0].versions)))
-            return replace(_pinned(result, narrowest), level="must", pinned=True)
-        for entry, pattern in failures:
-            if entry.is_disproved_by(pattern, result):
+            result = _pinned(result, narrowest)
+        if result.outcome in SKIPPED:
+            return _excused(result, [entry for entry, _ in listed])
+        for entry, pattern in listed:
+            if not result.pinned and entry.is_disproved_by(pattern, result):
                 return replace(result, known=entry.why)
         return result
 
     def applied(self, report: Report, stale: Iterable[str] = ()) -> Report:
         results = tuple(self.judged(result, report.target) for result in report.results)
+        return replace(report, results=results, stale=tuple(stale))
+
+    def applied_to_gate(self, report: Report, stale: Iterable[str] = ()) -> Report:
+        """A gate compares newer results all the same, so an entry that names their check still accepts them."""
+        results = tuple(self._judged_for_gate(result, report.target) for result in report.results)
         return replace(report, results=results, stale=tuple(stale))
 
     def applied_to_fuzz(self, report: Report) -> Report:
@@ -81,7 +100,7 @@ class Known:
         return replace(report, results=tuple(judged))
 
     def lists(self, result_id: str, target: TargetInfo) -> bool:
-        return bool(self._holding("failure", result_id, target))
+        return bool(self._holding(result_id, target, "failure"))
 
     def listing(self, result_id: str) -> list[tuple[Entry, str]]:
         """The entries that name an id, each with the pattern that does, the narrowest first."""
@@ -94,7 +113,7 @@ class Known:
             (entry.place, pattern)
             for case in cases
             for entry, pattern in self.listing(case.id)
-            if entry.kind == "failure" or case.level == "observed"
+            if entry.kind != "pin" or case.level == "observed" or not self.editions.cover(case)
         }
         for entry in self.entries:
             for pattern in entry.patterns:
@@ -103,11 +122,23 @@ class Known:
                     yield entry, pattern
 
     def stale(self, cases: Sequence[Result], in_scope: Callable[[str], bool]) -> list[str]:
-        return [_complaint(entry, pattern, cases) for entry, pattern in self.unmatched(cases, in_scope)]
+        unmatched = list(self.unmatched(cases, in_scope))
+        tree = IdTree(cases if unmatched else ())
+        return [_complaint(entry, pattern, tree) for entry, pattern in unmatched]
 
-    def _holding(self, kind: str, result_id: str, target: TargetInfo) -> list[tuple[Entry, str]]:
+    def _judged_for_gate(self, result: Result, target: TargetInfo) -> Result:
+        judged = self.judged(result, target)
+        if judged.folded:
+            judged = replace(judged, folded=self._judged_for_gate(judged.folded, target))
+        if not judged.pending:
+            return judged
+        listed = self._holding(result.id, target, "failure", "unjudged")
+        by_name = [entry for entry, pattern in listed if matches(result.check_or_id, pattern)]
+        return _excused(replace(judged, pending=False), by_name)
+
+    def _holding(self, result_id: str, target: TargetInfo, *kinds: str) -> list[tuple[Entry, str]]:
         listing = self.listing(result_id)
-        return [(entry, pattern) for entry, pattern in listing if entry.kind == kind and entry.holds_for(target)]
+        return [(entry, pattern) for entry, pattern in listing if entry.kind in kinds and entry.holds_for(target)]
 
     @cached_property
     def _by_pattern(self) -> dict[str, list[tuple[Entry, str]]]:
@@ -124,8 +155,8 @@ def load_known(path: str | Path) -> Known:
     if not path:
         return Known()
     table = read_toml(_file(Path(path)))
-    table.allow(_KEYS)
-    return Known(tuple(_entry(kind, each) for kind in _KEYS for each in table.tables(kind)))
+    table.allow((*KINDS, "edition", "editions"))
+    return Known(tuple(_entry(kind, each) for kind in KINDS for each in table.tables(kind)), _editions(table))
 
 
 def _file(path: Path) -> Path:
@@ -138,24 +169,37 @@ def _file(path: Path) -> Path:
     return shipped[path.name]
 
 
-def leading_parts(result_id: str) -> list[str]:
-    """`a`, `a/b` and `a/b/c` for `a/b/c`."""
-    parts = result_id.split("/")
-    return ["/".join(parts[:count]) for count in range(1, len(parts) + 1)]
+def _excused(result: Result, entries: Sequence[Entry]) -> Result:
+    """Any entry accepts a result that has no verdict. A failure needs one for its harm. An `error` is never excused."""
+    if result.outcome in SKIPPED and entries:
+        return replace(result, known=entries[0].why)
+    if result.outcome != "fail":
+        return result
+    fitting = [entry for entry in entries if entry.kind == "failure" and entry.excuses(result)]
+    if not fitting:
+        return result
+    entry = min(fitting, key=lambda entry: not entry.harm)
+    return replace(result, outcome="known", known=entry.why, any_harm=not entry.harm)
 
 
 def _pinned(result: Result, pin: Entry) -> Result:
+    result = replace(result, level="must", pinned=True)
     if result.outcome != "pass" or alike(result.observed, pin.value):
         return result
-    return replace(result, outcome="fail", expected=pin.value, message=f"this behaviour is pinned. {pin.why}".strip())
+    message = f"this behaviour is pinned. {pin.why}".strip()
+    return replace(result, outcome="fail", expected=pin.value, message=message, harm=Harm.SHAPE.value)
 
 
-def _complaint(entry: Entry, pattern: str, cases: Sequence[Result]) -> str:
-    if any(matches(pattern, case.id) for case in cases):
+def _complaint(entry: Entry, pattern: str, tree: IdTree) -> str:
+    if tree.named_by(pattern):
         return f"{entry.place}: {pattern!r} is not an `observed` check, so it cannot be pinned"
-    depth = pattern.count("/")
-    names = {name for case in cases for name in leading_parts(case.id)[max(depth - 1, 0) : depth + 2]}
-    return f"{entry.place}: {pattern!r} matches no check. {suggestion(pattern, sorted(names))}".strip()
+    return f"{entry.place}: {pattern!r} matches no check. {tree.suggestion(pattern)}".strip()
+
+
+def _editions(table: Table) -> Editions:
+    parts = table.table("editions")
+    whole = check_edition(table.get("edition", int, 1), table.place)
+    return Editions(whole, {name: check_edition(parts.get(name, int), parts.place) for name in parts.values})
 
 
 def _entry(kind: str, table: Table) -> Entry:
@@ -169,10 +213,21 @@ def _entry(kind: str, table: Table) -> Entry:
     if kind == "pin":
         return replace(entry, value=_pinned_value(table))
     if not reason:
-        raise table.complaint("'reason' is empty", "Say why this failure is accepted.")
-    if (fault := table.get("fault", str, "")) not in ("", *_FAULTS):
-        raise table.complaint(f'\'fault\' must be "crash" or "hang", not {fault!r}', suggestion(fault, _FAULTS))
-    return replace(entry, fault=fault, intermittent=table.get("intermittent", bool, False))
+        raise table.complaint("'reason' is empty", "Say why this is accepted.")
+    return replace(entry, harm=_harm(table), intermittent=table.get("intermittent", bool, False))
+
+
+def _harm(table: Table) -> str:
+    """`fault` is the first release's key, for the two harms that it knew."""
+    named = []
+    for key, choices in (("harm", HARMS), ("fault", FAULTS)):
+        if not (value := table.get(key, str, "")):
+            continue
+        if value not in choices:
+            cause = f"{key!r} must be one of {', '.join(choices)}, not {value!r}"
+            raise table.complaint(cause, suggestion(value, choices))
+        named.append(value)
+    return min(named, key=HARMS.index, default="")
 
 
 def _pinned_value(table: Table) -> Any:

@@ -5,23 +5,29 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from sayback.known.entries import FUZZ, Entry, Known, leading_parts
+from sayback.known.entries import FUZZ, Entry, Known
+from sayback.known.ids import IdTree
 from sayback.known.versions import number_of, without
-from sayback.results.record import Report, Result
+from sayback.results.editions import Editions
+from sayback.results.harm import HARMS, harm_of, is_worse
+from sayback.results.record import SKIPPED, Report, Result
 from sayback.results.repeats import is_intermittent
 from sayback.results.values import alike
-from sayback.results.verdict import matches
 from sayback.text import clipped, shown
+
+_SEEN = "expected "  # how a reason starts that sayback wrote
+_NO_WORDING = Entry("failure", ())
 
 
 @dataclass(frozen=True)
 class Update:
     revised: Mapping[str, Entry]  # by the place of the entry that each replaces; with no pattern left, it goes
     added: tuple[Entry, ...]
+    editions: Editions
 
     def __str__(self) -> str:
         removed = sum(not entry.patterns for entry in self.revised.values())
-        return f"{len(self.added)} added, {len(self.revised) - removed} narrowed, {removed} removed"
+        return f"{len(self.added)} added, {len(self.revised) - removed} changed, {removed} removed"
 
 
 def update_for(
@@ -31,110 +37,129 @@ def update_for(
     in_scope: Callable[[str], bool],
     *,
     pins: Collection[str] = (),
-    wording: Entry = Entry("failure", ()),  # noqa: B008
+    unjudged: Collection[str] = (),
+    wording: Entry = _NO_WORDING,
+    name_harms: bool = True,
 ) -> Update:
-    """`cases` are all that exist, `pins` the ids to pin, and `wording` has the reason, link and versions of additions.
+    """What the report does not cover stays as it is, and so do results that are newer than the file.
 
-    What the report does not cover stays as it is.
+    `cases` are all that exist, `pins` the ids to pin, and `unjudged` those whose lack of a verdict is to be accepted.
+    `wording` has the reason, link and versions of additions. With `name_harms`, entries that name no harm get theirs.
     """
-    results = {result.id: result.bare() for result in report.results}
-    tree = _Tree([*cases, *results.values()], results)
+    run = _Run(known, report, cases, wording)
     stale = {(entry.place, pattern) for entry, pattern in known.unmatched(cases, in_scope)}
     revised = []
     for entry in known.entries:
         entry = replace(entry, patterns=tuple(p for p in entry.patterns if (entry.place, p) not in stale))
-        revised.append(_trimmed(entry, report, results, tree, pins) if entry.holds_for(report.target) else entry)
-    kept = Known(tuple(revised))
-    judged = [kept.judged(result, report.target) for result in results.values()]
-    failing = [result for result in judged if result.outcome == "fail" and not result.pinned]
-    pinning = [results[result.id] for result in judged if result.id in pins and not _is_held(result)]
-    added = [*_failures(failing, known, report, tree, wording), *_pins(pinning, known, report, tree, wording)]
+        if entry.holds_for(report.target):
+            entry = run.trimmed(entry, pins)
+        if entry.kind == "failure" and entry.holds_for(report.target) and (entry.harm or name_harms):
+            entry = run.with_harm(entry)
+        revised.append(entry)
+    kept = replace(known, entries=tuple(revised))
+    judged = [kept.judged(result, report.target) for result in run.results.values()]
+    added = (
+        *run.failures(result for result in judged if result.outcome == "fail" and not result.pinned),
+        *run.unjudged(result for result in judged if result.id in unjudged and not result.known),
+        *run.pins(result.bare() for result in judged if result.id in pins and not _is_held(result)),
+    )
     changed = {new.place: new for old, new in zip(known.entries, revised, strict=True) if new != old}
-    return Update(changed, tuple(added))
+    return Update(changed, added, known.editions)
 
 
-class _Tree:
-    """The ids under each leading part, from which the shortest patterns for a set of ids are chosen."""
+class _Run:
+    """What one report says about entries."""
 
-    def __init__(self, cases: Iterable[Result], results: Mapping[str, Result]) -> None:
-        self.checks = {case.id: case.check_or_id for case in cases}
-        self._idle = {name for name, result in results.items() if result.outcome in ("unsupported", "not-run")}
-        self._under: dict[str, set[str]] = defaultdict(set)
-        for name in self.checks:
-            for part in leading_parts(name):
-                self._under[part].add(name)
+    def __init__(self, known: Known, report: Report, cases: Sequence[Result], wording: Entry) -> None:
+        self.results = {result.id: result.bare() for result in report.results if known.editions.cover(result)}
+        self._known, self._target, self._wording = known, report.target, wording
+        self._tree = IdTree([*cases, *self.results.values()])
+        self._idle = {name for name, result in self.results.items() if result.outcome in SKIPPED and not result.folded}
 
-    def named_by(self, pattern: str) -> set[str]:
-        return {name for name in self.checks if matches(pattern, name)} if "*" in pattern else self._under[pattern]
+    def trimmed(self, entry: Entry, pins: Collection[str]) -> Entry:
+        """The entry without what the report disproves. For other versions it may still be true, so it keeps those."""
+        patterns: list[str] = []
+        for pattern in entry.patterns:
+            named = self._tree.named_by(pattern)
+            disproved = {name for name in named & self.results.keys() if self._disproves(name, entry, pattern, pins)}
+            if not disproved:
+                patterns.append(pattern)
+            elif others := without(entry.versions, self._target):
+                return replace(entry, versions=others)
+            else:
+                rest = [name for name in named - disproved if self._may_hold(name, entry)]
+                patterns += self._tree.patterns(rest, self._idle)
+        return replace(entry, patterns=tuple(dict.fromkeys(patterns)))
 
-    def patterns(self, ids: Collection[str]) -> tuple[str, ...]:
-        """None is wider than a check, and none takes in another id that can have a verdict."""
-        allowed = self._idle.union(ids)
-        widest = (
-            next(p for p in leading_parts(name) if p == name or (len(p) >= len(check) and self._under[p] <= allowed))
-            for name, check in ((name, self.checks[name]) for name in sorted(ids))
+    def with_harm(self, entry: Entry) -> Entry:
+        """The entry with the mildest harm of its failures, if that is news. Worse ones get entries of their own."""
+        named = {name for pattern in entry.patterns for name in self._tree.named_by(pattern)}
+        if not named <= self.results.keys() or without(entry.versions, self._target):
+            return entry  # elsewhere it may stand for other failures than this run saw
+        ran = [self.results[name].unfolded() for name in named]
+        harms = [harm_of(result) for result in ran if result.outcome == "fail"]
+        mildest = max(harms, key=HARMS.index, default="")
+        if mildest and (not entry.harm or is_worse(mildest, entry.harm)):
+            return replace(entry, harm=mildest)
+        return entry
+
+    def failures(self, failing: Iterable[Result]) -> Iterator[Entry]:
+        groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
+        for result in failing:
+            groups[result.check_or_id, harm_of(result)].append(result)
+        for (check, harm), group in groups.items():
+            entry = self._worded("failure", group, _seen(group[0]))
+            racing = any(map(is_intermittent, group))
+            if racing or group[0].suite == FUZZ:  # a race, or a cause that a search found, may show on any route
+                entry = replace(entry, patterns=(check,))
+            yield replace(entry, harm=harm, intermittent=racing)
+
+    def unjudged(self, results: Iterable[Result]) -> Iterator[Entry]:
+        groups: dict[str, list[Result]] = defaultdict(list)
+        for result in results:
+            if result.outcome in SKIPPED:
+                groups[result.message].append(result)
+        for group in groups.values():
+            entry = self._worded("unjudged", group, _seen(group[0]))
+            yield replace(entry, intermittent=any(map(is_intermittent, group)))
+
+    def pins(self, results: Iterable[Result]) -> Iterator[Entry]:
+        groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
+        for result in results:
+            if result.outcome == "pass":
+                groups[result.check, json.dumps(result.observed, sort_keys=True)].append(result)
+        for group in groups.values():
+            yield replace(self._worded("pin", group, ""), value=group[0].observed)
+
+    def _disproves(self, name: str, entry: Entry, pattern: str, pins: Collection[str]) -> bool:
+        result = self.results[name]
+        if entry.kind == "pin":
+            return name in pins and result.outcome == "pass" and not alike(result.observed, entry.value)
+        return entry.is_disproved_by(pattern, result) or (entry.kind == "unjudged" and result.outcome == "fail")
+
+    def _may_hold(self, name: str, entry: Entry) -> bool:
+        return entry.kind == "pin" or name not in self.results or self.results[name].unfolded().outcome != "pass"
+
+    def _worded(self, kind: str, group: Sequence[Result], seen: str) -> Entry:
+        """A new entry takes its words from the user: from the command line, or from an entry that listed this id."""
+        listing = self._known.listing(group[0].id)
+        earlier = next((entry for entry, _ in listing if entry.kind == kind), Entry(kind, ()))
+        own_words = "" if earlier.reason.startswith(_SEEN) else earlier.reason
+        version = number_of(self._target) or self._target.label
+        return Entry(
+            kind,
+            self._tree.patterns([result.id for result in group], self._idle),
+            reason=self._wording.reason or own_words or seen,
+            link=self._wording.link or earlier.link,
+            versions=self._wording.versions or ((version,) if earlier.versions and version else ()),
         )
-        return tuple(dict.fromkeys(widest))
-
-
-def _trimmed(entry: Entry, report: Report, results: Mapping[str, Result], tree: _Tree, pins: Collection[str]) -> Entry:
-    """The entry without what the report disproves. For other versions it may still be true, so it keeps those."""
-
-    def is_disproved(pattern: str, result: Result) -> bool:
-        if entry.kind == "failure":
-            return entry.is_disproved_by(pattern, result)
-        return result.id in pins and result.outcome == "pass" and not alike(result.observed, entry.value)
-
-    def may_hold(name: str) -> bool:
-        return entry.kind == "pin" or name not in results or results[name].outcome in ("fail", "error")
-
-    patterns: list[str] = []
-    for pattern in entry.patterns:
-        named = tree.named_by(pattern)
-        disproved = {name for name in named if name in results and is_disproved(pattern, results[name])}
-        if disproved and (others := without(entry.versions, report.target)):
-            return replace(entry, versions=others)
-        patterns += tree.patterns(list(filter(may_hold, named - disproved))) if disproved else [pattern]
-    return replace(entry, patterns=tuple(dict.fromkeys(patterns)))
-
-
-def _failures(failing: Iterable[Result], known: Known, report: Report, tree: _Tree, wording: Entry) -> Iterator[Entry]:
-    groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
-    for result in failing:
-        groups[result.check_or_id, result.fault].append(result)
-    for (check, fault), group in groups.items():
-        racing = any(map(is_intermittent, group))
-        # A race, or a cause that a search found, may show on any route the next time.
-        patterns = (check,) if racing or group[0].suite == FUZZ else tree.patterns([result.id for result in group])
-        entry = _worded("failure", group[0], known, report, wording)
-        yield replace(
-            entry, patterns=patterns, reason=entry.reason or _reason(group[0]), fault=fault, intermittent=racing
-        )
-
-
-def _pins(results: Iterable[Result], known: Known, report: Report, tree: _Tree, wording: Entry) -> Iterator[Entry]:
-    groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
-    for result in results:
-        if result.outcome == "pass":
-            groups[result.check, json.dumps(result.observed, sort_keys=True)].append(result)
-    for group in groups.values():
-        patterns = tree.patterns([result.id for result in group])
-        yield replace(_worded("pin", group[0], known, report, wording), patterns=patterns, value=group[0].observed)
-
-
-def _worded(kind: str, result: Result, known: Known, report: Report, wording: Entry) -> Entry:
-    """A new entry takes its words from the user: from the command line, or from an entry that listed this id."""
-    earlier = next((entry for entry, _ in known.listing(result.id) if entry.kind == kind), Entry(kind, ()))
-    version = number_of(report.target) or report.target.label
-    versions = wording.versions or ((version,) if earlier.versions and version else ())
-    return Entry(kind, (), "", wording.reason or earlier.reason, wording.link or earlier.link, versions)
 
 
 def _is_held(result: Result) -> bool:
     return result.pinned and result.outcome == "pass"
 
 
-def _reason(result: Result) -> str:
+def _seen(result: Result) -> str:
     if result.observed is None:
         return clipped(shown(result.message)[1:-1], 160) or "fails"
-    return f"expected {clipped(shown(result.expected), 100)}, got {clipped(shown(result.observed), 100)}"
+    return f"{_SEEN}{clipped(shown(result.expected), 100)}, got {clipped(shown(result.observed), 100)}"

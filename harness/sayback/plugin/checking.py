@@ -11,10 +11,11 @@ import pytest
 from filelock import FileLock
 
 from sayback.driver.supervisor import Supervisor
-from sayback.errors import SaybackError, UsageError, suggestion
+from sayback.errors import BadCheck, SaybackError, UsageError, suggestion
 from sayback.judge.cases import INSTRUMENTS, Case, check_id, instrument_of, places_of, suite_of
 from sayback.judge.evidence import kept, obstacle_of
-from sayback.judge.judge import Judge, is_hazard
+from sayback.judge.judge import Judge, Suspicions, is_hazard
+from sayback.judge.prerequisites import check_after
 from sayback.known.entries import Known, load_known
 from sayback.models.catalogue import ECHO
 from sayback.plugin.scope import scope_of
@@ -39,15 +40,15 @@ class Checking:
         self.misuse: SaybackError | None = None
         self.stale: list[str] = []
         self.silent = False  # nobody reads pytest's own outcomes, and it is slow to format a failure
-        self._known = Known()
+        self.suspicions = Suspicions()
+        self.known = Known()
         self.judge: Judge | None = None
+        self._following: pytest.Item | None = None  # the test after the current one
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
         try:
-            if self.settings.repeat < 1:
-                raise UsageError("--repeat takes a number from 1 up")
-            self._known = load_known(self.settings.known)
+            self.known = load_known(self.settings.known)
         except UsageError as error:
             raise pytest.UsageError(str(error)) from None
 
@@ -61,15 +62,24 @@ class Checking:
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
         for item in items:
             self._note_case(item)
-        self._check_selection()
-        if self._known.entries:
+        try:
+            self._check_selection()
+            check_after({check_id(case.function): case.function for case in self.cases})
+        except UsageError as error:
+            self.misuse = error
+            raise pytest.UsageError(str(error)) from None
+        if self.known.entries:
             listed = [case.result("not-run") for case in self.cases]
-            self.stale = self._known.stale(listed, scope_of(config, self.settings, self.cases))
+            self.stale = self.known.stale(listed, scope_of(config, self.settings, self.cases))
         if unwanted := {item for item in items if CASE in item.stash and not self._wanted(item.stash[CASE])}:
             config.hook.pytest_deselected(items=list(unwanted))
             items[:] = [item for item in items if item not in unwanted]
         yield
         items.sort(key=_running_order)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, nextitem: pytest.Item | None) -> None:
+        self._following = nextitem
 
     def pytest_assertrepr_compare(self, op: str, left: object, right: object) -> None:
         if self.judge and op in ("==", "in"):
@@ -81,11 +91,16 @@ class Checking:
             return None
         case = pyfuncitem.stash[CASE]
         arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(pyfuncitem.obj).parameters}
-        with self._turn(self.judge.supervisor):
-            results = self._results(self.judge, replace(case, function=pyfuncitem.obj), arguments)
-        pyfuncitem.stash[_RESULTS] = results
+        try:
+            with self._turn(self.judge.supervisor):
+                own, earlier = self._results(self.judge, replace(case, function=pyfuncitem.obj), arguments)
+        except BadCheck as error:
+            self.misuse = error
+            pytest.exit(str(error), returncode=error.exit_code)
+        pyfuncitem.stash[_RESULTS] = [own, *earlier]
         if not self.silent:
-            self._tell_pytest(results[0])
+            crashes = [result for result in earlier if result.fault == "crash" and blocks(result, strict=False)]
+            self._tell_pytest(crashes[0] if crashes and own.outcome == "pass" else own)
         return True
 
     @pytest.hookimpl(wrapper=True)
@@ -107,19 +122,31 @@ class Checking:
             item.extra_keyword_matches.add(case.id)
             self.cases.append(case)
 
-    def _results(self, judge: Judge, case: Case, arguments: dict[str, Any]) -> list[Result]:
-        """The case's result over all its runs, then its failed prerequisites, each as the known failures have it."""
+    def _results(self, judge: Judge, case: Case, arguments: dict[str, Any]) -> tuple[Result, list[Result]]:
+        """The case's result over all its runs, and the failures of earlier cases, as the known failures have them."""
         first, *earlier = judge.judge(case, arguments)
         runs = [first]
-        for number in range(1, 1 if first.cause else self.settings.repeat):
-            if judge.supervisor.fatal or sum(run.fault == "hang" for run in runs) >= _MOST_HANGS:
+        for _ in range(1, self.settings.repeat):
+            hangs = sum(run.unfolded().fault == "hang" for run in runs)
+            if judge.supervisor.fatal or hangs >= _MOST_HANGS or first.unfolded().is_blocked:
                 break
-            judge.supervisor.forget()
-            again = replace(case, name=f"{case.name}#{number}")  # the judge remembers each id's result
-            runs.append(replace(judge.judge(again, arguments)[0], id=first.id))
+            runs.append(judge.again(case, arguments))
+        for crash in judge.late_crashes(linger=self._leaves_the_engine(case, judge.supervisor)):
+            if crash.id == case.id:
+                runs[-1] = crash
+            else:
+                earlier.append(crash)
         target = TargetInfo(label=self.settings.label, version=judge.supervisor.version)
-        own = combined([self._known.judged(run, target) for run in runs])
-        return [own, *(self._known.judged(result, target) for result in earlier)]
+        own = combined([self.known.judged(run, target) for run in runs])
+        return own, [self.known.judged(result, target) for result in earlier]
+
+    def _leaves_the_engine(self, case: Case, supervisor: Supervisor) -> bool:
+        """Whether the next test will not notice it if this case has made the engine die."""
+        following = self._following.stash.get(CASE, None) if self._following else None
+        if not following:
+            return True
+        one_server = not (supervisor.current and supervisor.current.process) and not self.settings.embedding_url
+        return following.place.model != case.place.model and not one_server
 
     def _wanted(self, case: Case) -> bool:
         suite, settings = suite_of(case.function), self.settings
@@ -134,8 +161,7 @@ class Checking:
         unknown += [name for name in self.settings.require if not any(matches(name, case.id) for case in self.cases)]
         if unknown:
             hint = f"{suggestion(unknown[0], names)} Suites: {', '.join(suites)}.".strip()
-            self.misuse = UsageError(f"there is no suite or check {unknown[0]!r}", hint)
-            raise pytest.UsageError(str(self.misuse))
+            raise UsageError(f"there is no suite or check {unknown[0]!r}", hint)
 
     def _turn(self, supervisor: Supervisor) -> contextlib.AbstractContextManager[object]:
         """Workers take turns at a server that they share: some servers cut one reply short to start the next."""
@@ -154,6 +180,8 @@ class Checking:
     def _tell_pytest(self, result: Result) -> None:
         if result.outcome in ("unsupported", "not-run"):
             pytest.skip(f"{result.outcome}: {result.message}")
+        if result.pending and result.outcome != "pass":
+            pytest.xfail("newer than the known-failures file: `sayback known` adopts it")
         if result.outcome == "error":
             pytest.fail(f"no verdict: {result.message}", pytrace=False)
         if blocks(result, strict=self.settings.strict):
@@ -167,12 +195,15 @@ class Checking:
 CHECKING = pytest.StashKey[Checking]()
 
 
-def _running_order(item: pytest.Item) -> tuple[bool, bool, str]:
-    """By fixture, so that each is loaded once. The echo model comes first, and what may take a server down last."""
+def _running_order(item: pytest.Item) -> tuple[int, bool, str]:
+    """By fixture, so that each is loaded once. The echo model comes first, and what may take a server down last.
+
+    Of those the newer come after the older, so that they cannot cut off what a user's file already counts.
+    """
     if CASE not in item.stash:
-        return False, False, ECHO
+        return 0, False, ECHO
     case = item.stash[CASE]
-    return is_hazard(case), case.place.model != ECHO, case.place.model
+    return case.edition if is_hazard(case) else 0, case.place.model != ECHO, case.place.model
 
 
 def _why(report: pytest.TestReport) -> str:

@@ -41,7 +41,7 @@ def sayback_target(pytestconfig: pytest.Config) -> Target:
 def sayback_judge(pytestconfig: pytest.Config, sayback_target: Target) -> Iterator[Judge]:
     checking = pytestconfig.stash[CHECKING]
     checks = {check_id(case.function): case.function for case in checking.cases}
-    checking.judge = Judge(Supervisor(sayback_target, checking.settings), checks)
+    checking.judge = Judge(Supervisor(sayback_target, checking.settings), checks, checking.known, checking.suspicions)
     yield checking.judge
     sayback_target.close()
 

@@ -8,9 +8,10 @@ import pytest
 
 from sayback.files import write_atomically
 from sayback.plugin.checking import CASE, Checking
+from sayback.render.outline import outline_of, reason_of
 from sayback.results.record import Obstacle, Report, Result, Selection, Stopwatch, TargetInfo, in_order
 from sayback.results.repeats import worst_that_ran
-from sayback.results.verdict import surprises, tally, verdict_of
+from sayback.results.verdict import verdict_of
 from sayback.targets import keeper
 from sayback.text import visible
 
@@ -75,7 +76,9 @@ class Recorder:
             target=TargetInfo(target.name, settings.label, self._version),
             results=in_order(results.values()),
             fixtures=dict(sorted(self._fixtures.items())),
-            selection=Selection(settings.suites, config.option.keyword, settings.require, settings.strict),
+            selection=Selection(
+                settings.suites, config.option.keyword, settings.require, settings.strict, settings.known
+            ),
             partial=self.finished < self.total or session.exitstatus == pytest.ExitCode.INTERRUPTED,
             obstacle=self._obstacle,
             stale=self._stale,
@@ -88,8 +91,9 @@ class Recorder:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self.report and self.report.results:
-            verdict = verdict_of(self.report)
+            outline = outline_of(self.report)
+            verdict = outline.verdict
             terminalreporter.write_sep("=", f"sayback: {verdict.word}")
-            lines = [verdict.reason, self._obstacle.hint if self._obstacle else "", tally(self.report.results)]
-            lines += surprises(self.report)
+            gaps = [f"{gap.count} {gap.kind}: {reason_of(gap)}" for gap in outline.gaps]
+            lines = [verdict.reason, outline.hint, outline.summary, *gaps, *outline.notes]
             terminalreporter.write_line(visible("\n".join(filter(None, lines)), keep="\n"))

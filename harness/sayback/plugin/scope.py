@@ -1,12 +1,10 @@
 """Of which suites has this pytest session collected every check? Only there can a known failure be called stale."""
 
-import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import pytest
 
-from sayback.judge.cases import Case, suite_of
+from sayback.judge.cases import Case, suite_in, suite_of
 from sayback.paths import SUITES
 from sayback.settings import Settings
 
@@ -17,15 +15,9 @@ def scope_of(config: pytest.Config, settings: Settings, cases: Sequence[Case]) -
         return lambda suite: False
     given = [(config.invocation_params.dir / argument).resolve() for argument in config.args]
     left_out = {file for path in given if path.is_file() for file in path.parent.glob("test_*.py")}.difference(given)
-    whole = {suite_of(case.function) for case in cases}.difference(map(_suite_in, left_out))
+    whole = {suite_of(case.function) for case in cases}.difference(map(suite_in, left_out))
     if settings.suites:
         return whole.intersection(settings.suites).__contains__
     if config.option.keyword or not any(SUITES.is_relative_to(path) for path in given):
         return whole.__contains__
     return lambda suite: True
-
-
-def _suite_in(file: Path) -> str:
-    """A suite can span files. This one was not asked for, so it is read and not imported."""
-    named = re.search(rb"""(?m)^SUITE = ["'](.+)["']""", file.read_bytes())
-    return named[1].decode(errors="replace") if named else file.stem.removeprefix("test_")

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import struct
 from collections.abc import Mapping
 from typing import Any
@@ -20,6 +21,17 @@ def error_message(value: Mapping[str, Any]) -> str | None:
         return None
     message = error.get("message", error) if isinstance(error, dict) else error
     return message if isinstance(message, str) else json.dumps(message)
+
+
+def error_code(value: Mapping[str, Any]) -> int | None:
+    """The HTTP status that an error object names, by its number or by its type."""
+    error = value.get("error")
+    if not isinstance(error, dict):
+        error = value
+    code = str(error.get("code"))
+    if re.fullmatch(r"[45][0-9][0-9]", code):
+        return int(code)
+    return 500 if error.get("type") in ("server_error", "internal_error", "InternalServerError") else None
 
 
 def read_chunk(raw: bytes, value: Mapping[str, Any], route: Route, seconds: float = 0.0) -> Chunk:

@@ -6,9 +6,19 @@ from dataclasses import dataclass, replace
 from xml.etree import ElementTree
 
 from sayback.compare.record import Comparison, Difference
-from sayback.render.outline import Fact, at_fault, facts_of, facts_of_difference, outline_of, raw_reply, script_line
+from sayback.render.outline import (
+    Fact,
+    Outline,
+    at_fault,
+    facts_of,
+    facts_of_difference,
+    outline_of,
+    raw_reply,
+    reason_of,
+    script_line,
+)
 from sayback.results.record import FAILED, Report, Result
-from sayback.results.verdict import blocks, now_passes
+from sayback.results.verdict import blocks, is_error, now_passes
 from sayback.text import clipped, visible
 
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -21,24 +31,34 @@ class _Case:
     state: str = ""  # the element that says how it ended; none for a pass
     message: str = ""
     details: str = ""
+    seconds: float = 0.0
 
 
 def render(subject: Report | Comparison) -> str:
     outline = outline_of(subject)
     cases = list(_of_report(subject) if isinstance(subject, Report) else _of_comparison(subject))
-    state = {1: "failure", 3: "error"}.get(outline.verdict.exit_code)
-    if state and not any(case.state == state for case in cases):
-        details = "\n".join(filter(None, (*outline.notes, outline.hint)))
-        cases.append(_Case("sayback", "verdict", state, outline.verdict.reason, details))
+    cases.append(_verdict(outline, cases))
     suites: dict[str, list[_Case]] = {}
     for case in cases:
         suites.setdefault(case.suite, []).append(case)
     seconds = subject.seconds if isinstance(subject, Report) else subject.new.seconds
-    root = ElementTree.Element("testsuites", _totals(f"sayback: {outline.subject}", cases), time=f"{seconds:.2f}")
+    totals = _totals(f"sayback: {outline.subject}", cases) | {"time": f"{seconds:.3f}"}
+    del totals["skipped"]  # Jenkins xUnit's schema allows it on a suite alone
+    root = ElementTree.Element("testsuites", totals)
     for name, members in suites.items():
         ElementTree.SubElement(root, "testsuite", _totals(name, members)).extend(map(_element, members))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def _verdict(outline: Outline, cases: Iterable[_Case]) -> _Case:
+    """The verdict and its coverage. It fails where the exit status is not 0 and no single result is to blame."""
+    state = {1: "failure", 3: "error"}.get(outline.verdict.exit_code, "")
+    if any(case.state == state for case in cases):
+        state = ""
+    gaps = [f"{gap.count} {gap.kind}: {reason_of(gap)}" for gap in outline.gaps]
+    lines = [f"{outline.verdict.word}: {outline.verdict.reason}", outline.summary, *gaps, *outline.notes, outline.hint]
+    return _Case("sayback", "verdict", state, outline.verdict.reason, "\n".join(filter(None, lines)))
 
 
 def _of_report(report: Report) -> Iterator[_Case]:
@@ -47,8 +67,10 @@ def _of_report(report: Report) -> Iterator[_Case]:
             yield _case(result, "failure", "", facts_of(result))
         elif now_passes(result):
             yield _case(result, "failure", "listed as a known failure, and passes", facts_of(result))
-        elif result.outcome == "error":
+        elif is_error(result):
             yield _case(result, "error", "", facts_of(result))
+        elif result.pending:
+            yield _harmless(result, f"{result.outcome}, and newer than the known-failures file")
         else:
             yield _harmless(result, "a `should` check fails" if result.outcome == "fail" else result.outcome)
 
@@ -61,8 +83,13 @@ def _of_comparison(comparison: Comparison) -> Iterator[_Case]:
         yield _of_difference(difference, state, "change" if difference.confirmed else "did not repeat")
     for difference in comparison.fixes:
         yield _of_difference(difference, "", "fix")
+    for difference in comparison.races:
+        yield _of_difference(difference, "skipped", "race")
     for result in comparison.same:
         yield _harmless(result, f"{result.outcome} on both sides")
+    for why, results in comparison.left_out.items():
+        for result in results:
+            yield _case(result, "skipped", f"not compared: {why.value}; {result.outcome}", facts_of(result))
 
 
 def _of_difference(difference: Difference, state: str, kind: str) -> _Case:
@@ -86,16 +113,19 @@ def _case(result: Result, state: str, why: str, facts: Iterable[Fact]) -> _Case:
             *lines,
             *(f"\n{name}:\n{text.rstrip()}" for name, text in evidence.items() if text),
         ]
-    return _Case(result.suite, result.id, state, message, "\n".join(lines))
+    return _Case(result.suite, result.id, state, message, "\n".join(lines), result.seconds)
 
 
 def _totals(name: str, cases: list[_Case]) -> dict[str, str]:
     states = Counter(case.state for case in cases)
-    return {"name": visible(name), "tests": str(len(cases)), **{key: str(states[tag]) for key, tag in _COUNTS.items()}}
+    counts = {key: str(states[tag]) for key, tag in _COUNTS.items()}
+    seconds = sum(case.seconds for case in cases)
+    return {"name": visible(name), "tests": str(len(cases)), **counts, "time": f"{seconds:.3f}"}
 
 
 def _element(case: _Case) -> ElementTree.Element:
     element = ElementTree.Element("testcase", classname=visible(case.suite), name=visible(case.name))
+    element.set("time", f"{case.seconds:.3f}")
     details = visible(case.details, keep="\n")
     if case.state:
         ElementTree.SubElement(element, case.state, message=visible(clipped(case.message, 1000))).text = details

@@ -13,6 +13,7 @@ from sayback.render.outline import (
     at_fault,
     outline_of,
     raw_reply,
+    reason_of,
     script_facts,
 )
 from sayback.results.record import Report, Result
@@ -55,7 +56,7 @@ def _head(outline: Outline) -> Iterator[str]:
     if outline.hint:
         yield gfm.block(clipped(outline.hint, 1000))
     notes = [_prose(note, 300) for note in outline.notes]
-    reasons = [f"{count} {outcome}: {_prose(reason, 150)}" for count, outcome, reason in outline.unjudged]
+    reasons = [f"{gap.count} {gap.kind}: {_prose(reason_of(gap), 150)}" for gap in outline.gaps]
     for lines in filter(None, (notes, reasons)):
         if len(lines) > _MOST_NOTES:
             lines[_MOST_NOTES:] = [f"and {len(lines) - _MOST_NOTES} more, in the JSON report"]

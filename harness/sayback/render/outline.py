@@ -1,12 +1,15 @@
 """What every format says about a run or a gate, apart from how each of them spells it."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from sayback.compare.record import STOPPED, Comparison, Difference, Group, grouped
+from sayback.compare.record import STOPPED, Comparison, Difference, Group, LeftOut, grouped
+from sayback.results.coverage import Coverage, Gap
+from sayback.results.harm import HARMS, harm_of, may_have_worsened
 from sayback.results.record import FAILED, Evidence, Report, Result
 from sayback.results.values import contrast
-from sayback.results.verdict import Verdict, findings, plural, reasons, surprises, tally, variant, verdict_of
+from sayback.results.verdict import Verdict, findings, plural, surprises, tally, variant, verdict_of
 from sayback.text import clipped, shown, some
 
 FIXTURES_HINT = "The commands need the model files in the current folder: `sayback fixtures .` writes them."
@@ -37,6 +40,7 @@ class Finding:
     source: str
     symptoms: tuple[Symptom, ...]
     consequence: str = ""
+    harm: str = ""  # the worst of its failures
 
     @property
     def variants(self) -> list[str]:
@@ -56,12 +60,17 @@ class Section:
 class Outline:
     subject: str
     verdict: Verdict
+    coverage: Coverage
     summary: str
     notes: tuple[str, ...]
     sections: tuple[Section, ...]
     hint: str = ""  # the next step after a run that could not go on; it may hold the end of a log
     uses_fixtures: bool = False  # and not a model of the user's own
-    unjudged: tuple[tuple[int, str, str], ...] = ()  # how many results, their outcome, and why
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """Why results were not judged, but for what the verdict already says."""
+        return [gap for gap in self.coverage.gaps if gap.reason != self.verdict.reason]
 
 
 def outline_of(subject: Report | Comparison) -> Outline:
@@ -79,7 +88,7 @@ def facts_of(result: Result) -> tuple[Fact, ...]:
         Fact("expected", _value(result.expected) if compared and result.outcome != "pass" else ""),
         Fact("observed", _value(result.observed) if compared else ""),
         Fact("note", result.message, literal=False),
-        Fact("fault", result.fault, literal=False),
+        Fact("harm", harm_of(result) if result.outcome in FAILED else "", literal=False),
         Fact("rate", result.rate and f"{result.rate} attempts", literal=False),
         Fact("known", result.known, literal=False),
     )
@@ -111,6 +120,10 @@ def _changed_values(old: object, new: object) -> list[Fact]:
     return facts
 
 
+def reason_of(gap: Gap) -> str:
+    return f"{gap.reason}; {gap.failing} failing" if gap.failing else gap.reason
+
+
 def script_line(result: Result) -> str:
     return clipped(" ".join(shown(piece.shown) for piece in at_fault(result).script), _LONGEST_VALUE)
 
@@ -132,8 +145,10 @@ def raw_reply(evidence: Evidence) -> str:
 def _of_report(report: Report) -> Outline:
     verdict, results = verdict_of(report), report.results
     observed = [result for result in results if result.level == "observed" and result.outcome == "pass"]
+    failed = [result for result in results if result.outcome == "fail"]
     sections = (
-        Section("Findings", _findings(result for result in results if result.outcome == "fail"), urgent=True),
+        Section("Findings", _findings(result for result in failed if not result.pending), urgent=True),
+        Section("Failures of newer checks", _findings(result for result in failed if result.pending), label="NEWER"),
         Section(
             "Known failures",
             _findings(result for result in results if result.outcome == "known"),
@@ -147,18 +162,36 @@ def _of_report(report: Report) -> Outline:
         notes.append(f"The run stopped early: {report.obstacle.message}")
     if outdated := surprises(report):
         notes += ["The known-failures file is out of date. `sayback known` updates it.", *outdated]
-    unjudged = []
-    for outcome in ("error", "not-run", "unsupported"):
-        unjudged += [(count, outcome, why) for why, count in reasons(results, outcome) if why != verdict.reason]
+    if any(result.pending for result in results):
+        notes.append(_adoption_note(report))
+    notes += _worsenings(results)
     return Outline(
         subject=str(report.target),
         verdict=verdict,
-        summary=f"{tally(results)}, in {report.seconds:.1f} s",
+        coverage=report.coverage,
+        summary=f"{report.coverage}: {tally(results)}, in {report.seconds:.1f} s",
         notes=tuple(notes),
         sections=tuple(section for section in sections if section.findings),
         hint=report.obstacle.hint if report.obstacle else "",
         uses_fixtures=bool(report.fixtures),
-        unjudged=tuple(unjudged),
+    )
+
+
+def _worsenings(results: Iterable[Result]) -> list[str]:
+    return [
+        f"{group[0].check_or_id} may have got worse: it is a server error on {some(list(map(variant, group)), 3)}, and "
+        "its known failure neither names a harm nor mentions one. `sayback known` records each entry's harm."
+        for group in findings(filter(may_have_worsened, results))
+    ]
+
+
+def _adoption_note(report: Report) -> str:
+    pending = [result for result in report.results if result.pending]
+    failed = sum(result.outcome == "fail" for result in pending)
+    command = shlex.join(["sayback", "known", report.target.name, report.selection.known or "FILE"])
+    return (
+        f"Newer than the known-failures file, and not counted: {plural(len(pending), 'result')}, {failed} failing. "
+        f"To adopt them, run `{command}` with this run's options."
     )
 
 
@@ -171,11 +204,15 @@ def _of_comparison(comparison: Comparison) -> Outline:
         Section("Accepted regressions", _differences(comparison.accepted), label="ACCEPTED"),
         Section("Fixes", _differences(comparison.fixes), label="FIX"),
         Section("Differences that did not repeat", _differences(comparison.unconfirmed), label="UNCONFIRMED"),
+        Section("Failures that were not compared", _findings(comparison.uncompared_failures), label="NOT COMPARED"),
+        Section("Races, which are no difference", _differences(comparison.races), label="RACE", aside=True),
         Section("Failures on both sides", shared, label="SHARED", aside=True),
     )
-    summary = f"{plural(comparison.compared, 'result')} compared"
+    summary = f"{comparison.coverage} on both sides"
     if shared:
         summary += f"; both sides fail {plural(len(shared), 'check')} alike, which does not block"
+    if comparison.races:
+        summary += f"; {plural(len(grouped(comparison.races)), 'check')} varied from run to run, and NEW is no worse"
     notes, hints = [], []
     for name, report in (("OLD", comparison.old), ("NEW", comparison.new)):
         if report.obstacle:
@@ -185,12 +222,32 @@ def _of_comparison(comparison: Comparison) -> Outline:
     return Outline(
         subject=f"{comparison.old.target} -> {comparison.new.target}",
         verdict=verdict,
+        coverage=comparison.coverage,
         summary=summary,
-        notes=(*notes, *comparison.notes),
+        notes=(*notes, *_gate_notes(comparison)),
         sections=tuple(section for section in sections if section.findings),
         hint="\n".join(dict.fromkeys(filter(None, hints))),
         uses_fixtures=bool(comparison.new.fixtures),
     )
+
+
+def _gate_notes(comparison: Comparison) -> list[str]:
+    old, new = comparison.old, comparison.new
+    notes = []
+    if old.sayback != new.sayback and old.sayback and new.sayback:
+        notes.append(f"The reports were made by different versions of sayback: {old.sayback} and {new.sayback}.")
+    if LeftOut.NEWER in comparison.left_out:
+        name, older = ("OLD", old) if old.edition < new.edition else ("NEW", new)
+        command = shlex.join(["sayback", "run", older.target.name, "--json", "FILE"])
+        notes.append(
+            f"{name}'s report is of edition {older.edition}, so newer checks are not compared. "
+            f"To adopt them, save it again: `{command}`."
+        )
+    if any(each.cause != STOPPED and each.new.outcome != "error" for each in comparison.regressions):
+        notes.append(
+            "To accept the regressions, save the gate with `--json gate.json`, and run `sayback known gate.json`."
+        )
+    return [*notes, *surprises(new), *_worsenings(new.results)]
 
 
 def _findings(results: Iterable[Result]) -> tuple[Finding, ...]:
@@ -220,7 +277,9 @@ def _finding(entries: Iterable[tuple[Result, tuple[Fact, ...]]], consequence: st
         for facts, results in alike.items()
     )
     first = symptoms[0].result
-    return Finding(first.check_or_id, first.level, first.claim, first.source, symptoms, consequence)
+    harms = [harm_of(symptom.result) for symptom in symptoms if symptom.result.outcome in FAILED]
+    harm = min(harms, key=HARMS.index, default="")
+    return Finding(first.check_or_id, first.level, first.claim, first.source, symptoms, consequence, harm)
 
 
 def _value(value: object) -> str:

@@ -5,7 +5,16 @@ from collections.abc import Iterable, Iterator
 from rich.text import Text
 
 from sayback.compare.record import Comparison
-from sayback.render.outline import FIXTURES_HINT, Finding, Outline, Symptom, at_fault, outline_of, script_line
+from sayback.render.outline import (
+    FIXTURES_HINT,
+    Finding,
+    Outline,
+    Symptom,
+    at_fault,
+    outline_of,
+    reason_of,
+    script_line,
+)
 from sayback.results.record import Evidence, Report
 from sayback.text import clipped, some, visible
 
@@ -69,10 +78,10 @@ def diff(lines: Iterable[str]) -> Iterator[Text]:
 
 
 def _unjudged(outline: Outline, verbose: bool) -> Iterator[Text]:
-    listed = outline.unjudged if verbose else outline.unjudged[:_MOST_REASONS]
-    for count, outcome, reason in listed:
-        yield Text(f"  {count:4} {outcome}: {visible(clipped(reason, 200))}", "dim")
-    if rest := sum(count for count, _, _ in outline.unjudged[len(listed) :]):
+    listed = outline.gaps if verbose else outline.gaps[:_MOST_REASONS]
+    for gap in listed:
+        yield Text(f"  {gap.count:4} {gap.kind}: {visible(clipped(reason_of(gap), 200))}", "dim")
+    if rest := sum(gap.count for gap in outline.gaps[len(listed) :]):
         yield Text(f"  {rest:4} without a verdict for other reasons (--verbose lists them)", "dim")
 
 

@@ -38,27 +38,27 @@ class _GateRecord:
 def load_report(path: Path) -> Report:
     """The report in a file, or a `UsageError` that names the file, the place and the cause."""
     data = read_json(path)
-    if _is_comparison(data):
+    if is_comparison(data):
         hint = f"{_HINT} `sayback gate` takes two of them, and saves any format."
         raise UsageError(f"{path}: this is a gate's comparison, not a run's report", hint)
-    return _checked(_record(data, Report, path), path)
+    return checked(record_of(data, Report, path), path)
 
 
 def load_findings(path: Path) -> Report:
     """A report, or of a gate's record the results that NEW had where it differed."""
     data = read_json(path)
-    if not _is_comparison(data):
-        return _checked(_record(data, Report, path), path)
-    gate = _record(data, _GateRecord, path)
+    if not is_comparison(data):
+        return checked(record_of(data, Report, path), path)
+    gate = record_of(data, _GateRecord, path)
     results = tuple(difference.new for difference in (*gate.regressions, *gate.changes))
-    return _checked(Report(gate.new, results, fixtures=gate.fixtures), path)
+    return checked(Report(gate.new, results, fixtures=gate.fixtures), path)
 
 
-def _is_comparison(data: Any) -> bool:
+def is_comparison(data: Any) -> bool:
     return isinstance(data, dict) and "regressions" in data and "results" not in data
 
 
-def _record(data: Any, kind: type[T], path: Path) -> T:
+def record_of(data: Any, kind: type[T], path: Path) -> T:
     if not isinstance(data, dict) or "format" not in data:
         raise UsageError(f"{path}: not a sayback report: it is no object with a `format`", _HINT)
     number = _converted(data, _Format, path).format
@@ -78,7 +78,7 @@ def _converted(data: Any, kind: type[T], path: Path) -> T:
         raise UsageError(f"{path}: {place.rstrip('`') or 'the top level'}: {cause}", hint) from None
 
 
-def _checked(report: Report, path: Path) -> Report:
+def checked(report: Report, path: Path) -> Report:
     """What the types do not say."""
     if not abs(report.seconds) < 1e300:
         raise UsageError(f"{path}: seconds: expected a number, found {shown(report.seconds)}")
@@ -87,10 +87,18 @@ def _checked(report: Report, path: Path) -> Report:
         place = f"{path}: results[{number}]"
         if seen.setdefault(result.id, number) != number:
             raise UsageError(f"{place}.id: {_brief(result.id)} is also the id of results[{seen[result.id]}]")
-        _check_depth(result.expected, f"{place}.expected")
-        _check_depth(result.observed, f"{place}.observed")
-        _check_hex(result, place)
+        check_result(result, place)
     return report
+
+
+def check_result(result: Result, place: str) -> None:
+    _check_depth(result.expected, f"{place}.expected")
+    _check_depth(result.observed, f"{place}.observed")
+    _check_hex(result, place)
+    if result.folded:
+        if result.folded.folded:
+            raise UsageError(f"{place}.folded: a folded result cannot hold another")
+        check_result(result.folded, f"{place}.folded")
 
 
 def _check_hex(result: Result, place: str) -> None:

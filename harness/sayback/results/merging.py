@@ -27,6 +27,7 @@ def merged(reports: Sequence[Report]) -> Report:
         partial=any(report.partial for report in reports),
         obstacle=next((report.obstacle for report in reports if report.obstacle), None),
         stale=_distinct(sentence for report in reports for sentence in report.stale),
+        edition=min(report.edition for report in reports),
     )
 
 
@@ -54,6 +55,7 @@ def _selection(parts: Sequence[Selection]) -> Selection:
         keyword=either if all(keywords) else "",
         require=_distinct(name for part in parts for name in part.require),
         strict=any(part.strict for part in parts),
+        known=next((part.known for part in parts if part.known), ""),
     )
 
 

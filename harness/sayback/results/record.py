@@ -10,14 +10,17 @@ from typing import Any, Literal, get_args
 import msgspec
 
 from sayback import __version__
+from sayback.results.coverage import NOT_COUNTED, Coverage, Gap, coverage_of
 
 FORMAT = 1
+EDITION = 2  # of the checks that this release ships
 Level = Literal["must", "should", "observed"]
 Outcome = Literal["pass", "fail", "known", "unsupported", "not-run", "error"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 JUDGED = ("pass", "fail", "known")
 FAILED = ("fail", "known")
+SKIPPED = ("unsupported", "not-run")
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,13 @@ class Result:
     pinned: bool = False  # an `observed` check that a pin has made a `must`
     runs: Mapping[str, int] = field(default_factory=dict)  # of a repeated check: how many runs ended in each way
     edition: int = 1  # the one that brought this case, or that last corrected it
+    pending: bool = False  # it is newer than the known-failures file, and so fails nothing
+    harm: str = ""  # of a failure: the value of a `Harm`
+    harms: Mapping[str, int] = field(default_factory=dict)  # of a repeated check: how many runs failed with each
+    any_harm: bool = False  # of a `known`: its entry does not say which harm it was written for
+    skipped_by: str = ""  # "target" if that was asked and turned it down; "sayback" if that chose not to ask
+    folded: "Result | None" = None  # of a result with a `cause`: how the check ended all the same, for a gate
+    seconds: float = field(default=0.0, compare=False)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Result":
@@ -75,6 +85,15 @@ class Result:
     def check_or_id(self) -> str:
         return self.check or self.id
 
+    @property
+    def is_blocked(self) -> bool:
+        """Whether it has no verdict because what it builds on failed."""
+        return self.outcome == "not-run" and bool(self.cause)
+
+    def unfolded(self) -> "Result":
+        """How the check itself ended, even if a report shows it under a failed prerequisite."""
+        return replace(self.folded, cause=self.cause) if self.folded else self
+
     def as_pass(self) -> "Result":
         """A pass of the same case, with nothing of how this run ended."""
         about = (self.check, self.route, self.model, self.claim, self.source, self.revision)
@@ -82,13 +101,17 @@ class Result:
 
     def bare(self) -> "Result":
         """The result as it was before any known-failures file was applied."""
+        if self.folded:
+            return replace(self, folded=self.folded.bare(), known="", pending=False)
         if self.pinned and self.outcome in ("pass", "fail"):
-            return replace(self, level="observed", outcome="pass", expected=None, message="", pinned=False)
+            return replace(self, level="observed", outcome="pass", expected=None, message="", harm="", pinned=False)
         if self.pinned:
-            return replace(self, level="observed", expected=None, pinned=False)
+            return replace(self, level="observed", expected=None, known="", pinned=False)
         if self.outcome == "known":
-            return replace(self, outcome="fail", known="")
-        return replace(self, known="") if self.known else self
+            return replace(self, outcome="fail", known="", any_harm=False)
+        if self.known or self.pending:
+            return replace(self, known="", pending=False)
+        return self
 
 
 @dataclass(frozen=True)
@@ -118,6 +141,7 @@ class Selection:
     keyword: str = ""
     require: tuple[str, ...] = ()
     strict: bool = False
+    known: str = ""  # the known-failures file
 
 
 @dataclass(frozen=True)
@@ -132,9 +156,22 @@ class Report:
     partial: bool = False  # interrupted before every check had run
     obstacle: Obstacle | None = None
     stale: tuple[str, ...] = ()  # a sentence for each entry of the known-failures file that matches no check
+    edition: int = 1  # of the checks of the sayback that wrote it
+
+    @property
+    def coverage(self) -> Coverage:
+        judged, gaps = 0, []
+        for result in self.results:
+            if result.outcome not in JUDGED:
+                gaps.append(Gap(1, result.outcome, result.message))
+            elif result.pending:
+                gaps.append(Gap(1, NOT_COUNTED, "newer than the known-failures file", int(result.outcome == "fail")))
+            else:
+                judged += 1
+        return coverage_of(judged, gaps)
 
     def dumps(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1) + "\n"
+        return json.dumps({"format": FORMAT, "coverage": asdict(self.coverage), **asdict(self)}, indent=1) + "\n"
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Report":
@@ -150,7 +187,8 @@ class Stopwatch:
 
     def stamped(self, report: Report) -> Report:
         now = datetime.now(timezone.utc).isoformat(timespec="seconds")
-        return replace(report, sayback=__version__, created=now, seconds=round(time.monotonic() - self._start, 2))
+        seconds = round(time.monotonic() - self._start, 2)
+        return replace(report, sayback=__version__, created=now, seconds=seconds, edition=EDITION)
 
 
 def in_order(results: Iterable[Result]) -> tuple[Result, ...]:

@@ -1,7 +1,7 @@
 """A target's observed behaviour and wire shape, as a syrupy snapshot file with one snapshot for each result."""
 
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from difflib import unified_diff
 from pathlib import Path
 from typing import Any
@@ -11,25 +11,36 @@ from syrupy.extensions.amber.serializer import AmberDataSerializer, MalformedAmb
 
 from sayback.errors import UsageError
 from sayback.files import read_text, write_atomically
+from sayback.results.editions import Editions, check_edition
 from sayback.results.record import Report, Result
 from sayback.text import visible
 
 Snapshots = Mapping[str, str]  # serialised values, by result id
+_EDITION = "edition"  # the name of the snapshot that holds the file's edition; a space and a pattern may follow
+_NO_VALUE = ("'<not-run>'", "'<unsupported>'")
 
 
-def behaviour(report: Report, ids: Collection[str] = ()) -> dict[str, Any]:
+def behaviour(report: Report, ids: Collection[str] = (), edition: int = 1) -> dict[str, Any]:
     """What each `observed` check saw, or how it ended without seeing anything. Fit for syrupy's `snapshot` fixture.
 
-    A crash raises a result's level, so only `ids` can tell that it is of such a check.
+    A crash raises a result's level, so only `ids` can tell that it is of such a check. Checks that came after
+    `edition` are left out, so that an upgrade adds nothing to a stored snapshot.
     """
-    results = (result for result in map(Result.bare, report.results) if result.level == "observed" or result.id in ids)
-    return {each.id: each.observed if each.outcome == "pass" else f"<{each.fault or each.outcome}>" for each in results}
+    seen = {}
+    for result in map(Result.bare, report.results):
+        came_later = result.edition > edition and result.revision == 1
+        if result.id in ids or (result.level == "observed" and not came_later):
+            seen[result.id] = result.observed if result.outcome == "pass" else f"<{result.fault or result.outcome}>"
+    return seen
 
 
 def taken(report: Report, ids: Collection[str]) -> Snapshots:
-    return {
-        visible(name): AmberDataSerializer.serialize(_legible(seen)) for name, seen in behaviour(report, ids).items()
-    }
+    seen = behaviour(report, ids, report.edition)
+    return {visible(name): AmberDataSerializer.serialize(_legible(value)) for name, value in seen.items()}
+
+
+def had_no_value(stored: Snapshots) -> set[str]:
+    return {name for name, data in stored.items() if data in _NO_VALUE}
 
 
 def merged(stored: Snapshots, fresh: Snapshots, is_gone: Callable[[str], bool]) -> Snapshots:
@@ -37,18 +48,27 @@ def merged(stored: Snapshots, fresh: Snapshots, is_gone: Callable[[str], bool]) 
     return {**{name: data for name, data in stored.items() if not is_gone(name)}, **fresh}
 
 
-def differences(stored: Snapshots, wanted: Snapshots) -> Iterator[list[str]]:
-    """For each snapshot that differs, its name and then a diff."""
+def differences(stored: Snapshots, wanted: Snapshots) -> dict[str, list[str]]:
+    """For each snapshot that differs, a title and then a diff."""
+    found = {}
     for name in sorted({*stored, *wanted}):
-        if stored.get(name) != wanted.get(name):
-            before, after = (side[name].split("\n") if name in side else [] for side in (stored, wanted))
-            note = " (new)" if name not in stored else " (no such check)" if name not in wanted else ""
-            yield [name + note, *list(unified_diff(before, after, lineterm="", n=2))[3:]]
+        if name not in stored:
+            title = f"{name} (new)"
+        elif name not in wanted:
+            title = f"{name} (no such check)"
+        elif stored[name] != wanted[name]:
+            title = name
+        else:
+            continue
+        before, after = (side[name].split("\n") if name in side else [] for side in (stored, wanted))
+        found[name] = [title, *list(unified_diff(before, after, lineterm="", n=2))[3:]]
+    return found
 
 
-def read_snapshots(path: Path) -> Snapshots:
-    if not (text := read_text(path)).strip():
-        return {}
+def read_snapshots(path: Path) -> tuple[Snapshots, Editions]:
+    """A file that is missing or empty is new, and so of this edition."""
+    if not path.exists() or not (text := read_text(path)).strip():
+        return {}, Editions()
     with tempfile.TemporaryDirectory(prefix="sayback-") as folder:
         copy = Path(folder, "snapshots")
         copy.write_text(text, encoding="utf-8")
@@ -59,11 +79,26 @@ def read_snapshots(path: Path) -> Snapshots:
     if collection.tainted:
         hint = "Name another file, or delete this one and write it anew with --snapshot-update."
         raise UsageError(f"{path}: not a snapshot file of this syrupy: its first line does not say so", hint)
-    return {snapshot.name: str(snapshot.data) for snapshot in collection}
+    values, editions = {}, {}
+    for snapshot in collection:
+        word, _, pattern = snapshot.name.partition(" ")
+        if word == _EDITION:
+            editions[pattern] = _edition(str(snapshot.data), path)
+        else:
+            values[snapshot.name] = str(snapshot.data)
+    return values, Editions(editions.pop("", 1), editions)
 
 
-def write_snapshots(path: Path, snapshots: Snapshots) -> None:
+def _edition(data: str, path: Path) -> int:
+    if not (data.isascii() and data.isdecimal() and len(data) < 10):
+        raise UsageError(f"{path}: the snapshot {_EDITION!r} must be a number")
+    return check_edition(int(data), str(path))
+
+
+def write_snapshots(path: Path, snapshots: Snapshots, editions: Editions) -> None:
     """Not every syrupy writes atomically, so it writes a draft."""
+    parts = {f"{_EDITION} {pattern}": str(edition) for pattern, edition in editions.parts.items()}
+    snapshots = {**snapshots, **parts, _EDITION: str(editions.whole)}
     with tempfile.TemporaryDirectory(prefix="sayback-") as folder:
         collection = SnapshotCollection(location=str(Path(folder, "snapshots")))
         for name, data in snapshots.items():

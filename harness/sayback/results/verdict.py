@@ -1,12 +1,14 @@
 """From a report to its verdict and its findings."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from sayback.exchange import GENERATION
 from sayback.results.record import JUDGED, OUTCOMES, Report, Result
 
+_ANY_MODEL_CONTROLS = ("any-model/reply_is_bounded", "any-model/vector_comes_back")
 OUT_OF_DATE = "the known-failures file is out of date"
 
 
@@ -27,7 +29,12 @@ def matches(pattern: str, result_id: str) -> bool:
 
 
 def blocks(result: Result, *, strict: bool) -> bool:
-    return result.outcome == "fail" and (strict or result.level != "should")
+    return result.outcome == "fail" and not result.pending and (strict or result.level != "should")
+
+
+def is_error(result: Result) -> bool:
+    """Whether the result keeps the run from a verdict."""
+    return result.outcome == "error" and not result.pending
 
 
 def verdict_of(report: Report) -> Verdict:
@@ -40,12 +47,21 @@ def verdict_of(report: Report) -> Verdict:
         (3, _errors),
         (3, _nothing_judged),
         (3, _unmet_requirement),
-        (0, _warnings),
     )
     for exit_code, rule in rules:
         if reason := rule(report):
             return Verdict(exit_code, reason)
-    return Verdict(0, "nothing unexpected")
+    return Verdict(0, (_warnings(report) or "nothing unexpected") + _scope(report))
+
+
+def _scope(report: Report) -> str:
+    """What a pass leaves out."""
+    coverage = report.coverage
+    if not coverage.gaps:
+        return ""
+    if newer := findings(result for result in report.results if result.pending and result.outcome == "fail"):
+        return f" ({coverage}; {plural(len(newer), 'newer check')} failed, and did not count)"
+    return f" ({coverage})"
 
 
 def _interrupted(report: Report) -> str:
@@ -54,7 +70,12 @@ def _interrupted(report: Report) -> str:
 
 def _stopped_through_no_fault(report: Report) -> str:
     """A run that a crash or a hang ended has that failure as its verdict."""
-    if not report.obstacle or any(result.fault and result.outcome == "fail" for result in report.results):
+    if not report.obstacle:
+        return ""
+    faults = [result for result in report.results if result.fault and result.outcome == "fail"]
+    if any(not fault.pending for fault in faults):
+        return ""
+    if faults and not any(map(is_error, report.results)):  # only newer results were cut off
         return ""
     return report.obstacle.message or "the run stopped early"
 
@@ -69,7 +90,7 @@ def _outdated_known_failures(report: Report) -> str:
 
 
 def _errors(report: Report) -> str:
-    errors = [result for result in report.results if result.outcome == "error"]
+    errors = list(filter(is_error, report.results))
     return f"{plural(len(errors), 'result')} ended in an error" if errors else ""
 
 
@@ -90,15 +111,25 @@ def _unmet_requirement(report: Report) -> str:
 
 
 def _warnings(report: Report) -> str:
-    warned = findings(result for result in report.results if result.outcome == "fail")
+    warned = findings(result for result in report.results if blocks(result, strict=True))
     return f"no `must` check failed; {plural(len(warned), '`should` check')} did" if warned else ""
 
 
+def is_control(result: Result) -> bool:
+    return result.suite == "control" or result.check in _ANY_MODEL_CONTROLS
+
+
 def only_controls_failed(report: Report) -> bool:
-    """Whether failed controls kept every other check from a verdict."""
-    judged = [result for result in report.results if result.outcome in JUDGED]
-    blocked = any(result.cause for result in report.results)
-    return blocked and all(result.suite == "control" and result.outcome != "pass" for result in judged)
+    """Whether failed controls kept every other check from a verdict, or every check that generates text."""
+    routes = [route.value for route in GENERATION]
+    generating = [result for result in report.results if result.route in routes]
+    return _only_controls_failed(report.results) or _only_controls_failed(generating)
+
+
+def _only_controls_failed(results: Sequence[Result]) -> bool:
+    judged = [result for result in results if result.outcome in JUDGED]
+    blocked = any(result.cause for result in results)
+    return blocked and bool(judged) and all(is_control(result) and result.outcome != "pass" for result in judged)
 
 
 def now_passes(result: Result) -> bool:
@@ -127,11 +158,6 @@ def findings(results: Iterable[Result]) -> list[list[Result]]:
 def tally(results: Iterable[Result]) -> str:
     counts = Counter(result.outcome for result in results)
     return ", ".join(f"{counts[outcome]} {outcome}" for outcome in OUTCOMES if counts[outcome]) or "no results"
-
-
-def reasons(results: Iterable[Result], outcome: str) -> list[tuple[str, int]]:
-    """Why results had this outcome, the commonest reason first."""
-    return Counter(result.message for result in results if result.outcome == outcome).most_common()
 
 
 def variant(result: Result) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from sayback.compare.bisection import Boundary, Mark, Standing, boundary, standing
-from sayback.compare.pairing import compare, concluded
+from sayback.compare.comparing import compare, concluded
 from sayback.compare.record import Comparison
 from sayback.errors import NoVerdict, UsageError
 from sayback.known.entries import Known

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
-from sayback.compare.pairing import compare, concluded
+from sayback.compare.comparing import compare, concluded
 from sayback.compare.record import Comparison
 from sayback.compare.reruns import confirmed
+from sayback.judge.judge import Suspicions
 from sayback.known.entries import Known, load_known
 from sayback.results.record import Report
 from sayback.results.verdict import matches, plural
@@ -14,6 +15,7 @@ from sayback.runner.session import Progress
 from sayback.runner.sides import CheckSet, Side, ids_named
 
 Watch = Callable[[str], AbstractContextManager[Progress | None]]  # shows the progress of a stage, given its title
+_LEAST_PATIENCE, _MARGIN = 3.0, 20  # seconds; and how many times longer than the other side a rerun may take
 
 
 def run_gate(old: Side, new: Side, check_set: CheckSet, watch: Watch = lambda title: nullcontext()) -> Comparison:
@@ -27,8 +29,9 @@ def run_gate(old: Side, new: Side, check_set: CheckSet, watch: Watch = lambda ti
     stale = reports[1].stale if known.entries else ()
     if known.entries and new.saved:
         stale = tuple(known.stale(check_set.cases(new.saved), check_set.scope(new.saved)))
-    judged = known.applied(reports[0]), known.applied(reports[1], stale)
+    judged = known.applied_to_gate(reports[0]), known.applied_to_gate(reports[1], stale)
     comparison = compare(*judged, require=rules.require, strict=rules.strict)
+    check_set = replace(check_set, suspicions=_suspicions(comparison))
 
     def rerun(ids: Sequence[str] | None, times: int) -> list[Report | None]:
         title = f"{plural(len(ids), 'difference')}, {plural(times, 'time')} more" if ids else "all again"
@@ -40,6 +43,18 @@ def run_gate(old: Side, new: Side, check_set: CheckSet, watch: Watch = lambda ti
     except KeyboardInterrupt:
         comparison = replace(comparison, refusal="the gate was interrupted before the differences were confirmed")
     return concluded(comparison)
+
+
+def _suspicions(comparison: Comparison) -> Suspicions:
+    """A hang is run again under a shorter time limit, which the side that did not hang shows to be ample."""
+    hangs, crashes = {}, set()
+    for each in (*comparison.regressions, *comparison.fixes, *comparison.changes):
+        for result, other in ((each.old, each.new), (each.new, each.old)):
+            if result.fault == "crash":
+                crashes.add(each.id)
+            if result.fault == "hang" and other.outcome == "pass" and other.seconds:
+                hangs[each.id] = max(_LEAST_PATIENCE, _MARGIN * other.seconds)
+    return Suspicions(hangs, frozenset(crashes))
 
 
 def _again(
@@ -54,4 +69,4 @@ def _again(
     reports = check_set.reports(live, shown, ids)
     if any(report.partial for report in reports):
         raise KeyboardInterrupt
-    return [None if side.saved else known.applied(reports.pop(0)) for side in sides]
+    return [None if side.saved else known.applied_to_gate(reports.pop(0)) for side in sides]

@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sayback.driver import openai_sdk
 from sayback.errors import NoVerdict, UsageError
+from sayback.judge.judge import Suspicions
 from sayback.known.entries import load_known
 from sayback.models.catalogue import specs_with
 from sayback.results.merging import merged
@@ -21,12 +22,13 @@ from sayback.targets.resolve import Resolved, resolve
 
 @dataclass(frozen=True)
 class Work:
-    """What to run, beside what each target's settings say. The fields are the arguments of `run`."""
+    """What to run, beside what each target's settings say. The first four fields are the arguments of `run`."""
 
     keyword: str = ""
     workers: str = ""
     checks: Sequence[str | Path] = ()
     only: Sequence[str] | None = None
+    suspicions: Suspicions = field(default_factory=Suspicions)
 
 
 def run(
@@ -78,11 +80,14 @@ def catalogue(settings: Settings, *, keyword: str = "", checks: Sequence[str | P
 
 def _job(target: Resolved, work: Work) -> Job:
     """Wrong usage is raised here. A target that cannot be had is for the report to tell."""
+    if target.settings.repeat < 1:
+        raise UsageError("--repeat takes a number from 1 up")
     specs_with(target.settings.fixtures)
     load_known(target.settings.known)
     with contextlib.suppress(NoVerdict):
         target.open().close()
-    return Job(target, work.keyword, work.checks, None if work.only is None else set(work.only))
+    only = None if work.only is None else set(work.only)
+    return Job(target, work.keyword, work.checks, only, suspicions=work.suspicions)
 
 
 def _worker_count(target: Resolved, work: Work) -> int:

@@ -15,6 +15,7 @@ import pytest
 
 from sayback.errors import SaybackError, UsageError
 from sayback.judge.cases import Case
+from sayback.judge.judge import Suspicions
 from sayback.paths import SUITES
 from sayback.plugin.checking import CASE
 from sayback.plugin.hooks import register
@@ -37,6 +38,7 @@ class Job:
     only: Collection[str] | None = None  # result ids
     share: Share = field(default_factory=Share)
     turns: str | None = None  # a folder, through which workers take turns at a server that they share
+    suspicions: Suspicions = field(default_factory=Suspicions)
 
 
 def execute(job: Job, progress: Progress | None = None) -> Report | None:
@@ -61,6 +63,7 @@ class _Hooks:
     def pytest_configure(self, config: pytest.Config) -> None:
         self.recorder = register(config, self._job.target)
         self.recorder.checking.silent, self.recorder.checking.turns = True, self._job.turns
+        self.recorder.checking.suspicions = self._job.suspicions
 
     def pytest_sessionstart(self) -> None:
         if self._job.target.settings.in_process:

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from sayback.compare.pairing import narrowed
 from sayback.errors import NoVerdict, UsageError, suggestion
+from sayback.judge.judge import Suspicions
 from sayback.known.entries import Known
 from sayback.results.loading import load_report
 from sayback.results.record import Report, Result
@@ -43,15 +44,18 @@ class Side:
 
 def side_of(settings: Settings) -> Side:
     """A saved report is read at once, so that a bad one is refused before any engine starts."""
-    if not _names_a_report(settings.target):
+    if not names_a_report(settings.target):
         return Side(resolve(settings))
-    report = load_report(Path(settings.target))
+    return saved_side(settings, load_report(Path(settings.target)))
+
+
+def saved_side(settings: Settings, report: Report) -> Side:
     if settings.label:
         report = replace(report, target=replace(report.target, label=settings.label))
     return Side(Resolved(settings.target, settings), report)
 
 
-def _names_a_report(name: str) -> bool:
+def names_a_report(name: str) -> bool:
     is_json = name.lower().endswith(".json")
     if not os.access(name, os.F_OK):
         return is_json and ":" not in name
@@ -67,6 +71,7 @@ class CheckSet:
     keyword: str = ""
     checks: Sequence[str | Path] = ()
     workers: str = ""
+    suspicions: Suspicions = field(default_factory=Suspicions)
 
     @cached_property
     def catalogue(self) -> list[Result]:
@@ -78,7 +83,7 @@ class CheckSet:
     ) -> list[Report]:
         """A report for each side, on the chosen checks alone. `only` lists ids in place of the selection."""
         live = [side.target for side in sides if not side.saved]
-        work = Work(self.keyword, self.workers, self.checks)
+        work = Work(self.keyword, self.workers, self.checks, suspicions=self.suspicions)
         if only is not None:
             suites = tuple(sorted({name.partition("/")[0] for name in only}))
             live = [target.changed(suites=suites, require=()) for target in live]

@@ -9,7 +9,7 @@ from sayback.protocols import sse
 from sayback.protocols.client import MAX_CHUNKS, Offer
 from sayback.protocols.dialect import Dialect, Post, Reading, Response
 from sayback.protocols.json_values import Malformed, parse
-from sayback.protocols.openai_objects import error_message, read_chunk
+from sayback.protocols.openai_objects import error_code, error_message, read_chunk
 
 _PATHS = {Route.COMPLETION: "/completions", Route.CHAT: "/chat/completions", Route.EMBEDDINGS: "/embeddings"}
 _DONE = b"[DONE]"
@@ -74,7 +74,7 @@ def _read_stream(response: Response, route: Route) -> Reading:
         for seconds, raw in _payloads(response):
             value = _event(raw)
             if (message := error_message(value)) is not None:
-                return Reading(chunks, Problem("refusal", message))
+                return Reading(chunks, Problem("refusal", message, code=error_code(value)))
             if len(chunks) >= MAX_CHUNKS:
                 return Reading(chunks, Problem("endless", f"the reply has more than {MAX_CHUNKS} chunks"))
             chunks.append(read_chunk(raw, value, route, seconds))

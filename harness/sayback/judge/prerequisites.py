@@ -1,0 +1,73 @@
+"""What must pass before a case gets a verdict: the controls of its fixture and route, and the checks in `after`."""
+
+import inspect
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from sayback.checks import check_of
+from sayback.driver.supervisor import Supervisor
+from sayback.errors import BadCheck, suggestion
+from sayback.judge import any_model, controls
+from sayback.judge.cases import INSTRUMENTS, Case, Function, check_id, instrument_of, suite_in
+from sayback.models.catalogue import ECHO
+from sayback.models.spec import Purpose
+from sayback.paths import SUITES
+
+
+@dataclass(frozen=True)
+class Prerequisite:
+    function: Function
+    blocks: bool = True  # unless it passes, the case gets no verdict
+
+
+def prerequisites(case: Case, supervisor: Supervisor, checks: Mapping[str, Function]) -> list[Prerequisite]:
+    first = _controls(case, supervisor, checks)
+    ids = [check_id(control.function) for control in first]
+    if check_id(case.function) in ids:
+        return first[: ids.index(check_id(case.function))]
+    return first + [Prerequisite(checks[name]) for name in case.check.after if name in checks]
+
+
+def check_after(checks: Mapping[str, Function]) -> None:
+    """Refuse an `after` that cannot work. One that names a check in a file which was not collected is passed over."""
+    graph = {name: check_of(function).after for name, function in checks.items()}
+    for name, after in graph.items():
+        for earlier in after:
+            if earlier not in checks:
+                _check_exists(earlier, checks[name], checks)
+            elif len(inspect.signature(checks[earlier]).parameters) > 1:
+                raise BadCheck(f"{name}: `after` names {earlier}, which has cases or fixtures", "Name a plain check.")
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        raise BadCheck(f"these checks come `after` each other: {', '.join(error.args[1][1:])}") from None
+
+
+def _check_exists(name: str, asker: Function, checks: Mapping[str, Function]) -> None:
+    folders = {SUITES, Path(inspect.unwrap(asker).__globals__["__file__"]).parent}
+    declared = {*checks, *map(check_id, controls.ALL)}
+    for file in (file for folder in folders for file in folder.glob("test_*.py")):
+        functions = re.findall(rb"(?m)^def test_(\w+)", file.read_bytes())
+        declared.update(f"{suite_in(file)}/{function.decode()}" for function in functions)
+    if name in declared:
+        return
+    hint = suggestion(name, sorted(declared)) or "`after` takes suite/function, as `sayback list` shows it."
+    raise BadCheck(f"{check_id(asker)}: `after` names {name!r}, and there is no such check", hint)
+
+
+def _controls(case: Case, supervisor: Supervisor, checks: Mapping[str, Function]) -> list[Prerequisite]:
+    spec = supervisor.specs.get(case.place.model)
+    if supervisor.settings.any_model:
+        return [Prerequisite(any_model.CONTROLS[spec.purpose if spec else Purpose.GENERATE])]
+    if not spec or not spec.control:
+        return []
+    control = checks[spec.control]
+    instrument = instrument_of(control)
+    if instrument != instrument_of(case.function) or case.place.route not in INSTRUMENTS[instrument or ""].routes:
+        return []
+    if case.place.model == ECHO:
+        return [Prerequisite(control), Prerequisite(controls.test_prompt_ends_as_written, blocks=False)]
+    return [Prerequisite(control)]
