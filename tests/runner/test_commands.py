@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 HELD = "stop/held_prefix_is_released_at_the_budget"
 COUNTED = "usage/end_token_is_counted"
 SELECTION = ("-k", "held_prefix_is_released_at_the_budget or end_token_is_counted or wire_shape")
-LISTED = f'[[failure]]\nid = "{HELD}/chat-stream"\nreason = "reported upstream"\n'
+LISTED = f'[[failure]]\nid = "{HELD}/chat-stream"\nreason = "reported upstream"\nharm = "text"\n'
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +132,7 @@ def test_race_is_a_regression_only_if_it_is_new(old_rate, code, words):
         serving(losing_held_text(old_rate, at_first=False)) as old,
         serving(losing_held_text(0.4, at_first=True)) as new,
     ):
-        done = sayback("gate", old, new, "-k", f"{HELD}/chat-stream")
+        done = sayback("gate", old, new, "-v", "-k", f"{HELD}/chat-stream")
     assert (done.returncode, words in done.stdout) == (code, True)
 
 
@@ -150,7 +150,7 @@ def test_race_in_what_a_check_measures_once_is_no_regression():
         return Change(text.cut, cut)
 
     with serving(flaky(2)) as old, serving(flaky(0)) as new:
-        done = sayback("gate", old, new, "-k", "stop_string_ends_the_reply/chat-stream")
+        done = sayback("gate", old, new, "-v", "-k", "stop_string_ends_the_reply/chat-stream")
     assert (done.returncode, "both sides do so at times" in done.stdout) == (0, True), done.stdout
 
 
