@@ -3,19 +3,19 @@ description: Gate an upgrade of an LLM inference engine, or judge one build, wit
 
 inputs:
   new:
-    description: The target to judge, such as llama-server:build/bin, a URL, or a saved report. With `package`, a version.
+    description: The target to judge, such as llama.cpp@9222, llama-server:build/bin, a URL, or a saved report.
     required: true
   old:
     description: What `new` replaces, in the same form. Without it, `new` is judged by itself.
     default: ""
   package:
-    description: llama.cpp, ollama, llama-cpp-python or node-llama-cpp. Installs `old` and `new` as its versions.
+    description: llama.cpp, ollama, xllamacpp, llama-cpp-python or node-llama-cpp. Takes `old` and `new` as its versions.
     default: ""
   checkout:
-    description: With llama.cpp as the package, takes `old` and `new` as commits of this checkout, and builds them.
+    description: A checkout of llama.cpp. Takes `old` and `new` as its commits, and builds them.
     default: ""
   build-command:
-    description: With `checkout`, a shell command that makes build/bin/llama-server.
+    description: For a commit, a shell command that makes build/bin/llama-server.
     default: ""
   old-label:
     description: What reports call `old`.

@@ -2,13 +2,15 @@
 
 import argparse
 import os
+import shlex
+from pathlib import Path
 
 import nox
 
-nox.options.sessions = ["lint", "tests"]
+nox.options.sessions = ["pinned"]
 nox.options.reuse_venv = "yes"
 
-PINNED_LLAMA_CPP, PINNED_BINDING, PINNED_NODE = "9222", "0.3.38", "3.22.3"
+PINNED_LLAMA_CPP, PINNED_BINDING, PINNED_NODE, PINNED_XLLAMACPP = "9222", "0.3.38", "3.22.3", "11549"
 LLAMA_CPP_BUILDS = (5649, 6191, 6402, 6441, 6999, 7126, 7327, 7423, 7700, 7880, 8224, 8606, 8646, 9222)
 OLLAMA_VERSIONS, OLLAMA_GO_VERSIONS = ("0.9.6", "0.12.3", "0.13.5", "0.24.0"), ("0.12.3", "0.24.0")
 # Without the vision library and at -O1, the binding compiles in a third of the time.
@@ -20,12 +22,6 @@ def install(session: nox.Session, *packages: str) -> None:
     session.install(*packages, env=COMPILING)
 
 
-def engine(session: nox.Session, package: str, version: str, *options: str) -> str:
-    """The target string of an engine, which is installed or built on first use."""
-    command = ["python", "-m", "sayback.builds", *options, "--", package, version]
-    return str(session.run(*command, env=COMPILING, silent=True, stderr=None)).strip()
-
-
 def two_versions(session: nox.Session) -> tuple[list[str], list[str]]:
     """OLD and NEW, and the options that follow them."""
     versions, options = session.posargs[:2], session.posargs[2:]
@@ -35,9 +31,16 @@ def two_versions(session: nox.Session) -> tuple[list[str], list[str]]:
 
 
 def gate(session: nox.Session, targets: list[str], labels: list[str], options: list[str]) -> None:
-    session.run(
-        "sayback", "gate", *targets, f"--old-label={labels[0]}", f"--new-label={labels[1]}", *options, log=False
-    )
+    naming = [f"--old-label={labels[0]}", f"--new-label={labels[1]}"]
+    session.run("sayback", "gate", *targets, *naming, *options, env=COMPILING, log=False)
+
+
+@nox.session
+def pinned(session: nox.Session) -> None:
+    """Judge the pinned llama.cpp against its known failures. It needs only Python."""
+    install(session, "--no-compile", "-e", ".[openai]")  # most modules are never imported, so compiling all is slower
+    engine = f"llama.cpp@{PINNED_LLAMA_CPP}"
+    session.run("sayback", "run", engine, "--known", engine, *session.posargs)
 
 
 @nox.session
@@ -51,9 +54,28 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """The tests of sayback itself, with the real binding and any other engine that can be installed."""
+    """The tests of sayback itself, with a few real engines. It needs only Python."""
+    install(session, "-e", ".[test]")
+    session.run("pytest", "-m", "not heavy", *(session.posargs or ["-n", "auto"]))
+
+
+@nox.session
+def heavy(session: nox.Session) -> None:
+    """The tests that need the compiled binding, many builds or a GPU back end."""
     install(session, "-e", ".[test,binding]", "llama-cpp-python[server]")
-    session.run("pytest", *(session.posargs or ["-n", "auto"]))
+    session.run("pytest", "-m", "heavy", *(session.posargs or ["-n", "auto"]))
+
+
+@nox.session
+def lowest(session: nox.Session) -> None:
+    """The quick tests, and those of the installer, on the lowest version that each dependency is declared with."""
+    session.install("uv")
+    python = f"--python={session.bin}/python"
+    session.run_install(
+        "uv", "pip", "install", python, "--resolution=lowest-direct", "--only-binary=:all:", "-e", ".[test]"
+    )
+    session.run("pytest", "-m", "quick", *(session.posargs or ["-n", "auto"]))
+    session.run("pytest", "-m", "slow", "tests/targets/test_by_name.py")
 
 
 @nox.session(python=["3.10", "3"], venv_backend="micromamba")
@@ -86,7 +108,7 @@ def llama_cpp(session: nox.Session) -> None:
     named = bool(session.posargs) and not session.posargs[0].startswith("-")
     build, *options = session.posargs if named else [PINNED_LLAMA_CPP, *session.posargs]
     install(session, "-e", ".[openai]")
-    session.run("sayback", "run", engine(session, "llama.cpp", build), *options)
+    session.run("sayback", "run", f"llama.cpp@{build}", *options)
 
 
 @nox.session(name="gate-llama-cpp")
@@ -95,12 +117,11 @@ def gate_llama_cpp(session: nox.Session) -> None:
     versions, rest = two_versions(session)
     parser = argparse.ArgumentParser(prog=session.name, add_help=False, allow_abbrev=False)
     parser.add_argument("--checkout")
-    parser.add_argument("--build-command")
     own, options = parser.parse_known_args(rest)
-    building = [f"--{name.replace('_', '-')}={value}" for name, value in vars(own).items() if value]
     install(session, "-e", ".[openai]")
     session.chdir(session.invoked_from)
-    gate(session, [engine(session, "llama.cpp", version, *building) for version in versions], versions, options)
+    source = Path(own.checkout).absolute() if own.checkout else "llama.cpp"
+    gate(session, [shlex.quote(f"{source}@{version}") for version in versions], versions, options)
 
 
 @nox.session(name="gate-binding")
@@ -109,10 +130,7 @@ def gate_binding(session: nox.Session) -> None:
     versions, options = two_versions(session)
     install(session, "-e", ".")
     session.chdir(session.invoked_from)
-    targets = [
-        f"binding:{version}" if os.sep in version else engine(session, "llama-cpp-python", version)
-        for version in versions
-    ]
+    targets = [f"binding:{version}" if os.sep in version else f"llama-cpp-python@{version}" for version in versions]
     gate(session, targets, versions, options)
 
 
@@ -120,21 +138,26 @@ def gate_binding(session: nox.Session) -> None:
 def benchmark(session: nox.Session) -> None:
     """Measure speed and memory against llama-server, on an otherwise idle machine."""
     install(session, ".[openai]", "psutil")
-    session.run("python", "benchmarks/speed.py", *(engine(session, "llama.cpp", b) for b in ("8646", PINNED_LLAMA_CPP)))
+    places = [
+        str(session.run("python", "-m", "sayback.builds", "llama.cpp", build, silent=True, stderr=None)).strip()
+        for build in ("8646", PINNED_LLAMA_CPP)
+    ]
+    session.run("python", "benchmarks/speed.py", *places)
 
 
 @nox.session
 def matrix(session: nox.Session) -> None:
     """Judge every engine of the published matrix, and write reports/."""
     install(session, "-e", ".[binding,openai]", f"llama-cpp-python[server]=={PINNED_BINDING}")
-    targets = {f"llama.cpp {build}": engine(session, "llama.cpp", str(build)) for build in LLAMA_CPP_BUILDS}
+    targets = {f"llama.cpp {build}": f"llama.cpp@{build}" for build in LLAMA_CPP_BUILDS}
+    targets[f"xllamacpp {PINNED_XLLAMACPP}"] = f"xllamacpp@{PINNED_XLLAMACPP}"
     for version in OLLAMA_VERSIONS:
-        targets[f"Ollama {version}"] = engine(session, "ollama", version)
+        targets[f"Ollama {version}"] = f"ollama@{version}"
     for version in OLLAMA_GO_VERSIONS:
-        targets[f"Ollama {version} Go"] = f"{engine(session, 'ollama', version)} OLLAMA_NEW_ENGINE=1"
+        targets[f"Ollama {version} Go"] = f"ollama@{version} OLLAMA_NEW_ENGINE=1"
     targets[f"llama-cpp-python {PINNED_BINDING}"] = "binding"
     targets[f"llama-cpp-python server {PINNED_BINDING}"] = "llama-cpp-python-server"
-    targets[f"node-llama-cpp {PINNED_NODE}"] = engine(session, "node-llama-cpp", PINNED_NODE)
+    targets[f"node-llama-cpp {PINNED_NODE}"] = f"node-llama-cpp@{PINNED_NODE}"
     records = [f"reports/local/{label}.json" for label in targets]
     for (label, target), record in zip(targets.items(), records, strict=True):
         session.run("sayback", "run", target, "--label", label, "--json", record, success_codes=[0, 1], silent=True)

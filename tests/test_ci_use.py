@@ -13,6 +13,8 @@ import pytest
 import yaml
 
 import engines
+from command import sayback
+from programs.llama_server import script
 from reference import serving
 from sayback import builds
 from sayback.errors import NoVerdict, UsageError
@@ -20,17 +22,6 @@ from sayback.errors import NoVerdict, UsageError
 ROOT = Path(__file__).parents[1]
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 HELD = "held_prefix_is_released_at_the_budget"
-# Stands for llama-server: the reference engine, with the faults that a commit names.
-SERVER = """#!{python}
-import sys, threading
-sys.path.insert(0, {tests!r})
-if "--version" in sys.argv:
-    sys.exit("version: 1 (none)")
-from reference import Change, api, serving
-healthy = Change(api.respond, lambda correct, job: api.Response(b"{{}}") if job.path == "/health" else correct(job))
-with serving(healthy, *{faults!r}, port=int(sys.argv[sys.argv.index("--port") + 1])):
-    threading.Event().wait()
-"""
 
 
 def git(folder, *arguments):
@@ -46,7 +37,7 @@ def checkout(tmp_path, monkeypatch):
     (folder := tmp_path / "checkout").mkdir()
     git(folder, "init")
     for faults in ([], ["chat-stream-loses-prefix-at-limit"]):
-        (folder / "server").write_text(SERVER.format(python=sys.executable, tests=str(ROOT / "tests"), faults=faults))
+        (folder / "server").write_text(script(*faults))
         git(folder, "add", "server")
         git(folder, "commit", "-m", "server")
     return folder
@@ -56,9 +47,9 @@ def build_command(log):
     return f"echo built >> {shlex.quote(str(log))} && install server build/bin/llama-server"
 
 
-def nox(folder, session, *arguments):
+def nox(folder, session, *arguments, file=ROOT / "noxfile.py"):
     """In this environment, which holds all that the sessions would install."""
-    options = ["-f", ROOT / "noxfile.py", "--no-venv", "--no-install", "-s", session, "--", *arguments]
+    options = ["-f", file, "--no-venv", "--no-install", *(["-s", session] if session else []), "--", *arguments]
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     command = [sys.executable, "-m", "nox", *map(str, options)]
     return subprocess.run(command, cwd=folder, env={**os.environ, "PATH": path}, capture_output=True, text=True)
@@ -81,6 +72,7 @@ def test_commit_is_built_once_and_the_checkout_is_left_alone(checkout, tmp_path)
         ("nothing", "true", UsageError, "cannot find the commit 'nothing'"),
         ("--all", "true", UsageError, "cannot find the commit"),
         ("HEAD", "true", UsageError, "did not make build/bin/llama-server"),
+        ("HEAD", "no-such-make", UsageError, "names a program that cannot be run"),
         ("HEAD", "touch build/bin/llama-server; false", NoVerdict, "HEAD does not build"),
     ],
 )
@@ -98,7 +90,42 @@ def test_nox_gates_two_commits(checkout, tmp_path):
     assert json.loads((tmp_path / "gate.json").read_text())["regressions"][0]["id"] == f"stop/{HELD}/chat-stream"
 
 
+@pytest.mark.slow
+def test_commit_is_a_target_in_the_configuration(checkout, tmp_path):
+    command = json.dumps(build_command(tmp_path / "log"))
+    (checkout / "sayback.toml").write_text(
+        f'[targets.before]\ntarget = ".@HEAD@{{1}} -ub 8"\nbuild_command = {command}\n'
+    )
+    done = sayback("run", "before", "--config", checkout / "sayback.toml", "-k", HELD, "--json", "r.json", cwd=tmp_path)
+    target = json.loads((tmp_path / "r.json").read_text())["target"]
+    assert (done.returncode, target["label"]) == (0, "llama.cpp HEAD@{1} -ub 8")
+
+
+def test_default_build_runs_on_any_runner_and_needs_no_npm():
+    assert {"-DGGML_NATIVE=OFF", "-DLLAMA_BUILD_UI=OFF"} <= set(builds.BUILD_COMMAND.split())
+
+
 @pytest.mark.engine
+def test_default_nox_session_passes_on_the_pinned_build(tmp_path):
+    engines.llama_server(9222)
+    done = nox(tmp_path, None, "--suite", "utf8")
+    assert (done.returncode, "PASS  llama.cpp 9222" in done.stdout, " known" in done.stdout) == (0, True, True)
+
+
+@pytest.mark.engine
+def test_session_for_the_users_own_noxfile(tmp_path):
+    for build in (7880, 9222):
+        engines.llama_server(build)
+    example = ROOT / "examples/noxfile.py"
+    assert len([line for line in example.read_text().splitlines() if line]) == 5
+    done = nox(
+        tmp_path, "gate", "llama.cpp@9222", "-k", "valid_text_survives_invalid_bytes/never-valid/chat", file=example
+    )
+    assert (done.returncode, "FAIL  llama.cpp 7880 -> llama.cpp 9222" in done.stdout) == (1, True), done.stderr
+
+
+@pytest.mark.engine
+@pytest.mark.heavy
 def test_nox_gates_two_releases(tmp_path):
     for build in (6191, 6402):
         engines.llama_server(build)
@@ -108,6 +135,7 @@ def test_nox_gates_two_releases(tmp_path):
 
 
 @pytest.mark.engine
+@pytest.mark.heavy
 def test_nox_gates_two_bindings(tmp_path):
     engines.binding()
     done = nox(tmp_path, "gate-binding", sys.executable, sys.executable, "-k", HELD)
@@ -155,12 +183,39 @@ def test_action_refuses_a_wrong_input(tmp_path):
     assert (done.returncode, "there is no package 'llamacpp'" in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
+def test_build_that_main_saves_is_the_one_that_the_next_bump_restores(checkout, tmp_path):
+    workflow = yaml.safe_load((ROOT / "examples/workflows/gate-submodule.yml").read_text())
+    _, commits, restore_old, _, _, save, _ = workflow["jobs"]["gate"]["steps"]
+    (project := tmp_path / "project").mkdir()
+    git(project, "init")
+
+    def bump(revision, base=""):
+        """Move the submodule, and give what the step `commits` then says."""
+        commit = git(checkout, "rev-parse", revision).strip()
+        git(project, "update-index", "--add", "--cacheinfo", f"160000,{commit},vendor/llama.cpp")
+        git(project, "commit", "-m", "bump")
+        env = os.environ | {"BASE": base, "GITHUB_OUTPUT": "/dev/stdout"}
+        printed = subprocess.check_output(["bash", "-e", "-c", commits["run"]], cwd=project, env=env, text=True)
+        return dict(line.split("=") for line in printed.splitlines())
+
+    def filled(step, outputs):
+        pattern = r"\$\{\{ steps\.commits\.outputs\.(\w+) \}\}"
+        return {key: re.sub(pattern, lambda match: outputs[match[1]], text) for key, text in step["with"].items()}
+
+    on_main, on_request = bump("HEAD~1"), bump("HEAD", base="HEAD~1")
+    assert (list(on_main), filled(save, on_main)) == (["new"], filled(restore_old, on_request))
+    built = builds.commit_build(checkout, on_main["new"], build_command(tmp_path / "log"))
+    assert list(built.parent.glob(Path(filled(save, on_main)["path"]).name)) == [built]
+    assert ("main" in workflow[True]["push"]["branches"], "!cancelled()" in save["if"]) == (True, True)
+
+
 def test_no_script_has_an_expression_in_its_text():
     workflows = [yaml.safe_load(path.read_text()) for path in (ROOT / "examples/workflows").iterdir()]
     jobs = [ACTION["runs"], *(job for workflow in workflows for job in workflow["jobs"].values())]
     scripts = [step["run"] for job in jobs for step in job["steps"] if "run" in step]
     assert scripts
-    assert [script for script in scripts if "${{" in script] == []
+    assert [text for text in scripts if "${{" in text] == []
 
 
 @pytest.mark.engine
@@ -181,5 +236,7 @@ def test_actionlint_accepts_the_action_and_the_workflows(tmp_path):
     done = subprocess.run([program], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
 
-    (folder / "wrong.yml").write_text((folder / "gate-releases.yml").read_text().replace("package:", "parcel:"))
+    (folder / "wrong.yml").write_text(
+        (folder / "gate-releases.yml").read_text().replace("  new: llama", "  parcel: llama")
+    )
     assert "parcel" in subprocess.run([program], cwd=tmp_path, capture_output=True, text=True).stdout

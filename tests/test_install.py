@@ -55,9 +55,10 @@ def project(tmp_path):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_main_job_runs_in_a_project_with_its_own_pytest_settings(request, source, project):
-    programs, target = request.getfixturevalue(source), f"{engines.binding()}:{sys.executable}"
+    programs, target = request.getfixturevalue(source), "llama.cpp@9222"
+    engines.llama_server(9222)
     outputs = ["--json", "run.json", "--html", "run.html"]
-    selection = ["--suite", "utf8", "--suite", "embeddings"] if source == "git" else []
+    selection = ["--suite", "utf8", "--suite", "embeddings"]
     hostile = {"PYTEST_ADDOPTS": "-x --no-such-flag", "PYTEST_PLUGINS": "no_such_plugin"}
     done = call(programs / "sayback", "run", target, *selection, *outputs, cwd=project, **hostile)
     assert done.returncode == 1, done.stdout + done.stderr
@@ -67,9 +68,15 @@ def test_main_job_runs_in_a_project_with_its_own_pytest_settings(request, source
     assert {path.name for path in project.iterdir()} == {"conftest.py", "pytest.ini", "run.json", "run.html"}
 
 
-def test_wheel_judges_llama_server(wheel, project):
-    done = call(wheel / "sayback", "run", engines.llama_server(9222), "--suite", "utf8", cwd=project)
-    assert (done.returncode, "Failed to parse input" in done.stdout) == (1, True), done.stdout + done.stderr
+def test_wheel_holds_the_known_failures_and_the_adapters(wheel, project):
+    engines.llama_server(9222)
+    engines.xllamacpp()
+    for arguments in (
+        ["llama.cpp@9222", "--known", "llama.cpp@9222", "--suite", "utf8"],
+        ["xllamacpp@11549", "-k", "end_token_mid_reply"],
+    ):
+        done = call(wheel / "sayback", "run", *arguments, cwd=project)
+        assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_missing_binding_names_the_extra(wheel, tmp_path):

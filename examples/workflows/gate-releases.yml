@@ -1,4 +1,5 @@
 # Gates two llama.cpp builds from conda-forge, on request. Put your fork or copy of sayback in place of OWNER.
+# There is no cache: a release installs in seconds.
 name: llama.cpp releases
 on:
   workflow_dispatch:
@@ -8,19 +9,17 @@ on:
         required: true
       new:
         description: The build to move to, such as 9222
-        required: true
+        default: latest
 permissions:
   contents: read
 jobs:
   gate:
     runs-on: ubuntu-latest
     steps:
-      - uses: mamba-org/setup-micromamba@v2
       - uses: OWNER/sayback@main
         with:
-          package: llama.cpp
-          old: ${{ inputs.old }}
-          new: ${{ inputs.new }}
+          old: llama.cpp@${{ inputs.old }}
+          new: llama.cpp@${{ inputs.new }}
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

@@ -13,11 +13,9 @@ jobs:
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
       - uses: OWNER/sayback@main
         with:
-          package: llama.cpp
-          new: "9222"
+          new: llama.cpp@9222
           new-label: 9222 on ${{ matrix.os }}
           known: known-failures.toml
       - uses: actions/upload-artifact@v4

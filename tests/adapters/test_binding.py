@@ -18,7 +18,7 @@ from sayback.driver.decode import Batch, Decode
 from sayback.driver.supervisor import Supervisor
 from sayback.targets.resolve import open_target
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.heavy]
 
 STRADDLED = "utf8/tokens_that_straddle_characters/completion-stream"
 OVERRUN = "usage/limit_is_not_overrun_to_finish_a_character/completion"

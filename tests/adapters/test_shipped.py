@@ -13,7 +13,7 @@ import engines
 from command import sayback
 from programs import command, listening, nobody_listening, run
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.heavy]
 
 BARE = f"exec:{shlex.quote(sys.executable)} {{adapters}}/bare_http.py"
 VERSION = "3.22.3"

@@ -272,6 +272,7 @@ def test_a_models_file_tells_its_context_and_whether_it_is_quantized():
 
 
 @pytest.mark.engine
+@pytest.mark.heavy
 def test_a_file_recorded_on_one_build_holds_on_another_and_on_the_binding():
     build(MINE, "mine.gguf")
     assert golden("record", engines.llama_server(6191), "--model", "mine.gguf", "--texts", "texts.txt").code == 0

@@ -131,7 +131,11 @@ def test_seconds_must_be_a_real_time(seconds):
     ("target", "causes"),
     [
         (lambda: engines.llama_server(9222), {"error_with_invalid_bytes", "text_lost_with_budget_and_held_prefix"}),
-        (engines.binding, {"text_leaked_with_several_stops", "text_lost_with_split_character"}),
+        pytest.param(
+            engines.binding,
+            {"text_leaked_with_several_stops", "text_lost_with_split_character"},
+            marks=pytest.mark.heavy,
+        ),
         (lambda: engines.ollama("0.24.0"), {"text_leaked_with_several_stops", "text_lost_with_invalid_bytes"}),
     ],
     ids=["llama.cpp", "binding", "ollama"],

@@ -68,7 +68,7 @@ ANY = REQUESTS["raw/hello/stream"]
 
 
 def connected(place, timeout=30, **settings):
-    return closing(Channel(place, access(Settings(**settings), launched=False), timeout))
+    return closing(Channel(place, access(Settings(**settings)), timeout))
 
 
 def exchange(request, answer, timeout=30, **settings):

@@ -19,12 +19,14 @@ INVALID_BYTE = "utf8/valid_text_survives_invalid_bytes/after-a-character"
         (7880, 9222, "structured/json_mode_gives_an_object", "json_object"),
     ],
 )
+@pytest.mark.heavy
 def test_bump_names_its_fault(old, new, selection, words):
     done = sayback("gate", engines.llama_server(old), engines.llama_server(new), "-k", selection)
     assert (done.returncode, ": 1 regression" in done.stdout, words in done.stdout) == (1, True, True), done.output
     assert f"REGRESSION {'/'.join(selection.split('/')[:2])}" in done.stdout
 
 
+@pytest.mark.heavy
 def test_build_against_itself_has_no_difference():
     build = engines.llama_server(8606)
     done = sayback("gate", build, build, "-k", f"{INVALID_BYTE} or held_prefix or wire_shape", "--strict")
@@ -39,11 +41,13 @@ def test_template_without_its_generation_prompt_is_a_regression(tmp_path):
     assert (done.returncode, "REGRESSION control/prompt_ends_as_written" in done.stdout) == (1, True), done.output
 
 
+@pytest.mark.heavy
 def test_ollama_bump_names_the_lost_case_folding():
     done = sayback("gate", engines.ollama("0.13.0"), engines.ollama("0.13.5"), "-k", "text_is_normalised/upper-case")
     assert (done.returncode, "REGRESSION embeddings/text_is_normalised" in done.stdout) == (1, True), done.output
 
 
+@pytest.mark.heavy
 def test_bisect_finds_8606_among_the_14_builds(tmp_path):
     """A build that the search should not reach is not installed: it would be skipped, and count as a run."""
     needed = (5649, 9222, 7327, 7880, 8224, 8606)
@@ -53,7 +57,7 @@ def test_bisect_finds_8606_among_the_14_builds(tmp_path):
     assert (done.returncode, done.stdout.endswith("Found in 6 runs.\n")) == (1, True), done.output
 
 
-@pytest.mark.parametrize("name", ["llama.cpp-9222", "llama-cpp-python-0.3.38"])
+@pytest.mark.parametrize("name", ["llama.cpp-9222", pytest.param("llama-cpp-python-0.3.38", marks=pytest.mark.heavy)])
 def test_golden_files_hold_for_their_engine(name):
     target = engines.llama_server(9222) if name.startswith("llama.cpp") else engines.binding()
     known, snapshots = GOLDEN / f"known/{name}.toml", GOLDEN / f"snapshots/{name}.ambr"

@@ -5,7 +5,7 @@ import pytest
 import engines
 from programs import command, run
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.heavy]
 
 FOLLOWED, FOLLOWS = "embd/rows_followed_by_tokens", "embd/rows_follow_what_the_cache_holds"
 POSITIONS = ("automatic", "explicit", "explicit-from-100")

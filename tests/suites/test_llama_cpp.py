@@ -31,6 +31,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(("pattern", "bad", "good"), FAULTS.values(), ids=FAULTS)
 def test_fault_is_found_where_it_is(pattern, bad, good):
     def outcomes(build):

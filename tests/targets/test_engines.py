@@ -44,11 +44,13 @@ def test_ollama_with_each_runner(variable, penalty):
 
 
 @pytest.mark.parametrize(("version", "outcome"), [("0.7.1", "fail"), ("0.9.6", "pass")])
+@pytest.mark.heavy
 def test_old_ollama_fails_on_oversized_input_until_it_cuts_it(version, outcome):
     expected = {"embeddings/oversized_input_is_refused_or_cut": outcome}
     assert outcomes(engines.ollama(version), expected) == expected
 
 
+@pytest.mark.heavy
 def test_llama_cpp_pythons_server():
     engines.binding()
     expected = {

@@ -9,7 +9,7 @@ import engines
 from command import sayback
 from programs import command, listening, nobody_listening, run
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.heavy]
 
 STREAMS, ALL = ("chat-stream", "completion-stream"), ("chat", "chat-stream", "completion", "completion-stream")
 # What was seen on the real backend, and the results that must show it.

@@ -119,6 +119,8 @@ class Adapter:
         from llama_cpp import Llama
 
         arguments = {**llama_arguments(self._load, call), **self._overrides}
+        if arguments.get("n_gpu_layers") and "verbose" not in self._overrides:  # the log then says where they went
+            arguments["verbose"] = True
         if repr(arguments) not in self._llamas:
             self._llamas[repr(arguments)] = Llama(**arguments)
         return self._llamas[repr(arguments)]

@@ -25,9 +25,11 @@ async function load({ path, embeddings, context }) {
     return send({ error: `node-llama-cpp is not installed in ${folder} (${error.code ?? error})`, hint });
   }
   // One thread, because a tiny model gains nothing from more. Nothing is ever downloaded or compiled.
-  llama ??= await binding.getLlama({ build: "never", gpu: false, maxThreads: 1 });
+  // Apple Silicon's only prebuilt binary is Metal's. With no layers offloaded, the weights stay with the CPU there too.
+  const gpu = process.platform === "darwin" && process.arch === "arm64" ? "metal" : false;
+  llama ??= await binding.getLlama({ build: "never", gpu, maxThreads: 1 });
   await model?.dispose();
-  model = await llama.loadModel({ modelPath: path });
+  model = await llama.loadModel({ modelPath: path, gpuLayers: 0 });
   const version = await binding.getModuleVersion();
   if (embeddings) {
     embedder = await model.createEmbeddingContext({ contextSize: context, batchSize: context, threads: 1 });

@@ -14,7 +14,10 @@ from sayback.errors import UsageError
 from sayback.files import check_writable, write_atomically
 from sayback.settings import options
 
-_SETTINGS = ("label", "config", "embedding_url", "headers", "api_key_env", "engine_args", "timeout", "in_process")
+_SETTINGS = (
+    "label", "config", "embedding_url", "headers", "api_key_env", "engine_args", "timeout", "in_process",
+    "build_command",
+)  # fmt: skip
 _DEFAULT = Path("golden.json")
 
 

@@ -1,5 +1,6 @@
 """The whole interface to an engine: a target loads a model, and gives a client for it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -7,6 +8,7 @@ from sayback.errors import Unsupported
 from sayback.exchange import Api
 from sayback.models.catalogue import Model
 from sayback.protocols.client import Client, HasApis
+from sayback.results.setup import Device, Setup
 from sayback.targets.process import Process
 
 
@@ -19,6 +21,13 @@ class Engine:
     version: str = ""
     launch: str = ""  # a shell command that starts the same engine where the replies' `repro` commands expect it
     given: bool = True  # false if the engine chose its own file, which then has to prove that it is the fixture
+    setup: Setup | None = None  # if sayback started it. The device is apart, because it may be known only later
+    read_device: Callable[[], Device | None] | None = None
+
+    @property
+    def device(self) -> Device | None:
+        """Where the model really runs, if the engine tells. One that loads on demand tells after the first request."""
+        return self.read_device() if self.read_device else None
 
     def client_for(self, api: Api) -> Client:
         if api is Api.OPENAI:

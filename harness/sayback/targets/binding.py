@@ -13,32 +13,41 @@ from sayback.errors import UsageError
 from sayback.exchange import Frame, Request, Route
 from sayback.models.catalogue import Model
 from sayback.protocols import json_lines
+from sayback.results.setup import Device, Setup
 from sayback.settings import Settings
 from sayback.targets import launch
 from sayback.targets.base import Engine, Target
+from sayback.targets.environment import BINDING, THIS_PROCESS, Environment, variables_among
 from sayback.targets.exec import AdapterTarget
 
 
 def binding(line: str, settings: Settings) -> Target:
     """`line` names another environment's interpreter, or is empty. Flags are `Llama` arguments: `n_batch=32`."""
-    python, flags = launch.command(line or sys.executable, settings, "python")
+    python, words = launch.command(line or sys.executable, settings, "python")
+    variables, flags = variables_among(words)
     overrides = dict(map(_argument, flags))
+    device = None if overrides.get("n_gpu_layers") else Device()  # with layers to offload, its log tells
     if settings.in_process:
         if line:
             raise UsageError("--in-process cannot reach another interpreter", "Use the target `binding`.")
-        return _InProcess(overrides)
+        if variables:
+            raise UsageError(f"--in-process starts nothing that {min(variables)} could go to", "Set it in the shell.")
+        return _InProcess(overrides, Environment({}, THIS_PROCESS).setup(flags), device)
+    environment = Environment(variables, BINDING)
     argv = [python, "-X", "faulthandler", llama_cpp_python.__file__, json.dumps(overrides)]
-    return AdapterTarget(argv, settings.timeout, partial(_repro, python, overrides))
+    repro = partial(_repro, environment.launch_line([python]), overrides)
+    return AdapterTarget(argv, settings.timeout, repro, environment=environment, flags=flags, device=device)
 
 
 class _InProcess:
-    def __init__(self, overrides: Mapping[str, Any]) -> None:
+    def __init__(self, overrides: Mapping[str, Any], setup: Setup, device: Device | None) -> None:
         self._adapter = llama_cpp_python.Adapter(overrides)
-        self._repro = partial(_repro, sys.executable, overrides)
+        self._repro = partial(_repro, shlex.quote(sys.executable), overrides)
+        self._setup, self._device = setup, device
 
     def load(self, model: Model) -> Engine:
         client = json_lines.load(self._ask, model, self._repro)
-        return Engine(client, version=client.version)
+        return Engine(client, version=client.version, setup=self._setup, read_device=lambda: self._device)
 
     def close(self) -> None:
         self._adapter.close()
@@ -58,7 +67,10 @@ def _argument(flag: str) -> tuple[str, Any]:
 
 
 def _repro(python: str, overrides: Mapping[str, Any], model: Model, request: Request) -> tuple[Frame, str]:
-    """A few lines of Python that need only the binding, and the fixture's file in the current folder."""
+    """A few lines of Python that need only the binding, and the fixture's file in the current folder.
+
+    `python` is shell text that starts the interpreter.
+    """
     lines, arguments = ["from llama_cpp import Llama"], dict[str, Any]()
     if request.route is Route.DECODE:
         source = inspect.getsource(llama_cpp_python.decode)
@@ -70,7 +82,7 @@ def _repro(python: str, overrides: Mapping[str, Any], model: Model, request: Req
         step = f"reply = llama.{method}({_keywords(arguments)})\n" + _printing(request)
     load = json_lines.load_message(model, model.path.name)["load"]
     lines.append(f"llama = Llama({_keywords({**llama_cpp_python.llama_arguments(load, arguments), **overrides})})")
-    return Frame("\n".join([f"{shlex.quote(python)} - <<'EOF'", *lines, ""]), "\nEOF"), step
+    return Frame("\n".join([f"{python} - <<'EOF'", *lines, ""]), "\nEOF"), step
 
 
 def _printing(request: Request) -> str:

@@ -1,15 +1,14 @@
 """Engines that sayback installs: a release such as `llama.cpp@9222`, or a commit such as `./llama.cpp@HEAD`."""
 
 import re
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from sayback.errors import NotInstalled, UsageError, suggestion
-from sayback.redaction import public_name
 from sayback.targets import launch
+from sayback.targets.environment import public_words
 from sayback.targets.install import commits
 from sayback.targets.install.packages import FROM_CONDA, LATEST, LLAMA_CPP, PACKAGES, Package, from_conda
 
@@ -28,12 +27,11 @@ class Installable:
     flags: Sequence[str] = ()
     commit: str = ""
     on_cpu: bool = False  # unless its flags ask for a device
-    cpu_flags: Sequence[str] = ()
     _failure: NotInstalled | None = field(default=None, init=False)
 
     @property
     def label(self) -> str:
-        return public_name(" ".join([self.name, self.version, *map(shlex.quote, self.flags)]))
+        return f"{self.name} {self.version} {public_words(self.flags)}".rstrip()
 
     def install(self) -> Path:
         """Its place in the cache. A failure is kept, so that forks and reruns do not each try again."""
@@ -65,7 +63,7 @@ def installable(target: str, build_command: str = "", latest: str = "") -> Insta
     version = latest.partition("+")[0] if latest and wanted == LATEST else package.version(wanted)
     fetch = partial(package.install, version)
     shown = f"{version}{plus}{variant}"
-    return Installable(name, shown, package.kind, fetch, flags, on_cpu=not plus, cpu_flags=package.cpu_flags)
+    return Installable(name, shown, package.kind, fetch, flags, on_cpu=not plus)
 
 
 def _package(name: str, variant: str | None) -> Package:

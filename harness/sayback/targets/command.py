@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable
+from dataclasses import replace
 
 from sayback.errors import NotRun
 from sayback.models.catalogue import Model
@@ -9,6 +10,8 @@ from sayback.settings import Settings
 from sayback.targets import launch
 from sayback.targets.base import Engine
 from sayback.targets.config import PLACEHOLDER, Command
+from sayback.targets.engine_log import DeviceLog, config_files
+from sayback.targets.environment import OWN_COMMAND, Environment, variables_before
 from sayback.targets.process import Process
 from sayback.targets.url import Server
 
@@ -24,12 +27,16 @@ class CommandedServer:
         if not line:
             raise NotRun(f"the target {settings.target!r} has no embedding_command")
         self.close()
-        program, flags = launch.command(shlex.join(line), settings)
+        leading, words = variables_before(line)
+        program, flags = launch.command(shlex.join(words), settings)
+        stated = {**command.env, **leading}
+
+        def environment(path: str, port: int) -> Environment:
+            return Environment(dict(zip(stated, _filled(stated.values(), model, path, port), strict=True)), OWN_COMMAND)
 
         def start(port: int) -> Process:
             argv = _filled([program, *flags], model, str(model.path), port)
-            values = _filled(command.env.values(), model, str(model.path), port)
-            return Process(argv, dict(zip(command.env, values, strict=True)), gently=True)
+            return environment(str(model.path), port).start(argv, gently=True)
 
         self._process, port = launch.launch(
             start, lambda port: launch.answers(port, command.ready, settings), settings.timeout
@@ -39,9 +46,10 @@ class CommandedServer:
         if settings.any_model:  # those then name files
             chosen = ""
         client = server.client(chosen or server.find(model.name) or server.only() or model.name)
-        variables = ["env", *(f"{name}={value}" for name, value in command.env.items())] if command.env else []
-        shown = _filled([*variables, program, *flags], model, model.path.name, launch.SHOWN_PORT)
-        return Engine(client, self._process, launch=launch.shown(shown))
+        argv = _filled([program, *flags], model, model.path.name, launch.SHOWN_PORT)
+        shown = environment(model.path.name, launch.SHOWN_PORT).launch_line(argv)
+        setup = replace(Environment(stated, OWN_COMMAND).setup(flags), files=config_files(self._process))
+        return Engine(client, self._process, launch=shown, setup=setup, read_device=DeviceLog(self._process))
 
     def close(self) -> None:
         if self._process:

@@ -13,6 +13,7 @@ from sayback.files import read_text
 from sayback.redaction import keep_secret
 from sayback.settings import Settings
 from sayback.targets.by_name import is_by_name
+from sayback.targets.environment import variables_before
 from sayback.targets.launch import words
 from sayback.tomlfile import Table, read_toml
 
@@ -100,7 +101,7 @@ class Entry:
         for name in sorted(used.difference(_PLACEHOLDERS)):
             hint = suggestion(name, _PLACEHOLDERS) or f"Placeholders: {', '.join(_PLACEHOLDERS)}."
             raise self.table.complaint(f"{key!r} has the unknown placeholder {{{name}}}", hint)
-        if not line or not used.issuperset(("model", "port")):
+        if not variables_before(line)[1] or not used.issuperset(("model", "port")):
             hint = 'For example: "my-server --model {model} --host 127.0.0.1 --port {port}"'
             raise self.table.complaint(f"{key!r} needs a program, {{model}} and {{port}}", hint)
         return line
@@ -180,7 +181,8 @@ def _checked(table: Table) -> Table:
     if len(forms) != 1 or not table.values[forms[0]]:
         raise table.complaint("give exactly one of 'url', 'target' and 'command'")
     if forms != ["command"] and (stray := [key for key in _COMMAND_KEYS if key in table.values]):
-        raise table.complaint(f"{stray[0]!r} goes with 'command', not with {forms[0]!r}")
+        hint = "Write variables as NAME=value in 'engine_args'." if (stray[0], forms[0]) == ("env", "target") else ""
+        raise table.complaint(f"{stray[0]!r} goes with 'command', not with {forms[0]!r}", hint)
     return table
 
 

@@ -1,4 +1,4 @@
-"""Whether an engine may run on a GPU, where two copies would compete for its memory."""
+"""Whether a target asks for a GPU, and whether it may get one, whose memory two copies would compete for."""
 
 import re
 import sys
@@ -17,6 +17,17 @@ def asks_for_gpu(line: str) -> bool:
 def may_use_gpu(line: str) -> bool:
     """Where the flags are silent, engines take whatever GPU the machine has."""
     return asks_for_gpu(line) or (not _declines_gpu(line) and machine_has_gpu())
+
+
+def names_no_device(line: str) -> bool:
+    return bool(re.search(rf"(?:^|\s){_DEVICE}none(?:\s|$)", line))
+
+
+def cpu_flags(line: str) -> list[str]:
+    """What keeps llama-server on the CPU unless the line asks for a GPU. With `-ngl 0` it still computes on one."""
+    if asks_for_gpu(line) or re.search(rf"(?:^|\s){_DEVICE}", line):
+        return []
+    return ["--device", "none"]
 
 
 def _declines_gpu(line: str) -> bool:

@@ -3,6 +3,7 @@
 import json
 import os
 import select
+import shlex
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -14,31 +15,52 @@ from sayback.paths import ADAPTERS
 from sayback.protocols import json_lines
 from sayback.protocols.client import MAX_REPLY_BYTES
 from sayback.protocols.json_lines import Interrupted, Message, Repro
+from sayback.results.setup import Device
 from sayback.settings import Settings
 from sayback.targets import launch
 from sayback.targets.base import Engine, Target
+from sayback.targets.engine_log import DeviceLog
+from sayback.targets.environment import OWN_COMMAND, Environment, variables_before
 from sayback.targets.process import Process
 
 
 def adapter(line: str, settings: Settings) -> Target:
-    if not line.strip():
+    variables, words = variables_before(launch.path_and_words(line))
+    if not words:
         raise UsageError("exec: needs a command", "For example: 'exec:node adapter.mjs'")
-    program, flags = launch.command(line, settings)
-    return AdapterTarget([program, *flags], settings.timeout)
+    program, flags = launch.command(shlex.join(words), settings)
+    return AdapterTarget(
+        [program, *flags], settings.timeout, environment=Environment(variables, OWN_COMMAND), flags=flags
+    )
 
 
 class AdapterTarget:
-    def __init__(self, argv: Sequence[str], timeout: float, repro: Repro | None = None) -> None:
-        """In an argument, `{adapters}` stands for the folder of the adapters that come with sayback."""
+    def __init__(
+        self,
+        argv: Sequence[str],
+        timeout: float,
+        repro: Repro | None = None,
+        *,
+        environment: Environment | None = None,
+        flags: Sequence[str] = (),
+        device: Device | None = None,
+    ) -> None:
+        """In an argument, `{adapters}` stands for the folder of the adapters that come with sayback.
+
+        `flags` are for the report, and so is `device`, of an adapter that was told where to run.
+        """
         self._argv = [word.replace("{adapters}", str(ADAPTERS)) for word in argv]
         self._timeout, self._repro = timeout, repro or self._piped
+        self._environment = environment or Environment({}, OWN_COMMAND)
+        self._flags, self._device = flags, device
         self._pipe: _Pipe | None = None
 
     def load(self, model: Model) -> Engine:
         if not self._pipe or self._pipe.process.ending():
             self.close()
-            self._pipe = _Pipe(Process(self._argv, pipes=True), self._timeout)
+            self._pipe = _Pipe(self._environment.start(self._argv, pipes=True), self._timeout)
         process = self._pipe.process
+        device = DeviceLog(process, process.log_size(), self._device)
         try:
             client = json_lines.load(self._pipe.ask, model, self._repro)
         except Interrupted as interruption:
@@ -48,7 +70,8 @@ class AdapterTarget:
             hint = "An adapter answers each line with JSON objects, one a line, and flushes after each."
             log = f"\nThe end of its log:\n{process.log(12)}" if process.log() else ""
             raise WouldNotStart(f"the adapter did not answer `load`: {interruption.problem}", hint + log) from None
-        return Engine(client, process, client.version, given=not client.own_model)
+        setup = self._environment.setup(self._flags)
+        return Engine(client, process, client.version, given=not client.own_model, setup=setup, read_device=device)
 
     def close(self) -> None:
         if self._pipe:
@@ -56,7 +79,9 @@ class AdapterTarget:
 
     def _piped(self, model: Model, request: Request) -> tuple[Frame, str]:
         load, step = json_lines.load_message(model, model.path.name), json_lines.request_message(request)
-        return Frame(f"{launch.shown(self._argv)} <<'EOF'\n{json.dumps(load)}\n", "\nEOF"), json.dumps(step)
+        return Frame(f"{self._environment.launch_line(self._argv)} <<'EOF'\n{json.dumps(load)}\n", "\nEOF"), json.dumps(
+            step
+        )
 
 
 class _Pipe:

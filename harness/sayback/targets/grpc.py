@@ -1,5 +1,7 @@
 """A LocalAI backend that is already running. It takes one model in its life, so a model that it holds is kept."""
 
+import os
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from sayback.errors import NotRun, NoVerdict, UsageError
@@ -20,7 +22,7 @@ class RunningBackend:
     def __init__(self, url: str, settings: Settings) -> None:
         self._settings = settings
         self._generator, self._encoder = _place(url), _place(settings.embedding_url or url)
-        self._access = access(settings, launched=False)
+        self._access = access(settings)
         self._channels: dict[str, Channel] = {}
 
     def load(self, model: Model) -> Engine:
@@ -51,12 +53,18 @@ class RunningBackend:
         flag = "--embedding-model" if model.embeds else "--model"
         if self._settings.any_model and not named:
             raise NotRun(f"the backend at {channel.shown} holds no model", f"Name a file for it with {flag} PATH.")
-        if problem := localai_client.load(channel, load_options(model, named or str(model.path), {})):
+        if problem := localai_client.load(channel, load_options(model, _as_seen(named) or str(model.path), {})):
             raise NoVerdict(
                 f"the backend at {channel.shown} cannot load {named or model.path.name}: {str(problem)[:300]}",
                 "If it does not share this machine's files, write them where it can read them with "
                 f"`sayback fixtures DIR`, and give {flag} DIR/{model.name}.gguf as the backend sees it.",
             )
+
+
+def _as_seen(name: str) -> str:
+    """The backend has a folder of its own, so a file that is here gets its whole path. Any other name is its own."""
+    path = Path(name).expanduser()
+    return str(path.absolute()) if name and os.access(path, os.F_OK) else name
 
 
 def _place(url: str) -> str:

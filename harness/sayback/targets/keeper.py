@@ -1,7 +1,7 @@
 """Nothing that sayback starts or writes outlives it, even after SIGKILL.
 
 A small child process is told of each process group and of the scratch folder. When its pipe closes, which it does
-however sayback ends, it ends the groups and removes the folder.
+however sayback ends, it ends the groups and removes the folder. Only the groups need Unix.
 """
 
 import atexit
@@ -70,15 +70,21 @@ def _signal(group: int, number: int) -> bool:
 
 
 def _keep(folder: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Windows it shares the console, and so gets each Ctrl-C
     groups: set[int] = set()
     for number in map(int, sys.stdin):
         groups = groups | {number} if number > 0 else groups - {-number}
+    if groups:
+        _end(groups)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _end(groups: set[int]) -> None:
     for ending, patience in ((signal.SIGTERM, GRACE), (signal.SIGKILL, 0.5)):
         groups, deadline = {group for group in groups if _signal(group, ending)}, time.monotonic() + patience
         while groups and time.monotonic() < deadline:  # one that still runs could write to the folder again
             time.sleep(0.01)
             groups = {group for group in groups if _signal(group, 0)}
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":

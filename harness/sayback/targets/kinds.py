@@ -6,7 +6,7 @@ from enum import Enum
 
 from sayback.settings import Settings
 from sayback.targets import localai
-from sayback.targets.any_model import OwnFiles, OwnServer
+from sayback.targets.any_model import OwnServer
 from sayback.targets.base import Target
 from sayback.targets.binding import binding
 from sayback.targets.exec import adapter
@@ -39,15 +39,10 @@ def _http(url: str, settings: Settings) -> Target:
     return RunningServer(url, settings)
 
 
-def _grpc(url: str, settings: Settings) -> Target:
-    target = localai.running(url, settings)
-    return OwnFiles(target, settings) if settings.any_model else target
-
-
 SCHEMES = {
     "http": Kind(_http, Starter.NOBODY),
     "https": Kind(_http, Starter.NOBODY),
-    "grpc": Kind(_grpc, Starter.NOBODY),
+    "grpc": Kind(localai.running, Starter.NOBODY),
 }
 KINDS = {
     "binding": Kind(binding, Starter.SAYBACK),

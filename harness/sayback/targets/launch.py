@@ -8,7 +8,7 @@ import shlex
 import shutil
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,6 +46,8 @@ def path_and_words(line: str) -> list[str]:
 def command(line: str, settings: Settings, program: str = "") -> tuple[str, list[str]]:
     """A program's absolute path, and the user's flags for it. A folder is searched for `program`."""
     path, *flags = path_and_words(line) or [program]
+    if program and re.match(r"-|[A-Za-z_]\w*=", path) and not Path(path).exists():  # flags with no path before them
+        path, flags = program, [path, *flags]
     place = Path(path).expanduser()
     candidates = [place / folder / program for folder in ("", "bin", "build/bin")] if place.is_dir() else [place]
     found = next(filter(None, (shutil.which(path if each.name == str(each) else each) for each in candidates)), None)
@@ -55,20 +57,16 @@ def command(line: str, settings: Settings, program: str = "") -> tuple[str, list
     return str(Path(found).absolute()), [*flags, *words(settings.engine_args)]
 
 
-def variables(flags: Sequence[str], hint: str) -> dict[str, str]:
-    """Words of the form NAME=value, for an engine's environment."""
-    for flag in flags:
-        if not re.match(r"[A-Za-z_]\w*=", flag):
-            raise UsageError(f"{public_name(flag)!r} is not of the form NAME=value", hint)
-    return dict(flag.split("=", 1) for flag in flags)
-
-
-def printed_version(argv: Sequence[str], env: Mapping[str, str] | None = None) -> str:
-    """What a command prints after `version:` or `version is`."""
-    process = Process(argv, env)
+def printed(process: Process) -> str:
+    """What a short command prints."""
     process.ending(wait=5)
     process.stop()
-    match = re.search(r"(?m)^(?:\w+ )?version(?::| is) (.{1,60})$", process.log())
+    return process.log()
+
+
+def printed_version(process: Process) -> str:
+    """What a command prints after `version:` or `version is`."""
+    match = re.search(r"(?m)^(?:\w+ )?version(?::| is) (.{1,60})$", printed(process))
     return match[1] if match else ""
 
 

@@ -11,12 +11,26 @@ from sayback.protocols.http_client import HttpClient
 from sayback.settings import Settings
 from sayback.targets import keeper, launch
 from sayback.targets.base import Engine
+from sayback.targets.engine_log import DeviceLog
+from sayback.targets.environment import BINDING, Environment, Inheritance, variables_among
 from sayback.targets.process import Process
 
 EXTENSIONS = frozenset({"top_k", "min_p", "repeat_penalty"})
 _OWN = {"host", "port", "model", "model_alias", "config_file", "ssl_keyfile", "ssl_certfile"}
 _SERVER_KEYS = {"api_key", "interrupt_requests", "disable_ping_events", "root_path"}  # the rest are about a model
 _LIST_KEYS = {"tensor_split", "kv_overrides"}
+# The server takes each setting that its file lacks from the variable of that name.
+_SETTINGS = (
+    "SPLIT_MODE", "TENSOR_SPLIT", "VOCAB_ONLY", "USE_MMAP", "USE_MLOCK", "KV_OVERRIDES",
+    "RPC_SERVERS", "SEED", "N_CTX", "N_BATCH", "N_UBATCH", "N_THREADS*", "ROPE_*", "YARN_*_FACTOR", "YARN_BETA_*",
+    "YARN_ORIG_CTX", "MUL_MAT_Q", "LOGITS_ALL", "EMBEDDING", "OFFLOAD_KQV", "FLASH_ATTN", "LAST_N_TOKENS_SIZE",
+    "LORA_BASE", "LORA_PATH", "NUMA", "CHAT_FORMAT", "CHAT_TEMPLATE_KWARGS", "CLIP_MODEL_PATH", "CACHE", "CACHE_TYPE",
+    "CACHE_SIZE", "HF_TOKENIZER_CONFIG_PATH", "HF_PRETRAINED_MODEL_NAME_OR_PATH", "HF_MODEL_REPO_ID", "DRAFT_MODEL*",
+    "TYPE_K", "TYPE_V", "VERBOSE", "SSL_KEYFILE", "SSL_CERTFILE", "INTERRUPT_REQUESTS", "DISABLE_PING_EVENTS",
+    "ROOT_PATH",
+)  # fmt: skip
+_DEVICES = ("N_GPU_LAYERS", "MAIN_GPU")
+INHERITANCE = Inheritance(withheld=(*BINDING.withheld, *_SETTINGS), kept=(*BINDING.kept, *_DEVICES))
 
 
 def serving_flags(model: Model, path: str, port: int) -> list[str]:
@@ -32,7 +46,9 @@ def _model_settings(model: Model) -> dict[str, Any]:
 class LlamaCppPythonServer:
     def __init__(self, line: str, settings: Settings) -> None:
         self._settings = settings
-        self._python, self._flags = launch.command(line or sys.executable, settings, "python")
+        self._python, words = launch.command(line or sys.executable, settings, "python")
+        variables, self._flags = variables_among(words)
+        self._environment = Environment(variables, INHERITANCE)
         self._given = _settings_in(self._flags)
         if taken := _OWN.intersection(self._given):
             raise UsageError(f"sayback sets --{min(taken)} itself", "To judge a server of your own, give its URL.")
@@ -43,12 +59,16 @@ class LlamaCppPythonServer:
     def load(self, model: Model) -> Engine:
         if not self._server or self._server[0].ending() or not self._link(model):
             self._start(model)
+            read = 0
+        else:
+            read = self._server[0].log_size()
         assert self._server
         process, port = self._server
         address = launch.local_address(port, self._settings, key=self._given.get("api_key", ""))
         client = HttpClient(address, model.name, self._settings.timeout, EXTENSIONS)
-        line = launch.shown([self._python, *serving_flags(model, model.path.name, launch.SHOWN_PORT), *self._flags])
-        return Engine(client, process, self._version, line)
+        argv = [self._python, *serving_flags(model, model.path.name, launch.SHOWN_PORT), *self._flags]
+        line, setup = self._environment.launch_line(argv), self._environment.setup(self._flags)
+        return Engine(client, process, self._version, line, setup=setup, read_device=DeviceLog(process, read))
 
     def close(self) -> None:
         if self._server:
@@ -79,7 +99,8 @@ class LlamaCppPythonServer:
         def start(port: int) -> Process:
             # The server reads its settings from the file alone. It gets the flags too, to reject a misspelt one.
             variables = {"CONFIG_FILE": str(config), "HOST": launch.HOST, "PORT": str(port)}
-            return Process([self._python, "-X", "faulthandler", "-m", "llama_cpp.server", *self._flags], variables)
+            argv = [self._python, "-X", "faulthandler", "-m", "llama_cpp.server", *self._flags]
+            return self._environment.start(argv, variables)
 
         self._server = launch.launch(start, lambda port: launch.answers(port, "/v1/models"), self._settings.timeout)
         self._version = self._version or self._installed_version()
@@ -95,7 +116,7 @@ class LlamaCppPythonServer:
 
     def _installed_version(self) -> str:
         program = "import importlib.metadata as m; print('version:', m.version('llama-cpp-python'))"
-        return launch.printed_version([self._python, "-c", program])
+        return launch.printed_version(self._environment.start([self._python, "-c", program]))
 
 
 def _settings_in(flags: list[str]) -> dict[str, Any]:

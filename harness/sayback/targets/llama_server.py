@@ -1,20 +1,29 @@
 """llama.cpp's server, started for one model at a time."""
 
-import os
+import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
 
 from sayback.errors import UsageError
 from sayback.models.catalogue import Model
 from sayback.paths import ADAPTERS
 from sayback.protocols.http_client import LLAMA_CPP_FIELDS, HttpClient
+from sayback.results.setup import Device
 from sayback.settings import Settings
-from sayback.targets import launch
+from sayback.targets import devices, launch
 from sayback.targets.base import Engine, Target
+from sayback.targets.engine_log import DeviceLog, config_files
+from sayback.targets.environment import Environment, Inheritance, variables_among
 from sayback.targets.install import conda
+from sayback.targets.install.cache import cache_folder
 from sayback.targets.process import Process
+
+_KEY = "LLAMA_API_KEY"
+_TELL_OF_LOADING = ["-lv", "4"]  # newer builds say where the weights went only at this level
 
 
 def serving_flags(model: Model, path: str, port: int) -> list[str]:
@@ -26,44 +35,87 @@ def serving_flags(model: Model, path: str, port: int) -> list[str]:
 
 def llama_server(line: str, settings: Settings) -> Target:
     program, flags = launch.command(line, settings, "llama-server")
-    return LlamaServer([program], flags, settings)
+    package = conda.record_of(program, "llama.cpp")
+    return LlamaServer([program], flags, settings, package, on_cpu=bool(package and package.is_cpu_build))
 
 
 def xllamacpp(line: str, settings: Settings) -> Target:
     """`line` names an interpreter that has the binding. Its adapter takes llama-server's command line."""
     python, flags = launch.command(line or sys.executable, settings, "python")
-    return LlamaServer([python, str(ADAPTERS / "xllamacpp_server.py")], flags, settings)
+    from_pypi = Path(python).is_relative_to(cache_folder())  # that wheel has Metal on a Mac
+    return LlamaServer([python, str(ADAPTERS / "xllamacpp_server.py")], flags, settings, on_cpu=from_pypi)
 
 
 class LlamaServer:
-    def __init__(self, program: Sequence[str], flags: Sequence[str], settings: Settings) -> None:
-        self._program, self._flags, self._settings = program, flags, settings
+    def __init__(
+        self,
+        program: Sequence[str],
+        words: Sequence[str],
+        settings: Settings,
+        package: conda.Record | None = None,
+        *,
+        on_cpu: bool = False,
+    ) -> None:
+        """With `on_cpu`, it gets no GPU unless `words`, which are its flags and variables, ask for one."""
+        self._program, self._settings, self._package = program, settings, package
+        variables, self._flags = variables_among(words)
         if taken := {"--host", "--port", "-m", "--model"}.intersection(self._flags):
             raise UsageError(f"sayback sets {min(taken)} itself", "To judge a server of your own, give its URL.")
+        self._environment = Environment(variables, Inheritance(kept=(_KEY,)))
         given = [value for flag, value in pairwise(self._flags) if flag == "--api-key"]
-        self._key = (given[0] if given else os.environ.get("LLAMA_API_KEY", "")).partition(",")[0]
+        self._key = (given[0] if given else self._environment.get(_KEY)).partition(",")[0]
+        self._added: list[str] = []  # flags of sayback's, which the user's own come after
+        if on_cpu:
+            self._added = devices.cpu_flags(self._line())
         self._process: Process | None = None
 
     def load(self, model: Model) -> Engine:
-        self.close()
-        self._process, port = launch.launch(
-            lambda port: Process(self._argv(model, str(model.path), port)),
-            lambda port: launch.answers(port, "/health"),
-            self._settings.timeout,
-        )
+        process, port = self._start(model)
+        device = DeviceLog(process)()
+        if not device and self._has_gpu and self._added != _TELL_OF_LOADING:
+            self._added = _TELL_OF_LOADING
+            return self.load(model)
+        if not device and self._has_gpu is False:
+            device = Device()
         address = launch.local_address(port, self._settings, key=self._key)
         client = HttpClient(address, model.name, self._settings.timeout, LLAMA_CPP_FIELDS)
-        line = launch.shown(self._argv(model, model.path.name, launch.SHOWN_PORT))
-        return Engine(client, self._process, self._version, line)
+        line = self._environment.launch_line(self._argv(model, model.path.name, launch.SHOWN_PORT))
+        setup = self._environment.setup(self._flags, self._package.build if self._package else "")
+        setup = replace(setup, files=config_files(process))
+        return Engine(client, process, self._version, line, setup=setup, read_device=lambda: device)
 
     def close(self) -> None:
         if self._process:
             self._process.stop()
 
+    def _start(self, model: Model) -> tuple[Process, int]:
+        self.close()
+        self._process, port = launch.launch(
+            lambda port: self._environment.start(self._argv(model, str(model.path), port)),
+            lambda port: launch.answers(port, "/health"),
+            self._settings.timeout,
+        )
+        return self._process, port
+
     def _argv(self, model: Model, path: str, port: int) -> list[str]:
-        return [*self._program, *serving_flags(model, path, port), *self._flags]
+        return [*self._program, *serving_flags(model, path, port), *self._added, *self._flags]
+
+    def _line(self) -> str:
+        return " ".join([*self._environment.words, *self._added, *self._flags])
+
+    @cached_property
+    def _has_gpu(self) -> bool | None:
+        """Whether it has a device to offload to, or None if it does not say."""
+        if devices.names_no_device(self._line()):
+            return False
+        listing = launch.printed(self._environment.start([*self._program, "--list-devices"]))
+        _, heading, names = listing.partition("Available devices:")
+        if not heading:
+            return devices.asks_for_gpu(self._line()) or None
+        return bool(re.search(r"(?m)^ +(?!BLAS|CPU)\S+: ", names))
 
     @cached_property
     def _version(self) -> str:
-        record = conda.record_of(self._program[0], "llama.cpp") if len(self._program) == 1 else None
-        return record.version if record else launch.printed_version([*self._program, "--version"])
+        if self._package:
+            return self._package.version
+        return launch.printed_version(self._environment.start([*self._program, "--version"]))

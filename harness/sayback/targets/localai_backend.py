@@ -17,18 +17,24 @@ from sayback.protocols.localai.objects import load_options
 from sayback.settings import Settings
 from sayback.targets import launch
 from sayback.targets.base import Engine
-from sayback.targets.localai_access import access
+from sayback.targets.engine_log import DeviceLog
+from sayback.targets.environment import OWN_COMMAND, Environment, Inheritance, variables_among
+from sayback.targets.localai_access import TOKEN_VARIABLE, access
 from sayback.targets.process import Process
 
 _SHOWN = f"{launch.HOST}:50051"  # the backend's own default
 _OURS = ("Model", "ModelFile", "Embeddings", "Options")
+_INHERITANCE = Inheritance(kept=(TOKEN_VARIABLE,), recorded=OWN_COMMAND.recorded)
 
 
 class LaunchedBackend:
     def __init__(self, line: str, settings: Settings) -> None:
-        self._timeout, self._access = settings.timeout, access(settings, launched=True)
-        program, flags = _command(line, settings)
-        arguments, self._overrides = _sorted_flags(flags)
+        program, words = _command(line, settings)
+        variables, _ = variables_among([word for word in words if "_" in word.partition("=")[0]])  # no field has one
+        self._flags = [word for word in words if word.partition("=")[0] not in variables]
+        self._environment = Environment(variables, _INHERITANCE)
+        self._timeout, self._access = settings.timeout, access(settings, self._environment.get(TOKEN_VARIABLE))
+        arguments, self._overrides = _sorted_flags(self._flags)
         self._argv = [program, *arguments, "--addr"]
         self._process: Process | None = None
         self._channel: Channel | None = None
@@ -47,7 +53,8 @@ class LaunchedBackend:
         if not client:
             self._process.ending(wait=2)
             raise self._process.start_failure(self._timeout)
-        return Engine(client, self._process, launch=self._launch_line(channel, model))
+        line, setup = self._launch_line(channel, model), self._environment.setup(self._flags)
+        return Engine(client, self._process, launch=line, setup=setup, read_device=DeviceLog(self._process))
 
     def close(self) -> None:
         if self._channel:
@@ -59,10 +66,10 @@ class LaunchedBackend:
         health = channel.grpcurl(HEALTH, HEALTH.request())
         wait = f"for _ in $(seq 60); do {health} >/dev/null 2>&1 && break; sleep 1; done"
         load = channel.grpcurl(LOAD_MODEL, load_options(model, model.path.name, self._overrides))
-        return f"{launch.shown([*self._argv, _SHOWN])} & {wait}; {load}"
+        return f"{self._environment.launch_line([*self._argv, _SHOWN])} & {wait}; {load}"
 
     def _start(self, port: int) -> Process:
-        return Process([*self._argv, f"{launch.HOST}:{port}"])
+        return self._environment.start([*self._argv, f"{launch.HOST}:{port}"])
 
     def _connect(self, port: int) -> Channel:
         return Channel(f"{launch.HOST}:{port}", self._access, self._timeout, _SHOWN)

@@ -1,7 +1,7 @@
 """Ollama: one server with a home of its own, in which each model is created when it is first needed."""
 
-import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from sayback.errors import UsageError, WouldNotStart
@@ -9,15 +9,22 @@ from sayback.files import write_atomically
 from sayback.models.catalogue import Model
 from sayback.models.decoder import DecoderSpec
 from sayback.protocols.http_client import HttpClient
+from sayback.redaction import public_name
+from sayback.results.setup import Setup
 from sayback.settings import Settings
 from sayback.targets import keeper, launch
 from sayback.targets.base import Engine
+from sayback.targets.engine_log import DeviceLog
+from sayback.targets.environment import LLAMA_CPP, Environment, Inheritance, variables_before
 from sayback.targets.install import conda
 from sayback.targets.process import Process
 
 # Ollama's defaults are not OpenAI's, and its OpenAI routes have no fields to turn these off.
 _NEUTRAL_SAMPLERS = {"top_k": 0, "top_p": 1, "min_p": 0, "repeat_penalty": 1}
 _NEW_ENGINE = "OLLAMA_NEW_ENGINE"
+_LAYERS = "num_gpu"  # a parameter of each model, and no variable
+_DEVICES = ("OLLAMA_VULKAN", "OLLAMA_IGPU_ENABLE", "OLLAMA_LLM_LIBRARY", "OLLAMA_LIBRARY_PATH")
+_INHERITANCE = Inheritance(withheld=(*LLAMA_CPP, "OLLAMA_*"), kept=(_NEW_ENGINE, *_DEVICES))
 
 
 def model_name(model: Model) -> str:
@@ -48,48 +55,63 @@ class Ollama:
     def __init__(self, line: str, settings: Settings) -> None:
         self._settings = settings
         self._program, words = launch.command(line, settings, "ollama")
-        self._variables = launch.variables(words, f"Ollama takes no flags. For example: {_NEW_ENGINE}=1")
-        if taken := {"HOME", "OLLAMA_HOST", "OLLAMA_MODELS"}.intersection(self._variables):
+        variables, others = variables_before(words)
+        if others:
+            hint = f"Ollama takes no flags. For example: {_NEW_ENGINE}=1"
+            raise UsageError(f"{public_name(others[0])!r} is not of the form NAME=value", hint)
+        if taken := {"HOME", "OLLAMA_HOST", "OLLAMA_MODELS"}.intersection(variables):
             raise UsageError(f"sayback sets {min(taken)} itself", "To judge a server of your own, give its URL.")
+        self._package = conda.record_of(self._program, "ollama")
+        self._layers = variables.pop(_LAYERS, "")
+        if not re.fullmatch(r"(-?\d+)?", self._layers):
+            raise UsageError(f"{_LAYERS} is a number of layers, not {self._layers!r}")
+        self._environment = Environment(variables, _INHERITANCE)
         self._home: Path | None = None
         self._server: tuple[Process, int] | None = None
         self._created: dict[str, Path] = {}
-        self._version = ""
+        self._version = self._package.version if self._package else ""
 
     def load(self, model: Model) -> Engine:
         if not self._server or self._server[0].ending():
             self.close()
             self._server = launch.launch(
-                lambda port: Process([self._program, "serve"], self._environment(port)),
+                lambda port: self._run(port, "serve"),
                 lambda port: launch.answers(port, "/api/version"),
                 self._settings.timeout,
             )
         process, port = self._server
-        record = conda.record_of(self._program, "ollama")
-        self._version = (
-            self._version
-            or (record and record.version)
-            or launch.printed_version([self._program, "--version"], self._environment(port))
-        )
+        self._version = self._version or launch.printed_version(self._run(port, "--version"))
         if self._created.get(model_name(model)) != model.path:
             self._create(model, port)
         client = HttpClient(launch.local_address(port, self._settings), model_name(model), self._settings.timeout)
-        return Engine(client, process, self._version, self._launch_line(model))
+        line, device = self._launch_line(model), DeviceLog(process, process.log_size())
+        return Engine(client, process, self._version, line, setup=self._setup(process), read_device=device)
 
     def close(self) -> None:
         if self._server:
             self._server[0].stop()
 
-    def _environment(self, port: int) -> dict[str, str]:
+    def _run(self, port: int, *arguments: str) -> Process:
         self._home = self._home or keeper.scratch()
         own = {"HOME": str(self._home), "OLLAMA_MODELS": str(self._home / "models"), "OLLAMA_NO_CLOUD": "1"}
         own |= {"OLLAMA_HOST": f"{launch.HOST}:{port}", "OLLAMA_MAX_LOADED_MODELS": "1"}
-        return own | self._variables
+        return self._environment.start([self._program, *arguments], own)
+
+    def _setup(self, server: Process) -> Setup:
+        """The server starts its log with the variables that it reads. From 0.30 on, there is one runner alone."""
+        flags = [f"{_LAYERS}={self._layers}"] if self._layers else []
+        setup = self._environment.setup(flags, self._package.build if self._package else "")
+        listed = next((line for line in server.lines_from(0) if b"server config" in line), None)
+        if self._environment.get(_NEW_ENGINE) and listed and _NEW_ENGINE.encode() not in listed:
+            return replace(setup, ignored=(_NEW_ENGINE,))
+        return setup
 
     def _create(self, model: Model, port: int) -> None:
-        path = keeper.scratch() / "Modelfile"
-        write_atomically(path, modelfile(model, str(model.path.absolute())))
-        creation = Process([self._program, "create", model_name(model), "-f", str(path)], self._environment(port))
+        path, text = keeper.scratch() / "Modelfile", modelfile(model, str(model.path.absolute()))
+        if self._layers or (self._package and self._package.is_cpu_build):
+            text += f"PARAMETER {_LAYERS} {self._layers or 0}\n"
+        write_atomically(path, text)
+        creation = self._run(port, "create", model_name(model), "-f", str(path))
         ending = creation.ending(wait=self._settings.timeout) or "took too long (see --timeout)"
         creation.stop()
         if creation.popen.returncode:
@@ -98,10 +120,8 @@ class Ollama:
         self._created[model_name(model)] = model.path
 
     def _launch_line(self, model: Model) -> str:
-        inherited = {name: value for name, value in os.environ.items() if name == _NEW_ENGINE}
-        words = [f"{name}={value}" for name, value in (inherited | self._variables).items()]
         start = ["env", f"OLLAMA_HOST={launch.HOST}:{launch.SHOWN_PORT}"]
-        serve = [*start, *words, self._program, "serve"]
+        serve = [*start, *self._environment.words, self._program, "serve"]
         create = [*start, self._program, "create", model_name(model), "-f", modelfile_name(model)]
         ready = f"{launch.shown([*start, self._program, 'list'])} >/dev/null 2>&1"
         return f"{launch.shown(serve)} & until {ready}; do sleep 1; done; {launch.shown(create)}"

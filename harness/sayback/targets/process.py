@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from sayback.errors import CrashedAtStart, WouldNotStart
 from sayback.redaction import redact
@@ -13,24 +13,34 @@ from sayback.targets import keeper
 _LOG_BYTES = 16_000
 # Maths libraries keep idle threads spinning, which doubles the cost of a tiny model.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+_DEFAULTS = {**ONE_THREAD, "GGML_NO_BACKTRACE": "1"}  # or an abort starts a debugger, and looks like a hang
 
 
 class Process:
     def __init__(
-        self, argv: Sequence[str], env: Mapping[str, str] | None = None, *, pipes: bool = False, gently: bool = False
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        *,
+        without: Collection[str] = (),
+        pipes: bool = False,
+        gently: bool = False,
     ) -> None:
-        """With `pipes`, standard input and output are the protocol, and only standard error is logged.
+        """It inherits this process's variables but those that `without` names, and gets `env` too.
+
+        With `pipes`, standard input and output are the protocol, and only standard error is logged.
 
         With `gently`, SIGTERM comes before SIGKILL, so that a wrapper such as `docker run` can end what it started.
         """
         self.name, self._gently = argv[0], gently
         folder = keeper.scratch()
         self._log = folder / "log"
+        inherited = {name: value for name, value in os.environ.items() if name not in without}
         with self._log.open("ab") as log:
             try:
                 self.popen = subprocess.Popen(
                     argv,
-                    env={**ONE_THREAD, **os.environ, "TMPDIR": str(folder), **(env or {})},
+                    env={**_DEFAULTS, **inherited, "TMPDIR": str(folder), **(env or {})},
                     stdin=subprocess.PIPE if pipes else subprocess.DEVNULL,
                     stdout=subprocess.PIPE if pipes else log,
                     stderr=log,
@@ -55,8 +65,18 @@ class Process:
     def log(self, lines: int = 30) -> str:
         """The end of what it has written."""
         with self._log.open("rb") as log:
-            log.seek(max(0, self._log.stat().st_size - _LOG_BYTES))
+            log.seek(max(0, self.log_size() - _LOG_BYTES))
             return "\n".join(redact(log.read(_LOG_BYTES).decode(errors="replace")).splitlines()[-lines:])
+
+    def log_size(self) -> int:
+        return self._log.stat().st_size
+
+    def lines_from(self, place: int) -> Iterator[bytes]:
+        """What it has written from this byte on, unmasked. A line that is still being written is left for later."""
+        with self._log.open("rb") as log:
+            log.seek(place)
+            while (line := log.readline(_LOG_BYTES)).endswith(b"\n") or len(line) == _LOG_BYTES:
+                yield line
 
     def start_failure(self, waited: float) -> WouldNotStart:
         """Stop it, and say why it never became ready."""

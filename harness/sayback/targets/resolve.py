@@ -16,6 +16,7 @@ from sayback.targets.by_name import Installable, installable, is_by_name
 from sayback.targets.command import CommandedServer
 from sayback.targets.config import Command, Config, read_config
 from sayback.targets.devices import asks_for_gpu, may_use_gpu
+from sayback.targets.environment import chosen_devices
 from sayback.targets.install.packages import PACKAGES
 from sayback.targets.kinds import KINDS, SCHEMES, Kind, Starter
 
@@ -47,8 +48,8 @@ class Resolved:
         settings = self.settings
         if self.starter is not Starter.SAYBACK or settings.in_process or settings.any_model:
             return False
-        if self.installable and self.installable.on_cpu:
-            return not asks_for_gpu(self._line)
+        if self.installable and self.installable.on_cpu and not asks_for_gpu(self._line):
+            return True
         return not may_use_gpu(self._line)
 
     def changed(self, **values: Any) -> "Resolved":
@@ -74,18 +75,13 @@ class Resolved:
             launch.require_unix()
         _check_started(settings)
         if self.installable:
-            rest = self._installed(self.installable)
+            rest = shlex.join([str(self.installable.install()), *self.installable.flags])
         target = CommandedServer(self.command, settings) if self.command else self._kind().open(rest, settings)
         return OwnFiles(target, settings) if settings.any_model else target
 
     @property
     def _line(self) -> str:
-        return f"{self.settings.target} {self.settings.engine_args}"
-
-    def _installed(self, engine: Installable) -> str:
-        """What follows the colon in the target of the engine's own kind."""
-        device = () if asks_for_gpu(self._line) else engine.cpu_flags
-        return shlex.join([str(engine.install()), *device, *engine.flags])
+        return " ".join([self.settings.target, self.settings.engine_args, *chosen_devices()])
 
     def _kind(self) -> Kind:
         if self.installable:

@@ -5,6 +5,7 @@ import re
 import shlex
 import time
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 import grpc
@@ -39,12 +40,15 @@ class Channel:
         self._address, self._timeout = address, timeout
         self._channel = grpc.insecure_channel(f"dns:///{place}", _OPTIONS)
 
-    def call(self, method: Method, message: Any, hang_up_after: int | None = None) -> Answer:
-        """A unary reply is a stream of one on the wire, so every method is called in the same way."""
+    def call(self, method: Method, message: Any, hang_up_after: int | None = None, *, within: float = inf) -> Answer:
+        """A unary reply is a stream of one on the wire, so every method is called in the same way.
+
+        `within` shortens the time limit.
+        """
         replies: list[tuple[float, bytes]] = []
         start, size = time.perf_counter(), 0
         stub: Any = self._channel.unary_stream(f"/{SERVICE}/{method.name}")
-        stream = stub(message.SerializeToString(), timeout=self._timeout, metadata=self._address.headers)
+        stream = stub(message.SerializeToString(), timeout=min(within, self._timeout), metadata=self._address.headers)
         try:
             for data in stream:
                 replies.append((time.perf_counter() - start, data))

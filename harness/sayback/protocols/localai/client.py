@@ -9,10 +9,11 @@ from sayback.features import Feature
 from sayback.protocols.client import Offer
 from sayback.protocols.json_values import Malformed
 from sayback.protocols.localai.channel import Channel, as_json
-from sayback.protocols.localai.messages import HEALTH, LOAD_MODEL
+from sayback.protocols.localai.messages import HEALTH, LOAD_MODEL, METRICS, Method
 from sayback.protocols.localai.objects import FIELDS, call_for, decoded, read_chunks
 
 Holding = Literal["nothing", "generator", "encoder"]
+_PATIENCE = 2.0  # seconds for one token
 
 # Embedding aborts a backend that was loaded to generate, so the two offers share no route but the tokenizer's.
 _CAN_GENERATE = {Feature.USAGE, Feature.STREAM_USAGE, Feature.CONCURRENT, Feature.HANG_UP, Feature.MESSAGES}
@@ -58,8 +59,11 @@ def check_health(channel: Channel) -> None:
 
 
 def holding(channel: Channel) -> Holding:
-    """What a backend was loaded with. Predict is safe to try in every state, and an encoder refuses it."""
-    answer = channel.call(*call_for(Request(Route.COMPLETION, {"prompt": "a", "max_tokens": 1, "temperature": 0})))
+    """What a backend was loaded with. Predict crashes none in any state, and an encoder refuses it."""
+    predict = call_for(Request(Route.COMPLETION, {"prompt": "a", "max_tokens": 1, "temperature": 0}))
+    if _waits_for_a_model(channel, predict):
+        return "nothing"
+    answer = channel.call(*predict)
     if answer.problem and answer.problem.kind in ("broken", "hang"):
         raise Broken(f"the backend serves no request: {answer.problem}", "Restart it.")
     if answer.code == "FAILED_PRECONDITION":
@@ -67,6 +71,20 @@ def holding(channel: Channel) -> Holding:
     # A wrong "encoder" would abort the backend, so a refusal counts only if it names that cause.
     refused = answer.code == "INVALID_ARGUMENT" and "embedding" in str(answer.problem).lower()
     return "encoder" if refused or answer.code == "UNIMPLEMENTED" else "generator"
+
+
+def _waits_for_a_model(channel: Channel, predict: tuple[Method, Any]) -> bool:
+    """An empty ik-llama-cpp backend does not refuse a request, but queues it, and has no slot at work meanwhile.
+
+    A backend that is merely slow has one at work. It is asked twice, in case it had finished just in between.
+    """
+    for _ in range(2):
+        if channel.call(*predict, within=_PATIENCE).code != "DEADLINE_EXCEEDED":
+            return False
+        metrics = channel.call(METRICS, METRICS.request(), within=_PATIENCE)
+        if metrics.problem or metrics.replies[0][1]:
+            return False
+    return True
 
 
 def load(channel: Channel, options: Any) -> Problem | None:

@@ -60,3 +60,4 @@ def _methods() -> dict[str, Method]:
 METHODS = _methods()
 HEALTH, LOAD_MODEL, TOKENIZE = METHODS["Health"], METHODS["LoadModel"], METHODS["TokenizeString"]
 PREDICT, PREDICT_STREAM, EMBEDDING = METHODS["Predict"], METHODS["PredictStream"], METHODS["Embedding"]
+METRICS = METHODS["GetMetrics"]

@@ -27,6 +27,11 @@ class Record:
     version: str
     build: str
 
+    @property
+    def is_cpu_build(self) -> bool:
+        """Such a build may hold the Vulkan or the Metal back end all the same, and then uses it by default."""
+        return fnmatchcase(self.build, CPU)
+
 
 def record_in(prefix: Path, package: str) -> Record | None:
     for path in prefix.glob(f"conda-meta/{package}-[0-9]*-*.json"):

@@ -29,7 +29,6 @@ class Package:
     offered: Callable[[], Sequence[str]]
     install: Callable[[str], Path]  # takes a version, and gives what follows the kind's colon
     short: Callable[[str], str] = field(default=str)  # another way to name a version
-    cpu_flags: tuple[str, ...] = ()  # what keeps it off a GPU, if its kind of target does not see to that
 
     def version(self, wanted: str) -> str:
         """The version that `wanted` names. One that is in the cache is found without the network."""
@@ -120,7 +119,6 @@ XLLAMACPP = Package(
     lambda: list(filter(_build_number, pypi.offered("xllamacpp"))),
     partial(pypi.interpreter, "xllamacpp"),
     short=_build_number,
-    cpu_flags=("--device", "none"),
 )
 BINDING = Package(
     "llama-cpp-python",

@@ -5,6 +5,7 @@ It is a process of its own because rattler's threads outlive their work, and wou
 
 import asyncio
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -69,8 +70,14 @@ async def answer(request: dict[str, Any]) -> dict[str, Any]:
     return {}
 
 
-if __name__ == "__main__":
+async def main() -> None:
     try:
-        print(json.dumps(asyncio.run(answer(json.load(sys.stdin)))))
+        reply = await answer(json.load(sys.stdin))
     except Exception as error:  # rattler's errors have no base class of their own
-        print(json.dumps({"error": str(error)}))
+        reply = {"error": str(error)}
+    print(json.dumps(reply), flush=True)
+    os._exit(0)  # a thread of rattler's that calls Python while that shuts down would abort the process
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -1,0 +1,39 @@
+"""How an engine that sayback started was set up. Nothing here holds a secret."""
+
+from dataclasses import dataclass
+
+CPU = "CPU"
+
+
+@dataclass(frozen=True)
+class Device:
+    """Where the engine put a model's weights."""
+
+    backend: str = CPU  # such as Vulkan, CUDA or Metal
+    name: str = ""
+    offloaded: int = 0  # layers on the GPU
+    layers: int = 0  # layers in all, where the engine says
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.backend != CPU
+
+    @property
+    def hardware(self) -> str:
+        return f"{self.backend} on {self.name}" if self.name else self.backend
+
+    def __str__(self) -> str:
+        if self.layers:
+            return f"{self.hardware}, {self.offloaded} of {self.layers} layers offloaded"
+        return self.hardware
+
+
+@dataclass(frozen=True)
+class Setup:
+    flags: str = ""  # the user's, as a shell would take them
+    variables: tuple[str, ...] = ()  # NAME=value: the target's own, and those of the shell that bear on the engine
+    device: Device | None = None  # for the first model that was loaded, if the engine told
+    build: str = ""  # the name of a conda package's build, or a commit
+    files: tuple[str, ...] = ()  # files of settings that the engine says it read
+    withheld: tuple[str, ...] = ()  # the shell's variables and the user's files that were kept from it
+    ignored: tuple[str, ...] = ()  # variables that it was given, and that this version does not read

@@ -1,0 +1,246 @@
+"""Engines that sayback installs, from a channel on loopback."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from command import sayback
+from programs import nobody_listening
+from programs.channel import serving
+from sayback import NoVerdict, Settings, UsageError, builds
+from sayback.errors import NotInstalled
+from sayback.known.entries import load_known
+from sayback.paths import GOLDEN, SUITES
+from sayback.targets import devices
+from sayback.targets.install import condarc, packages
+from sayback.targets.install.packages import Package
+from sayback.targets.resolve import resolve
+
+HELD = "held_prefix_is_released_at_the_budget"
+ONE = ("-k", f"{HELD} and chat-stream", "-n0")
+BUILDS = (
+    ("llama.cpp", "100", "cpu_0", ()),
+    ("llama.cpp", "100", "cuda_0", ()),
+    ("llama.cpp", "200", "cpu_0", ("chat-stream-loses-prefix-at-limit",)),
+    ("llama.cpp", "300", "cuda_0", ()),
+)
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    """A machine with no engines and no settings for conda."""
+    for name in [name for name in os.environ if name.upper().startswith(("CONDA", "MAMBA")) or "proxy" in name.lower()]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("SAYBACK_CACHE", str(tmp_path / "the cache"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "the cache"
+
+
+@pytest.fixture
+def channel(monkeypatch):
+    with serving(*BUILDS) as channel:
+        monkeypatch.setenv("CONDA_CHANNEL_ALIAS", channel.url)
+        yield channel
+
+
+def lay(cache, folder, record):
+    """An environment, as micromamba left it."""
+    (cache / folder / "conda-meta").mkdir(parents=True)
+    (cache / folder / "conda-meta" / f"{record}.json").touch()
+    return cache / folder
+
+
+def installing():
+    argv = [sys.executable, "-m", "sayback.builds", "llama.cpp", "100"]
+    return subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+@pytest.mark.slow
+def test_gate_installs_each_side_once_and_then_needs_no_network(channel, monkeypatch):
+    done = sayback("gate", "llama.cpp@b100", "llama.cpp@latest", "-k", f"{HELD} and chat-stream", "--json", "gate.json")
+    record = json.loads(Path("gate.json").read_text())
+    assert (done.returncode, record["old"]["label"], record["new"]["label"]) == (1, "llama.cpp 100", "llama.cpp 200")
+    assert channel.downloads() == ["llama.cpp-100-cpu_0.tar.bz2", "llama.cpp-200-cpu_0.tar.bz2"]
+    assert (done.stderr.count("Installing llama.cpp"), "downloaded" in done.stderr) == (2, True)
+
+    channel.asked.clear()
+    assert (sayback("run", "llama.cpp@100", *ONE).returncode, channel.asked) == (0, [])
+    with nobody_listening() as place:
+        monkeypatch.setenv("CONDA_CHANNEL_ALIAS", f"http://me:hunter2pass@{place}")
+        latest, absent = (sayback("run", target, *ONE) for target in ("llama.cpp@latest", "llama.cpp@150"))
+    assert (latest.returncode, "Using 200, the newest in the cache" in latest.stderr) == (1, True)
+    assert (absent.returncode, "cannot list the versions of llama.cpp" in absent.stderr) == (3, True)
+    assert "hunter2" not in absent.output
+
+
+@pytest.mark.slow
+def test_name_works_in_the_configuration_and_under_pytest_workers(channel):
+    Path("sayback.toml").write_text('[targets.next]\ntarget = "llama.cpp@latest -ub 16"\n')
+    options = [SUITES, "-n2", "-k", f"{HELD} and chat", "--sayback-target=next", "--sayback-json=run.json"]
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q", *options], capture_output=True, text=True)
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert json.loads(Path("run.json").read_text())["target"]["label"] == "llama.cpp 200 -ub 16"
+    assert len([path for path in channel.asked if path.endswith("/repodata.json") and "noarch" not in path]) <= 2
+
+
+@pytest.mark.slow
+def test_run_that_is_killed_leaves_nothing_that_passes_for_an_engine(channel, cache):
+    channel.stall = threading.Event()
+    with installing() as first:
+        assert channel.downloading.wait(60)
+        with installing() as second:
+            assert "Waiting for another run" in second.stderr.readline()
+            first.send_signal(signal.SIGKILL)
+            first.communicate()  # the pipes close when its installer has gone too
+            assert not (cache / "llama.cpp-100").exists()
+            channel.stall.set()
+            assert second.communicate()[0] == f"llama-server:{cache / 'llama.cpp-100'}\n"
+    assert os.access(cache / "llama.cpp-100/bin/llama-server", os.X_OK)
+    assert list(cache.glob(".*")) == []
+
+
+@pytest.mark.slow
+def test_each_build_has_a_folder_of_its_own(channel, cache):
+    held = lay(cache, "llama.cpp-100", "llama.cpp-100-cuda_0")
+    cpu, cuda = builds.conda_build("llama.cpp", "100"), resolve(Settings("llama.cpp@100+cuda")).installable.install()
+    assert (cuda, [path.stem for path in cpu.glob("conda-meta/*.json")]) == (held, ["llama.cpp-100-cpu_0"])
+    assert builds.conda_build("llama.cpp", "100") == cpu
+    assert channel.downloads() == ["llama.cpp-100-cpu_0.tar.bz2"]
+
+
+@pytest.mark.slow
+def test_proxy_of_the_condarc_is_used(channel, monkeypatch):
+    with nobody_listening() as place:
+        monkeypatch.delenv("CONDA_CHANNEL_ALIAS")
+        Path(".condarc").write_text(f"channel_alias: http://{place}\nproxy_servers:\n  http: {channel.url}\n")
+        builds.conda_build("llama.cpp", "100")
+    assert {path.partition("/conda-forge/")[0] for path in channel.asked} == {f"http://{place}"}
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("", {}),
+        ("channels: [defaults, conda-forge]\nssl_verify: true\nproxy_servers:\n", {}),
+        ("channel_alias: http://127.0.0.1/all/", {"channel": "http://127.0.0.1/all/conda-forge"}),
+        ("custom_channels: {conda-forge: 'http://127.0.0.1/a'}", {"channel": "http://127.0.0.1/a/conda-forge"}),
+        ("channels: [main, 'http://127.0.0.1/conda-forge/']", {"channel": "http://127.0.0.1/conda-forge/"}),
+        ("mirrored_channels: {conda-forge: ['http://127.0.0.1/cf']}", {"channel": "http://127.0.0.1/cf"}),
+        ("ssl_verify: false", {"verify": False}),
+        ("ssl_verify: /etc/ours.pem", {"certificates": "/etc/ours.pem"}),
+    ],
+)
+def test_condarc_says_how_to_reach_the_channel(text, wanted, monkeypatch):
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    Path(".condarc").write_text(text)
+    assert condarc.access() == condarc.Access(**wanted)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"), [("a: [\nb: http://me:hunter2pass@x", "line 2"), ("channels: 3", "channels")]
+)
+def test_faulty_condarc_is_named(text, words):
+    Path(".condarc").write_text(text)
+    with pytest.raises(UsageError, match=rf"\.condarc.*{words}") as error:
+        condarc.access()
+    assert "hunter2" not in str(error.value)
+
+
+def test_cache_of_the_first_release_serves_with_no_process_and_no_lock(cache):
+    prefix = lay(cache, "llama.cpp-9222", "llama.cpp-9222-cpu_mkl_h261e0c4_0")
+    assert builds.target_of("llama.cpp", "b9222") == f"llama-server:{prefix}"
+    assert list(cache.iterdir()) == [prefix]
+
+
+def test_label_holds_the_name_the_version_and_the_flags(cache):
+    lay(cache, "ollama-0.24.0", "ollama-0.24.0-cpu_0")
+    labels = [str(resolve(Settings(*given))) for given in (["ollama@v0.24.0 A_KEY=1 B=2"], ["ollama@0.24.0", "mine"])]
+    assert labels == ["ollama 0.24.0 A_KEY=*** B=2", "mine"]
+
+
+def test_installed_cpu_builds_share_a_machine_that_has_a_gpu(cache, monkeypatch):
+    lay(cache, "llama.cpp-9222", "llama.cpp-9222-cpu_0")
+    monkeypatch.setattr(devices, "machine_has_gpu", lambda: True)
+    beside = [resolve(Settings(f"llama.cpp@9222 {flags}")).can_run_beside_another for flags in ("", "-ngl 9")]
+    assert beside == [True, False]
+
+
+def test_failed_installation_is_tried_once(cache):
+    lay(cache, "llama.cpp-9222", "llama.cpp-9222-cpu_0")
+    target, tries = resolve(Settings("llama.cpp@9222")), []
+
+    def fail():
+        tries.append(1)
+        raise NotInstalled("no space")
+
+    target.installable.fetch = fail
+    for copy in (target, target.changed(repeat=3)):
+        with pytest.raises(NoVerdict, match="no space"):
+            copy.open()
+    assert len(tries) == 1
+
+
+WHEELS = ["2026.4.8672", "2026.4.8672.1", "2026.9.11063", "2026.10.11549", "2026.11.12000rc1"]
+
+
+def offering(package, versions):
+    return Package(package.name, package.kind, list, lambda: versions, Path, package.short)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "version"),
+    [
+        ("latest", "2026.10.11549"),
+        ("b11549", "2026.10.11549"),
+        ("8672", "2026.4.8672.1"),
+        ("2026.4.8672", "2026.4.8672"),
+    ],
+)
+def test_version_is_named_in_full_or_by_its_build(wanted, version):
+    assert offering(packages.XLLAMACPP, WHEELS).version(wanted) == version
+
+
+def test_unknown_version_lists_the_nearest(monkeypatch):
+    monkeypatch.setattr(packages, "XLLAMACPP", offering(packages.XLLAMACPP, WHEELS))
+    llama_cpp = offering(packages.LLAMA_CPP, [str(build) for build in range(900, 1800, 100)])
+    with pytest.raises(UsageError, match="nearest versions are 900, 1000, 1100, 1200, 1300, and the latest is 1700"):
+        llama_cpp.version("1050")
+    with pytest.raises(UsageError, match="Use the target xllamacpp@11549"):
+        llama_cpp.version("11549")
+
+
+@pytest.mark.parametrize(
+    ("target", "words"),
+    [
+        ("llama-server@9222", "Did you mean 'llama.cpp'"),
+        ("llama.cpp@", "llama.cpp@9222"),
+        ("llama.cpp@master", "./llama.cpp@master"),
+        ("ollama@../../x", "not a version of ollama"),
+        ("ollama@'>=0.13'", "not a version of ollama"),
+        ("xllamacpp@11549+cuda", "no variant"),
+        ("./absent@HEAD", "./absent: no such folder"),
+        ("llama.cpp==9222", "llama.cpp@VERSION"),
+        ("hunter2pass@127.0.0.1:8080", "a URL starts"),
+    ],
+)
+def test_wrong_name_says_what_to_write(target, words):
+    with pytest.raises(UsageError, match=words) as error:
+        resolve(Settings(target)).open()
+    assert "hunter2" not in str(error.value)
+
+
+def test_shipped_known_failures_go_by_the_engines_name():
+    assert load_known("llama.cpp@9222") == load_known(GOLDEN / "known" / "llama.cpp-9222.toml")
+    with pytest.raises(UsageError, match=r"It has those of .*llama\.cpp@9222"):
+        load_known("llama.cpp@1")
+    Path("llama.cpp@9222").touch()
+    assert load_known("llama.cpp@9222").entries == ()
