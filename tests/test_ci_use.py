@@ -99,6 +99,7 @@ def test_commit_is_a_target_in_the_configuration(checkout, tmp_path):
     done = sayback("run", "before", "--config", checkout / "sayback.toml", "-k", HELD, "--json", "r.json", cwd=tmp_path)
     target = json.loads((tmp_path / "r.json").read_text())["target"]
     assert (done.returncode, target["label"]) == (0, "llama.cpp HEAD@{1} -ub 8")
+    assert target["setup"]["build"] == git(checkout, "rev-parse", "HEAD~1").strip()
 
 
 def test_default_build_runs_on_any_runner_and_needs_no_npm():

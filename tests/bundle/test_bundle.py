@@ -62,6 +62,7 @@ def test_the_script_shows_a_fault_of_ollama(tmp_path):
 
 
 @pytest.mark.engine
+@pytest.mark.heavy
 def test_the_script_shows_a_fault_of_the_binding(tmp_path):
     folder = bundled(tmp_path, engines.binding(), "utf8/tokens_that_straddle_characters/chat-stream")
     chunks = map(ast.literal_eval, reproduce(folder).stdout.splitlines())

@@ -16,6 +16,7 @@ from sayback.errors import UsageError
 from sayback.results import record
 from sayback.results.coverage import Coverage, Gap
 from sayback.results.loading import load_report
+from sayback.results.setup import Device, Setup
 from sayback.results.verdict import Verdict, verdict_of
 
 SCHEMAS = {
@@ -26,6 +27,8 @@ PARTS = SCHEMAS["report"]["$defs"] | SCHEMAS["gate"]["$defs"] | {"report": SCHEM
 KINDS = {
     "report": record.Report,
     "target": record.TargetInfo,
+    "setup": Setup,
+    "device": Device,
     "result": record.Result,
     "evidence": record.Evidence,
     "piece": record.Piece,

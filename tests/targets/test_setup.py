@@ -5,17 +5,21 @@ import os
 import shutil
 import sys
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 import pytest
 
 import engines
+from command import sayback
 from programs import llama_server
 from sayback import NoVerdict, Request, Route, Settings, UsageError, build, load_spec
-from sayback.results.setup import Device
+from sayback.render.outline import outline_of
+from sayback.results.record import Report, TargetInfo
+from sayback.results.setup import Device, Setup, differences
 from sayback.targets import llama_cpp_python_server
 from sayback.targets.engine_log import device_in
 from sayback.targets.environment import Environment, Inheritance, variables_among
-from sayback.targets.resolve import open_target
+from sayback.targets.resolve import open_target, resolve
 
 SHELL = {
     "LLAMA_ARG_N_PREDICT": "1",
@@ -87,6 +91,40 @@ def test_own_command_keeps_its_variables_but_not_those_that_are_llama_cpps_flags
     assert engine.device == Device("CPU")
 
 
+@pytest.mark.slow
+def test_gate_records_each_set_up_and_notes_where_they_differ(shell):
+    gpu = "using device CUDA0 (NVIDIA L4) - 9 MiB free\n" + LOAD.format(9, "CUDA0")
+    old, new = (
+        llama_server.written(shell / "old", log=gpu),
+        llama_server.written(shell / "new", log=LOAD.format(0, "CPU")),
+    )
+    flags = ["--new-engine-args", "-fa off --api-key stated-secret GGML_X=1", "--markdown", "gate.md"]
+    done = sayback(
+        "gate", f"llama-server:{old}", f"llama-server:{new}", "-k", "end_token_mid_reply", "--json", "gate.json", *flags
+    )
+    note = (
+        "They differ in flags: none -> -fa off --api-key ***; variables: none -> GGML_X=1; "
+        "device: CUDA on NVIDIA L4, 9 of 9 layers offloaded -> CPU"
+    )
+    record = json.loads((shell / "gate.json").read_text())
+    assert (done.returncode, note in done.stdout, note in record["notes"][-1]) == (0, True, True), done.output
+    assert "Kept from the engine: GGML_CPU_DISABLE_FUSION, LLAMA_ARG_N_PREDICT" in done.stdout
+    assert record["old"]["setup"]["device"] == {"backend": "CUDA", "name": "NVIDIA L4", "offloaded": 9, "layers": 9}
+    written = done.output + (shell / "gate.json").read_text() + (shell / "gate.md").read_text()
+    assert ("stated-secret" in written, "shells-own-key" in written) == (False, False)
+
+
+def test_report_states_its_set_up_and_a_side_that_recorded_none_differs_in_nothing():
+    setup = Setup("-ub 8", ("A=1",), Device("Vulkan", "llvmpipe", 2, 2), ignored=("OLLAMA_NEW_ENGINE",))
+    report = Report.from_json(json.loads(Report(TargetInfo("x", setup=setup), ()).dumps()))
+    assert outline_of(report).notes == (
+        "Set-up: device Vulkan on llvmpipe, 2 of 2 layers offloaded; flags -ub 8; variables A=1",
+        "The engine ignores OLLAMA_NEW_ENGINE: this version does not read it.",
+    )
+    alike = [None, replace(setup, device=None), replace(setup, device=Device("Vulkan", "llvmpipe", 3, 3), build="b")]
+    assert [differences(other, setup) for other in alike] == [[]] * 3
+
+
 ADAPTER = """
 import json, os
 input()
@@ -115,6 +153,11 @@ def test_only_capitals_that_are_no_flags_value_make_a_variable():
 def test_stated_variable_wins_over_the_shells_and_is_not_called_withheld(shell):
     setup = Environment({"LLAMA_ARG_N_PREDICT": "9", "XDG_CONFIG_HOME": "/mine"}, Inheritance(("LLAMA_ARG_*",))).setup()
     assert ("LLAMA_ARG_N_PREDICT=9" in setup.variables, setup.withheld) == (True, ())
+
+
+def test_secret_variable_is_masked_in_the_targets_name():
+    target = "llama-server:bin SERVER_KEY='a b' -ub 8 MAX_TOKENS=5 DB_PASS=x"
+    assert resolve(Settings(target)).name == "llama-server:bin SERVER_KEY=*** -ub 8 MAX_TOKENS=5 DB_PASS=***"
 
 
 def test_in_process_binding_refuses_a_variable():

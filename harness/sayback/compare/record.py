@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from enum import Enum
 
+from sayback.results import setup
 from sayback.results.coverage import NOT_COMPARED, Coverage, Gap, coverage_of
 from sayback.results.record import FAILED, FORMAT, JUDGED, Report, Result
 from sayback.results.verdict import OUT_OF_DATE, Verdict, plural, surprises
@@ -134,7 +135,7 @@ class Comparison:
             "verdict": asdict(self.verdict),
             "compared": coverage.judged,
             "coverage": asdict(coverage),
-            "notes": [*notes, *surprises(self.new)],
+            "notes": [*notes, *surprises(self.new), *setup.differences(self.old.target.setup, self.new.target.setup)],
             **{name: list(map(asdict, differences)) for name, differences in lists.items()},
             "same": [result.id for result in self.same],
             "left_out": {why.value: [result.id for result in results] for why, results in self.left_out.items()},

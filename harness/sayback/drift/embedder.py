@@ -51,7 +51,7 @@ class Embedder:
 
     @property
     def info(self) -> TargetInfo:
-        return TargetInfo(self._resolved.name, self._resolved.settings.label, self._supervisor.version)
+        return self._resolved.info(self._supervisor.version, self._supervisor.setup)
 
     @property
     def launch(self) -> str:

@@ -18,6 +18,7 @@ from sayback.models.catalogue import ECHO, ENCODER, Model, build, specs_with, st
 from sayback.models.spec import Spec
 from sayback.protocols.client import Client
 from sayback.protocols.http_client import HttpClient
+from sayback.results.setup import Setup
 from sayback.script import Script
 from sayback.settings import Settings
 from sayback.targets import keeper
@@ -69,6 +70,7 @@ class Supervisor:
         self.edition = 1  # the first that would have let the current check come this far
         self.fatal: NoVerdict | None = None  # why nothing more can be judged
         self.version = ""
+        self._first: Engine | None = None
         self.fingerprints: dict[str, str] = {}
         self.current: Engine | None = None  # the last engine loaded, even if it has died since
         self._own_models = own_models
@@ -84,6 +86,13 @@ class Supervisor:
         """Start on a check. `patience` is a shorter time limit for it, which holds once the engine has answered."""
         self.trail, self.edition = [], 1
         self._owner, self._patience, self._death = check, patience, None
+
+    @property
+    def setup(self) -> Setup | None:
+        """How the first engine was set up, with its device once that is known."""
+        if not (self._first and self._first.setup):
+            return None
+        return replace(self._first.setup, device=self._first.device)
 
     def spec(self, name: str, kind: type[S]) -> S:
         """The spec of the file that the engine really holds under this name."""
@@ -200,6 +209,7 @@ class Supervisor:
             self._identify(name, engine)
         self.current, self._loaded = engine, name
         self.version = self.version or engine.version
+        self._first = self._first or engine
 
     def _identify(self, name: str, engine: Engine) -> None:
         if not engine.given:

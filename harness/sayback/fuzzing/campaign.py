@@ -56,7 +56,11 @@ def fuzz(sides: Sequence[Settings], plan: Plan, found: Callable[[str], None] = l
 
     def info() -> TargetInfo:
         name = " against ".join(target.name for target in targets)
-        return TargetInfo(name, targets[0].settings.label, subjects[-1].supervisor.version)
+        supervisor = subjects[-1].supervisor
+        label = " against ".join(map(str, targets)) if len({each.settings.label for each in targets}) > 1 else ""
+        return replace(
+            targets[-1].info(supervisor.version, supervisor.setup), name=name, label=label or targets[0].settings.label
+        )
 
     with contextlib.ExitStack() as stack:
         subjects = []

@@ -72,7 +72,7 @@ def _slim(report: Report) -> Report:
 
 
 def _engine(target: TargetInfo) -> str:
-    return target.name if "://" in target.name.partition(" ")[0] else target.name.partition(":")[0]
+    return target.name if "://" in target.name.partition(" ")[0] else re.split("[:@]", target.name)[0]
 
 
 def _names(target: TargetInfo, path: Path) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pytest
 from filelock import FileLock
 
@@ -175,7 +176,8 @@ class Checking:
             return {}
         supervisor = self.judge.supervisor
         fatal = supervisor.fatal and asdict(obstacle_of(supervisor.fatal))
-        return {"version": kept(supervisor.version, 100), "fixtures": dict(supervisor.fingerprints), "obstacle": fatal}
+        engine = {"version": kept(supervisor.version, 100), "setup": msgspec.to_builtins(supervisor.setup)}
+        return {**engine, "fixtures": dict(supervisor.fingerprints), "obstacle": fatal}
 
     def _tell_pytest(self, result: Result) -> None:
         if result.outcome in ("unsupported", "not-run"):

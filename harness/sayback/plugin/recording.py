@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pytest
 
 from sayback.files import write_atomically
 from sayback.plugin.checking import CASE, Checking
 from sayback.render.outline import outline_of, reason_of
-from sayback.results.record import Obstacle, Report, Result, Selection, Stopwatch, TargetInfo, in_order
+from sayback.results.record import Obstacle, Report, Result, Selection, Stopwatch, in_order
 from sayback.results.repeats import worst_that_ran
+from sayback.results.setup import Setup
 from sayback.results.verdict import verdict_of
 from sayback.targets import keeper
 from sayback.text import visible
@@ -25,6 +27,7 @@ class Recorder:
         self._json_path = json_path
         self._results: dict[str, Result] = {}
         self._version = ""
+        self._setup: Setup | None = None
         self._fixtures: dict[str, str] = {}
         self._obstacle: Obstacle | None = None
         self._stale: tuple[str, ...] = ()
@@ -57,6 +60,8 @@ class Recorder:
             self._results[result.id] = worst_that_ran([result, self._results.get(result.id, result)])
         self._stale = tuple(carried["stale"])
         self._version = self._version or carried.get("version", "")
+        if carried.get("setup") and not (self._setup and self._setup.device):
+            self._setup = msgspec.convert(carried["setup"], Setup)
         self._fixtures |= carried.get("fixtures", {})
         if carried.get("obstacle") and not self._obstacle:
             self._obstacle = Obstacle(**carried["obstacle"])
@@ -73,7 +78,7 @@ class Recorder:
             return
         target, settings = self.checking.target, self.checking.settings
         report = Report(
-            target=TargetInfo(target.name, settings.label, self._version),
+            target=target.info(self._version, self._setup),
             results=in_order(results.values()),
             fixtures=dict(sorted(self._fixtures.items())),
             selection=Selection(

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from sayback.compare.record import STOPPED, Comparison, Difference, Group, LeftOut, grouped
+from sayback.render import setup
 from sayback.results.coverage import Coverage, Gap
 from sayback.results.harm import HARMS, harm_of, may_have_worsened
 from sayback.results.record import FAILED, Evidence, Report, Result
@@ -165,6 +166,7 @@ def _of_report(report: Report) -> Outline:
     if any(result.pending for result in results):
         notes.append(_adoption_note(report))
     notes += _worsenings(results)
+    notes += setup.of_run(report.target.setup)
     return Outline(
         subject=str(report.target),
         verdict=verdict,
@@ -247,7 +249,7 @@ def _gate_notes(comparison: Comparison) -> list[str]:
         notes.append(
             "To accept the regressions, save the gate with `--json gate.json`, and run `sayback known gate.json`."
         )
-    return [*notes, *surprises(new), *_worsenings(new.results)]
+    return [*notes, *surprises(new), *_worsenings(new.results), *setup.of_gate(old.target.setup, new.target.setup)]
 
 
 def _findings(results: Iterable[Result]) -> tuple[Finding, ...]:

@@ -19,7 +19,7 @@ def merged(reports: Sequence[Report]) -> Report:
         for result in report.results:
             by_id.setdefault(result.id, []).append(result)
     return replace(
-        max(reports, key=lambda report: bool(report.target.version)),
+        max(reports, key=lambda report: _told(report.target)),
         results=in_order(map(worst_that_ran, by_id.values())),
         seconds=max(report.seconds for report in reports),
         fixtures=dict(sorted(pair for report in reports for pair in report.fixtures.items())),
@@ -43,6 +43,11 @@ def mismatch(one: Report, other: Report) -> str:
         if other.fixtures.get(fixture, fingerprint) != fingerprint:
             return f"they were made with different files for {fixture}.gguf"
     return ""
+
+
+def _told(target: TargetInfo) -> tuple[bool, ...]:
+    """How much its engine told. One that never started told nothing."""
+    return bool(target.version), bool(target.setup), bool(target.setup and target.setup.device)
 
 
 def _selection(parts: Sequence[Selection]) -> Selection:

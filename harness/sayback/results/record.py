@@ -11,6 +11,7 @@ import msgspec
 
 from sayback import __version__
 from sayback.results.coverage import NOT_COUNTED, Coverage, Gap, coverage_of
+from sayback.results.setup import Setup
 
 FORMAT = 1
 EDITION = 2  # of the checks that this release ships
@@ -119,6 +120,7 @@ class TargetInfo:
     name: str = ""  # the target string, without secrets
     label: str = ""
     version: str = ""
+    setup: Setup | None = None  # if sayback started the engine
 
     def __str__(self) -> str:
         return self.label or (f"{self.name} ({self.version})" if self.version else self.name)

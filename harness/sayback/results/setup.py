@@ -37,3 +37,27 @@ class Setup:
     files: tuple[str, ...] = ()  # files of settings that the engine says it read
     withheld: tuple[str, ...] = ()  # the shell's variables and the user's files that were kept from it
     ignored: tuple[str, ...] = ()  # variables that it was given, and that this version does not read
+
+
+def differences(old: Setup | None, new: Setup | None) -> list[str]:
+    """A sentence if the two sides of a gate were not set up alike. What a side did not record is no difference."""
+    if not (old and new):
+        return []
+    pairs = {
+        "flags": (old.flags, new.flags),
+        "variables": (_beyond(old.variables, new.variables), _beyond(new.variables, old.variables)),
+        "files of settings": (_beyond(old.files, new.files), _beyond(new.files, old.files)),
+    }
+    if old.device and new.device and _placement(old.device) != _placement(new.device):
+        pairs["device"] = (str(old.device), str(new.device))
+    parts = [f"{name}: {a or 'none'} -> {b or 'none'}" for name, (a, b) in pairs.items() if a != b]
+    return [f"OLD and NEW were not set up alike. They differ in {'; '.join(parts)}"] if parts else []
+
+
+def _beyond(some: tuple[str, ...], others: tuple[str, ...]) -> str:
+    return " ".join(each for each in some if each not in others)
+
+
+def _placement(device: Device) -> tuple[str, bool]:
+    """The counts of layers are left out, because they depend on which model came first."""
+    return device.hardware, device.offloaded == device.layers

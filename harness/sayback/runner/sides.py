@@ -1,6 +1,7 @@
 """A side is a target or a saved report. The commands that take either get their reports here."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -58,7 +59,7 @@ def saved_side(settings: Settings, report: Report) -> Side:
 def names_a_report(name: str) -> bool:
     is_json = name.lower().endswith(".json")
     if not os.access(name, os.F_OK):
-        return is_json and ":" not in name
+        return is_json and not re.search(r":|@\S+ ", name)  # a target's last flag may name a JSON file
     looks_like_a_path = "." in name or os.sep in name
     return is_json or (looks_like_a_path and not os.access(name, os.X_OK))
 

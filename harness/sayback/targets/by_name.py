@@ -1,6 +1,7 @@
 """Engines that sayback installs: a release such as `llama.cpp@9222`, or a commit such as `./llama.cpp@HEAD`."""
 
 import re
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from sayback.errors import NotInstalled, UsageError, suggestion
 from sayback.targets import launch
-from sayback.targets.environment import public_words
+from sayback.targets.environment import public_line
 from sayback.targets.install import commits
 from sayback.targets.install.packages import FROM_CONDA, LATEST, LLAMA_CPP, PACKAGES, Package, from_conda
 
@@ -31,7 +32,7 @@ class Installable:
 
     @property
     def label(self) -> str:
-        return f"{self.name} {self.version} {public_words(self.flags)}".rstrip()
+        return f"{self.name} {self.version} {public_line(shlex.join(self.flags))}".rstrip()
 
     def install(self) -> Path:
         """Its place in the cache. A failure is kept, so that forks and reruns do not each try again."""

@@ -30,6 +30,7 @@ LLAMA_CPP = ("LLAMA_*", "LLAMACPP_*", "GGML_*", "MTMD_*", "LLGUIDANCE_*", "AIP_*
 _ENGINES = (*LLAMA_CPP, "OLLAMA_*", "NODE_LLAMA_CPP_*", "LOCALAI_*", "VLLM_*", "SGLANG_*", "MISTRALRS_*", "LITELLM_*")
 
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*=")
+_ASSIGNMENT = re.compile(r"""\b([A-Z_][A-Z0-9_]*)=("[^"]*"|'[^']*'|[^\s'"]+)""")
 _TAKES_ANY_TEXT = ("--api-key", "-a", "--alias", "-ot", "--override-tensor", "--override-kv", "--chat-template")
 _SECRET = re.compile(r"(?i)(?:^|_)(?:\w*key|token|secret|passw\w*|pass)(?:_|$)")
 _SHORTEST_KEY = 8  # a shorter value under such a name is left out of the set-up, and not masked in other text
@@ -106,10 +107,13 @@ def chosen_devices() -> list[str]:
     return _words(_matching(os.environ, _DEVICES))
 
 
-def public_words(words: Sequence[str]) -> str:
-    """A target's flags and variables as they may be shown."""
-    variables, flags = variables_among(words)
-    return " ".join(filter(None, [*_words(variables), public_name(shlex.join(flags))]))
+def public_line(line: str) -> str:
+    """A target, or its flags and variables, as it may be shown."""
+
+    def shown(match: re.Match[str]) -> str:
+        return f"{match[1]}={MASK}" if _SECRET.search(match[1]) else match[0]
+
+    return public_name(_ASSIGNMENT.sub(shown, line))
 
 
 def variables_among(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:

@@ -8,6 +8,8 @@ from typing import Any
 
 from sayback.errors import UsageError, suggestion
 from sayback.redaction import public_name
+from sayback.results.record import TargetInfo
+from sayback.results.setup import Setup
 from sayback.settings import Settings
 from sayback.targets import launch
 from sayback.targets.any_model import OwnFiles
@@ -16,7 +18,7 @@ from sayback.targets.by_name import Installable, installable, is_by_name
 from sayback.targets.command import CommandedServer
 from sayback.targets.config import Command, Config, read_config
 from sayback.targets.devices import asks_for_gpu, may_use_gpu
-from sayback.targets.environment import chosen_devices
+from sayback.targets.environment import chosen_devices, public_line
 from sayback.targets.install.packages import PACKAGES
 from sayback.targets.kinds import KINDS, SCHEMES, Kind, Starter
 
@@ -36,7 +38,7 @@ class Resolved:
 
     @property
     def name(self) -> str:
-        return public_name(self.given)
+        return public_line(self.given)
 
     @property
     def starter(self) -> Starter:
@@ -51,6 +53,12 @@ class Resolved:
         if self.installable and self.installable.on_cpu and not asks_for_gpu(self._line):
             return True
         return not may_use_gpu(self._line)
+
+    def info(self, version: str, setup: Setup | None) -> TargetInfo:
+        """What a report says of the target, given what its engine told."""
+        if setup and self.installable and self.installable.commit:
+            setup = replace(setup, build=self.installable.commit)
+        return TargetInfo(self.name, self.settings.label, version, setup)
 
     def changed(self, **values: Any) -> "Resolved":
         return replace(self, settings=replace(self.settings, **values))
