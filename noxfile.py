@@ -70,10 +70,9 @@ def heavy(session: nox.Session) -> None:
 def lowest(session: nox.Session) -> None:
     """The quick tests, and those of the installer, on the lowest version that each dependency is declared with."""
     session.install("uv")
-    python = f"--python={session.bin}/python"
-    session.run_install(
-        "uv", "pip", "install", python, "--resolution=lowest-direct", "--only-binary=:all:", "-e", ".[test]"
-    )
+    options = [f"--python={session.bin}/python", "--resolution=lowest-direct"]
+    wheels = ["--only-binary=:all:", "--no-binary=sayback"]  # on a newer Python, the lowest version that has a wheel
+    session.run_install("uv", "pip", "install", *options, *wheels, "-e", ".[test]")
     session.run("pytest", "-m", "quick", *(session.posargs or ["-n", "auto"]))
     session.run("pytest", "-m", "slow", "tests/targets/test_by_name.py")
 

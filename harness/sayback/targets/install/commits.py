@@ -8,7 +8,7 @@ from pathlib import Path
 from sayback.errors import NotInstalled, UsageError
 from sayback.targets.install.cache import cache_folder, call, digest, ensure, locked
 
-# The server alone, with no download, and for any processor of this kind: a cache may move to another machine.
+# The server alone, with no download, and not tuned to this processor: a cache may move to another machine.
 # Older commits pass over the options that they do not know.
 BUILD_COMMAND = (
     "cmake -B build -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=OFF -DGGML_NATIVE=OFF -DLLAMA_BUILD_TESTS=OFF"
