@@ -4,6 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from sayback.errors import UsageError
+
+
+class _Unset(float):
+    """A default that can be told from the same number, given by the user."""
+
 
 def _option(default: Any, metavar: str, help_text: str, flag: str = "") -> Any:
     return field(default=default, metadata={"metavar": metavar, "help": help_text, "flag": flag})
@@ -29,11 +35,21 @@ class Settings:
     fixtures: tuple[str, ...] = _option(
         (), "SPEC", "Your own fixture spec; the first echo spec stands in for the echo model. Repeatable.", "fixture"
     )
-    timeout: float = _option(30.0, "SECONDS", "How long a request, or an engine's start, may take. Default: 30.")
+    timeout: float = _option(_Unset(30), "SECONDS", "How long a request, or an engine's start, may take. Default: 30.")
     in_process: bool = _option(
         False, "", "Call the binding in this process, for a debugger. A crash then ends the run."
     )
     build_command: str = _option("", "COMMAND", "For CHECKOUT@COMMIT: the shell command that makes llama-server.")
+
+    def __post_init__(self) -> None:
+        if self.repeat < 1:
+            raise UsageError("--repeat takes a number from 1 up")
+
+    def was_given(self, name: str) -> bool:
+        """Whether the user chose this setting, so that a named target's value does not replace it."""
+        if name == "timeout":
+            return not isinstance(self.timeout, _Unset)
+        return bool(getattr(self, name) != getattr(Settings(), name))
 
 
 @dataclass(frozen=True)
@@ -43,6 +59,10 @@ class Option:
     default: Any
     metavar: str
     help: str
+
+    @property
+    def type(self) -> Any:
+        return float if isinstance(self.default, float) else type(self.default)
 
 
 def options() -> Iterator[Option]:

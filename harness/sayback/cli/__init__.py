@@ -2,16 +2,14 @@
 
 import gc
 import signal
-import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
 from sayback import __version__
-from sayback.errors import SaybackError, suggestion
-from sayback.redaction import redact
-from sayback.text import visible
+from sayback.cli.ending import exiting_on_errors
+from sayback.errors import suggestion
 
 # Each command lives in the module of its name, as a function of that name.
 _COMMANDS = (
@@ -31,15 +29,13 @@ class _Commands(click.Group):
         command: click.Command = getattr(import_module(f"sayback.cli.{name}"), name)
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with exiting_on_errors():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with exiting_on_errors():
             return super().invoke(ctx)
-        except SaybackError as error:
-            click.echo(visible(redact(f"sayback: {error}"), keep="\n"), err=True)
-            sys.exit(error.exit_code)
-        except KeyboardInterrupt:
-            click.echo("sayback: interrupted", err=True)
-            sys.exit(3)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

@@ -2,14 +2,16 @@
 
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from sayback.cli.ending import CLICKS_OWN, explained
 from sayback.cli.options import TARGETS, selection_options, settings_options, take_settings
 from sayback.cli.outputs import output_options, take_outputs
-from sayback.errors import SaybackError, UsageError
+from sayback.errors import UsageError
 from sayback.text import visible
 
 _FOR_GIT = {"good": 0, "bad": 1, "skip": 125}
@@ -28,10 +30,12 @@ class _Bisect(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (SaybackError, KeyboardInterrupt) as error:
+        except CLICKS_OWN:
+            raise
+        except (Exception, KeyboardInterrupt) as error:
             if not ctx.params["git"]:
                 raise
-            abort = error if isinstance(error, SaybackError) else SaybackError("interrupted")
+            abort = explained(error)
             abort.exit_code = _ABORT
             raise abort from None
 
@@ -75,11 +79,10 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
         baseline = load_report(good) if good else None
         sys.exit(_FOR_GIT[mark_commit(commit, check_set, patterns, build, baseline, _tell)])
     sides = [side_of(replace(settings, target=target)) for target in targets]
-    outputs.spare(*(file for side in sides for file in side.files))
-    ending = Search(sides, check_set, patterns, _tell).run()
-    console.show(ending.lines)
-    if ending.subject:
-        outputs.write(ending.subject)
+    outputs.spare(*check_set.files, *(file for side in sides for file in side.files))
+    with outputs.or_else(sides[-1].stand_in):
+        ending = Search(sides, check_set, patterns, partial(console.aside, err=False)).run()
+    outputs.publish(ending.subject, ending.lines)
     sys.exit(ending.exit_code)
 
 

@@ -3,7 +3,6 @@
 import secrets
 import sys
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import click
@@ -32,23 +31,24 @@ def fuzz(other: str | None, seconds: float | None, cases: int | None, seed: int 
     from sayback.fuzzing import campaign
     from sayback.render import terminal
     from sayback.results.verdict import verdict_of
+    from sayback.runner.sides import Side
+    from sayback.targets.resolve import resolve
 
     outputs, settings = take_outputs(values), take_settings(values)
-    outputs.spare(*map(Path, filter(None, (settings.known, settings.config, *settings.fixtures))))
+    sides = [settings, *([replace(settings, target=other)] if other else [])]
+    resolved = [Side(resolve(side)) for side in sides]
+    outputs.spare(*(file for side in resolved for file in side.files))
     if seconds is not None and not seconds < float("inf"):
         raise UsageError("--seconds must be a finite number")
     seed = secrets.randbelow(10**6) if seed is None else seed
     plan = campaign.Plan(seed, seconds or (float("inf") if cases else 60), cases)
-    click.echo(f"fuzzing with --seed {seed}", err=True)
-    sides = [settings, *([replace(settings, target=other)] if other else [])]
-    outcome = campaign.fuzz(sides, plan, lambda name: click.echo(f"found {name}", err=True))
+    console.aside(f"fuzzing with --seed {seed}")
+    with outputs.or_else(resolved[-1].stand_in):
+        outcome = campaign.fuzz(sides, plan, lambda name: console.aside(f"found {name}"))
     failed = {result.check for result in outcome.report.results if result.outcome == "fail"}
     lines = list(terminal.render(outcome.report))
     if pastes := [Text(f"\n{source}") for check, source in outcome.sources.items() if check in failed]:
         lines += [Text("\n# The findings as checks, for a file given to `sayback run --checks`:"), *pastes]
     replay = f"--seed {seed} --cases {max(outcome.played, 1)}"
-    try:
-        outputs.write(outcome.report)
-    finally:
-        console.show([*lines, Text(f"\n# {outcome.played} trials. To replay them: {replay}", "dim")])
+    outputs.publish(outcome.report, [*lines, Text(f"\n# {outcome.played} trials. To replay them: {replay}", "dim")])
     sys.exit(verdict_of(outcome.report).exit_code)

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import click
@@ -59,13 +60,14 @@ def gate(verbose: bool, **values: Any) -> None:
     """
     from sayback.cli import console
     from sayback.render import terminal
-    from sayback.runner.gate import run_gate
+    from sayback.runner.gate import run_gate, unfinished_gate
     from sayback.runner.sides import CheckSet, side_of
 
     outputs, shared = take_outputs(values), take_settings(values)
     old, new = (side_of(_take_side(side, values, shared)) for side in _SIDES)
-    outputs.spare(*old.files, *new.files)
-    comparison = run_gate(old, new, CheckSet(shared.suites, **values), console.progress)
-    console.show(terminal.render(comparison, verbose=verbose))
-    outputs.write(comparison)
+    check_set = CheckSet(shared.suites, **values)
+    outputs.spare(*old.files, *new.files, *check_set.files)
+    with outputs.or_else(partial(unfinished_gate, old, new)):
+        comparison = run_gate(old, new, check_set, console.progress)
+    outputs.publish(comparison, terminal.render(comparison, verbose=verbose))
     sys.exit(comparison.verdict.exit_code)

@@ -94,6 +94,8 @@ def check(texts: Path | None, store: Path | None, pair: Path | None, tolerance: 
     from sayback.drift.embedder import Embedder
     from sayback.drift.measure import Rule
     from sayback.results.verdict import verdict_of
+    from sayback.runner.sides import Side
+    from sayback.targets.resolve import resolve
 
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise UsageError(f"--tolerance must be a finite number of 0 or more, not {tolerance:g}")
@@ -102,15 +104,12 @@ def check(texts: Path | None, store: Path | None, pair: Path | None, tolerance: 
     if texts and not pair and layouts.read_texts(texts) != standard.texts:
         raise UsageError(f"{texts} does not hold the texts of {path}", "Leave --texts out, or record again.")
     embedder = Embedder(settings, values["own_model"], values["context"], recorded=standard.model)
-    outputs.spare(path, texts or path, Path(embedder.name))
+    outputs.spare(path, texts or path, Path(embedder.name), *Side(resolve(settings)).files)
     if embedder.sha256 and standard.sha256 not in ("", embedder.sha256):
         click.echo("sayback: the model's file is not the one that was recorded, so drift may be its own", err=True)
     with contextlib.closing(embedder), console.progress("checking") as progress:
         checked = judging.check(embedder, standard, Rule(tolerance, values["normalize"], embedder.quantized), progress)
-    try:
-        outputs.write(checked.report)
-    finally:
-        console.show(terminal.render(checked, standard.texts, verbose=values["verbose"]))
+    outputs.publish(checked.report, terminal.render(checked, standard.texts, verbose=values["verbose"]))
     sys.exit(verdict_of(checked.report).exit_code)
 
 

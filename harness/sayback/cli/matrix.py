@@ -41,7 +41,6 @@ def matrix(paths: tuple[Path, ...], **values: Any) -> None:
     A REPORT is a JSON file, or a folder that is searched for them. Reports of one target that cover different checks
     share a column. The exit status is 0 once the grid is drawn, whatever it shows.
     """
-    from sayback.cli import console
     from sayback.matrix import terminal
     from sayback.matrix.columns import columns_of
     from sayback.matrix.grid import Filter, grid_of
@@ -50,8 +49,7 @@ def matrix(paths: tuple[Path, ...], **values: Any) -> None:
     files = list({file.resolve(): file for path in paths for file in _files(path)}.values())
     outputs.spare(*files)
     grid = grid_of(columns_of(files), Filter(**values))
-    outputs.write(grid)
-    console.show(terminal.render(grid, shutil.get_terminal_size((160, 24)).columns))
+    outputs.publish(grid, terminal.render(grid, shutil.get_terminal_size((160, 24)).columns))
 
 
 def _files(path: Path) -> list[Path]:

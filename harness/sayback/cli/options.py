@@ -33,6 +33,8 @@ def settings_options(*, without: Collection[str] = ()) -> Callable[[F], F]:
         for option in reversed(list(options())):
             if option.name != "target" and option.name not in without:
                 details: dict[str, Any] = {"default": option.default, "metavar": option.metavar}
+                if option.type is float:  # take_settings leaves it out, so that it is known not to have been given
+                    details |= {"type": float, "default": None}
                 if isinstance(option.default, bool):
                     details = {"is_flag": True}
                 multiple = isinstance(option.default, tuple)
@@ -52,4 +54,5 @@ def selection_options(command: F) -> F:
 
 def take_settings(values: dict[str, Any], **more: Any) -> Settings:
     """Remove the settings from a command's option values."""
-    return Settings(**{option.name: values.pop(option.name) for option in options() if option.name in values} | more)
+    given = {option.name: values.pop(option.name) for option in options() if option.name in values}
+    return Settings(**{name: value for name, value in given.items() if value is not None} | more)

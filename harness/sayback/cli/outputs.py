@@ -1,16 +1,21 @@
 """The options that save a report, a comparison or a grid, in each format."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import click
 
+from sayback.cli.ending import explained
 from sayback.cli.options import F
-from sayback.errors import UsageError
+from sayback.errors import NoVerdict, UsageError
 from sayback.files import check_writable, write_atomically
+
+if TYPE_CHECKING:
+    from rich.text import Text
 
 
 class Record(Protocol):
@@ -26,20 +31,55 @@ class Outputs:
         """Save every file that can be saved, the record first, before reporting any that could not."""
         errors = []
         for name, path in self.paths.items():
-            text = subject.dumps() if name == "json" else import_module(f"{self.package}.{name}").render(subject)
             try:
+                text = subject.dumps() if name == "json" else import_module(f"{self.package}.{name}").render(subject)
                 write_atomically(path, text)
-            except UsageError as error:
-                errors.append(error.message)
+            except Exception as error:
+                errors.append(error)
+        if unexpected := [error for error in errors if not isinstance(error, UsageError)]:
+            raise unexpected[0]
         if errors:
-            raise UsageError("\n".join(errors))
+            raise UsageError("\n".join(map(str, errors)))
+
+    def publish(self, subject: Record, lines: Iterable["Text"]) -> None:
+        """Files first, so that they are there even if nothing can be printed; and the lines even if a file fails."""
+        from sayback.cli import console
+
+        try:
+            self.write(subject)
+        finally:
+            console.show(lines)
+
+    @contextlib.contextmanager
+    def or_else(self, stand_in: Callable[[NoVerdict | None], Record]) -> Iterator[None]:
+        """If the work ends without a record, save one that says why, so that no earlier file is taken for its own.
+
+        `stand_in` gets None after an interrupt.
+        """
+        try:
+            yield
+        except UsageError:
+            raise
+        except KeyboardInterrupt:
+            self.write(stand_in(None))
+            raise
+        except Exception as caught:
+            error = explained(caught)
+            self.write(stand_in(error if isinstance(error, NoVerdict) else NoVerdict(error.message, error.hint)))
+            raise
 
     def spare(self, *inputs: Path) -> None:
         """Refuse to write over a file that the command reads."""
-        read = {path.resolve() for path in inputs}
         for name, path in self.paths.items():
-            if path.resolve() in read:
+            if any(_is_same_file(path, read) for read in inputs):
                 raise UsageError(f"{path}: --{name} would replace a file that this command reads", "Choose another.")
+
+
+def _is_same_file(output: Path, read: Path) -> bool:
+    try:
+        return output.is_file() and output.samefile(read)
+    except (OSError, ValueError):  # what was read is a name, and no file
+        return False
 
 
 @dataclass(frozen=True)

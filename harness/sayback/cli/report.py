@@ -19,7 +19,6 @@ def report(paths: tuple[Path, ...], verbose: bool, **values: Any) -> None:
 
     Several reports of one target, each with a part of the checks, are merged. The exit status is the run's.
     """
-    from sayback.cli import console
     from sayback.compare.loading import load_record
     from sayback.render import terminal
     from sayback.results.loading import load_report
@@ -31,8 +30,7 @@ def report(paths: tuple[Path, ...], verbose: bool, **values: Any) -> None:
     outputs.spare(*paths)
     first = load_record(paths[0]) if len(paths) == 1 else load_report(paths[0])
     if not isinstance(first, Report):
-        outputs.write(first)
-        console.show(terminal.render(first, verbose=verbose))
+        outputs.publish(first, terminal.render(first, verbose=verbose))
         sys.exit(first.verdict.exit_code)
     parts = [first, *map(load_report, paths[1:])]
     whole = first if len(parts) == 1 else merged(parts)
@@ -40,6 +38,5 @@ def report(paths: tuple[Path, ...], verbose: bool, **values: Any) -> None:
         if cause := mismatch(whole, part):
             hint = "Give the parts of one run the same --label. `sayback matrix` shows different targets side by side."
             raise UsageError(f"{path} cannot be merged with the other reports: {cause}", hint)
-    outputs.write(whole)
-    console.show(terminal.render(whole, verbose=verbose))
+    outputs.publish(whole, terminal.render(whole, verbose=verbose))
     sys.exit(verdict_of(whole).exit_code)

@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
@@ -32,18 +31,16 @@ def run(flags: tuple[str, ...], verbose: bool, **values: Any) -> None:
     from sayback.render import terminal
     from sayback.results.verdict import verdict_of
     from sayback.runner.run import Work, run_one
+    from sayback.runner.sides import CheckSet, Side
     from sayback.targets.resolve import resolve
 
     if flags and not flags[0].startswith("-") and "=" not in flags[0]:
         raise UsageError("`run` takes one target", "Flags for the engine go after `--`.")
     values["engine_args"] = f"{values['engine_args']} {shlex.join(flags)}".strip()
     outputs, settings = take_outputs(values), take_settings(values)
-    outputs.spare(*map(Path, filter(None, (settings.known, settings.config, *settings.fixtures, *values["checks"]))))
-    target = resolve(settings)
-    with console.progress(str(target)) as progress:
-        report = run_one(target, Work(**values), progress)
-    try:
-        outputs.write(report)
-    finally:
-        console.show(terminal.render(report, verbose=verbose))
+    side = Side(resolve(settings))
+    outputs.spare(*side.files, *CheckSet(checks=values["checks"]).files)
+    with outputs.or_else(side.stand_in), console.progress(str(side)) as progress:
+        report = run_one(side.target, Work(**values), progress)
+    outputs.publish(report, terminal.render(report, verbose=verbose))
     sys.exit(verdict_of(report).exit_code)

@@ -30,15 +30,17 @@ def say(
     from sayback.driver.say import Say
     from sayback.driver.supervisor import Supervisor
     from sayback.errors import Failure
-    from sayback.judge.evidence import plain
+    from sayback.judge.evidence import Masking, mask_for, plain
     from sayback.models.catalogue import ECHO
-    from sayback.redaction import redact
-    from sayback.script import name_of, text_of
+    from sayback.redaction import redact_own
+    from sayback.script import END, name_of, text_of
     from sayback.targets.resolve import resolve
     from sayback.text import shown, visible
 
+    mask: Masking = redact_own
+
     def line(name: str, text: str) -> None:
-        click.echo(f"{name:9}{visible(redact(text), keep=chr(10))}")
+        click.echo(f"{name:9}{visible(mask(text), keep=chr(10))}")
 
     resolved = resolve(take_settings(values))
     options: dict[str, Any] = {"stop": list(stop)} if stop else {}
@@ -50,14 +52,16 @@ def say(
         speaker = Say(
             supervisor, ECHO, Route(route) if route else next((r for r in preferred if r in offered), Route.CHAT)
         )
-        script = speaker.script(*parse_tokens(words, speaker.vocabulary))
-        line("script", " ".join(shown(name_of(token)) for token in script))
+        tokens = parse_tokens(words, speaker.vocabulary)
+        ended = tokens if tokens[-1:] == (END,) else (*tokens, END)
+        line("script", " ".join(shown(name_of(token)) for token in ended))
         line("route", speaker.route.value)
         try:
-            reply = speaker.tries(*script, **options)
+            reply = speaker.tries(*tokens, **options)
         except Failure as failure:
             line("failed", f"{failure.message} {shown(plain(failure.observed))}".strip())
             sys.exit(1)
+    mask = mask_for(supervisor.trail)
     for number, chunk in enumerate(reply.chunks, 1):
         notes = [f"finish_reason={delta.finish_reason}" for delta in chunk.deltas if delta.finish_reason]
         notes += [f"reasoning={shown(delta.reasoning)}" for delta in chunk.deltas if delta.reasoning]

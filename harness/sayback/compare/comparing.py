@@ -119,7 +119,7 @@ def _gap(old: Report, new: Report, pairing: Pairing, errors: Sequence[Result], r
 
 
 def _strict_gap(pairing: Pairing) -> str:
-    for why in (LeftOut.NEW_ALONE, LeftOut.OLD_ALONE):
+    for why in (LeftOut.NEW_ALONE, LeftOut.OLD_ALONE, LeftOut.NOT_SERVED):
         if results := pairing.left_out.get(why):
             return f"with --strict both sides need the same results, and there are {counted(results)} {why.value}"
     return ""

@@ -24,6 +24,7 @@ class LeftOut(str, Enum):
     REVISED = "of a check that was revised in between"
     PREREQUISITE = "whose prerequisite is not compared"
     DECLINED = "that sayback itself does not try on one side"
+    NOT_SERVED = "of a fixture that the running server was not given"
     CUT_OFF = "that a stopped run did not reach"
 
 

@@ -68,6 +68,8 @@ class Search:
         settings = hypothesis.settings(
             max_examples=_ROUND,
             database=None,
+            deadline=None,  # a trial takes as long as the engine does
+            suppress_health_check=list(hypothesis.HealthCheck),
             derandomize=False,
             phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
             verbosity=hypothesis.Verbosity.quiet,

@@ -18,7 +18,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         elif isinstance(option.default, tuple):
             group.addoption(flag, dest=dest, action="append", metavar=option.metavar, help=option.help)
         else:
-            group.addoption(flag, dest=dest, type=type(option.default), metavar=option.metavar, help=option.help)
+            group.addoption(flag, dest=dest, type=option.type, metavar=option.metavar, help=option.help)
     group.addoption("--sayback-json", metavar="FILE", help="Save the report.")
 
 

@@ -20,6 +20,7 @@ from sayback.judge.prerequisites import check_after
 from sayback.known.entries import Known, load_known
 from sayback.models.catalogue import ECHO
 from sayback.plugin.scope import scope_of
+from sayback.redaction import Mask
 from sayback.render.outline import finding_of
 from sayback.render.terminal import finding
 from sayback.results.record import Outcome, Result, TargetInfo
@@ -176,7 +177,10 @@ class Checking:
             return {}
         supervisor = self.judge.supervisor
         fatal = supervisor.fatal and asdict(obstacle_of(supervisor.fatal))
-        engine = {"version": kept(supervisor.version, 100), "setup": msgspec.to_builtins(supervisor.setup)}
+        engine = {
+            "version": kept(supervisor.version, 100, Mask(own=supervisor.version)),
+            "setup": msgspec.to_builtins(supervisor.setup),
+        }
         return {**engine, "fixtures": dict(supervisor.fingerprints), "obstacle": fatal}
 
     def _tell_pytest(self, result: Result) -> None:

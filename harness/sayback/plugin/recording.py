@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import pytest
 
+from sayback.errors import UsageError
 from sayback.files import write_atomically
 from sayback.plugin.checking import CASE, Checking
 from sayback.render.outline import outline_of, reason_of
@@ -89,10 +90,13 @@ class Recorder:
             stale=self._stale,
         )
         self.report = self._stopwatch.stamped(report)
-        if self._json_path:
-            write_atomically(Path(self._json_path), self.report.dumps())
         if results and not self._other_failures and not self.report.partial:
             session.exitstatus = verdict_of(self.report).exit_code
+        try:
+            if self._json_path:
+                write_atomically(Path(self._json_path), self.report.dumps())
+        except UsageError as error:
+            pytest.exit(str(error), returncode=error.exit_code)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self.report and self.report.results:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from sayback.errors import UsageError
-from sayback.redaction import keep_secret, public_name, public_url
+from sayback.redaction import keep_header_secret, public_name, public_url
 from sayback.settings import Settings
 
 KEY_VARIABLE = "SAYBACK_API_KEY"
@@ -60,7 +60,7 @@ def address_of(url: str, settings: Settings, *, key: str = "") -> Address:
     for name, value in map(_header, settings.headers):
         headers[name.lower()] = (value, f'-H "{name}: $HEADER_{re.sub("[^A-Z0-9]", "_", name.upper())}"')
     for name, (value, _) in headers.items():
-        keep_secret(value)
+        keep_header_secret(value)
         if not re.fullmatch(r"[\t -~]*", value):
             raise UsageError(f"the {name} header's value holds a character that HTTP does not allow")
     path, endpoint = re.subn(r"/((chat/)?completions|embeddings|models)$", "", parts.path.rstrip("/"))

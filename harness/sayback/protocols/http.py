@@ -1,12 +1,13 @@
 """One HTTP exchange, bounded in time and size whatever the server does.
 
-No redirect is followed and no cookie is kept. Each request has a connection of its own: llama-server can close a kept
-one after a stream without saying so.
+No redirect is followed and no cookie is kept. Unless a check asks for a kept connection, each request has its own:
+llama-server can close a kept one after a stream without saying so.
 """
 
 import base64
 import contextlib
 import ipaddress
+import itertools
 import logging
 import re
 import socket
@@ -28,9 +29,11 @@ from sayback.exchange import Problem
 from sayback.protocols.address import Address
 from sayback.protocols.client import MAX_REPLY_BYTES
 from sayback.protocols.dialect import Response
-from sayback.redaction import keep_secret, public_name
+from sayback.redaction import keep_secret, public_name, redact
 
-_RETRIES, _LONGEST_WAIT = 3, 10.0
+Proxies = tuple[tuple[str, str], ...]
+_LONGEST_WAIT = 10.0
+_WAITS = {429: (1.0, 1.0, 1.0), 503: (0.1, 0.3, 1.0)}  # before each retry, unless the server names its own
 _BROKEN = Problem("broken", "the connection ended before the reply did, or the reply is not HTTP")
 _HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": f"sayback/{__version__}"}
 _COST_OF_A_READ = 16  # bytes, so that a reply of many tiny reads is bounded too
@@ -38,42 +41,91 @@ _COST_OF_A_READ = 16  # bytes, so that a reply of many tiny reads is bounded too
 logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs each URL, and a query may hold a key
 
 
+class Forbidden(NoVerdict):
+    """HTTP 403. It may be about this client, or only about this request."""
+
+    response = Response()
+
+
+class KeptConnection:
+    """One connection for several requests in turn. It is opened again if the server closes it."""
+
+    def __init__(self, address: Address) -> None:
+        self.client = _new_client(_proxies_for(httpx.URL(address.base)), kept=1)
+        self.socket: socket.socket | None = None  # a second descriptor, with which a deadline can cut it
+        self.reuses = 0  # how many replies came on a connection that had carried another
+
+    def close(self) -> None:
+        self.client.close()
+        if self.socket:
+            self.socket.close()
+
+
 def exchange(
-    address: Address, path: str, body: bytes | None, timeout: float, enough: Callable[[bytes], bool] | None = None
+    address: Address,
+    path: str,
+    body: bytes | None,
+    timeout: float,
+    enough: Callable[[bytes], bool] | None = None,
+    kept: KeptConnection | None = None,
 ) -> Response:
     """GET, or POST a body. `enough` sees each read, and can hang up. Raises if this client is turned away."""
-    response = _once(address, path, body, timeout, enough)
-    for _ in range(_RETRIES):
-        if response.status != 429 or (wait := _seconds(response.retry_after)) > _LONGEST_WAIT:
+    response = _once(address, path, body, timeout, enough, kept)
+    for attempt in itertools.count():
+        wait = _wait_before_retry(response, attempt)
+        if wait is None or (body is None and response.status == 503):  # a GET asks whether the server is ready
             break
         sleep(wait)
-        response = _once(address, path, body, timeout, enough)
+        response = _once(address, path, body, timeout, enough, kept)
+    _check_admitted(response, address, path)
+    return response
+
+
+def _check_admitted(response: Response, address: Address, path: str) -> None:
     where = f"{address.shown(path)} answers HTTP {response.status}"
     if response.status in (401, 403):
-        sent = "the credentials are refused" if address.headers else "it wants an API key"
-        raise NoVerdict(f"{where}: {sent}", f"Put the right key in the variable {address.key_variable}.")
+        cause = f"{where}: {'the credentials are refused' if address.headers else 'it wants an API key'}"
+        hint = f"Put the right key in the variable {address.key_variable}."
+        if response.status == 401:
+            raise NoVerdict(cause, hint)
+        error = Forbidden(cause, hint)
+        error.response = response
+        raise error
     if response.status == 429:
         raise NoVerdict(f"{where}: too many requests", "Lift the rate limit for this client, or run again later.")
     if 300 <= response.status < 400:
         hint = "sayback follows no redirect, so that a key stays with its host. Give the final URL."
-        raise NoVerdict(f"{where}: a redirect to {public_name(response.location)[:200]}", hint)
-    return response
+        raise NoVerdict(f"{where}: a redirect to {redact(public_name(response.location))[:200]}", hint)
 
 
-def _seconds(retry_after: str) -> float:
+def _wait_before_retry(response: Response, attempt: int) -> float | None:
+    """None if the request is not to be sent again."""
+    waits = _WAITS.get(response.status, ())
+    if attempt >= len(waits):
+        return None
+    wait = _seconds(response.retry_after, waits[attempt])
+    return wait if wait <= _LONGEST_WAIT else None
+
+
+def _seconds(retry_after: str, default: float) -> float:
     """Retry-After holds seconds or a date."""
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after.strip()):
         return float(retry_after)
     try:
         return max(parsedate_to_datetime(retry_after).timestamp() - time(), 0)
     except (ValueError, OverflowError):
-        return 1.0
+        return default
 
 
 def _once(
-    address: Address, path: str, body: bytes | None, timeout: float, enough: Callable[[bytes], bool] | None
+    address: Address,
+    path: str,
+    body: bytes | None,
+    timeout: float,
+    enough: Callable[[bytes], bool] | None,
+    kept: KeptConnection | None,
 ) -> Response:
-    deadline, response = _Deadline(timeout), Response()
+    deadline, response = _Deadline(timeout, kept), Response()
     try:
         request = httpx.Request(
             "GET" if body is None else "POST",
@@ -82,7 +134,8 @@ def _once(
             headers={**_HEADERS, **dict(address.headers)},
             extensions={"timeout": httpx.Timeout(timeout).as_dict(), "trace": deadline.watch},
         )
-        with contextlib.closing(_client_for(request.url).send(request, stream=True)) as stream:
+        client = kept.client if kept else _client(_proxies_for(request.url))
+        with contextlib.closing(client.send(request, stream=True)) as stream:
             response = _received(stream, deadline.start, enough)
     except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL, UnicodeError) as error:
         hint = "Check that the server runs, and its scheme, host and port."
@@ -93,6 +146,10 @@ def _once(
         deadline.cancel()
     if perf_counter() - deadline.start >= timeout:
         return replace(response, problem=Problem("hang", f"no complete reply within {timeout:g} s"))
+    if kept and not deadline.connected:
+        if not response.status:  # HTTP lets a server close an idle connection at any moment
+            return _once(address, path, body, timeout, enough, kept)
+        kept.reuses += 1
     return response
 
 
@@ -124,35 +181,45 @@ def _received(stream: httpx.Response, start: float, enough: Callable[[bytes], bo
 class _Deadline:
     """Cuts the connection when its time is up. httpx's own limits restart with each byte, so a drip outlasts them."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, kept: KeptConnection | None) -> None:
         self.start = perf_counter()
-        self._sockets: list[socket.socket] = []
+        self.connected = False  # a connection was opened for this request
+        self._kept = kept
+        self._socket = kept.socket if kept else None
         self._timer = threading.Timer(seconds, self._cut)
         self._timer.daemon = True
 
     def watch(self, event: str, info: Mapping[str, Any]) -> None:
-        if event.endswith("connect_tcp.complete") and not self._sockets:
+        if event.endswith("connect_tcp.complete") and not self.connected:
+            if self._socket:
+                self._socket.close()
             # TLS takes the descriptor away from the plain socket, so this keeps one of its own.
-            self._sockets.append(info["return_value"].get_extra_info("socket").dup())
-            self.start = perf_counter()
-            self._timer.start()
+            self._socket, self.connected = info["return_value"].get_extra_info("socket").dup(), True
+            self._begin()
+        elif event.endswith("send_request_headers.started"):
+            self._begin()
 
     def cancel(self) -> None:
         self._timer.cancel()
-        for connection in self._sockets:
-            connection.close()
+        if self._kept:
+            self._kept.socket = self._socket
+        elif self._socket:
+            self._socket.close()
+
+    def _begin(self) -> None:
+        if self._timer.ident is None:
+            self.start = perf_counter()
+            self._timer.start()
 
     def _cut(self) -> None:
-        for connection in self._sockets:
+        if self._socket:
             with contextlib.suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
+                self._socket.shutdown(socket.SHUT_RDWR)
 
 
-def _client_for(url: httpx.URL) -> httpx.Client:
-    """One that uses the environment's proxies, unless the host is this machine."""
-    if _is_local(url.host):
-        return _client(())
-    return _client(tuple(urllib.request.getproxies().items()))
+def _proxies_for(url: httpx.URL) -> Proxies:
+    """The environment's, unless the host is this machine."""
+    return () if _is_local(url.host) else tuple(urllib.request.getproxies().items())
 
 
 def _is_local(host: str) -> bool:
@@ -164,8 +231,12 @@ def _is_local(host: str) -> bool:
 
 
 @cache
-def _client(proxies: tuple[tuple[str, str], ...]) -> httpx.Client:
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+def _client(proxies: Proxies) -> httpx.Client:
+    return _new_client(proxies, kept=0)
+
+
+def _new_client(proxies: Proxies, kept: int) -> httpx.Client:
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=kept)
     try:
         for _, proxy in proxies:
             _keep_login_secret(proxy)

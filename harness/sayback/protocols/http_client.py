@@ -1,15 +1,16 @@
 """The client for HTTP servers, in any dialect."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
-from sayback.exchange import Api, Reply, Request
+from sayback.exchange import Api, Problem, Reply, Request, Route
 from sayback.protocols.address import Address
 from sayback.protocols.client import Offer
-from sayback.protocols.dialect import Dialect
+from sayback.protocols.dialect import Dialect, Reading
 from sayback.protocols.dialects import DIALECTS, openai
-from sayback.protocols.http import exchange
+from sayback.protocols.http import Forbidden, KeptConnection, exchange
 
 LLAMA_CPP_FIELDS = frozenset({"ignore_eos", "top_k", "min_p", "repeat_penalty"})
 
@@ -21,6 +22,7 @@ class HttpClient:
     timeout: float
     extensions: frozenset[str] = frozenset()  # fields beyond OpenAI's that this server documents
     dialect: Dialect = openai.DIALECT
+    kept: KeptConnection | None = None
 
     @property
     def offer(self) -> Offer:
@@ -32,12 +34,21 @@ class HttpClient:
                 return replace(self, dialect=dialect, extensions=frozenset())
         return None
 
+    @contextmanager
+    def on_one_connection(self) -> Iterator["HttpClient"]:
+        """A client whose requests share a connection, as far as the server keeps it open."""
+        with closing(KeptConnection(self.address)) as kept:
+            yield replace(self, kept=kept)
+
     def send(self, request: Request) -> Reply:
         post = self.dialect.write(request, self.model)
         body = json.dumps(post.fields).encode() if request.body is None else request.body
         enough = None if request.hang_up_after is None else self._after(request.hang_up_after)
-        response = exchange(self.address, post.path, body, self.timeout, enough)
-        reading = self.dialect.read(response, request.route)
+        try:
+            response = exchange(self.address, post.path, body, self.timeout, enough, self.kept)
+            reading = self.dialect.read(response, request.route)
+        except Forbidden as error:
+            response, reading = error.response, self._refusal(error, request.route)
         return Reply(
             chunks=tuple(reading.chunks),
             problem=response.problem or reading.problem,
@@ -46,6 +57,13 @@ class HttpClient:
             body=response.body,
             content_type=response.content_type,
         )
+
+    def _refusal(self, forbidden: Forbidden, route: Route) -> Reading:
+        """A firewall may forbid one request, with a page of its own. Raises if the plainest is forbidden too."""
+        post = self.dialect.write(_plainest(route.whole), self.model)
+        exchange(self.address, post.path, json.dumps(post.fields).encode(), self.timeout)
+        problem = self.dialect.read(forbidden.response, route).problem
+        return Reading(problem=Problem("refusal", problem.message if problem else "forbidden", 403))
 
     def _after(self, count: int) -> Callable[[bytes], bool]:
         framing, seen = self.dialect.framing(), 0
@@ -56,3 +74,10 @@ class HttpClient:
             return seen >= count
 
         return enough
+
+
+def _plainest(route: Route) -> Request:
+    if route is Route.EMBEDDINGS:
+        return Request(route, {"input": "hello"})
+    text = {"messages": [{"role": "user", "content": "hello"}]} if route.chat else {"prompt": "hello"}
+    return Request(route, {**text, "max_tokens": 1})

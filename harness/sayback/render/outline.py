@@ -88,12 +88,17 @@ def facts_of(result: Result) -> tuple[Fact, ...]:
     facts = (
         Fact("expected", _value(result.expected) if compared and result.outcome != "pass" else ""),
         Fact("observed", _value(result.observed) if compared else ""),
-        Fact("note", result.message, literal=False),
+        _sentence("note", result.message),
         Fact("harm", harm_of(result) if result.outcome in FAILED else "", literal=False),
         Fact("rate", result.rate and f"{result.rate} attempts", literal=False),
-        Fact("known", result.known, literal=False),
+        _sentence("known", result.known),
     )
     return tuple(fact for fact in facts if fact.text)
+
+
+def _sentence(name: str, text: str) -> Fact:
+    """Backticks mark code in a sentence. Beside quotes they may be part of a quoted value, so all is kept as it is."""
+    return Fact(name, text, literal="`" in text and '"' in text)
 
 
 def facts_of_difference(difference: Difference) -> tuple[Fact, ...]:

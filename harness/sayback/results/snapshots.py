@@ -13,6 +13,7 @@ from sayback.errors import UsageError
 from sayback.files import read_text, write_atomically
 from sayback.results.editions import Editions, check_edition
 from sayback.results.record import Report, Result
+from sayback.results.values import alike
 from sayback.text import visible
 
 Snapshots = Mapping[str, str]  # serialised values, by result id
@@ -56,7 +57,7 @@ def differences(stored: Snapshots, wanted: Snapshots) -> dict[str, list[str]]:
             title = f"{name} (new)"
         elif name not in wanted:
             title = f"{name} (no such check)"
-        elif stored[name] != wanted[name]:
+        elif not alike(stored[name], wanted[name]):
             title = name
         else:
             continue

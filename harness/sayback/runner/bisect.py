@@ -19,12 +19,14 @@ from sayback.runner.sides import CheckSet, Side, ids_named, side_of
 from sayback.settings import Settings
 from sayback.text import visible
 
+_CANNOT_RUN = (126, 127)  # a shell's own exit statuses
+
 
 @dataclass(frozen=True)
 class Ending:
     exit_code: int
     lines: Sequence[Text]
-    subject: Report | Comparison | None  # the last good build against the first bad one, if there are both
+    subject: Report | Comparison  # the last good build against the first bad one, if there are both
 
 
 def mark_commit(
@@ -42,13 +44,24 @@ def mark_commit(
         raise UsageError("an `observed` check never fails", "Give a good build's report with --good.")
     if good and not any(result.id in ids for result in good.results):
         raise UsageError("the --good report holds no result of this check")
-    if build and subprocess.run(build, shell=True).returncode:
+    if build and not _builds(build):
         tell("skip  the build failed")
         return "skip"
     report = _report(side_of(settings), check_set, ids)  # only now, because the build may write the configuration
     found = standing(report, ids, Known().applied(good) if good else None)
     tell(_line(report, found))
     return found.mark
+
+
+def _builds(command: str) -> bool:
+    """Whether the command succeeds. One that cannot even be run would have every commit skipped."""
+    hint = "For a script that only some commits have, write: test -x ./build.sh && ./build.sh"
+    if subprocess.run(["sh", "-n", "-c", command]).returncode:
+        raise UsageError("--build is not a valid shell command")
+    code = subprocess.run(command, shell=True).returncode
+    if code in _CANNOT_RUN:
+        raise UsageError(f"--build exited {code}: the shell cannot find or execute one of its commands", hint)
+    return code == 0
 
 
 class Search:

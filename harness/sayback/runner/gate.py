@@ -7,6 +7,7 @@ from dataclasses import replace
 from sayback.compare.comparing import compare, concluded
 from sayback.compare.record import Comparison
 from sayback.compare.reruns import confirmed
+from sayback.errors import NoVerdict
 from sayback.judge.judge import Suspicions
 from sayback.known.entries import Known, load_known
 from sayback.results.record import Report
@@ -24,6 +25,8 @@ def run_gate(old: Side, new: Side, check_set: CheckSet, watch: Watch = lambda ti
     known = load_known(rules.known)
     with watch("OLD and NEW") as progress:
         reports = check_set.reports(sides, progress)
+    if any(report.partial for report in reports):
+        return compare(*reports)
     if unmet := [name for name in rules.require if not any(matches(name, each.id) for each in reports[1].results)]:
         ids_named(unmet, check_set.cases(*reports))
     stale = reports[1].stale if known.entries else ()
@@ -42,7 +45,15 @@ def run_gate(old: Side, new: Side, check_set: CheckSet, watch: Watch = lambda ti
         comparison = confirmed(comparison, rerun, (not old.saved, not new.saved))
     except KeyboardInterrupt:
         comparison = replace(comparison, refusal="the gate was interrupted before the differences were confirmed")
+    except NoVerdict as error:
+        comparison = replace(comparison, refusal=f"the differences could not be run again: {error.message}")
     return concluded(comparison)
+
+
+def unfinished_gate(old: Side, new: Side, error: NoVerdict | None) -> Comparison:
+    """What is saved of a gate that ended without a comparison: through this error, or else by an interrupt."""
+    before, after = old.stand_in(error), new.stand_in(error)
+    return Comparison(before, after, refusal=after.obstacle.message if after.obstacle else "the gate was interrupted")
 
 
 def _suspicions(comparison: Comparison) -> Suspicions:

@@ -11,7 +11,7 @@ from sayback.judge.judge import Suspicions
 from sayback.known.entries import load_known
 from sayback.models.catalogue import specs_with
 from sayback.results.merging import merged
-from sayback.results.record import Report, Result
+from sayback.results.record import Obstacle, Report, Result, Stopwatch
 from sayback.runner import parallel, session
 from sayback.runner.session import Job, Progress
 from sayback.runner.shares import Share
@@ -67,9 +67,15 @@ def run_together(targets: Sequence[Resolved], work: Work, progress: Progress | N
     reports: list[Report] = []
     for target in targets:
         if reports and reports[-1].partial:
-            raise KeyboardInterrupt
-        reports.append(run_one(target, work, progress))
+            reports.append(unstarted(target))
+        else:
+            reports.append(run_one(target, work, progress))
     return reports
+
+
+def unstarted(target: Resolved, obstacle: Obstacle | None = None) -> Report:
+    """The report of a run that never began: it met this obstacle, or else was interrupted."""
+    return Stopwatch().stamped(Report(target.info("", None), (), partial=not obstacle, obstacle=obstacle))
 
 
 def catalogue(settings: Settings, *, keyword: str = "", checks: Sequence[str | Path] = ()) -> list[Result]:
@@ -80,8 +86,6 @@ def catalogue(settings: Settings, *, keyword: str = "", checks: Sequence[str | P
 
 def _job(target: Resolved, work: Work) -> Job:
     """Wrong usage is raised here. A target that cannot be had is for the report to tell."""
-    if target.settings.repeat < 1:
-        raise UsageError("--repeat takes a number from 1 up")
     specs_with(target.settings.fixtures)
     load_known(target.settings.known)
     with contextlib.suppress(NoVerdict):

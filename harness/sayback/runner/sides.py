@@ -9,12 +9,13 @@ from pathlib import Path
 
 from sayback.compare.pairing import narrowed
 from sayback.errors import NoVerdict, UsageError, suggestion
+from sayback.judge.evidence import obstacle_of
 from sayback.judge.judge import Suspicions
 from sayback.known.entries import Known
 from sayback.results.loading import load_report
 from sayback.results.record import Report, Result
 from sayback.results.verdict import matches, only_controls_failed
-from sayback.runner.run import Work, catalogue, run_together
+from sayback.runner.run import Work, catalogue, run_together, unstarted
 from sayback.runner.session import Progress
 from sayback.settings import Settings
 from sayback.targets.resolve import Resolved, resolve
@@ -37,10 +38,15 @@ class Side:
     @property
     def files(self) -> list[Path]:
         """What the side reads, and so no output may replace."""
-        names = [self.settings.known]
-        if self.saved:
-            names.append(self.settings.target)
+        settings = self.settings
+        names = [settings.known, settings.config, self.target.config.place, *settings.fixtures]
+        names += [settings.model, settings.embedding_model] if settings.any_model else []
+        names += [settings.target] if self.saved else []
         return [Path(name) for name in names if name]
+
+    def stand_in(self, error: NoVerdict | None) -> Report:
+        """The side's report where the work ended without one: through this error, or else by an interrupt."""
+        return unstarted(self.target, obstacle_of(error) if error else None)
 
 
 def side_of(settings: Settings) -> Side:
@@ -73,6 +79,12 @@ class CheckSet:
     checks: Sequence[str | Path] = ()
     workers: str = ""
     suspicions: Suspicions = field(default_factory=Suspicions)
+
+    @property
+    def files(self) -> list[Path]:
+        """The user's own files of checks."""
+        paths = list(map(Path, self.checks))
+        return [*paths, *(file for path in paths if path.is_dir() for file in path.rglob("*.py"))]
 
     @cached_property
     def catalogue(self) -> list[Result]:

@@ -50,7 +50,7 @@ class Entry:
             "label": table.get("label", str, ""),
             "api_key_env": table.get("api_key_env", str, ""),
             "build_command": table.get("build_command", str, ""),
-            "timeout": table.get("timeout", float, default.timeout),
+            "timeout": table.get("timeout", float, float(default.timeout)),
             "any_model": table.get("any_model", bool, False),
             "fixtures": tuple(self._spec(source) for source in table.strings("fixtures")),
         }
@@ -59,7 +59,7 @@ class Entry:
         for key in ("model", "embedding_model", "embedding_url"):
             if not getattr(settings, key):  # its variables need not be set otherwise
                 values[key] = self._text(table, key)
-        unset = {key: value for key, value in values.items() if getattr(settings, key) == getattr(default, key)}
+        unset = {key: value for key, value in values.items() if not settings.was_given(key)}
         headers = table.table("headers")
         flags = [self._placed(word) for word in self._words("engine_args")]
         return replace(

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from sayback.errors import NoVerdict, UsageError, WouldNotStart
+from sayback.errors import NoVerdict, Unreachable, UsageError, WouldNotStart
 from sayback.protocols.address import Address, address_of
 from sayback.protocols.http import exchange
 from sayback.redaction import public_name
@@ -89,7 +89,7 @@ def answers(port: int, path: str, settings: Settings | None = None) -> bool:
     except OSError:
         return False
     except NoVerdict as error:
-        return type(error) is NoVerdict
+        return not isinstance(error, Unreachable)
 
 
 def launch(start: Callable[[int], Process], ready: Callable[[int], bool], timeout: float) -> tuple[Process, int]:

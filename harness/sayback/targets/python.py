@@ -85,7 +85,7 @@ def _translated(kind: type[SaybackError], what: str) -> Iterator[None]:
         yield
     except SaybackError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         hint = f"It was raised in {place.filename}, line {place.lineno}." if Path(place.filename).exists() else _FORM
         raise kind(f"{what}: {type(error).__name__}: {error}", hint) from None
