@@ -74,7 +74,7 @@ def test_gate_installs_each_side_once_and_then_needs_no_network(channel, monkeyp
     channel.asked.clear()
     assert (sayback("run", "llama.cpp@100", *ONE).returncode, channel.asked) == (0, [])
     with nobody_listening() as place:
-        monkeypatch.setenv("CONDA_CHANNEL_ALIAS", f"http://me:hunter2pass@{place}")
+        monkeypatch.setenv("CONDA_CHANNEL_ALIAS", f"http://me:hunter2pass@{place}/t/hunter2token")
         latest, absent = (sayback("run", target, *ONE) for target in ("llama.cpp@latest", "llama.cpp@150"))
     assert (latest.returncode, "Using 200, the newest in the cache" in latest.stderr) == (1, True)
     assert (absent.returncode, "cannot list the versions of llama.cpp" in absent.stderr) == (3, True)
@@ -135,11 +135,11 @@ def test_proxy_of_the_condarc_is_used(channel, monkeypatch):
         ("channels: [main, 'http://127.0.0.1/conda-forge/']", {"channel": "http://127.0.0.1/conda-forge/"}),
         ("mirrored_channels: {conda-forge: ['http://127.0.0.1/cf']}", {"channel": "http://127.0.0.1/cf"}),
         ("ssl_verify: false", {"verify": False}),
-        ("ssl_verify: /etc/ours.pem", {"certificates": "/etc/ours.pem"}),
+        ("ssl_verify: .condarc", {"certificates": ".condarc"}),
     ],
 )
 def test_condarc_says_how_to_reach_the_channel(text, wanted, monkeypatch):
-    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+    for name in condarc.CERTIFICATE_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     Path(".condarc").write_text(text)
     assert condarc.access() == condarc.Access(**wanted)

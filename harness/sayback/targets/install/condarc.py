@@ -1,6 +1,7 @@
 """How this machine reaches conda-forge, as the settings of conda, mamba and micromamba have it."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,11 @@ import yaml
 
 from sayback.errors import UsageError
 from sayback.files import read_text
-from sayback.redaction import public_name
+from sayback.redaction import keep_secret, public_name
 
 CHANNEL = "conda-forge"
+CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_YES, _NO = ("true", "yes", "on", "1", "truststore"), ("false", "no", "off", "0")
 _ROOTS = ("CONDA_ROOT", "MAMBA_ROOT_PREFIX")
 
 
@@ -21,7 +24,7 @@ class Access:
     channel: str = CHANNEL  # its name, or a mirror's URL
     proxies: dict[str, str] = field(default_factory=dict)  # by scheme
     verify: bool = True
-    certificates: str = ""  # a file of the authorities to trust
+    certificates: str = ""  # a file or a folder of the authorities to trust
 
 
 @dataclass
@@ -44,14 +47,23 @@ def access() -> Access:
         if value := os.environ.get(f"CONDA_{key.upper()}") or os.environ.get(f"MAMBA_{key.upper()}"):
             values[key] = value
     keys = _Keys(**values)
-    verify = str(keys.ssl_verify).lower()
-    certificates = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or ""
-    if verify not in ("none", "true", "false", "truststore"):
-        certificates = str(Path(str(keys.ssl_verify)).expanduser())
-    found = Access(os.path.expandvars(_channel(keys)), keys.proxy_servers or {}, verify != "false", certificates)
-    for url in (found.channel, *found.proxies.values()):
+    channel, proxies = os.path.expandvars(_channel(keys)), keys.proxy_servers or {}
+    for url in (channel, *proxies.values()):
         public_name(url)  # a login in it becomes a secret
-    return found
+    for token in re.findall(r"/t/([^/]+)", channel):
+        keep_secret(token)
+    if str(keys.ssl_verify).lower() in _NO:
+        return Access(channel, proxies, verify=False)
+    return Access(channel, proxies, certificates=_certificates(keys.ssl_verify))
+
+
+def _certificates(ssl_verify: bool | str | None) -> str:
+    if isinstance(ssl_verify, str) and ssl_verify.lower() not in _YES:
+        path = Path(ssl_verify).expanduser()
+        if not path.exists():
+            raise UsageError(f"{path}: no such file", "Conda's setting ssl_verify names it.")
+        return str(path)
+    return next(filter(None, map(os.environ.get, CERTIFICATE_VARIABLES)), "")
 
 
 def _channel(keys: _Keys) -> str:
