@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from sayback import OMIT, STREAMED, Failure, Feature, Reply, Route, Usage, cases, must, observed
+from sayback import OMIT, STREAMED, Failure, Feature, Harm, Reply, Route, Usage, cases, must, observed
 from sayback.driver.any_model import LIMIT, LONG_QUESTIONS, AnyModelSay, Said
 from sayback.errors import NotRun
 from sayback.judge.any_model import SUITE, test_reply_is_bounded
@@ -27,7 +27,7 @@ def counts(reply: Reply) -> Usage:
     return reply.usage
 
 
-@must(OPENAI_CHUNK, needs=Feature.FINISH_REASON)
+@must(OPENAI_CHUNK, needs=Feature.FINISH_REASON, harm=Harm.SHAPE)
 def test_exactly_one_finish_reason(say: AnyModelSay) -> None:
     """A reply's last choice has the finish reason `length` or `stop`, and in all before it that is null."""
     *earlier, last = [delta.finish_reason for delta in say().deltas] or [None]
@@ -51,6 +51,33 @@ def test_completion_tokens_at_the_budget(say: AnyModelSay, limit: int) -> None:
     reply = say(max_tokens=limit, usage=True)
     counted = counts(reply).completion_tokens or 0
     assert counted == (limit if reply.finish_reason == "length" else min(counted, limit))
+
+
+@must(openai("max_tokens"), after=FINISHES, harm=Harm.SHAPE, edition=2)
+def test_cut_reply_ends_with_length(say: AnyModelSay) -> None:
+    """A reply that max_tokens cuts short has the finish reason `length`."""
+    cut_but_stopped = 0
+    for question in LONG_QUESTIONS:
+        short = say.heard(say.answer(question, max_tokens=2))
+        if short.finish_reason == "length":
+            return
+        long = say.heard(say.answer(question))
+        start, whole = short.reasoning + short.text, long.reasoning + long.text
+        cut_but_stopped += bool(start) and whole.startswith(start) and len(whole) > 2 * len(start)
+    if cut_but_stopped < len(LONG_QUESTIONS):
+        raise NotRun("the model ends its replies within two tokens")
+    raise Failure(expected="length", observed=short.finish_reason)
+
+
+@must(OPENAI_OBJECT, after=(REPORTED, FINISHES), harm=Harm.SHAPE, edition=2)
+def test_length_means_that_the_budget_ran_out(say: AnyModelSay) -> None:
+    """A reply that the model ends well within max_tokens does not have the finish reason `length`."""
+    for question in SHORT_QUESTIONS:
+        reply = say.answer(question, usage=True)
+        if (counts(reply).completion_tokens or 0) < LIMIT // 2:
+            assert reply.finish_reason == "stop"
+            return
+    raise NotRun("the model gives no short reply")
 
 
 @must(report("ollama", "pull/16428"), after=REPORTED, sequence=True)
@@ -131,9 +158,19 @@ def test_stop_string_is_never_sent(say: AnyModelSay) -> None:
         for letter, _ in Counter(filter(str.isalnum, "" if plain.choice.reasoning else plain.text)).most_common(1):
             reply = say.answer(question, stop=[letter])
             if letter in reply.text:
-                raise Failure(f"it is {letter!r}", expected="text without the stop string", observed="text with it")
+                raise Failure(
+                    f"it is {letter!r}",
+                    expected="text without the stop string",
+                    observed="text with it",
+                    harm=Harm.IGNORED if reply.text == plain.text else Harm.TEXT,
+                )
             if reply.finish_reason != "length":
                 return
+            early = plain.text.partition(letter)[0]
+            if say.heard(reply) == Said(say.trimmed(early), "length") and 2 * len(early) < len(plain.text):
+                failure = Failure(f"it is {letter!r}", expected="stop", observed="length", harm=Harm.SHAPE)
+                failure.edition = 2  # edition 1 gave no verdict
+                raise failure
     raise NotRun("no reply ran into a stop string that was taken from another")
 
 

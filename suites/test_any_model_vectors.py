@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import combinations
 from math import dist, hypot
 
-from sayback import Embed, Failure, Feature, Reply, Usage, cases, must
+from sayback import Embed, Failure, Feature, Harm, Reply, Usage, cases, expect_effect, must
 from sayback.judge.any_model import SUITE, test_vector_comes_back
 from sayback.sources import OPENAI_EMBEDDINGS, report
 
@@ -77,11 +77,11 @@ def test_batch_equals_single(embed: Embed, places: list[int]) -> None:
 def test_encoding_format(embed: Embed, encoding: str) -> None:
     """encoding_format chooses between a list of numbers and base64 of the same values."""
     reply = embed(TEXTS[0], encoding_format=encoding)
-    assert ["base64" if vector.base64 else "float" for vector in reply.vectors] == [encoding]
+    expect_effect(["base64" if vector.base64 else "float" for vector in reply.vectors], [encoding], without=["float"])
     expect_own(embed, reply, [0])
 
 
-@must(report("ollama", "commit/feb18cd710dec1e4754ea56124238a11eb3cb90a"), optional=True)
+@must(report("ollama", "commit/feb18cd710dec1e4754ea56124238a11eb3cb90a"), optional=True, harm=Harm.IGNORED)
 def test_dimensions_shortens_the_vector(embed: Embed) -> None:
     """dimensions=8 gives eight values, or a refusal."""
     assert [len(vector.values) for vector in embed(TEXTS[0], dimensions=8).vectors] == [8]

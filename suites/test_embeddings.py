@@ -1,24 +1,35 @@
 """Embeddings, element by element against vectors that NumPy computed with no engine involved."""
 
-import re
 from typing import Any
 
 import numpy as np
 
-from sayback import Embed, Failure, Feature, Reply, Request, Usage, cases, must, observed, should
+from sayback import (
+    Embed,
+    Failure,
+    Feature,
+    Harm,
+    Reply,
+    Request,
+    Unsupported,
+    Usage,
+    cases,
+    expect_effect,
+    must,
+    observed,
+    should,
+)
 from sayback.driver.embed import matches
 from sayback.exchange import Vector
 from sayback.judge.controls import ENCODER_MODELS
 from sayback.models.golden import TEXTS
 from sayback.models.weights import Matrix
-from sayback.models.wordpiece import SEP
 from sayback.sources import HTTP_STATUS, OPENAI_EMBEDDINGS, report
 
 THREE = ["hello world", "a", "the quick brown fox 42"]
 LISTS = "embeddings/list_gives_a_vector_for_each_text"
 COUNTED = "embeddings/usage_counts_the_input"
 MANY = [str(number) for number in range(70)]  # more than a gateway's usual batch
-OVERSIZED = "abcd " * 200
 
 
 @must(report("ollama", "issues/3777"))
@@ -38,7 +49,7 @@ def matches_in_half_precision(vector: Vector, golden: Matrix) -> bool:
 
 @must(report("ollama", "issues/14121"), models=ENCODER_MODELS[1:])
 def test_long_text_with_every_pooling(embed: Embed) -> None:
-    """A text that nearly fills the context gives its golden vector on each architecture and pooling."""
+    """A text that nearly fills the context gives its golden vector, to half precision, with each pooling."""
     reply, golden = embed(TEXTS["full-context"]), embed.golden(TEXTS["full-context"])
     if not (len(reply.vectors) == 1 and matches_in_half_precision(reply.vectors[0], golden)):
         embed.expect(reply, golden)
@@ -60,7 +71,7 @@ def test_any_string_is_one_text(embed: Embed, text: str) -> None:
 
 def only_vector(reply: Reply) -> Vector:
     if len(reply.vectors) != 1:
-        raise Failure(expected="1 vector", observed=f"{len(reply.vectors)} vectors")
+        raise Failure(expected="1 vector", observed=f"{len(reply.vectors)} vectors", harm=Harm.SHAPE)
     return reply.vectors[0]
 
 
@@ -68,19 +79,29 @@ def unit_length(vector: Vector) -> bool:
     return bool(abs(np.linalg.norm(vector.values) - 1) < 1e-3)
 
 
+def require_effect(vector: Vector, options: dict[str, Any]) -> None:
+    """An option that the target ignores shows nothing more. Its own check reports that."""
+    if options.get("encoding_format") == "base64" and not vector.base64:
+        raise Unsupported("the target ignores encoding_format")
+    if len(vector.values) > options.get("dimensions", len(vector.values)):
+        raise Unsupported("the target ignores dimensions")
+
+
 def assert_usual_scale(embed: Embed, reply: Reply) -> None:
     usual = {unit_length(vector) for vector in embed("hello world").vectors}
     if (scales := {unit_length(vector) for vector in reply.vectors}) != usual:
-        failure = Failure("whether the vectors have unit length", expected=usual, observed=scales)
+        failure = Failure("whether the vectors have unit length", expected=usual, observed=scales, harm=Harm.TEXT)
         failure.reply = reply
         raise failure
 
 
-@must(report("ollama", "issues/8094"), optional=True)
+@must(report("ollama", "issues/8094"), optional=True, revision=2, edition=2)
 @cases("text, options", {"long": (TEXTS["cjk-long"], {}), "base64": ("a", {"encoding_format": "base64"})})
 def test_scale_is_always_the_same(embed: Embed, text: str, options: dict[str, Any]) -> None:
     """Vectors are normalised always or never."""
-    assert_usual_scale(embed, embed(text, **options))
+    reply = embed(text, **options)
+    require_effect(only_vector(reply), options)
+    assert_usual_scale(embed, reply)
 
 
 @must(report("ollama", "issues/8094"), after=LISTS)
@@ -89,7 +110,7 @@ def test_scale_is_the_same_in_a_batch(embed: Embed) -> None:
     assert_usual_scale(embed, embed(THREE))
 
 
-@should(report("ollama", "issues/3777"))
+@should(report("ollama", "issues/3777"), harm=Harm.TEXT)
 def test_values_are_not_rounded(embed: Embed) -> None:
     """A vector from a float32 model is not rounded to five decimals or to half precision."""
     values = np.array(only_vector(embed("hello world")).values)
@@ -141,7 +162,7 @@ def test_batch_larger_than_the_engines_own(embed: Embed, count: int, letters: in
     embed.expect(embed(texts), *map(embed.golden, texts))
 
 
-@must(OPENAI_EMBEDDINGS, needs=Feature.OPENAI, after=LISTS)
+@must(OPENAI_EMBEDDINGS, needs=Feature.OPENAI, after=LISTS, harm=Harm.SHAPE)
 def test_list_and_items_are_labelled(embed: Embed) -> None:
     """The reply is a `list` that names the model, of `embedding` objects whose `index` counts from 0."""
     listing = embed(MANY).chunks[0].json
@@ -156,13 +177,14 @@ def test_list_and_items_are_labelled(embed: Embed) -> None:
 
 @must(report("langchain-ai/langchain", "issues/27448"), optional=True)
 @cases("nested", {"one-list": False, "list-of-lists": True})
-def test_token_ids_as_input(embed: Embed, nested: bool) -> None:
+def test_token_ids_as_input(embed: Embed, nested: bool) -> str:
     """Token ids give the vector of those ids, with or without a further CLS and SEP around them."""
     inputs = [embed.encoder.wordpiece.encode(text) for text in (THREE if nested else THREE[:1])]
     reply = embed(inputs if nested else inputs[0])
     wrapped = [embed.encoder.embed([ids[0], *ids, ids[-1]]) for ids in inputs]
     adds_specials = bool(reply.vectors) and matches(reply.vectors[0], wrapped[0])
     embed.expect(reply, *(wrapped if adds_specials else map(embed.encoder.embed, inputs)))
+    return "CLS and SEP are added" if adds_specials else "the ids as they are"
 
 
 @must(report("ollama", "commit/e0ead1adee0a36f8aecf0df9747996354ee1ed8c"), optional=True)
@@ -170,27 +192,34 @@ def test_token_ids_as_input(embed: Embed, nested: bool) -> None:
 def test_encoding_format(embed: Embed, encoding: str) -> None:
     """encoding_format chooses between a list of numbers and base64 of little-endian float32 values."""
     reply = embed("hello world", encoding_format=encoding)
-    assert ["base64" if vector.base64 else "float" for vector in reply.vectors] == [encoding]
+    expect_effect(["base64" if vector.base64 else "float" for vector in reply.vectors], [encoding], without=["float"])
     embed.expect(reply, embed.golden("hello world"))
 
 
 @must(report("ollama", "commit/feb18cd710dec1e4754ea56124238a11eb3cb90a"), optional=True)
-def test_dimensions_shortens_the_vector(embed: Embed) -> None:
+def test_dimensions_shortens_the_vector(embed: Embed) -> str:
     """dimensions=8 gives the first eight values, as they are or scaled to unit length, or a refusal."""
-    embed.expect(embed("hello world", dimensions=8), embed.golden("hello world")[:8])
+    reply = embed("hello world", dimensions=8)
+    embed.expect(reply, embed.golden("hello world")[:8])
+    return "of unit length" if unit_length(reply.vectors[0]) else "as they are"
 
 
-@must(OPENAI_EMBEDDINGS, optional=True, after="embeddings/dimensions_shortens_the_vector")
+@must(OPENAI_EMBEDDINGS, optional=True, after="embeddings/dimensions_shortens_the_vector", revision=2, edition=2)
 def test_dimensions_applies_to_base64(embed: Embed) -> None:
     """dimensions also shortens a vector that comes as base64, which is how the openai client asks for it."""
-    embed.expect(embed("hello world", dimensions=12, encoding_format="base64"), embed.golden("hello world")[:12])
+    require_effect(only_vector(embed("hello world", encoding_format="base64")), {"encoding_format": "base64"})
+    reply = embed.insisting("hello world", dimensions=12, encoding_format="base64")
+    embed.expect(reply, embed.golden("hello world")[:12])
+    expect_effect([vector.base64 for vector in reply.vectors], [True], without=[False])
 
 
-@must(OPENAI_EMBEDDINGS, optional=True, after=LISTS)
+@must(OPENAI_EMBEDDINGS, optional=True, after=LISTS, revision=2, edition=2)
 @cases("options", {"base64": {"encoding_format": "base64"}, "dimensions": {"dimensions": 8}})
 def test_options_apply_to_every_vector(embed: Embed, options: dict[str, Any]) -> None:
     """encoding_format and dimensions do to each text of a list what they do to one text."""
-    single, reply = only_vector(embed(THREE[0], **options)), embed(THREE, **options)
+    single = only_vector(embed(THREE[0], **options))
+    require_effect(single, options)
+    reply = embed.insisting(THREE, **options)
     assert [vector.base64 for vector in reply.vectors] == [single.base64] * len(THREE), "which vectors are base64"
     embed.expect(reply, *(embed.golden(text)[: len(single.values)] for text in THREE))
 
@@ -236,43 +265,29 @@ def test_missing_input_is_refused(embed: Embed, fields: dict[str, Any]) -> None:
     assert (f"{problem.kind} {(problem.status or 0) // 100}xx" if problem else "accepted") == "refusal 4xx"
 
 
-def assert_refused_or_embedded(embed: Embed, text: str | list[str]) -> None:
+def refused_or_embedded(embed: Embed, text: str | list[str]) -> object:
     reply = embed.tries(text)
-    if not (reply.problem and reply.problem.kind == "refusal"):
-        embed.expect(embed.accepted(reply), *map(embed.golden, text if isinstance(text, list) else [text]))
+    if reply.problem and reply.problem.kind == "refusal":
+        return reply.problem.status or "refused"
+    embed.expect(embed.accepted(reply), *map(embed.golden, text if isinstance(text, list) else [text]))
+    return "embedded"
 
 
 @must(OPENAI_EMBEDDINGS)
 @cases("text", {"string": "", "list": []})
-def test_empty_input_is_refused_or_embedded(embed: Embed, text: Any) -> None:
-    """Empty input is refused openly, or gives the empty text's vector, or no vector for an empty list."""
-    assert_refused_or_embedded(embed, text)
+def test_empty_input_is_refused_or_embedded(embed: Embed, text: Any) -> object:
+    """Empty input gets an error object, or gives the empty text's vector, or no vector for an empty list."""
+    return refused_or_embedded(embed, text)
 
 
 @must(OPENAI_EMBEDDINGS, after=LISTS)
-def test_empty_text_keeps_its_place(embed: Embed) -> None:
-    """A list with an empty text in it is refused openly, or gives every text's vector in its place."""
-    assert_refused_or_embedded(embed, ["a", "", "hello world"])
+def test_empty_text_keeps_its_place(embed: Embed) -> object:
+    """A list with an empty text in it gets an error object, or gives every text's vector in its place."""
+    return refused_or_embedded(embed, ["a", "", "hello world"])
 
 
-@must(report("ollama", "issues/13054"))
-def test_oversized_input_is_refused_or_cut(embed: Embed) -> None:
-    """Input beyond the context gets a 4xx, an error that names its size, or the vector of a part that fits."""
-    reply = embed.tries(OVERSIZED)
-    if problem := reply.problem:
-        named = re.search(r"(?i)too (large|long|big|many)|exceed|context|batch size|length", problem.message)
-        if not (named or 400 <= (problem.status or 0) < 500):
-            raise Failure(expected="a refusal that names the cause", observed=str(problem))
-        return
-    ids, context = embed.encoder.wordpiece.encode(OVERSIZED), embed.encoder.spec.context
-    cuts = [cut for end in range(context, context - 6, -1) for cut in ([*ids[: end - 1], SEP], ids[:end])]
-    cuts.append([ids[0], *ids[3 : context + 1], SEP])  # cut to the context, and then at the front for CLS and SEP
-    fitting = (v for v in map(embed.encoder.embed, cuts) if reply.vectors and matches(reply.vectors[0], v))
-    embed.expect(reply, next(fitting, embed.encoder.embed(cuts[0])))
-
-
-@observed(report("llama.cpp", "issues/12295"))
-def test_oversized_input_status(embed: Embed) -> object:
-    """Whether input beyond the context is cut, or refused and with what status."""
-    problem = embed.tries(OVERSIZED).problem
-    return (problem.status or "refused") if problem else "cut"
+@should(HTTP_STATUS, needs=Feature.HTTP, edition=2)
+@cases("text", {"string": "", "list": []})
+def test_empty_input_is_no_server_error(embed: Embed, text: Any) -> None:
+    """Empty input, which the reference forbids, is served or gets a 4xx, and no 5xx."""
+    embed.refusal(embed.tries(text))

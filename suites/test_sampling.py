@@ -6,12 +6,27 @@ Seeds are fixed, and whatever the seed a correct engine fails each check less th
 import math
 from typing import Any
 
-from sayback import DICE, STREAMED, WHOLE, Failure, Route, Say, Unsupported, cases, expect, must, should
+from sayback import (
+    DICE,
+    STREAMED,
+    WHOLE,
+    Failure,
+    Harm,
+    Route,
+    Say,
+    Unsupported,
+    cases,
+    expect,
+    expect_effect,
+    must,
+    should,
+)
 from sayback.driver.dice import unfiltered
 from sayback.script import DICE_FACES, RUNNER_UP
 from sayback.sources import LLAMA_SERVER, openai, report
 
 WARM = "sampling/temperature_one_gives_the_models_odds"
+BANS = "sampling/logit_bias_bans_a_token"
 FALSE_ALARM = 1e-7  # for each of the four faces
 
 
@@ -38,17 +53,27 @@ def assert_odds(letters: str, temperature: float) -> None:
         if min(sum(chances[: count + 1]), sum(chances[count:])) < FALSE_ALARM / 2:
             wrong.append(f"{face} came {count} times in {total}, against odds of {odds:.3f}")
     if wrong:
-        raise Failure("; ".join(wrong), expected="counts that fit the odds", observed="counts that do not")
+        raise Failure(
+            "; ".join(wrong), expected="counts that fit the odds", observed="counts that do not", harm=Harm.TEXT
+        )
 
 
 def faces(letters: str) -> str:
     return "".join(sorted(set(letters)))
 
 
+def expect_faces(shown: str, kept: str) -> None:
+    """A filter that lets an unlikely face through has been ignored."""
+    if shown != kept:
+        raise Failure(expected=kept, observed=shown, harm=Harm.IGNORED if set(shown) & set("CD") else Harm.TEXT)
+
+
 @must(openai("temperature"))
 def test_temperature_zero_is_greedy(say: Say) -> None:
     """At temperature 0 the likeliest token is picked every time."""
-    assert roll(say, 19, temperature=0) == "A" * 19
+    letters = roll(say, 19, temperature=0)
+    if letters != "A" * 19:
+        raise Failure(expected="A" * 19, observed=letters, harm=Harm.IGNORED)
 
 
 @must(openai("temperature"), routes=WHOLE)
@@ -63,18 +88,20 @@ def test_low_temperature_sharpens_the_odds(say: Say) -> None:
     assert_odds(roll(say, 140, **unfiltered(say, temperature=0.3)), 0.3)
 
 
-@must(openai("temperature"), routes=WHOLE, after=WARM, sequence=True)
+@must(openai("temperature"), routes=WHOLE, after=WARM, sequence=True, revision=2, edition=2)
 def test_high_temperature_is_not_capped(say: Say) -> None:
     """With the same seed, temperature 2 gives other samples than temperature 1."""
-    texts = {say(*dice(130), **unfiltered(say, temperature=each)).text for each in (1, 2)}
-    assert len(texts) == 2, "how many different samples the two temperatures gave"
+    if roll(say, 19, **unfiltered(say)) != roll(say, 19, **unfiltered(say)):
+        raise Unsupported("a seed does not fix the target's samples")
+    if len({say(*dice(130), **unfiltered(say, temperature=each)).text for each in (1, 2)}) == 1:
+        raise Failure(expected="other samples", observed="the same", harm=Harm.IGNORED)
 
 
 @must(openai("top_p"), routes=WHOLE, after=WARM)
 @cases("top_p, count, kept", {"0.4": (0.4, 19, "A"), "0.7": (0.7, 60, "AB")})
 def test_top_p_keeps_the_smallest_set_that_reaches_it(say: Say, top_p: float, count: int, kept: str) -> None:
     """top_p keeps the likeliest tokens up to and including the one that crosses it, and no others."""
-    assert faces(roll(say, count, **unfiltered(say, top_p=top_p))) == kept
+    expect_faces(faces(roll(say, count, **unfiltered(say, top_p=top_p))), kept)
 
 
 @must(LLAMA_SERVER, routes=WHOLE, optional=True, after=WARM)
@@ -83,14 +110,15 @@ def test_filter_keeps_the_two_likeliest(say: Say, name: str, value: float) -> No
     """top_k=2, and min_p=0.45 as a share of the best token's odds, each keep exactly A and B."""
     kept = faces(roll(say, 70, **unfiltered(say, **{name: value})))
     say.extension(name, had_effect=not set(kept) & set("CD"))
-    assert kept == "AB"
+    expect_faces(kept, "AB")
 
 
-@should(openai("seed"), routes=WHOLE, optional=True, after=WARM, sequence=True)
+@should(openai("seed"), routes=WHOLE, optional=True, after=WARM, sequence=True, harm=Harm.IGNORED)
 @cases("seed", {"zero": 0, "large": 2**31 - 2})
 def test_same_seed_gives_the_same_samples(say: Say, seed: int) -> None:
     """The same seed gives the same samples, and the next seed gives others."""
-    first, other, again = (roll(say, 19, **unfiltered(say, seed=each)) for each in (seed, seed + 1, seed))
+    say("x", seed=7)  # after that, a refusal is about the seed's value
+    first, other, again = (roll(say.insisting, 19, **unfiltered(say, seed=each)) for each in (seed, seed + 1, seed))
     assert {"same seed": first == again, "next seed": first == other} == {"same seed": True, "next seed": False}
 
 
@@ -111,7 +139,9 @@ def test_stream_is_sampled_like_a_whole_reply(say: Say, options: dict[str, Any])
     if streamed != unstreamed:
         if roll(whole, 30, **settings) != unstreamed:
             raise Unsupported("a seed does not fix the target's samples")
-        raise Failure(f"{unstreamed} came as {streamed}", expected="the same samples", observed="others")
+        raise Failure(
+            f"{unstreamed} came as {streamed}", expected="the same samples", observed="others", harm=Harm.IGNORED
+        )
 
 
 @must(openai("n"), optional=True, after="usage/n_gives_that_many_choices")
@@ -144,27 +174,35 @@ def test_no_seed_gives_fresh_samples_after_a_restart(say: Say) -> None:
 @must(report("llama.cpp", "pull/14946"), optional=True)
 def test_logit_bias_bans_a_token(say: Say) -> None:
     """A bias of -100 bans a token, so that the runner-up is picked in its place."""
-    expect(say("x", "a", "y", logit_bias={str(say.vocabulary.id_of("a")): -100}), f"x{RUNNER_UP}y")
+    expect(say("x", "a", "y", logit_bias={str(say.id_of("a")): -100}), f"x{RUNNER_UP}y", without="xay")
 
 
-@must(openai("logit_bias"), routes=WHOLE, optional=True, after="sampling/logit_bias_bans_a_token")
-@cases("bias, winner", {"enough": (0.7, "B"), "too-little": (0.3, "A")})
-def test_logit_bias_is_added_to_the_logit(say: Say, bias: float, winner: str) -> None:
-    """B lies 0.51 below A, so a bias of 0.7 makes it the greedy pick and one of 0.3 does not."""
-    assert roll(say, 1, logit_bias={str(say.vocabulary.id_of("<B>")): bias}) == winner
+@must(openai("logit_bias"), routes=WHOLE, after=BANS, revision=2, edition=2)
+@cases("face, winner", {"enough": ("<B>", "B"), "too-little": ("<C>", "A")})
+def test_logit_bias_is_added_to_the_logit(say: Say, face: str, winner: str) -> None:
+    """A bias of 1 makes B the greedy pick, which lies 0.51 below A, but not C, which lies 1.2 below."""
+    expect_effect(roll(say, 1, logit_bias={str(say.id_of(face)): 1}), winner, without="A")
 
 
-@must(openai("logit_bias"), routes=WHOLE, optional=True, after="sampling/logit_bias_bans_a_token")
+@should(openai("logit_bias"), routes=WHOLE, optional=True, after=BANS, edition=2)
+def test_logit_bias_may_be_a_fraction(say: Say) -> None:
+    """A bias of 0.7 makes B the greedy pick, and one of 0.3 does not."""
+    # The reference speaks of values between -1 and 1, while its schema has only integers.
+    winners = [roll(say, 1, logit_bias={str(say.id_of("<B>")): bias}) for bias in (0.7, 0.3)]
+    expect_effect(winners, ["B", "A"], without=["A", "A"])
+
+
+@must(openai("logit_bias"), routes=WHOLE, optional=True, after=BANS, harm=Harm.IGNORED)
 def test_every_logit_bias_applies(say: Say) -> None:
     """With A and B both banned, C is the greedy pick."""
-    assert roll(say, 1, logit_bias={str(say.vocabulary.id_of(face)): -100 for face in ("<A>", "<B>")}) == "C"
+    assert roll(say.insisting, 1, logit_bias={str(say.id_of(face)): -100 for face in ("<A>", "<B>")}) == "C"
 
 
 @must(report("ollama", "issues/15783"), routes=WHOLE, optional=True)
 @cases("name, letters", {"presence": ("presence_penalty", "ABCAAA"), "frequency": ("frequency_penalty", "ABCABD")})
 def test_penalty_lowers_what_was_said(say: Say, name: str, letters: str) -> None:
     """A presence penalty is taken once from each token already said, and a frequency penalty once for each time."""
-    assert roll(say, 6, **{name: 1.4}) == letters
+    expect_effect(roll(say, 6, **{name: 1.4}), letters, without="AAAAAA")
 
 
 @must(openai("presence_penalty"), routes=WHOLE, optional=True)
@@ -173,7 +211,7 @@ def test_negative_penalty_raises_what_was_said(say: Say, name: str) -> None:
     """Once B has been said, a penalty of -1 lifts it above A."""
     if roll(say, 2, **{name: 1.4}) == "AA":
         raise Unsupported(f"{name} has no effect at all")
-    expect(say("<B>", DICE, **{name: -1}), "<B><B>")
+    expect(say.insisting("<B>", DICE, **{name: -1}), "<B><B>", without="<B><A>")
 
 
 @must(LLAMA_SERVER, routes=WHOLE, optional=True)
@@ -181,4 +219,4 @@ def test_repeat_penalty_divides_the_logit(say: Say) -> None:
     """repeat_penalty=1.2 divides the logit of each token already said: A falls below B, but not below C."""
     letters = roll(say, 5, repeat_penalty=1.2)
     say.extension("repeat_penalty", had_effect=letters != "AAAAA")
-    assert letters == "ABAAA"
+    expect_effect(letters, "ABAAA", without="AAAAA")

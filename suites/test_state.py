@@ -10,8 +10,9 @@ from sayback import (
     WHOLE,
     Failure,
     Feature,
+    Harm,
     Reply,
-    Request,
+    Route,
     Say,
     Unsupported,
     Usage,
@@ -22,12 +23,12 @@ from sayback import (
     should,
     spell,
 )
-from sayback.driver.prompts import filler
-from sayback.script import DELAY
-from sayback.sources import HTTP_STATUS, OPENAI_CHAT, report
+from sayback.checks import since
+from sayback.sources import OPENAI_CHAT, report
 
 EXACT_LIMIT = "usage/limit_is_exact_every_time"
 ALONE = ("usage/completion_tokens_at_a_stop_string", "utf8/split_characters_arrive_whole")
+OVERSIZED = "state/oversized_prompt_is_refused_or_answered"
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
 PARALLEL = 6
 
@@ -63,27 +64,32 @@ def test_prompt_is_an_edit_of_the_cached_one(say: Say) -> None:
 def test_long_prompts_that_differ_late(say: Say) -> None:
     """Prompts that share their first thousand tokens each give their own reply, if the context holds them."""
     for text in ("stuv", "wxyz"):
-        expect(say(*text, before=filler(1030)), text)
+        expect(say(*text, before=say.padding(1030)), text)
 
 
-@must(report("ikawrakow/ik_llama.cpp", "issues/2451"), routes=WHOLE, sequence=True)
+@must(report("ikawrakow/ik_llama.cpp", "issues/2451"), routes=WHOLE, sequence=True, revision=2, edition=2)
 @cases(
     "options",
     {
         "stop": {"stop": ["b"]},
         "ignore-eos": {"ignore_eos": True},
-        "logit-bias": {"logit_bias": {"97": -100}},
+        "logit-bias": {"logit_bias": {"a": -100}},
         "penalty": {"frequency_penalty": 2},
         "max-tokens": {"max_tokens": 2},
-        "n": {"n": 2},
-        "json-mode": {"response_format": {"type": "json_object"}, "max_tokens": 2},
+        "n": {"n": 2, "temperature": 0.5},
+        "json-mode": {"response_format": {"type": "json_object"}, "max_tokens": 2, "before": "Answer in JSON. "},
     },
 )
 def test_parameter_does_not_stick(say: Say, options: dict[str, Any]) -> None:
     """A parameter of one request has no effect on the next."""
     script = (*"abc", DICE, DICE)
-    say.tries(*script, **options)
-    expect(say(*script, **{"max_tokens": OMIT} if "max_tokens" in options else {}), "abc<A><A>", "stop")
+    if "logit_bias" in options:
+        options = {"logit_bias": {str(say.id_of(token)): bias for token, bias in options["logit_bias"].items()}}
+    first = say.tries(*script, **options)
+    unlimited = {"max_tokens": OMIT} if "max_tokens" in options else {}
+    expect(say(*script, **unlimited), "abc<A><A>", "stop")
+    if first.problem and first.problem.is_refusal:  # the parameter was never in force, so nothing has been shown
+        raise Unsupported(f"refused: {first.problem}")
 
 
 @must(report("ollama", "pull/6767"), routes=STREAMED, sequence=True)
@@ -102,7 +108,7 @@ def overlapping(say: Say) -> list[tuple[str, Reply]]:
     return list(zip(texts, replies, strict=True))
 
 
-@must(report("ml-explore/mlx-lm", "issues/965"), needs=Feature.CONCURRENT)
+@must(report("ml-explore/mlx-lm", "issues/965"), needs=Feature.CONCURRENT, harm=Harm.TEXT)
 def test_parallel_replies_do_not_mix(say: Say) -> None:
     """Of requests made at once, each gets only its own text, and at least one gets all of it."""
     pairs = overlapping(say)
@@ -112,7 +118,8 @@ def test_parallel_replies_do_not_mix(say: Say) -> None:
     assert any(reply.text == text for text, reply in pairs), "no request got its whole reply"
 
 
-@should(report("llama-cpp-python", "issues/867"), needs=Feature.CONCURRENT, routes=STREAMED)
+@should(report("llama-cpp-python", "issues/867"), needs=Feature.CONCURRENT, routes=(*STREAMED, Route.COMPLETION))
+@since(2, "completion")
 def test_parallel_replies_are_all_whole(say: Say) -> None:
     """Requests made at once are all served in full: none is cut short or turned away for another."""
     pairs = [pair for _ in range(2) for pair in overlapping(say)]
@@ -123,13 +130,17 @@ def test_parallel_replies_are_all_whole(say: Say) -> None:
 
 
 @must(
-    report("llama-cpp-python", "commit/296304b60bb83689659883c9cc24f4c074dd88ff"), needs=Feature.CONCURRENT, after=ALONE
+    report("llama-cpp-python", "commit/296304b60bb83689659883c9cc24f4c074dd88ff"),
+    needs=Feature.CONCURRENT,
+    after=ALONE,
+    revision=2,
+    edition=2,
 )
 def test_parallel_requests_keep_their_own_state(say: Say) -> None:
     """Of requests made at once, each has its own stop string, unfinished character and counts."""
     script, places = (*spell("é人😀" * 2), *LETTERS[:PARALLEL]), range(PARALLEL)
-    requests = [say.request(*script, before=filler(place), stop=[LETTERS[place]], usage=True) for place in places]
-    counts = set()
+    requests = [say.request(*script, before=say.padding(place), stop=[LETTERS[place]], usage=True) for place in places]
+    counts: set[tuple[int, int]] = set()
     for place, reply in enumerate(say.together(requests)):
         if reply.problem or (reply.states_finish and not reply.finish_reason):
             continue  # whether all are served in full is another check's business
@@ -137,8 +148,11 @@ def test_parallel_requests_keep_their_own_state(say: Say) -> None:
             raise Failure(f"request {place} gave {reply.text!r}", expected="its own text", observed="other text")
         usage = reply.usage or Usage()
         counts.add(((usage.prompt_tokens or 0) - place, (usage.completion_tokens or 0) - place))
+    if not counts:
+        raise Failure(expected="a reply", observed="none of the requests was served in full")
     if len(counts) > 1:
-        raise Failure(expected="counts that grow by one from each request to the next", observed="other counts")
+        expected = "counts that grow by one from each request to the next"
+        raise Failure(expected=expected, observed="other counts", harm=Harm.SHAPE)
 
 
 @must(report("llama.cpp", "issues/11720"), needs=Feature.HANG_UP, routes=STREAMED, sequence=True)
@@ -147,28 +161,28 @@ def test_next_request_is_served_after_a_client_leaves(say: Say) -> None:
     # A server with llama.cpp's extensions has four slots to leak. Elsewhere one client is enough, and each further one
     # would only make a rare deadlock show in some runs and not in others.
     for _ in range(5 if say.has("ignore_eos") else 1):
-        say.send(replace(say.asking(filler(300), max_tokens=100), hang_up_after=3))
+        say.send(replace(say.asking(say.padding(300), max_tokens=100), hang_up_after=3))
     expect(say("one", " two"), "one two", "stop")
 
 
 @must(OPENAI_CHAT, routes=STREAMED, after=EXACT_LIMIT)
 def test_reply_longer_than_the_models_delay(say: Say) -> None:
     """A long reply stays right when the model reaches its own earlier output in the cache."""
-    prompt = LETTERS + filler(DELAY - say.suffix - len(LETTERS))
+    prompt = say.padded(LETTERS)
     expected = prompt + say.tail() + LETTERS
-    expect(say.send(say.asking(prompt, max_tokens=DELAY + len(LETTERS))), expected, "length")
+    expect(say.send(say.asking(prompt, max_tokens=say.reach + len(LETTERS))), expected, "length")
 
 
 def oversized(say: Say) -> Reply:
-    return say.tries("one", " two", before=filler(say.vocabulary.spec.context + 600))
+    return say.tries("one", " two", before=say.oversized)
 
 
-@must(report("llama.cpp", "pull/16486"), routes=WHOLE, sequence=True)
+@must(report("llama.cpp", "pull/16486"), routes=WHOLE, sequence=True, revision=2, edition=2)
 def test_oversized_prompt_is_refused_or_answered(say: Say) -> None:
     """A prompt beyond the context is refused, or cut so that its end is answered, and the next request is served."""
     reply = oversized(say)
-    if not (reply.problem and reply.problem.kind == "refusal"):
-        expect(say.accepted(reply), "one two")
+    if not say.refusal(reply):
+        expect(reply, "one two")
     expect(say("one"), "one")
 
 
@@ -179,39 +193,28 @@ def test_oversized_prompt_status(say: Say) -> object:
     return (problem.status or "refused") if problem else "answered"
 
 
-@must(report("ollama", "commit/66b253923891d41a31d28531e9db5efccf53e1d0"), routes=STREAMED)
-def test_reply_that_fills_the_context(say: Say) -> None:
-    """A reply that fills the context is right as far as it goes: to its end, to `length`, or to an error."""
+@must(report("llama.cpp", "pull/16486"), routes=Route.CHAT, needs=Feature.MESSAGES, after=OVERSIZED, edition=2)
+@cases("roles", {"many-turns": ("user", "assistant") * 10, "system": ("system",)})
+def test_oversized_conversation_is_refused_or_answered(say: Say, roles: tuple[str, ...]) -> object:
+    """Earlier messages beyond the context get a refusal, or are cut so that the last one is answered."""
+    share = len(say.oversized) // len(roles)
+    reply = say.tries("one", " two", history=[{"role": role, "content": say.oversized[:share]} for role in roles])
+    if refusal := say.refusal(reply):
+        return refusal
+    expect(reply, "one two")
+    return "answered"
+
+
+@must(report("ollama", "commit/66b253923891d41a31d28531e9db5efccf53e1d0"), routes=STREAMED, revision=2, edition=2)
+def test_reply_that_fills_the_context(say: Say) -> str:
+    """A reply that fills the context is right as far as it goes: to its end, to `length`, or to a refusal."""
     text = LETTERS * 3
-    reply = say.tries(*text, before=filler(say.vocabulary.spec.context - DELAY - 40), max_tokens=len(text) + 8)
-    if reply.problem and reply.problem.kind == "refusal":
+    reply = say.tries(*text, before=say.padding(say.room - 40), max_tokens=len(text) + 8)
+    if say.refusal(reply):
         assert reply.text == text[: len(reply.text)]
-    elif len(say.accepted(reply).text) < len(text):
+        return "a refusal"
+    if len(reply.text) < len(text):
         expect(reply, text[: max(len(reply.text), 1)], "length")
-    else:
-        expect(reply, text, "stop")
-
-
-@should(HTTP_STATUS, needs=Feature.HTTP, routes=WHOLE, sequence=True)
-@cases("body", {"not-json": b'{"model": "echo", "prompt": ', "empty": b"", "array": b"[1, 2]", "wrong-types": None})
-def test_malformed_request_gets_a_4xx(say: Say, body: bytes | None) -> None:
-    """A malformed request gets a 4xx with an error object, and the next request is served."""
-    problem = say.attempt(Request(say.route, {"messages": 5, "prompt": {"a": True}, "max_tokens": 4}, body)).problem
-    assert (f"{problem.kind} {(problem.status or 0) // 100}xx" if problem else "accepted") == "refusal 4xx"
-    expect(say("one"), "one")
-
-
-@should(OPENAI_CHAT, needs=Feature.OPENAI)
-@cases(
-    "options",
-    {
-        "null": dict.fromkeys(("n", "seed", "top_p", "presence_penalty", "logit_bias", "logprobs", "stream_options")),
-        "default": {"n": 1, "top_p": 1, "presence_penalty": 0, "frequency_penalty": 0, "logit_bias": {}, "user": "u"},
-    },
-)
-def test_neutral_parameters_change_nothing(say: Say, options: dict[str, Any]) -> None:
-    """Optional parameters that are null or at their defaults, as many clients send them, change nothing."""
-    reply = say.tries("one", DICE, DICE, **options)
-    if reply.problem and reply.problem.kind == "refusal" and 400 <= (reply.problem.status or 0) < 500:
-        raise Unsupported(f"refused: {reply.problem}")
-    expect(say.accepted(reply), "one<A><A>", "stop")
+        return "length"
+    expect(reply, text, "stop")
+    return "its end"

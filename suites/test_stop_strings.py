@@ -22,7 +22,7 @@ Tokens = tuple[Any, ...]
 @must(STOP)
 def test_stop_string_ends_the_reply(say: Say) -> None:
     """A stop string ends the reply with `stop`, and is left out."""
-    expect(say("one", "STOP", " two", stop=["STOP"]), "one", "stop")
+    expect(say("one", "STOP", " two", stop=["STOP"]), "one", "stop", without="oneSTOP two")
 
 
 @must(STOP, after=STOPS)
@@ -208,7 +208,7 @@ def test_only_the_exact_text_of_the_reply_stops_it(say: Say, tokens: tuple[str, 
 )
 def test_every_form_of_the_parameter(say: Say, stop: object, text: str) -> None:
     """`stop` may be a string, a list of up to four strings, or null."""
-    expect(say("one", "S", "STOP", " two", stop=stop), text, "stop")
+    expect(say("one", "S", "STOP", " two", stop=stop), text, "stop", without="oneSSTOP two" if stop else None)
 
 
 @observed(STOP)

@@ -1,6 +1,6 @@
 """End tokens: a reply ends where the model ends it, and the token itself is never shown."""
 
-from sayback import END, Control, Say, cases, expect, must, observed, should, spell
+from sayback import END, Control, Failure, Feature, Harm, Route, Say, cases, expect, must, observed, should, spell
 from sayback.script import RUNNER_UP
 from sayback.sources import GGUF, LLAMA_SERVER, OPENAI_OBJECT, report
 
@@ -25,7 +25,14 @@ def test_last_id_declared_as_eos_ends_the_reply(say: Say) -> None:
     expect(say.send(say.asking("Hello")), "", "stop")
 
 
-@should(report("llama.cpp", "pull/9609"), models=[f"{name}-undeclared" for name in DECLARED])
+@must(GGUF, routes=Route.COMPLETION, models=DECLARED, after="stop/last_id_declared_as_eos_ends_the_reply", edition=2)
+def test_nothing_is_sampled_after_a_last_id_that_is_eos(say: Say) -> None:
+    """A reply that opens with that EOS counts at most one token, so the model did not run on unseen."""
+    usage = say.send(say.asking("Hello", usage=True)).usage
+    assert ((usage and usage.completion_tokens) or 0) in (0, 1), "completion_tokens"
+
+
+@should(report("llama.cpp", "pull/9609"), models=[f"{name}-undeclared" for name in DECLARED], needs=Feature.GGUF)
 def test_last_id_with_a_well_known_name_ends_the_reply(say: Say) -> None:
     """A last id named like an end token gives empty text and `stop`, even where another token is declared as EOS."""
     expect(say.send(say.asking("Hello")), "", "stop")
@@ -73,7 +80,7 @@ def test_end_token_still_ends_with_stop_strings(say: Say) -> None:
     expect(say("one", END, " two", stop=["zzz"]), "one", "stop")
 
 
-@should(report("llama.cpp", "pull/9609"))
+@should(report("llama.cpp", "pull/9609"), needs=Feature.GGUF)
 @cases("name", WELL_KNOWN)
 def test_well_known_end_token_ends_the_reply(say: Say, name: str) -> None:
     """A control token with a well-known end-token name ends the reply, though the file does not declare it."""
@@ -93,16 +100,21 @@ def test_end_token_spelt_as_text(say: Say) -> str:
 
 
 @must(LLAMA_SERVER, optional=True, after=EXACT_LIMIT)
-def test_ignore_eos_runs_to_the_budget(say: Say) -> None:
+def test_ignore_eos_runs_to_the_budget(say: Say) -> str:
     """With ignore_eos the end token is banned or passed over, and the reply runs to max_tokens."""
     reply = say("one", END, " two", " three", ignore_eos=True, max_tokens=3)
     say.extension("ignore_eos", had_effect=reply.text != "one")
-    assert reply.text in (f"one{RUNNER_UP} two", "one two")
+    meanings = {f"one{RUNNER_UP} two": "banned", "one two": "passed over"}
+    if reply.text not in meanings:
+        harm = Harm.IGNORED if reply.text == "one" else Harm.TEXT
+        raise Failure(expected={"one of": list(meanings)}, observed=reply.text, harm=harm)
     expect(reply, reply.text, "length")
+    return meanings[reply.text]
 
 
-@must(report("llama.cpp", "pull/14710"), optional=True, after="stop/ignore_eos_runs_to_the_budget")
-def test_ignore_eos_covers_every_end_token(say: Say) -> None:
+@must(report("llama.cpp", "pull/14710"), optional=True, after="stop/ignore_eos_runs_to_the_budget", harm=Harm.TEXT)
+def test_ignore_eos_covers_every_end_token(say: Say) -> str:
     """With ignore_eos no other end token ends the reply either."""
-    reply = say("one", Control("<|endoftext|>"), " two", " three", ignore_eos=True, max_tokens=3)
+    reply = say.insisting("one", Control("<|endoftext|>"), " two", " three", ignore_eos=True, max_tokens=3)
     assert reply.text in (f"one{RUNNER_UP} two", "one two", "one<|endoftext|> two")
+    return reply.text

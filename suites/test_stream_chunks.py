@@ -4,18 +4,13 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from sayback import CHAT, STREAMED, WHOLE, Failure, Feature, Route, Say, must, observed, should
+from sayback import CHAT, STREAMED, WHOLE, Failure, Feature, Harm, Say, must, observed, should
 from sayback.driver.prompts import filler
+from sayback.driver.shape import OBJECTS
 from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, report
 
 SUITE = "stream"
 SCRIPT = ("one", " two", " three")
-OBJECTS = {
-    Route.COMPLETION: "text_completion",
-    Route.COMPLETION_STREAM: "text_completion",
-    Route.CHAT: "chat.completion",
-    Route.CHAT_STREAM: "chat.completion.chunk",
-}
 
 
 def distinct(say: Say, key: str, script: Iterable[str] = SCRIPT) -> list[Any]:
@@ -24,13 +19,13 @@ def distinct(say: Say, key: str, script: Iterable[str] = SCRIPT) -> list[Any]:
     return [value for place, value in enumerate(values) if value not in values[:place]]
 
 
-@must(report("localai", "commit/b7585ca7382dc75aef34cc68a959b595f7d3d8ac"), needs=Feature.OPENAI)
+@must(report("localai", "commit/b7585ca7382dc75aef34cc68a959b595f7d3d8ac"), needs=Feature.OPENAI, harm=Harm.SHAPE)
 def test_object_names_the_kind_of_reply(say: Say) -> None:
     """Every chunk has the `object` value of its endpoint."""
     assert distinct(say, "object") == [OBJECTS[say.route]]
 
 
-@must(OPENAI_CHUNK, needs=Feature.OPENAI)
+@must(OPENAI_CHUNK, needs=Feature.OPENAI, harm=Harm.SHAPE)
 def test_id_is_the_same_throughout(say: Say) -> None:
     """A reply has an id, and all its chunks have the same one."""
     ids = ["an id" if value and isinstance(value, str) else value for value in distinct(say, "id", filler(70))]
@@ -44,14 +39,18 @@ def test_ids_differ_between_replies(say: Say) -> None:
     assert min(len(ids), 2) == 2, "how many ids four replies had, counted up to two"
 
 
-@must(OPENAI_CHUNK, needs=Feature.OPENAI)
+@must(OPENAI_CHUNK, needs=Feature.OPENAI, harm=Harm.SHAPE)
 def test_model_is_named_throughout(say: Say) -> None:
     """Every chunk names the model, and the same one."""
     names = ["a name" if value and isinstance(value, str) else value for value in distinct(say, "model")]
     assert names == ["a name"]
 
 
-@must(report("EricLBuehler/mistral.rs", "commit/0f91a7f816b368f77c221f572b64dc62d30f1a2f"), needs=Feature.OPENAI)
+@must(
+    report("EricLBuehler/mistral.rs", "commit/0f91a7f816b368f77c221f572b64dc62d30f1a2f"),
+    needs=Feature.OPENAI,
+    harm=Harm.SHAPE,
+)
 def test_created_is_unix_seconds(say: Say) -> None:
     """`created` is an integer count of seconds, within a year of now."""
     now = int(time.time())
@@ -59,7 +58,7 @@ def test_created_is_unix_seconds(say: Say) -> None:
     assert {f"{type(value).__name__} of {len(str(value).partition('.')[0])} digits" for value in wrong} == set()
 
 
-@should(OPENAI_CHUNK, needs=Feature.OPENAI, routes=STREAMED, after="stream/created_is_unix_seconds")
+@should(OPENAI_CHUNK, needs=Feature.OPENAI, routes=STREAMED, after="stream/created_is_unix_seconds", harm=Harm.SHAPE)
 def test_created_does_not_run_ahead(say: Say) -> None:
     """The chunks of a reply give one time, or times no further apart than the reply took."""
     chunks = say(*filler(12)).chunks
@@ -75,14 +74,14 @@ def test_the_one_choice_has_index_zero(say: Say) -> None:
     assert indexes == {(0,)}
 
 
-@must(OPENAI_CHUNK, needs=Feature.OPENAI, routes=CHAT)
+@must(OPENAI_CHUNK, needs=Feature.OPENAI, routes=CHAT, harm=Harm.SHAPE)
 def test_role_comes_first(say: Say) -> None:
     """The first chunk gives the role `assistant`, and no later one gives another."""
     first, *later = [delta.role for delta in say(*SCRIPT).deltas] or [None]
     assert [first, *sorted({role for role in later if role} - {"assistant"})] == ["assistant"]
 
 
-@must(OPENAI_CHUNK, needs=Feature.OPENAI, routes=CHAT, after="stream/role_comes_first")
+@must(OPENAI_CHUNK, needs=Feature.OPENAI, routes=CHAT, after="stream/role_comes_first", harm=Harm.SHAPE)
 def test_empty_reply_has_a_role(say: Say) -> None:
     """A reply with no text still gives the role `assistant`."""
     assert [delta.role for delta in say().deltas][:1] == ["assistant"]
@@ -92,6 +91,7 @@ def test_empty_reply_has_a_role(say: Say) -> None:
     report("llama-cpp-python", "commit/09a8406c83aaa880a3e3d64c29561a51299b6bf6"),
     needs=Feature.FINISH_REASON,
     routes=STREAMED,
+    harm=Harm.SHAPE,
 )
 def test_exactly_one_finish_reason_and_nothing_after_it(say: Say) -> None:
     """However a stream ends, its last choice has the finish reason, and in all before it that is null."""
@@ -115,7 +115,7 @@ def test_finish_reason_key_is_always_there(say: Say) -> None:
     assert {"finish_reason" in choice for choice in choices} == {True}
 
 
-@must(report("llama.cpp", "issues/16048"), needs=Feature.OPENAI, routes=STREAMED)
+@must(report("llama.cpp", "issues/16048"), needs=Feature.OPENAI, routes=STREAMED, harm=Harm.SHAPE)
 def test_no_unrequested_chunk_with_empty_choices(say: Say) -> None:
     """Unless usage was asked for, every chunk has a choice, so that `choices[0]` is safe."""
     declined = [{"stream_options": {"include_usage": False}}] if say.offer.takes("stream_options") else []
@@ -124,7 +124,7 @@ def test_no_unrequested_chunk_with_empty_choices(say: Say) -> None:
         assert empty == [], "chunks whose `choices` is empty"
 
 
-@must(OPENAI_OBJECT, needs=Feature.HTTP, routes=WHOLE)
+@must(OPENAI_OBJECT, needs=Feature.HTTP, routes=WHOLE, harm=Harm.SHAPE)
 def test_stream_false_gives_a_whole_reply(say: Say) -> None:
     """With `stream: false` the reply is one JSON object, of type application/json."""
     reply = say(*SCRIPT, stream=False)

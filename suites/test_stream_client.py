@@ -9,7 +9,7 @@ from sayback.sources import OPENAI_CLIENT
 SUITE = "stream"
 
 
-@must(OPENAI_CLIENT, needs=Feature.HTTP)
+@must(OPENAI_CLIENT, needs=(Feature.HTTP, Feature.OPENAI))
 @cases("usage", {"plain": False, "with-usage": True})
 def test_openai_client_reads_the_reply(say: Say, usage: bool) -> None:
     """The openai client extracts the scripted text, the finish reason and the counts that are on the wire."""
@@ -19,7 +19,7 @@ def test_openai_client_reads_the_reply(say: Say, usage: bool) -> None:
     assert openai_sdk.generation(reply, say.route) == expected
 
 
-@must(OPENAI_CLIENT, needs=Feature.HTTP)
+@must(OPENAI_CLIENT, needs=(Feature.HTTP, Feature.OPENAI))
 def test_openai_client_reads_embeddings(embed: Embed) -> None:
     """The openai client, which asks for base64 unless told otherwise, extracts the golden vector."""
     embed.expect(openai_sdk.embeddings(embed, "hello world"), embed.golden("hello world"))

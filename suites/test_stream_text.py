@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sayback import COMPLETION, STREAMED, Failure, Reply, Say, cases, expect, must, observed, should, spell
+from sayback import COMPLETION, STREAMED, Failure, Harm, Reply, Say, cases, expect, must, observed, should, spell
 from sayback.driver.prompts import filler
 from sayback.sources import OPENAI_CHUNK, OPENAI_COMPLETIONS, SSE, openai, report
 
@@ -84,12 +84,12 @@ def test_stop_strings_do_not_hold_up_the_stream(say: Say) -> None:
     assert_in_pieces(say, stop=["STOP"])
 
 
-@should(openai("stream"), routes=STREAMED, after="stream/text_comes_in_pieces")
+@should(openai("stream"), routes=STREAMED, after="stream/text_comes_in_pieces", harm=Harm.SHAPE)
 def test_first_text_arrives_before_the_last_is_made(say: Say) -> None:
     """A stream is not buffered: its first text arrives long before its last."""
 
     def play(length: int) -> Reply:
-        return say.send(say.asking(filler(300), max_tokens=length))  # no end token, so it runs to the limit
+        return say.send(say.asking(say.padding(300), max_tokens=length))  # no end token, so it runs to the limit
 
     def arrivals(reply: Reply) -> list[float]:
         return [chunk.seconds for chunk in reply.chunks if chunk.data] or [0.0]

@@ -1,6 +1,6 @@
 """A target's own call for tokenizing, against the vocabulary that the fixture was built from."""
 
-from sayback import BOS, END, Request, Route, Say, cases, must, observed, should
+from sayback import BOS, END, Failure, Harm, Request, Route, Say, cases, must, observed, should
 from sayback.sources import GGUF, report
 
 PLAIN = "Say this, 42 times."
@@ -12,10 +12,11 @@ def ids(say: Say, text: str) -> list[int]:
 
 
 def assert_ids(say: Say, text: str) -> None:
-    vocabulary = say.vocabulary
-    expected = [vocabulary.ids[token] for token in vocabulary.tokenize(text)]
     given = ids(say, text)
-    assert given[given[:1] == [vocabulary.id_of(BOS)] :] == expected
+    if given[:1] == [say.id_of(BOS)]:
+        del given[0]
+    if given != say.ids(text):
+        raise Failure(expected=say.ids(text), observed=given, harm=Harm.TEXT)
 
 
 @must(GGUF, routes=Route.TOKENIZE)
@@ -40,4 +41,4 @@ def test_special_token_text_gives_its_id(say: Say) -> None:
 @observed(GGUF, routes=Route.TOKENIZE, after=SPELT)
 def test_bos_is_added(say: Say) -> bool:
     """Whether the ids start with BOS."""
-    return ids(say, PLAIN)[0] == say.vocabulary.id_of(BOS)
+    return ids(say, PLAIN)[0] == say.id_of(BOS)

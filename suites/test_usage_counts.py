@@ -1,8 +1,29 @@
 """Token counts. Every token of the prompt and the reply is known, so every count has one right value."""
 
+import secrets
 from typing import Any
 
-from sayback import CHAT, END, STREAMED, Chunk, Failure, Feature, Reply, Say, Usage, cases, must, observed, spell
+from sayback import (
+    CHAT,
+    END,
+    STREAMED,
+    Chunk,
+    Failure,
+    Feature,
+    Harm,
+    Marker,
+    Reply,
+    Route,
+    Say,
+    Unsupported,
+    Usage,
+    cases,
+    expect_effect,
+    must,
+    observed,
+    spell,
+)
+from sayback.driver.dice import two_choices
 from sayback.driver.prompts import filler
 from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, openai, report
 
@@ -25,16 +46,17 @@ def counts(reply: Reply) -> Usage:
 
 def assert_prompt_counted(say: Say, **options: Any) -> None:
     request = say.request("one", usage=True, **options)
-    expected = say.bos_count() + len(say.vocabulary.tokenize(say.built(request)))
+    expected = say.prompt_tokens(request)
     assert counts(say.send(request, say.script("one"))).prompt_tokens == expected
 
 
-@must(report("localai", "issues/1920"))
+@must(report("localai", "issues/1920"), harm=Harm.SHAPE)
 def test_counts_are_reported(say: Say) -> None:
     """A reply states its prompt and completion tokens, and so does a stream with include_usage."""
-    usage = say("one", " two", usage=True).usage or Usage()
-    missing = [name for name in ("prompt_tokens", "completion_tokens") if not getattr(usage, name)]
-    assert missing == [], "counts that are absent or zero"
+    usage = say("one", " two", usage=True).usage
+    if missing := [name for name in ("prompt_tokens", "completion_tokens") if not getattr(usage, name, None)]:
+        harm = Harm.IGNORED if say.route.streamed and not usage else None
+        raise Failure("the counts that are absent or zero", expected=[], observed=missing, harm=harm)
 
 
 @must(OPENAI_OBJECT, after=(REPORTED, AS_SENT))
@@ -54,11 +76,31 @@ def test_prompt_tokens_cover_every_message(say: Say) -> None:
 @must(report("ollama", "pull/16428"), after=REPORTED, sequence=True)
 def test_cached_prompt_is_counted_in_full(say: Say) -> None:
     """A prompt that the engine has just seen counts the same as a new one of its length."""
-    say("one", before="a" + filler(300), usage=True)
-    new = counts(say("one", before="b" + filler(300), usage=True))
-    again = counts(say("one", before="b" + filler(300), usage=True))
+    say("one", before="a" + say.padding(300), usage=True)
+    new = counts(say("one", before="b" + say.padding(300), usage=True))
+    again = counts(say("one", before="b" + say.padding(300), usage=True))
     assert again.prompt_tokens == new.prompt_tokens
     assert 0 <= (again.cached_tokens or 0) <= (again.prompt_tokens or 0), "cached_tokens is part of prompt_tokens"
+
+
+@must(OPENAI_OBJECT, routes=(Route.COMPLETION, Route.CHAT_STREAM), after=REPORTED, harm=Harm.SHAPE, edition=2)
+def test_new_prompt_is_not_counted_as_cached(say: Say) -> None:
+    """Where usage gives `cached_tokens`, it counts none of a text that the engine has never seen."""
+    unseen = secrets.token_hex(8)
+    usage = counts(say("one", before=unseen, usage=True))
+    if usage.cached_tokens is None:
+        raise Unsupported("the target does not count cached tokens")
+    if not 0 <= usage.cached_tokens <= (usage.prompt_tokens or 0) - say.reach:
+        raise Failure(expected="at most the tokens before the script", observed="more, or fewer than none")
+
+
+@must(OPENAI_OBJECT, routes=Route.COMPLETION, after=(REPORTED, "prompt/list_of_prompts"), edition=2)
+def test_list_of_prompts_counts_them_all(say: Say) -> None:
+    """The counts for a list of prompts are the sums over its prompts."""
+    one = counts(say("one", usage=True))
+    both = counts(say.send(say.asking("", prompt=[say.prompt(say.script(word)) for word in ("one", "x")], usage=True)))
+    doubled = {"prompt_tokens": 2 * (one.prompt_tokens or 0), "completion_tokens": 2 * (one.completion_tokens or 0)}
+    assert {"prompt_tokens": both.prompt_tokens, "completion_tokens": both.completion_tokens} == doubled
 
 
 @must(OPENAI_OBJECT, after=REPORTED)
@@ -84,7 +126,7 @@ def test_end_token_is_counted(say: Say) -> bool:
         "split-characters": spell("é人😀"),
         "text-that-tokenizes-otherwise": ("a", "a", "aab", "one", *"one"),
         "white-space": ("x", " ", "\n", "  ", "y"),
-        "reasoning": ("<think>", "one", " two", "</think>", "Hello"),
+        "reasoning": (Marker.THINK, "one", " two", Marker.THINK_END, "Hello"),
         "long": tuple(filler(140)),
     },
 )
@@ -142,7 +184,7 @@ def test_usage_comes_in_a_last_chunk_of_its_own(say: Say) -> None:
     assert where == {"earlier chunks with usage": 0, "last has usage": True, "last has choices: []": True}
 
 
-@must(OPENAI_CHUNK, needs=Feature.OPENAI, routes=STREAMED, after=REPORTED)
+@must(OPENAI_CHUNK, needs=Feature.OPENAI, routes=STREAMED, after=REPORTED, harm=Harm.SHAPE)
 def test_usage_chunk_belongs_to_the_reply(say: Say) -> None:
     """The chunk with the usage has the same `id`, `object` and `model` as the one before it."""
     last_two = say("one", " two", usage=True).chunks[-2:]
@@ -168,33 +210,42 @@ def test_usage_is_sent_unasked(say: Say) -> bool:
 @must(openai("n"), optional=True)
 def test_n_gives_that_many_choices(say: Say) -> None:
     """With n=2 there are two whole choices, with the indexes 0 and 1."""
-    choices = say("Hello", " world", n=2).choices
-    assert {index: (choice.text, choice.finish_reason) for index, choice in choices.items()} == dict.fromkeys(
-        (0, 1), ("Hello world", "stop")
+    choices = say("Hello", " world", **two_choices(say)).choices
+    found, whole = (
+        {index: (choice.text, choice.finish_reason) for index, choice in choices.items()},
+        ("Hello world", "stop"),
     )
+    expect_effect(found, {0: whole, 1: whole}, without={0: whole})
 
 
 @must(openai("n"), optional=True, after=(REPORTED, CHOICES))
 def test_n_counts_the_prompt_once_and_every_choice(say: Say) -> None:
     """With n=2, prompt_tokens stays the same and completion_tokens doubles."""
-    one, two = (counts(say("Hello", " world", n=n, usage=True)) for n in (1, 2))
+    one, two = (counts(say("Hello", " world", usage=True, **options)) for options in ({}, two_choices(say)))
     assert (two.prompt_tokens, two.completion_tokens) == (one.prompt_tokens, 2 * (one.completion_tokens or 0))
     if one.total_tokens:
         assert two.total_tokens == one.total_tokens + (one.completion_tokens or 0), "total_tokens"
 
 
-@must(openai("n"), optional=True, after=(CHOICES, EXACT_LIMIT, STOPS, SPLIT))
+@must(openai("n"), after=(CHOICES, EXACT_LIMIT, STOPS, SPLIT), optional=True)
 @cases("options, finish", {"budget": ({"max_tokens": 5}, "length"), "stop-string": ({"stop": ["STOP"]}, "stop")})
 def test_each_choice_ends_by_itself(say: Say, options: dict[str, Any], finish: str) -> None:
     """With n=2 each choice has its own budget, its own watch for stop strings and its own unfinished character."""
-    choices = say("one", *spell("😀"), "STOP", " two", n=2, **options).choices
+    choices = say.insisting("one", *spell("😀"), "STOP", " two", **two_choices(say), **options).choices
     assert [(choice.text, choice.finish_reason) for choice in choices.values()] == [("one😀", finish)] * 2
 
 
-@must(OPENAI_CHUNK, routes=STREAMED, needs=Feature.OPENAI, optional=True, after=(CHOICES, ONE_FINISH))
+@must(
+    OPENAI_CHUNK,
+    routes=STREAMED,
+    after=(CHOICES, ONE_FINISH),
+    needs=Feature.FINISH_REASON,
+    harm=Harm.SHAPE,
+    optional=True,
+)
 def test_each_streamed_choice_finishes_once(say: Say) -> None:
     """With n=2 each choice has one finish reason, in its last chunk."""
-    deltas = say("one", " two", n=2).deltas
+    deltas = say("one", " two", **two_choices(say)).deltas
     for index in (0, 1):
         *earlier, last = [delta.finish_reason for delta in deltas if delta.index == index] or [None]
         assert {"earlier": list(filter(None, earlier)), "last": last} == {"earlier": [], "last": "stop"}

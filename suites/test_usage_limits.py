@@ -12,7 +12,7 @@ TEN = "abcdefghij"
 @must(report("ollama", "commit/c61023f5548f61651b7fd04393e2a93430f89a71"))
 def test_limit_is_exact_every_time(say: Say) -> None:
     """max_tokens=3 gives three tokens and finish reason `length`, in each of 40 requests."""
-    say.repeatedly(40, lambda: expect(say(*TEN, max_tokens=3), "abc", "length"))
+    say.repeatedly(40, lambda: expect(say(*TEN, max_tokens=3), "abc", "length", without=TEN))
 
 
 @must(openai("max_tokens"), after=EXACT_LIMIT)
@@ -36,7 +36,8 @@ def test_generous_limit_changes_nothing(say: Say) -> None:
 @must(report("llama-cpp-python", "issues/1907"), routes=CHAT, optional=True)
 def test_max_completion_tokens_is_a_limit(say: Say) -> None:
     """max_completion_tokens limits a chat reply just as max_tokens does."""
-    say.at_best(12, lambda: expect(say(*TEN, max_tokens=OMIT, max_completion_tokens=3), "abc", "length"))
+    limit = {"max_tokens": OMIT, "max_completion_tokens": 3}
+    say.at_best(12, lambda: expect(say(*TEN, **limit), "abc", "length", without=TEN))
 
 
 @must(openai("max_completion_tokens"), routes=CHAT)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sayback import Feature, Say, cases, expect, must, observed, spell
+from sayback import Feature, Harm, Say, cases, expect, must, observed, spell
 from sayback.script import text_of, undamaged
 from sayback.sources import JSON_TEXT, SSE, report
 
@@ -164,7 +164,7 @@ def test_character_completed_by_the_last_allowed_token(say: Say) -> None:
     expect(say("one", *spell("😀"), "x", max_tokens=5), "one😀", "length")
 
 
-@must(JSON_TEXT, needs=Feature.TEXT_CHUNKS)
+@must(JSON_TEXT, needs=Feature.TEXT_CHUNKS, harm=Harm.TEXT)
 @cases("tokens", {"split": ("x", *spell("é人😀")), "invalid": ("x", b"\xa3", "y"), "unfinished": ("x", b"\xf0\x9f")})
 def test_every_chunk_is_valid_utf8(say: Say, tokens: Tokens) -> None:
     """Where the protocol carries text, no chunk holds invalid bytes, part of a character or half a surrogate pair."""

@@ -14,11 +14,8 @@ from sayback.targets.resolve import resolve
 
 @cache
 def all_cases():
-    return collected(Settings())
-
-
-def collected(settings):
-    return session.collect(session.Job(resolve(settings)))
+    """With those of --any-model, which an ordinary run leaves out."""
+    return session.collect(session.Job(resolve(Settings(any_model=True))))
 
 
 @cache

@@ -32,7 +32,8 @@ class Check:
 
 
 def _declare(level: Level, source: str, details: dict[str, Any]) -> Callable[[F], F]:
-    lists: dict[str, Any] = {key: (value,) for key, value in details.items() if isinstance(value, str | Route)}
+    single = [key for key in ("routes", "models", "needs", "after") if isinstance(details.get(key), str | Route)]
+    lists: dict[str, Any] = {key: (details[key],) for key in single}
 
     def mark(function: F) -> F:
         vars(function)["sayback_check"] = Check(level, source, **details | lists)

@@ -13,6 +13,7 @@ _NOT_OFFERED = re.compile(
     r"(?i)\bunsupported\b|\bunimplemented\b|(?:\bnot|n't) (?:\w+ )?(?:support|implement|offered|enabled|allowed)"
     r"|\bonly\b.{0,80}\b(?:supported|allowed)\b|\bcannot (?:use|be used|specify)\b|\brequires --"
 )
+_ABOUT_CONTEXT = re.compile(r"(?i)context|n_ctx|too long|max_model_len")
 
 
 class Api(Enum):
@@ -154,6 +155,10 @@ class Problem:
     def is_refusal(self) -> bool:
         """Whether the target turned the request down, and did not fail at it."""
         return self.kind == "refusal" and not self.is_server_error
+
+    @property
+    def is_about_context(self) -> bool:
+        return self.is_answer and bool(_ABOUT_CONTEXT.search(self.message))
 
     @property
     def is_answer(self) -> bool:

@@ -21,6 +21,7 @@ class Feature(str, Enum):
     CONTENT_PARTS = "content_parts"  # content may be a list of parts
     BATCH = "batch"  # several inputs or prompts at once
     TOKEN_IDS = "token_ids"  # ids in place of text
+    GGUF = "gguf"  # the engine reads the fixture's GGUF file, and not a Hugging Face folder
     EMBD = "embd"  # rows of embeddings in place of ids, on the decode route
     SEQUENCES = "sequences"  # several sequences in a batch, on the decode route
 

@@ -5,6 +5,7 @@ import threading
 from itertools import chain, pairwise
 
 from reference import api, options
+from reference.job import Refusal
 from reference.planting import FAULTS, Change, routes_of
 
 
@@ -57,3 +58,26 @@ def wait_for_another(job):
         if barrier.broken:
             barrier.reset()
         barrier.wait(0.25)
+
+
+def refuses(name, is_refused, source, *caught_by, on=()):
+    """Declare the fault that a valid request gets a 400. `is_refused` takes its fields."""
+
+    def refusing(correct, job, fields):
+        if is_refused(fields):
+            raise Refusal("the request is invalid")
+        return correct(job, fields)
+
+    assert name not in FAULTS, f"{name} is declared twice"
+    FAULTS[name] = Change(options.read_options, refusing, routes_of(on), source, caught_by)
+
+
+def without_role(chunks):
+    return edit_choices(chunks, lambda choice: choice["delta"].pop("role", None))
+
+
+def without_keys(value, *keys):
+    """A JSON value without these keys, at any depth."""
+    if isinstance(value, dict):
+        return {key: without_keys(item, *keys) for key, item in value.items() if key not in keys}
+    return [without_keys(item, *keys) for item in value] if isinstance(value, list) else value

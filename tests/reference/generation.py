@@ -39,8 +39,17 @@ def spent(job, choice):
 def constraint(job):
     """The grammar that the reply has to follow, if any."""
     options = job.options
-    if options.tool_choice in ("auto", "none"):
-        return None if options.schema is None else grammar.rule_of(options.schema)
+    if options.grammar is not None:
+        return grammar.from_gbnf(options.grammar)
+    if options.tool_choice in ("required", "named"):
+        return _calls(options)
+    is_strict = any(tool["function"].get("strict") for tool in options.tools)
+    if options.tool_choice == "auto" and (is_strict or len(options.allowed_tools) < len(options.tools)):
+        return grammar.either(_calls(options), grammar.not_starting_with("<tool_call>"))
+    return None if options.schema is None else grammar.rule_of(options.schema)
+
+
+def _calls(options):
     calls = [
         (
             f'<tool_call>\n{{"name": "{function["name"]}", "arguments": ',
@@ -48,7 +57,7 @@ def constraint(job):
             "}\n</tool_call>",
         )
         for function in (tool["function"] for tool in options.tools)
-        if options.tool_choice == "required" or function["name"] == options.tool_choice["function"]["name"]
+        if function["name"] in options.allowed_tools
     ]
     return grammar.repeated(grammar.either(*calls), 1, None if options.parallel_tool_calls else 1)
 
@@ -64,6 +73,15 @@ def logprob_entry(job, logits, token):
 
     likeliest = np.argsort(-values, kind="stable")[: job.options.alternatives]
     return {**entry(token), "top_logprobs": [entry(other) for other in likeliest]}
+
+
+@step
+def prompt_logprobs(job, ids):
+    """Nothing comes before the first token, so it has no value."""
+    first, *rest = (
+        logprob_entry(job, model.logits(job, ids[: max(place, 1)]), ids[place]) for place in range(len(ids))
+    )
+    return ({**first, "logprob": None, "top_logprobs": []}, *rest)
 
 
 @step

@@ -9,7 +9,7 @@ from reference.job import Refusal
 
 _KEYWORDS = {"type", "properties", "required", "additionalProperties", "items", "minItems", "maxItems", "enum"}
 _KEYWORDS |= {"const", "anyOf", "oneOf", "$ref", "$defs", "minLength", "maxLength", "title", "description", "$schema"}
-_KEYWORDS |= {"pattern"}
+_KEYWORDS |= {"pattern", "minimum", "maximum"}
 
 
 @dataclass(eq=False)
@@ -43,12 +43,12 @@ def _span(first, last):
 
 
 def _listed(item, least=0, most=None):
-    some = (item, repeated(either((_COMMA, item)), max(least - 1, 0), most and most - 1))
+    some = (item, repeated(either((COMMA, item)), max(least - 1, 0), most and most - 1))
     return either(*[some] * (most != 0), *[()] * (least == 0))
 
 
 _SPACE = repeated(frozenset(b" \n\t"), 0, 2)
-_COMMA, _COLON = either((",", _SPACE)), either((":", _SPACE))
+COMMA, _COLON = either((",", _SPACE)), either((":", _SPACE))
 _DIGIT, _TAIL = frozenset(b"0123456789"), _span(0x80, 0xBF)
 _CHARACTER = either(
     _span(0x20, 0x7E) - frozenset(b'"\\'),
@@ -92,7 +92,13 @@ def _value(schema, named):
     if options := schema.get("anyOf") or schema.get("oneOf"):
         return either(*(_value(option, named) for option in options))
     if "pattern" in schema:
-        return _literal(schema["pattern"])
+        return _matching(schema["pattern"])
+    if "minimum" in schema or "maximum" in schema:
+        return _between(schema)
+    return _of_type(schema, named)
+
+
+def _of_type(schema, named):
     kind = schema.get("type")
     if isinstance(kind, list):
         return either(*(_value({**schema, "type": each}, named) for each in kind))
@@ -108,10 +114,49 @@ def _value(schema, named):
     return _PLAIN.get(kind, _ANY)
 
 
-def _literal(pattern):
-    if not re.fullmatch(r"\^(\w|\\\W)*\$", str(pattern)):
-        raise Refusal("only a pattern that matches one text is supported")
-    return either(json.dumps(re.sub(r"\\(.)", r"\1", pattern[1:-1]), ensure_ascii=False))
+def _matching(pattern):
+    """Literals, `\\d` and classes of one range, each with an optional count. Escapes are those of unicode mode."""
+    atom = r"(?:([\w!])|\\([.?*+])|\[(\w)-(\w)\]|(\\d))(?:\{(\d)\})?"
+    if not re.fullmatch(rf"\^(?:{atom})*\$", str(pattern), re.ASCII):
+        raise Refusal("this pattern is not supported")
+    parts = []
+    for plain, escaped, first, last, digit, count in re.findall(atom, pattern[1:-1]):
+        if digit:
+            allowed = _DIGIT
+        elif first:
+            allowed = _span(ord(first), ord(last))
+        else:
+            allowed = frozenset((plain or escaped).encode())
+        parts += [allowed] * int(count or 1)
+    return either(('"', *parts, '"'))
+
+
+def _between(schema):
+    low, high = schema.get("minimum"), schema.get("maximum")
+    if schema.get("type") != "integer" or None in (low, high) or high - low > 100:
+        raise Refusal("only a short range of integers is supported")
+    return either(*map(str, range(low, high + 1)))
+
+
+def from_gbnf(text):
+    if not (literal := re.fullmatch(r'root ::= "(\w*)"', text)):
+        raise Refusal("failed to parse the grammar")
+    return either(literal[1])
+
+
+def not_starting_with(text):
+    anything, data = repeated(_span(0, 255)), text.encode()
+    others = [(text[:place], _span(0, 255) - {data[place]}, anything) for place in range(len(data))]
+    return either(*others, *(text[:place] for place in range(len(data))))
+
+
+def substituted(rule, old, new, copies=None):
+    """A copy of a grammar with one rule in place of another."""
+    copies = {old: new} if copies is None else copies
+    if isinstance(rule, Rule) and rule not in copies:
+        copies[rule] = Rule()
+        copies[rule].options = [tuple(substituted(part, old, new, copies) for part in each) for each in rule.options]
+    return copies.get(rule, rule)
 
 
 def _object(schema, named):
@@ -120,7 +165,7 @@ def _object(schema, named):
     for name, value in reversed(schema["properties"].items()):
         pair = (json.dumps(name, ensure_ascii=False), _COLON, _value(value, named), later)
         optional = name not in schema.get("required", ())
-        first, later = either(pair, *[first] * optional), either((_COMMA, *pair), *[later] * optional)
+        first, later = either(pair, *[first] * optional), either((COMMA, *pair), *[later] * optional)
     return either(("{", _SPACE, first, _SPACE, "}"))
 
 

@@ -29,9 +29,13 @@ class Options:
     repeat_penalty: float
     alternatives: int | None  # None: no logprobs at all
     tools: list[dict[str, Any]]
-    tool_choice: Any
+    tool_choice: str  # "auto", "none", "required" or "named"
     parallel_tool_calls: bool
     schema: dict[str, Any] | None
+    allowed_tools: list[str]  # the names of those that may be called
+    grammar: str | None
+    suffix: str
+    reasoning_effort: str | None
 
 
 def field(fields, name, kinds, default=None, low=None, high=None):
@@ -68,8 +72,7 @@ def read_options(job, fields):
     chat = job.route.chat
     limit = field(fields, "max_tokens", int, None if chat else 16, 0)
     tools = [_tool(tool) for tool in field(fields, "tools", list, [])]
-    if fields.get("grammar") is not None:
-        raise Refusal("grammar is not supported: use response_format")
+    tool_choice, allowed_tools = _tool_choice(field(fields, "tool_choice", (str, dict), "auto"), tools)
     return Options(
         prompts=[_messages(fields)] if chat else inputs(fields, "prompt", len(job.vocabulary.entries)),
         limit=field(fields, "max_completion_tokens", int, limit, 0),
@@ -89,9 +92,13 @@ def read_options(job, fields):
         repeat_penalty=field(fields, "repeat_penalty", NUMBER, 1.0, 0.01),
         alternatives=_alternatives(fields) if chat else field(fields, "logprobs", int, None, 0, 20),
         tools=tools,
-        tool_choice=_tool_choice(field(fields, "tool_choice", (str, dict), "auto"), tools),
+        tool_choice=tool_choice,
         parallel_tool_calls=field(fields, "parallel_tool_calls", bool, True),
         schema=_schema(field(fields, "response_format", dict, {"type": "text"})),
+        allowed_tools=allowed_tools,
+        grammar=field(fields, "grammar", str),
+        suffix=field(fields, "suffix", str, ""),
+        reasoning_effort=field(fields, "reasoning_effort", str),
     )
 
 
@@ -133,12 +140,18 @@ def _tool(tool):
 
 
 def _tool_choice(choice, tools):
+    """The mode, and the names of the tools that may be called."""
     names = [tool["function"]["name"] for tool in tools]
     if choice in ("auto", "none") or (choice == "required" and tools):
-        return choice
-    if required(required(choice, "function", dict), "name", str) not in names:
+        return choice, names
+    mode, chosen = "named", [choice]
+    if required(choice, "type", str) == "allowed_tools":
+        allowed = required(choice, "allowed_tools", dict)
+        mode, chosen = required(allowed, "mode", str), required(allowed, "tools", list)
+    allowed_names = [required(required(each, "function", dict), "name", str) for each in chosen]
+    if not set(allowed_names) <= set(names):
         raise Refusal("tool_choice names no tool")
-    return choice
+    return mode, allowed_names
 
 
 def _schema(response_format):

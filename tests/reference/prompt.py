@@ -3,7 +3,7 @@
 import json
 from functools import cache
 
-from jinja2 import Environment
+from jinja2 import Environment, pass_context
 
 from reference.job import Refusal, step
 
@@ -11,8 +11,13 @@ from reference.job import Refusal, step
 @cache
 def _template(source):
     environment = Environment(trim_blocks=True, lstrip_blocks=True)
-    environment.filters["tojson"] = lambda value: json.dumps(value, ensure_ascii=False)
+    environment.filters["tojson"] = pass_context(lambda context, value: to_json(context["job"], value))
     return environment.from_string(source)
+
+
+@step
+def to_json(job, value):
+    return json.dumps(value, ensure_ascii=False)
 
 
 @step
@@ -25,6 +30,8 @@ def render(job, messages):
     return _template(job.spec.template).render(
         messages=[{**message, "content": content_text(job, message.get("content"))} for message in messages],
         tools=job.options.tools,
+        reasoning_effort=job.options.reasoning_effort,
+        job=job,
         add_generation_prompt=True,
         bos_token="",
         eos_token=job.spec.end_tokens[0],
@@ -45,6 +52,15 @@ def fit(job, ids):
 
 
 @step
+def with_suffix(job, text):
+    if "<|fim_suffix|>" not in job.spec.controls or not isinstance(text, str):
+        raise Refusal("suffix is not supported by this model")
+    return f"<|fim_prefix|>{text}<|fim_suffix|>{job.options.suffix}<|fim_middle|>"
+
+
+@step
 def prompt_ids(job, prompt):
     text = render(job, prompt) if job.route.chat else prompt
+    if job.options.suffix:
+        text = with_suffix(job, text)
     return fit(job, tokenize(job, text) if isinstance(text, str) else text)

@@ -16,9 +16,17 @@ def choices_of(job):
 
 
 @step
+def echo(job, choice):
+    said = b"".join(generation.piece(job, token) for token in choice.prompt).decode(errors="replace")
+    return Part(
+        said, logprobs=() if job.options.alternatives is None else generation.prompt_logprobs(job, choice.prompt)
+    )
+
+
+@step
 def parts_of(job, choice, rule):
     if job.options.echo and not job.route.chat:
-        yield Part(b"".join(generation.piece(job, token) for token in choice.prompt).decode(errors="replace"))
+        yield echo(job, choice)
     with closing(generation.tokens(job, choice, rule)) as tokens:
         parts = text.cut(job, choice, text.decode(job, choice, tokens))
         yield from filter(Part().__ne__, markup.parse(job, choice, parts) if job.route.chat else parts)
@@ -39,7 +47,15 @@ def usage(job, choices):
         "completion_tokens": said,
         "total_tokens": read + said,
         "prompt_tokens_details": details,
+        "completion_tokens_details": {"reasoning_tokens": sum(_reasoned(job, choice) for choice in choices)},
     }
+
+
+def _reasoned(job, choice):
+    pieces = [generation.piece(job, token).decode(errors="replace") for token in choice.sampled]
+    if not job.route.chat or pieces[:1] != [markup.THINK]:
+        return 0
+    return [*pieces, markup.THOUGHT].index(markup.THOUGHT) - 1
 
 
 @step

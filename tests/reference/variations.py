@@ -6,11 +6,11 @@ import re
 from dataclasses import replace
 from itertools import chain, islice, zip_longest
 
-from reference import api, embeddings, generation, markup, options, prompt, replies, server, text
-from reference.editing import edit_choices, finishes, text_in, with_next
+from reference import api, embeddings, generation, grammar, markup, options, prompt, replies, sampler, server, text
+from reference.editing import edit_choices, finishes, text_in, with_next, without_keys
 from reference.job import Part, Refusal
 from reference.planting import variation
-from sayback import CHAT, COMPLETION, STREAMED, WHOLE, Control
+from sayback import CHAT, STREAMED, WHOLE, Control
 from sayback.models.wordpiece import CLS, SEP
 
 # HTTP and server-sent events
@@ -70,6 +70,11 @@ def comments_between_events(correct, job, payload):
 @variation(api.frame)
 def event_id_and_retry_fields(correct, job, payload):
     return b"event: message\nid: 7\nretry: 100\n" + correct(job, payload)
+
+
+@variation(api.frame)
+def field_that_clients_ignore(correct, job, payload):
+    return b"x-trace: 1\n" + correct(job, payload)
 
 
 @variation(api.frame)
@@ -208,6 +213,12 @@ def every_control_token_ends(correct, job):
     return {token for token, entry in enumerate(job.vocabulary.entries) if isinstance(entry, Control)}
 
 
+@variation(api.serialise)
+def serves_a_hugging_face_folder(correct, job, value):
+    """Only such a server is right to end on the declared tokens alone, as `only-the-declared-end-token-ends` does."""
+    return correct(job, value).replace(b'"llamacpp"', b'"vllm"')
+
+
 @variation(replies.usage)
 def end_token_not_counted(correct, job, choices):
     ended = [replace(c, sampled=c.sampled[:-1]) if c.ending == "end token" else c for c in choices]
@@ -216,19 +227,12 @@ def end_token_not_counted(correct, job, choices):
 
 @variation(replies.usage)
 def no_details_in_usage(correct, job, choices):
-    return correct(job, choices) | {"prompt_tokens_details": None}
+    return correct(job, choices) | {"prompt_tokens_details": None, "completion_tokens_details": None}
 
 
 @variation(prompt.tokenize, on=CHAT)
 def chat_without_bos(correct, job, text):
     return correct(job, text)[1:]
-
-
-@variation(prompt.prompt_ids, on=COMPLETION)
-def completions_templated(correct, job, given):
-    if not isinstance(given, str) or job.options.echo:
-        raise Refusal("only text prompts without echo are supported")
-    return correct(job, prompt.render(job, [{"role": "user", "content": given}]))
 
 
 @variation(prompt.fit)
@@ -245,6 +249,7 @@ def text_parts_joined_by_nothing(correct, job, content):
 def optional_features_refused(correct, job, fields):
     optional = {"seed", "logit_bias", "presence_penalty", "frequency_penalty", "logprobs", "tools", "response_format"}
     optional |= {"n", "echo", "max_completion_tokens", "ignore_eos", "top_k", "min_p", "repeat_penalty"}
+    optional |= {"suffix", "reasoning_effort"}
     if refused := [name for name in optional if fields.get(name) is not None]:
         raise Refusal(f"{min(refused)} is not supported")
     return correct(job, fields)
@@ -257,7 +262,87 @@ def extensions_ignored(correct, job, fields):
     return correct(job, {key: value for key, value in fields.items() if key not in extensions})
 
 
+@variation(options.read_options)
+def requests_must_make_sense(correct, job, fields):
+    """As vLLM and OpenAI have it."""
+    read = correct(job, fields)
+    if fields.get("n", 1) is None or (read.n > 1 and read.temperature == 0):
+        raise Refusal("n must be a number, and 1 when sampling is greedy")
+    if fields.get("response_format") == {"type": "json_object"} and "json" not in str(read.prompts).lower():
+        raise Refusal("the messages must hold the word JSON")
+    return read
+
+
+@variation(prompt.render)
+def developer_is_system(correct, job, messages):
+    return correct(job, messages).replace("<|im_start|>developer", "<|im_start|>system")
+
+
+@variation(prompt.with_suffix)
+def suffix_before_the_prompt(correct, job, text):
+    prefix, mark, suffix = correct(job, text).removesuffix("<|fim_middle|>").partition("<|fim_suffix|>")
+    return mark + suffix + prefix + "<|fim_middle|>"
+
+
+@variation(generation.constraint)
+def endless_white_space_before_a_comma(correct, job):
+    spaced = grammar.either((grammar.repeated(frozenset(b" \t\r\n")), grammar.COMMA))
+    return grammar.substituted(correct(job), grammar.COMMA, spaced) if job.options.schema else correct(job)
+
+
 # Logprobs, tools and reasoning
+
+
+@variation(generation.logprob_entry)
+def at_most_three_alternatives(correct, job, logits, token):
+    entry = correct(job, logits, token)
+    return {**entry, "top_logprobs": entry["top_logprobs"][:3]}
+
+
+@variation(generation.logprob_entry)
+def picked_token_is_listed_first(correct, job, logits, token):
+    entry = correct(job, logits, token)
+    return {**entry, "top_logprobs": sorted(entry["top_logprobs"], key=lambda each: each["token"] != entry["token"])}
+
+
+@variation(prompt.to_json)
+def tools_as_sorted_ascii_json(correct, job, value):
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+@variation(prompt.render)
+def earlier_arguments_are_respelt(correct, job, messages):
+    for call in (call for message in messages for call in message.get("tool_calls", ())):
+        call["function"]["arguments"] = json.dumps(json.loads(call["function"]["arguments"]), separators=(",", ":"))
+    return correct(job, messages)
+
+
+@variation(sampler.adjust)
+def grammar_for_calls_bars_an_escaped_slash(correct, job, logits, earlier):
+    if job.options.tools and earlier[-1:] == [ord("\\")]:
+        logits[ord("/")] = -1e9
+    return correct(job, logits, earlier)
+
+
+@variation(markup.split_calls)
+def bare_name_opens_a_call(correct, job, choice, parts):
+    """As llama.cpp had it up to 8224, which disturbs the model when it reads a tool's definition aloud."""
+    said = ""
+    for part in correct(job, choice, parts):
+        said += part.text
+        yield part
+        for name in job.options.allowed_tools:
+            if said.endswith(f'{{"name": "{name}"') and markup.CALL not in said:
+                choice.calls += 1
+                yield from markup.call_parts(job, 0, name, "{}")
+                return
+
+
+@variation(options.read_options)
+def tools_refused_where_the_template_has_none(correct, job, fields):
+    if fields.get("tools") and "tools" not in job.spec.template:
+        raise Refusal("this model does not support tools")
+    return correct(job, fields)
 
 
 @variation(generation.tokens)
@@ -270,7 +355,8 @@ def end_token_has_a_logprob(correct, job, choice, rule):
 
 @variation(replies.logprobs_object)
 def logprobs_with_null_fields(correct, job, entries, offset):
-    return {"content": None, "refusal": None, **correct(job, [{**entry, "bytes": None} for entry in entries], offset)}
+    nulls = dict.fromkeys(("content", "refusal", "tokens", "token_logprobs", "top_logprobs"))
+    return {**nulls, **correct(job, without_keys(list(entries), "bytes"), offset)}
 
 
 @variation(markup.call_parts)

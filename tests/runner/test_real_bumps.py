@@ -42,9 +42,17 @@ def test_template_without_its_generation_prompt_is_a_regression(tmp_path):
 
 
 @pytest.mark.heavy
-def test_ollama_bump_names_the_lost_case_folding():
-    done = sayback("gate", engines.ollama("0.13.0"), engines.ollama("0.13.5"), "-k", "text_is_normalised/upper-case")
-    assert (done.returncode, "REGRESSION embeddings/text_is_normalised" in done.stdout) == (1, True), done.output
+@pytest.mark.parametrize(
+    ("old", "new", "selections"),
+    [
+        ("0.13.0", "0.13.5", ["embeddings/text_is_normalised", "embeddings/oversized_input_fares_alike"]),
+        ("0.13.5", "0.24.0", ["tools/tool_definitions_reach_the_model"]),
+    ],
+)
+def test_ollama_bump_names_its_faults(old, new, selections):
+    done = sayback("gate", engines.ollama(old), engines.ollama(new), "-k", " or ".join(selections))
+    assert done.returncode == 1, done.output
+    assert [name for name in selections if f"REGRESSION {name}" not in done.stdout] == [], done.output
 
 
 @pytest.mark.heavy

@@ -8,7 +8,7 @@ import pytest
 
 import engines
 from command import sayback
-from judging import all_cases, collected, judging
+from judging import all_cases, judging
 from reference import Change, api, embeddings, generation, options, replies, text
 from reference.job import Refusal
 from reference.trained import OTHER_SPEECH, SPEECH, at_random, behind_a_cache, in_turns, trained
@@ -26,7 +26,7 @@ NAMES = ("--model", "echo", "--embedding-model", "encoder")
 
 @cache
 def own_cases():
-    return [case for case in collected(Settings(any_model=True)) if can_run(case.id)]
+    return [case for case in all_cases() if can_run(case.id)]
 
 
 def results(url, pattern="*", **settings):
@@ -92,7 +92,10 @@ CAUGHT = [
     ("max_completion_tokens_is_a_limit", ignoring("max_completion_tokens"), "chat-stream"),
     ("stop_string_is_never_sent", ignoring("stop"), "completion"),
     ("stop_string_cuts_the_reply", "chat-stream-leaks-stop-prefix", "across-words/chat-stream"),
-    ("stop_string_cuts_the_reply", "stop-string-reported-as-length", "inside-a-word/chat"),
+    ("stop_string_is_never_sent", "stop-string-reported-as-length", "chat"),
+    ("stop_string_cuts_the_reply", "text-sharing-a-token-with-the-stop-is-lost", "inside-a-word/chat-stream"),
+    ("cut_reply_ends_with_length", Change(replies.finish_reason, lambda _, job, choice: "stop"), "chat"),
+    ("length_means_that_the_budget_ran_out", "end-token-reported-as-length", "completion"),
     ("stop_string_cuts_the_reply", "stop-string-taken-for-a-list-of-letters", "as-a-string/completion"),
     ("earliest_stop_string_wins", "stop-list-order", "chat"),
     ("held_text_is_released", "chat-stream-loses-prefix-at-limit", "at-the-budget/chat-stream"),
@@ -206,6 +209,12 @@ def test_faults_that_need_no_steady_reply_show_without_one():
     assert [result.observed for result in found if "steady" in result.id] == [False]
 
 
+def test_a_server_that_refuses_seeds_cannot_hide_a_fault():
+    with trained("optional-features-refused", "stop-list-order") as url:
+        (result,) = results(url, f"{SUITE}/earliest_stop_string_wins/chat")
+    assert result.outcome == "fail"
+
+
 @pytest.mark.parametrize(
     "speech",
     [
@@ -259,7 +268,7 @@ def test_the_flag_is_offered_and_then_lists_what_went_untested(tmp_path):
     (line,) = [line for line in done.stdout.splitlines() if "untested" in line]
     assert all(suite in line for suite in ("sampling", "stop", "tools", "utf8"))
     report = json.loads((tmp_path / "report.json").read_text())
-    assert {case.id for case in all_cases()} < {result["id"] for result in report["results"]}
+    assert {case.id for case in all_cases()} == {result["id"] for result in report["results"]}
     assert report["fixtures"] == {}
 
 

@@ -28,6 +28,10 @@ FAULTS = {
     "max-completion-tokens-ignored": ("usage/max_completion_tokens_is_a_limit", 7880, 8224),
     "logit-bias-ignored": ("sampling/logit_bias_bans_a_token", 5649, 6191),
     "dimensions-ignored": ("embeddings/dimensions_shortens_the_vector", 9222, None),
+    "stray-quote-before-a-surrogate-pair": ("tools/every_spelling_gives_the_same_arguments/surrogate-pair", 6441, 7126),
+    "bad-grammar-is-dropped": ("stream/error_before_a_stream_reaches_the_client/bad-grammar", 9222, 7327),
+    "no-role-after-a-split-first-token": ("stream/shape_holds_on_every_occasion/split-first-token", 9222, None),
+    "no-grammar-where-the-template-has-no-tools": ("tools/required_call_holds_with_any_template", 9222, 7880),
 }
 
 
@@ -46,3 +50,9 @@ def test_two_runs_agree_on_every_result():
     first, second = ({r.id: (r.outcome, r.expected, r.observed) for r in run(settings).results} for _ in range(2))
     assert first == second
     assert {outcome for outcome, *_ in first.values()} & {"pass", "fail", "error"} == {"pass", "fail"}
+
+
+@pytest.mark.heavy
+def test_definitions_are_read_back_where_the_engine_takes_them_for_calls():
+    results = judged(Settings(target=engines.llama_server(7880)), "tools/*_reach*_the_model")
+    assert {result.outcome for result in results} == {"pass"}

@@ -27,7 +27,9 @@ ENGINES = {
         role-in-every-chunk finish-reason-on-the-last-text bad-bytes-dropped nul-dropped end-token-not-counted
         no-details-in-usage chat-without-bos oversized-prompt-loses-its-start text-parts-joined-by-nothing
         call-in-one-chunk-and-rewritten reasoning-under-its-other-name vectors-not-normalised oversized-input-cut
-        embedding-usage-without-special-tokens event-id-and-retry-fields
+        embedding-usage-without-special-tokens event-id-and-retry-fields requests-must-make-sense developer-is-system
+        at-most-three-alternatives tools-as-sorted-ascii-json earlier-arguments-are-respelt suffix-before-the-prompt
+        tools-refused-where-the-template-has-none
     """,
     "wordy": """
         bodies-cut-anywhere content-type-with-a-charset comments-between-events
@@ -35,11 +37,12 @@ ENGINES = {
         extra-fields model-named-by-its-path choices-take-turns usage-on-the-finish-chunk-unasked
         null-for-no-content-and-an-empty-list-of-calls always-holds-a-stop-strings-length every-control-token-ends
         end-token-has-a-logprob logprobs-with-null-fields call-id-in-every-part reasoning-left-in-the-text
-        vectors-with-rounding-noise token-ids-get-cls-and-sep
+        vectors-with-rounding-noise token-ids-get-cls-and-sep field-that-clients-ignore picked-token-is-listed-first
+        endless-white-space-before-a-comma grammar-for-calls-bars-an-escaped-slash bare-name-opens-a-call
     """,
     "limited": """
-        no-list-of-models errors-as-422-with-detail one-character-a-chunk completions-templated
-        optional-features-refused extensions-ignored optional-embedding-features-refused
+        no-list-of-models errors-as-422-with-detail one-character-a-chunk
+        optional-features-refused extensions-ignored optional-embedding-features-refused serves-a-hugging-face-folder
     """,
 }
 

@@ -142,9 +142,9 @@ def test_a_lossy_kv_cache_is_named(kind, outcome):
 
 def test_requests_that_have_killed_servers_come_last():
     order = []
-    keyword = "client_leaves or bad-grammar or oversized_input or whole_characters or vector_comes_back"
+    keyword = "client_leaves or bad-grammar or oversized_input_status or every_spelling or pattern-class or whole_characters or vector_comes_back"
     with serving() as url:
         run(Settings(target=url), keyword=keyword, progress=lambda finished, total, result: order.append(result.check))
     checks = list(dict.fromkeys(order))
     assert checks[:2] == ["utf8/whole_characters", "control/vector_comes_back"]
-    assert len(checks) == 6
+    assert len(checks) == 7

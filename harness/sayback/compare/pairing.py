@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sayback.compare.record import LeftOut
+from sayback.errors import Harm
 from sayback.results.record import FAILED, JUDGED, Report, Result
 from sayback.results.repeats import ending
 from sayback.results.verdict import is_control
@@ -101,8 +102,12 @@ def _why_not_comparable(before: Result, after: Result, old: Report, new: Report)
 
 
 def _fails_by_any_edition(before: Result, after: Result) -> bool:
-    """A later edition may fail what was `unsupported`. After a pass of the same check, both are regressions."""
-    return before.revision == after.revision and before.outcome == "pass" and after.outcome in FAILED
+    """A later edition may fail what was `unsupported`. After a pass of the same check, both are regressions.
+
+    A lost shape is the exception: edition 1 judged only that of plain replies, and so passed it.
+    """
+    is_same_check = before.revision == after.revision
+    return is_same_check and before.outcome == "pass" and after.outcome in FAILED and after.harm != Harm.SHAPE
 
 
 def _is_declined(result: Result, other: Result) -> bool:

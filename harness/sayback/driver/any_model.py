@@ -127,10 +127,12 @@ class AnyModelSay(Say):
 
         if not (first := fails(other)):
             return
-        strays, plain, other = 0, replace(self, optional=True), replace(other, optional=True)
+        strays, plain = 0, replace(self, optional=False)
+        # A seed changes no greedy reply, and gets past a gateway that caches replies.
+        probe = self.asking(greedy.question, limit=1, seed=0)
+        takes_seed = self.offer.takes("seed") and not self.attempt(probe).problem
         for number, again in enumerate(_ORDER, 1):
-            # A seed changes no greedy reply, and gets past a gateway that caches replies.
-            seed = {"seed": number} if self.offer.takes("seed") else {}
+            seed = {"seed": number} if takes_seed else {}
             if again and not fails(other, **seed):
                 return
             if not again and self.heard(plain.answer(greedy.question, **seed)) != greedy.said:

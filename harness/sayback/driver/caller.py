@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import TypeVar
 
@@ -15,6 +15,7 @@ from sayback.protocols.http_client import LLAMA_CPP_FIELDS
 from sayback.script import Script
 
 T = TypeVar("T")
+C = TypeVar("C", bound="Caller")
 _CONTENT = ("prompt", "messages", "input", "batches")
 
 
@@ -25,6 +26,7 @@ class Caller:
     route: Route
     optional: bool = False
     api: Api = Api.OPENAI
+    insists: bool = False
 
     @property
     def supervisor(self) -> Supervisor:
@@ -39,7 +41,14 @@ class Caller:
         offer = self.client.offer
         if self.route not in offer.routes:
             raise Unsupported(f"the target has no {self.route.value} route")
+        if self.supervisor.engine(self.model).reads_gguf:
+            return replace(offer, features=offer.features | {Feature.GGUF})
         return offer
+
+    @property
+    def insisting(self: C) -> C:
+        """The same, but a refusal fails an optional check: for a feature that the target has been seen to offer."""
+        return replace(self, insists=True)
 
     def has(self, feature: str) -> bool:
         return feature in self.offer.features
@@ -91,10 +100,22 @@ class Caller:
             return reply
         failure = _failure(reply)
         if self.optional and reply.problem.kind == "refusal" and not any(chunk.data for chunk in reply.chunks):
-            if reply.problem.is_refusal:
+            if reply.problem.is_refusal and not self.insists:
                 raise Unsupported(f"refused: {reply.problem}")
-            failure.edition = 2  # edition 1 took a 5xx for a refusal
+            failure.edition = 2  # edition 1 took any error object for a refusal of the feature
         raise failure
+
+    def refusal(self, reply: Reply) -> int | str | None:
+        """For a request that the target may turn down: the status if it did, and None if it served the request.
+
+        Any other error fails the check. So does a 5xx, unless it says that the request was too long.
+        """
+        problem = reply.problem
+        if not problem:
+            return None
+        if problem.is_refusal or (problem.kind == "refusal" and problem.is_about_context):
+            return problem.status or "refused"
+        raise _failure(reply)
 
     def _expressible(self, request: Request) -> Request:
         for field in request.fields:

@@ -1,6 +1,5 @@
 """Measuring a context that is smaller than the fixtures need, so that it is not taken for a fault."""
 
-import re
 import string
 
 from sayback.driver.prompts import filler
@@ -9,11 +8,10 @@ from sayback.exchange import Problem
 
 LEAST = 1024  # tokens, without which not even the controls can pass
 _STEP = 16  # a size is found to within this
-_ABOUT_CONTEXT = re.compile(r"(?i)context|n_ctx|too long|max_model_len")
 
 
 def is_about_context(problem: Problem | None) -> bool:
-    return bool(problem and problem.is_answer and _ABOUT_CONTEXT.search(problem.message))
+    return bool(problem and problem.is_about_context)
 
 
 def small_context(say: Say) -> int | None:

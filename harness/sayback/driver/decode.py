@@ -8,7 +8,7 @@ import numpy as np
 
 from sayback.driver.caller import Caller
 from sayback.driver.prompts import prompt_for
-from sayback.errors import Failure
+from sayback.errors import Failure, Harm
 from sayback.exchange import Request
 from sayback.features import Feature
 from sayback.models.echo import EchoSpec
@@ -55,7 +55,8 @@ class Decode(Caller):
             logits = self(*batches)
             self._expect_picks(logits, picks, "the continuation is not that of the token ids")
             if not (error := np.abs(logits - reference).max()) <= TOLERANCE:
-                raise Failure(expected=f"the ids' logits, within {TOLERANCE:g}", observed=f"off by up to {error:.0e}")
+                expected = f"the ids' logits, within {TOLERANCE:g}"
+                raise Failure(expected=expected, observed=f"off by up to {error:.0e}", harm=Harm.TEXT)
 
     def playing(self, text: str, before: str = "") -> tuple[list[int], list[int]]:
         """The ids of a prompt that makes the model say this text, and those of its reply, with the end token."""
@@ -78,4 +79,4 @@ class Decode(Caller):
 
     def _expect_picks(self, logits: Matrix, picks: Sequence[int], message: str) -> None:
         if (observed := logits.argmax(axis=1).tolist()) != list(picks):
-            raise Failure(message, expected=list(picks), observed=observed)
+            raise Failure(message, expected=list(picks), observed=observed, harm=Harm.TEXT)

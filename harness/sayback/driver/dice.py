@@ -1,4 +1,4 @@
-"""The options under which the echo model's dice show their own odds."""
+"""Sampling options that any engine takes: for dice that show their own odds, and for two choices."""
 
 from typing import Any
 
@@ -14,3 +14,17 @@ def unfiltered(say: Say, **options: Any) -> dict[str, Any]:
     neutral = {"top_p": 1} if say.offer.takes("top_p") else {}
     seed = {"seed": 7} if say.once("takes a seed", takes_seed) else {}
     return {"temperature": 1, **neutral, **seed, **options}
+
+
+def two_choices(say: Say) -> dict[str, Any]:
+    """n=2. Some engines refuse that when sampling is greedy, and a scripted token is certain at any temperature."""
+    greedy: dict[str, Any] = {"n": 2}
+    warm: dict[str, Any] = {"n": 2, "temperature": 0.5}
+
+    def needs_warmth() -> bool:
+        return bool(say.tries("x", **greedy).problem and not say.tries("x", **warm).problem)
+
+    if not say.once("refuses greedy choices", needs_warmth):
+        return greedy
+    say.supervisor.edition = 2  # edition 1 got no verdict from such an engine
+    return warm

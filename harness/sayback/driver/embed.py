@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from sayback.driver.caller import Caller
-from sayback.errors import Failure
+from sayback.errors import Failure, Harm
 from sayback.exchange import Reply, Request, Vector
 from sayback.features import Feature
 from sayback.models import golden
-from sayback.models.encoder import Encoder, EncoderSpec
+from sayback.models.encoder import WIDTH, Encoder, EncoderSpec
 from sayback.models.weights import Matrix
 
 TOLERANCE = 5e-4  # for each element of a vector of unit length; engines on a CPU stay within 1e-4
@@ -42,10 +42,13 @@ class Embed(Caller):
         """Assert one vector for each reference, in order, element by element."""
         __tracebackhide__ = True
         if len(reply.vectors) != len(references):
-            raise Failure(expected=f"{len(references)} vectors", observed=f"{len(reply.vectors)} vectors")
+            expected, observed = f"{len(references)} vectors", f"{len(reply.vectors)} vectors"
+            raise Failure(expected=expected, observed=observed, harm=Harm.SHAPE)
         for number, (vector, reference) in enumerate(zip(reply.vectors, references, strict=True)):
             if len(vector.values) != len(reference):
-                raise Failure(expected=f"{len(reference)} values", observed=f"{len(vector.values)} values")
+                # A vector of full width, where a shorter one was wanted, is what ignoring `dimensions` gives.
+                harm = Harm.IGNORED if len(reference) < len(vector.values) == WIDTH else Harm.SHAPE
+                raise Failure(expected=f"{len(reference)} values", observed=f"{len(vector.values)} values", harm=harm)
             if not matches(vector, reference):
                 raise _mismatch(number, np.array(vector.values), reference)
 
@@ -79,4 +82,5 @@ def _mismatch(number: int, values: Matrix, reference: Matrix) -> Failure:
         f"cosine {cosine:.5f}, norm {length:.4f}",
         expected=f"each element within {TOLERANCE:g} of the reference",
         observed=f"off by up to {errors[worst]:.0e}",  # coarse, so that rounding noise is no change to a gate
+        harm=Harm.TEXT,
     )

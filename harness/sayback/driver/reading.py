@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from sayback.driver.prompts import filler
-from sayback.errors import Failure, Harm, NotRun
+from sayback.driver.tools import GET, Tool, tool
+from sayback.errors import Failure, Harm
 from sayback.exchange import Reply, Request
 from sayback.models.vocabulary import Vocabulary
 from sayback.script import DELAY, END, text_of, undamaged
 
 Message = Mapping[str, Any]
-_BOS = "(bos)"
+_BOS, _DIGITS = "(bos)", filler(10)
 _SLACK = 40  # how many tokens more than the template an engine may spend on the turns that are read
 
 
@@ -27,7 +28,9 @@ class Speaker(Protocol):
 
     def built(self, request: Request) -> str: ...
 
-    def send(self, request: Request) -> Reply: ...
+    def attempt(self, request: Request) -> Reply: ...
+
+    def accepted(self, reply: Reply) -> Reply: ...
 
     def bos_count(self) -> int: ...
 
@@ -80,22 +83,30 @@ class Reader:
         built = self._built("", [lead, *history]).partition(lead["content"])[2]
         room = DELAY - len(self.say.vocabulary.tokenize(built)) - _SLACK
         choice = self._reply("", room, [lead, *(sent or history)], **options).choice
-        heard = (choice.reasoning + choice.text).lstrip("0123456789")
+        heard = (choice.reasoning + choice.text).lstrip(_DIGITS)
         return ReadBack(_respelt(heard), _respelt(self._words(built)))
 
-    def tool(self, definition: Mapping[str, Any]) -> object:
+    def tool(self, definition: Tool) -> object:
         """What the model finds of a short definition that follows another tool's: a JSON object, or else the text."""
-        parameters = {"type": "object", "properties": {}}
-        lead = {"type": "function", "function": {"name": "pad", "description": filler(DELAY), "parameters": parameters}}
-        reply = self._reply("", 0, (), tools=[lead, definition])
-        if reply.choice.calls:  # some engines take a definition that the model reads aloud for a call
-            reply = self._reply("", 0, (), tools=[lead, definition], tool_choice="none")
-            if reply.choice.calls or definition["function"]["name"] not in reply.text:
-                raise NotRun("the engine takes a tool's definition for a call when the model reads it back")
-        found = [value for _, value in _json_objects(reply.text)]
-        if found and definition["function"]["name"] in json.dumps(found[-1]):
-            return found[-1]
-        return reply.text.lstrip("0123456789")
+        name = definition["function"]["name"]
+        reply = self.say.attempt(self._request("", 0, (), tools=[tool("pad", filler(DELAY)), definition]))
+        heard = reply.text
+        is_undisturbed = not reply.choice.calls and heard.rstrip().endswith(self._words(self._built("", ())).rstrip())
+        if not is_undisturbed and name in heard + "".join(call.name for call in reply.choice.calls):
+            heard = self._after_its_name(definition)
+        else:
+            self.say.accepted(reply)
+        objects = [value for _, value in _json_objects(heard)]
+        if objects and name in json.dumps(objects[-1]):
+            return objects[-1]
+        return heard
+
+    def _after_its_name(self, definition: Tool) -> str:
+        """Some engines take `{"name": ...` for the start of a call, so this reading starts inside the description."""
+        function = definition["function"]
+        long = {**definition, "function": {**function, "description": filler(DELAY) + function.get("description", "")}}
+        rest = self._reply("", 0, (), tools=[GET, long]).text.lstrip(_DIGITS)
+        return f'{{"type": "function", "function": {{"name": "{function["name"]}", "description": "{rest}'
 
     @property
     def _ending(self) -> str:
@@ -107,10 +118,13 @@ class Reader:
     def _words(self, built: str) -> str:
         return self.say.vocabulary.read_back(built.partition(self._ending)[0])
 
-    def _reply(self, text: str, room: int, history: Sequence[Message], **options: Any) -> Reply:
+    def _request(self, text: str, room: int, history: Sequence[Message], **options: Any) -> Request:
         """Each token of padding after the user's text moves the start of the reading forward by one."""
         padded = text + self._ending + filler(max(room, 0))
-        return self.say.send(self.say.asking(padded, limit=DELAY, history=history, **options))
+        return self.say.asking(padded, limit=DELAY, history=history, **options)
+
+    def _reply(self, text: str, room: int, history: Sequence[Message], **options: Any) -> Reply:
+        return self.say.accepted(self.say.attempt(self._request(text, room, history, **options)))
 
 
 def _json_objects(text: str) -> Iterator[tuple[slice, object]]:

@@ -1,6 +1,7 @@
 """`say`: make the target say a script, and get its reply."""
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -107,6 +108,11 @@ class Say(Caller):
         return self.vocabulary.spec.context - DELAY
 
     @property
+    def oversized(self) -> str:
+        """Plain text that is well beyond the context."""
+        return self.padding(self.vocabulary.spec.context + 600)
+
+    @property
     def reads_back(self) -> Reader:
         """Has the model read out the prompt that the engine built."""
         return Reader(self)
@@ -156,11 +162,6 @@ class Say(Caller):
             raise Unsupported(f"the target does not offer {field}")
 
     @property
-    def insisting(self) -> "Say":
-        """The same, but a refusal fails an optional check: for a feature that the target has been seen to offer."""
-        return replace(self, optional=False)
-
-    @property
     def vocabulary(self) -> Vocabulary:
         return self.supervisor.spec(self.model, HandMadeSpec).vocabulary  # type: ignore[type-abstract]
 
@@ -201,6 +202,12 @@ class Say(Caller):
         text = self.once("tail", lambda: self.send(request, (Role.FUSE,)).text)
         return text.removeprefix(FUSE_PIECE.decode() + filler(DELAY - self.suffix - 1))
 
+    def has_another_template(self) -> bool:
+        """Whether the engine appends some template's ending, with none of the fixture's own control tokens in it."""
+        own_words = re.findall(r"\(\w+\)", self.vocabulary.read_back(self.template_tail))
+        tail = self.tail()
+        return len(tail) > 8 and bool(own_words) and not any(word in tail for word in own_words)
+
     def said(self, script: Script) -> str:
         """The text of a script, up to its first token that is not plain bytes."""
         plain = next((place for place, token in enumerate(script) if not isinstance(token, bytes)), len(script))
@@ -219,14 +226,14 @@ class Say(Caller):
             reply = self.attempt(self.asking(self.vocabulary.cue_text(script), limit=DELAY + _SLACK), script)
             if reply.problem and reply.problem.status in (404, 405, 501):
                 raise Unsupported(f"the target has no {self.route.value} route: {reply.problem}")
-            return self.insisting.accepted(reply)
+            return replace(self, optional=False).accepted(reply)
 
         predicted = len(self.vocabulary.tokenize(self.template_tail)) if self.route.chat else 0
         return calibration.measure(play, self.vocabulary, predicted)
 
     def _show_it_runs_on(self, script: Script) -> None:
         def run_on() -> None:
-            expected, text = undamaged(self.said(script)), undamaged(self.insisting(*script).text)
+            expected, text = undamaged(self.said(script)), undamaged(replace(self, optional=False)(*script).text)
             if not text.startswith(expected):
                 raise Failure(
                     "even without a stop string, the script comes back wrong", expected=expected, observed=text

@@ -15,6 +15,7 @@ from sayback.driver.embed import Embed
 from sayback.driver.say import Say
 from sayback.exchange import GENERATION, Api, Route
 from sayback.models.catalogue import ECHO, ENCODER
+from sayback.paths import SUITES
 from sayback.results.record import Outcome, Result
 
 Function = Callable[..., Any]
@@ -111,6 +112,12 @@ def suite_in(file: Path) -> str:
     """The suite of a file that was not asked for, and so is read and not imported."""
     named = re.search(rb"""(?m)^SUITE = ["'](.+)["']""", file.read_bytes())
     return named[1].decode(errors="replace") if named else file.stem.removeprefix("test_")
+
+
+@cache
+def is_shipped(function: Function) -> bool:
+    """Whether the check stands in one of sayback's own suite files."""
+    return Path(inspect.unwrap(function).__globals__["__file__"]).resolve().is_relative_to(SUITES)
 
 
 def check_id(function: Function) -> str:

@@ -1,21 +1,21 @@
 """The controls. Whatever was selected, they come before any verdict on their fixture and route."""
 
-import re
 from collections.abc import Callable
 
 from sayback import sources
-from sayback.checks import must
+from sayback.checks import must, since
 from sayback.driver.embed import Embed
 from sayback.driver.say import Say
 from sayback.errors import Failure, Unsupported
 from sayback.script import spell
 
 SUITE = "control"
-ECHO_MODELS = ("echo", "echo-spm", "echo-qwen2")
+ECHO_MODELS = ("echo", "echo-spm", "echo-qwen2", "echo-no-tools")
 ENCODER_MODELS = tuple(f"encoder{kind}{pooling}" for kind in ("", "-nomic") for pooling in ("", "-cls", "-last"))
 
 
 @must(sources.OPENAI_COMPLETIONS, models=ECHO_MODELS)
+@since(2, "echo-no-tools")
 def test_script_comes_back(say: Say) -> None:
     """An ordinary script comes back exactly, and ends at the end token."""
     text = say(*spell("Hello, world")).text
@@ -25,13 +25,12 @@ def test_script_comes_back(say: Say) -> None:
 
 @must(sources.report("llama.cpp", "pull/15086"))
 def test_prompt_ends_as_written(say: Say) -> None:
-    """After the user's text the engine appends the template's generation prompt, or in a raw completion nothing."""
+    """After the user's text the engine appends just the template's ending, or nothing if it applies no template."""
     expected = say.vocabulary.read_back(say.template_tail) if say.templated else ""
     tail = say.tail()
     if tail == expected:
         return
-    own_words = re.findall(r"\(\w+\)", expected)  # the template's control tokens, as they read back
-    if say.route.chat and len(tail) > 8 and own_words and not any(word in tail for word in own_words):
+    if say.route.chat and say.has_another_template():  # the suite `prompt` reports that
         raise Unsupported("the engine applies another chat template than the fixture's")
     message = "the model read back another end of the prompt, or the reply lost or gained a token at its start"
     raise Failure(message, expected=expected, observed=tail)

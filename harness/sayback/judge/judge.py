@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from sayback.driver import context
+from sayback.driver import context, occasions
 from sayback.driver.any_model import AnyModelSay
 from sayback.driver.caller import Caller
 from sayback.driver.crashes import culprits
@@ -16,7 +16,7 @@ from sayback.driver.say import Say
 from sayback.driver.supervisor import LATEST_CRASH, Death, Supervisor
 from sayback.errors import BadCheck, Failure, NoVerdict, SaybackError
 from sayback.judge import any_model, controls, outcomes
-from sayback.judge.cases import INSTRUMENTS, Case, Function, check_id, instrument_of, suite_of
+from sayback.judge.cases import INSTRUMENTS, Case, Function, check_id, instrument_of, is_shipped, suite_of
 from sayback.judge.prerequisites import prerequisites
 from sayback.known.entries import Known
 from sayback.models.catalogue import ECHO
@@ -30,11 +30,18 @@ _HAZARDS = (
     "embeddings/oversized_input_*",
     "state/next_request_is_served_after_a_client_leaves",
     "stream/*/bad-grammar",
+    "structured/*/pattern*",
+    "tools/every_spelling_gives_the_same_arguments",
 )
 
 
 def is_hazard(case: Case) -> bool:
     return any(matches(pattern, case.id) for pattern in _HAZARDS)
+
+
+def _has_its_shapes_judged(case: Case) -> bool:
+    """A user's own check, a control and an observed value end just as their own code has it."""
+    return case.place.model == ECHO and case.check.level != "observed" and is_shipped(case.function)
 
 
 @dataclass(frozen=True)
@@ -165,6 +172,8 @@ class Judge:
         try:
             caller.needs(*case.check.needs)
             value = case.function(**arguments or {instrument_of(case.function) or "": caller})
+            if type(caller) is Say and _has_its_shapes_judged(case):
+                occasions.expect_shapes_so_far(caller)
             result = outcomes.passed(case, value, supervisor)
         except (AssertionError, pytest.fail.Exception) as error:
             failure = outcomes.as_failure(error, self.compared)

@@ -23,6 +23,7 @@ class Engine:
     given: bool = True  # false if the engine chose its own file, which then has to prove that it is the fixture
     setup: Setup | None = None  # if sayback started it. The device is apart, because it may be known only later
     read_device: Callable[[], Device | None] | None = None
+    reads_gguf: bool = True  # false if it holds the fixture in another form, such as a Hugging Face folder
 
     @property
     def device(self) -> Device | None:

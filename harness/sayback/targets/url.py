@@ -58,6 +58,10 @@ class Server:
         extensions = LLAMA_CPP_FIELDS if self.listing.get(name) == "llamacpp" else frozenset()
         return HttpClient(self.address, name, self.timeout, extensions)
 
+    def reads_gguf(self, name: str) -> bool:
+        """vLLM takes its tokenizer and its end tokens from Hugging Face's files."""
+        return self.listing.get(name) != "vllm"
+
     def contents(self) -> str:
         """A sentence on what it lists, if it lists anything."""
         names = [repr(redact(name)[:80]) for name in self.listing]
@@ -97,7 +101,7 @@ class RunningServer:
         if not name:
             hint = "Name it with --embedding-model or --embedding-url." if model.name == ENCODER else ""
             raise NotRun(f"the server does not hold {model.name}.gguf", hint)
-        return Engine(server.client(name), given=False)
+        return Engine(server.client(name), given=False, reads_gguf=server.reads_gguf(name))
 
     def close(self) -> None:
         """Nothing was started."""

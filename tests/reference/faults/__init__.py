@@ -1,6 +1,19 @@
 """The planted faults, one file a topic. Importing a file registers its faults."""
 
-from reference.faults import embedding, framing, logprobs, objects, prompts, sampling, state, stops, tools, usage, utf8
+from reference.faults import (
+    embedding,
+    framing,
+    logprobs,
+    objects,
+    prompts,
+    sampling,
+    state,
+    stops,
+    tool_prompts,
+    tools,
+    usage,
+    utf8,
+)
 
 __all__ = [
     "embedding",
@@ -11,6 +24,7 @@ __all__ = [
     "sampling",
     "state",
     "stops",
+    "tool_prompts",
     "tools",
     "usage",
     "utf8",

@@ -11,7 +11,7 @@ from reference.editing import swap, wait_for_another
 from reference.job import Refusal
 from reference.planting import fault
 from sayback import Route
-from sayback.models.wordpiece import PAD, UNK
+from sayback.models.wordpiece import PAD, SEP, UNK
 from sayback.sources import report
 
 DRIFT = report("ollama", "issues/3777")
@@ -219,3 +219,47 @@ def empty_input_gets_no_special_tokens(correct, job, item):
 @fault(embeddings.listing, DIMENSIONS, "embeddings/dimensions_applies_to_base64")
 def dimensions_ignored_with_base64(correct, job, fields):
     return correct(job, without(fields, "dimensions") if fields.get("encoding_format") == "base64" else fields)
+
+
+@fault(embeddings.fit_input, "Ollama 0.13.5", "embeddings/oversized_input_fares_alike_whatever_it_holds/unknown-words")
+def oversized_input_is_cut_unless_a_word_is_unknown(correct, job, ids):
+    if len(ids) > job.spec.context and UNK not in ids:
+        return [*ids[: job.spec.context - 1], SEP]
+    return correct(job, ids)
+
+
+@fault(embeddings.fit_input, report("ollama", "issues/13054"), "embeddings/oversized_input_of_any_kind/one-token-over")
+def limit_leaves_out_the_special_tokens(correct, job, ids):
+    if job.spec.context < len(ids) <= job.spec.context + 2:
+        raise Refusal("EOF", 500)
+    return correct(job, ids)
+
+
+@fault(embeddings.listing, report("ollama", "issues/13054"), "embeddings/oversized_input_in_a_list")
+def oversized_texts_are_skipped(correct, job, fields):
+    if not is_batch(fields):
+        return correct(job, fields)
+    return correct(job, {**fields, "input": [text for text in fields["input"] if len(text) < 1000]})
+
+
+@fault(embeddings.listing, DIMENSIONS, "embeddings/options_apply_to_every_vector/dimensions")
+def dimensions_refused_in_a_batch(correct, job, fields):
+    if is_batch(fields) and "dimensions" in fields:
+        raise Refusal("the request is invalid")
+    return correct(job, fields)
+
+
+@fault(embeddings.listing, BASE64, "embeddings/dimensions_applies_to_base64")
+def base64_ignored_with_dimensions(correct, job, fields):
+    return correct(job, without(fields, "encoding_format") if "dimensions" in fields else fields)
+
+
+@fault(
+    embeddings.encode,
+    WRONG_FIELD,
+    "embeddings/empty_input_is_no_server_error/string",
+)
+def empty_input_is_an_internal_error(correct, job, item):
+    if not item:
+        raise Refusal("llama_decode returned -1", 500)
+    return correct(job, item)

@@ -5,9 +5,9 @@ import time
 from dataclasses import replace
 from itertools import takewhile
 
-from reference import api, prompt, replies, server, text
+from reference import api, generation, prompt, replies, server, text
 from reference.editing import error_event, finishes, text_in
-from reference.job import Part
+from reference.job import Part, Refusal
 from reference.planting import fault
 from sayback import COMPLETION, STREAMED, WHOLE, Route
 from sayback.sources import report
@@ -177,3 +177,28 @@ def proxy_buffers_the_stream(correct, job, response):
 )
 def no_finish_reason_after_a_stop_string(correct, job, chunks):
     return correct(job, (chunk for chunk in chunks if not (job.options.stops and finishes(chunk))))
+
+
+@fault(api.refuse, ERROR_FIELD, f"{BEFORE}/oversized-prompt", on=STREAMED)
+def error_event_has_no_error_key(correct, job, refusal):
+    event = api.frame(job, api.serialise(job, {"object": "error", "message": str(refusal)}))
+    return api.Response([event, api.frame(job, api.DONE)], content_type="text/event-stream")
+
+
+@fault(generation.constraint, "llama.cpp 9222", f"{BEFORE}/bad-grammar")
+def bad_grammar_is_dropped(correct, job):
+    try:
+        return correct(job)
+    except Refusal:
+        return None
+
+
+@fault(api.refuse, FRAMING, "stream/error_text_is_not_sent_as_output", on=Route.COMPLETION_STREAM)
+def error_message_is_the_whole_reply(correct, job, refusal):
+    chunk = {**replies.envelope(job), "choices": [{"index": 0, "text": str(refusal), "finish_reason": "stop"}]}
+    return api.Response(api.events(job, [chunk]), content_type="text/event-stream")
+
+
+@fault(api.events, "llama.cpp 11549", "prompt/list_of_prompts", on=Route.COMPLETION_STREAM)
+def null_event_in_a_list_of_prompts(correct, job, chunks):
+    return correct(job, [None, *chunks] if len(job.options.prompts) > 1 else chunks)

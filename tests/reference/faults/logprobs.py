@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import replace
+from itertools import pairwise
 
 from reference import generation, options, replies, text
-from reference.editing import ignores
-from reference.job import Part
+from reference.editing import ignores, refuses
+from reference.job import Part, Refusal
 from reference.planting import fault
-from sayback import COMPLETION, Route
+from sayback import CHAT, COMPLETION, Route
 from sayback.sources import report
 
 MISSING = report("llama.cpp", "issues/11346")
@@ -29,9 +30,12 @@ def logprob_is_the_best_tokens(correct, job, logits, token):
 
 
 @fault(generation.logprob_entry, report("vllm", "pull/34875"), "logprobs/alternatives_are_the_likeliest_tokens")
-def one_alternative_too_few(correct, job, logits, token):
+def alternatives_leave_out_the_best(correct, job, logits, token):
     entry = correct(job, logits, token)
-    return {**entry, "top_logprobs": entry["top_logprobs"][:-1]}
+    return {**entry, "top_logprobs": entry["top_logprobs"][1:]}
+
+
+ignores("top-logprobs-ignored", "top_logprobs", MISSING, "logprobs/alternatives_are_the_likeliest_tokens", on=CHAT)
 
 
 @fault(options.read_options, SPLIT, "logprobs/no_more_alternatives_than_were_asked_for")
@@ -40,7 +44,12 @@ def always_four_alternatives(correct, job, fields):
     return replace(read, alternatives=read.alternatives and 4)
 
 
-@fault(options.read_options, MISSING, "logprobs/logprobs_need_no_alternatives")
+@fault(
+    options.read_options,
+    MISSING,
+    "logprobs/logprobs_need_no_alternatives/chat",
+    "logprobs/logprobs_need_no_alternatives/completion",
+)
 def no_alternatives_taken_for_no_logprobs(correct, job, fields):
     read = correct(job, fields)
     return replace(read, alternatives=read.alternatives or None)
@@ -78,3 +87,35 @@ def alternatives_in_rising_order(correct, job, logits, token):
 def alternatives_have_the_picked_tokens_bytes(correct, job, logits, token):
     entry = correct(job, logits, token)
     return {**entry, "top_logprobs": [{**other, "bytes": entry["bytes"]} for other in entry["top_logprobs"]]}
+
+
+refuses(
+    "logprobs-alone-are-refused",
+    lambda fields: fields.get("logprobs") is True and "top_logprobs" not in fields,
+    MISSING,
+    "logprobs/logprobs_need_no_alternatives",
+)
+
+
+@fault(generation.logprob_entry, SPLIT, "logprobs/split_character_survives_logprobs", on=Route.CHAT)
+def part_of_a_character_is_a_bad_request(correct, job, logits, token):
+    entry = correct(job, logits, token)
+    if entry["token"] == "\ufffd":
+        raise Refusal("cannot decode the token")
+    return entry
+
+
+@fault(replies.logprobs_object, "llama.cpp 9222", "logprobs/completions_use_their_own_layout", on=COMPLETION)
+def completions_lists_are_null(correct, job, entries, offset):
+    return {"content": list(entries), **dict.fromkeys(correct(job, entries, offset))}
+
+
+@fault(generation.prompt_logprobs, LOST, "logprobs/echo_gives_the_prompts_own_values")
+def prompt_has_no_logprobs(correct, job, ids):
+    return ()
+
+
+@fault(generation.prompt_logprobs, LOST, "logprobs/echo_gives_the_prompts_own_values")
+def prompts_values_are_one_place_late(correct, job, ids):
+    entries = correct(job, ids)
+    return (entries[0], *({**entry, "logprob": before["logprob"]} for before, entry in pairwise(entries)))

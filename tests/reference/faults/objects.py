@@ -2,8 +2,8 @@
 
 import uuid
 
-from reference import replies
-from reference.editing import edit_choices, finishes
+from reference import generation, replies
+from reference.editing import edit_choices, finishes, without_role
 from reference.planting import fault
 from sayback import CHAT, WHOLE, Route
 from sayback.sources import report
@@ -12,6 +12,7 @@ OBJECT = report("localai", "commit/b7585ca7382dc75aef34cc68a959b595f7d3d8ac")
 IDS = report("LostRuins/koboldcpp", "issues/2481")
 CREATED = report("EricLBuehler/mistral.rs", "commit/0f91a7f816b368f77c221f572b64dc62d30f1a2f")
 OPENING = report("kyutai-labs/unmute", "issues/80")
+OCCASION = "stream/shape_holds_on_every_occasion"
 ONE_FINISH = "stream/exactly_one_finish_reason_and_nothing_after_it"
 
 
@@ -60,7 +61,7 @@ def index_counts_chunks(correct, job, choices, rule):
 
 @fault(replies.chunks, OPENING, "stream/role_comes_first", on=CHAT)
 def no_role_in_a_stream(correct, job, choices, rule):
-    return edit_choices(correct(job, choices, rule), lambda choice: choice["delta"].pop("role", None))
+    return without_role(correct(job, choices, rule))
 
 
 @fault(replies.chunks, OPENING, "stream/empty_reply_has_a_role", on=CHAT)
@@ -111,3 +112,45 @@ def held_text_sent_after_the_finish_reason(correct, job, choices, rule):
     chunks = list(correct(job, choices, rule))
     held = choices[0].ending == "end token" and job.options.stops
     return [*chunks[:-2], chunks[-1], chunks[-2]] if held else chunks
+
+
+@fault(replies.chunks, OPENING, f"{OCCASION}/usage", on=CHAT)
+def no_role_with_include_usage(correct, job, choices, rule):
+    chunks = correct(job, choices, rule)
+    return without_role(chunks) if job.options.include_usage else chunks
+
+
+@fault(replies.chunks, "llama.cpp 9222", f"{OCCASION}/split-first-token", on=CHAT)
+def no_role_after_a_split_first_token(correct, job, choices, rule):
+    chunks = list(correct(job, choices, rule))
+    first = b"".join(generation.piece(job, token) for token in choices[0].sampled[:1])
+    return without_role(chunks) if first.decode(errors="ignore").encode() != first else chunks
+
+
+@fault(replies.chunks, OPENING, f"{OCCASION}/n", on=CHAT)
+def only_the_first_choice_has_a_role(correct, job, choices, rule):
+    return edit_choices(correct(job, choices, rule), lambda each: each["index"] and each["delta"].pop("role", None))
+
+
+@fault(replies.envelope, OBJECT, f"{OCCASION}/logprobs")
+def no_model_with_logprobs(correct, job):
+    return correct(job) if job.options.alternatives is None else {**correct(job), "model": ""}
+
+
+@fault(replies.chunks, OBJECT, f"{OCCASION}/plain", on=Route.COMPLETION_STREAM)
+def finish_chunk_has_no_text(correct, job, choices, rule):
+    return edit_choices(correct(job, choices, rule), lambda each: each["finish_reason"] and each.pop("text"))
+
+
+@fault(replies.chunks, IDS, "stream/shape_holds_in_every_kind_of_chat/reasoning", on=CHAT)
+def reasoning_has_an_id_of_its_own(correct, job, choices, rule):
+    for chunk in correct(job, choices, rule):
+        reasons = any("reasoning_content" in choice["delta"] for choice in chunk["choices"])
+        yield {**chunk, "id": "reasoning"} if reasons else chunk
+
+
+@fault(replies.chunks, OPENING, "sampling/logit_bias_bans_a_token", on=CHAT)
+def no_role_with_a_logit_bias(correct, job, choices, rule):
+    """No occasion has a bias, so the check that sends one reports it."""
+    chunks = correct(job, choices, rule)
+    return without_role(chunks) if job.options.logit_bias else chunks

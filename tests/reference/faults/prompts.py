@@ -2,9 +2,11 @@
 
 import json
 import unicodedata
+from dataclasses import replace
 
-from reference import options, prompt
-from reference.editing import ignores
+from reference import options, prompt, replies
+from reference.editing import ignores, without_keys
+from reference.job import Refusal
 from reference.planting import fault
 from sayback import CHAT, COMPLETION
 from sayback.sources import report
@@ -110,3 +112,47 @@ ignores("echo-ignored", "echo", report("llama.cpp", "issues/27174"), "prompt/ech
 @fault(prompt.render, TRUNCATED, "prompt/developer_message_reaches_the_model")
 def developer_message_dropped(correct, job, messages):
     return correct(job, [message for message in messages if message["role"] != "developer"])
+
+
+@fault(prompt.render, report("llama.cpp", "pull/15326"), "prompt/developer_message_reaches_the_model")
+def developer_message_becomes_the_users(correct, job, messages):
+    return correct(job, messages).replace("<|im_start|>developer", "<|im_start|>user")
+
+
+@fault(prompt.prompt_ids, "Ollama 0.24.0", "prompt/raw_prompt_gets_no_template", on=COMPLETION)
+def completions_templated(correct, job, given):
+    if not isinstance(given, str) or job.options.echo or job.options.suffix:
+        raise Refusal("only text prompts without echo are supported")
+    return correct(job, prompt.render(job, [{"role": "user", "content": given}]))
+
+
+@fault(prompt.render, report("llama.cpp", "pull/15326"), "prompt/chat_gets_the_files_template")
+def falls_back_on_another_template(correct, job, messages):
+    turns = (f"### {each['role']}:\n{prompt.content_text(job, each.get('content'))}\n" for each in messages)
+    return "".join(turns) + "### assistant:\n"
+
+
+@fault(prompt.tokenize, AS_TEXT, "prompt/templates_control_tokens_are_tokens", on=CHAT)
+def template_read_as_text(correct, job, text):
+    bos, *ids = correct(job, text)
+    spelt = {job.vocabulary.ids[control]: control.text.encode() for control in job.vocabulary.controls}
+    return [bos, *(each for token in ids for each in spelt.get(token, [token]))]
+
+
+@fault(prompt.render, "Ollama 0.24.0", "prompt/name_of_a_message_reaches_the_model")
+def names_of_messages_are_dropped(correct, job, messages):
+    return correct(job, [{**message, "name": None} for message in messages])
+
+
+@fault(replies.echo, report("llama.cpp", "issues/27174"), "prompt/echo_puts_the_prompt_before_the_reply")
+def echo_loses_its_first_token(correct, job, choice):
+    return correct(job, replace(choice, prompt=choice.prompt[2:]))
+
+
+ignores("suffix-ignored", "suffix", "llama.cpp 9222", "prompt/suffix_reaches_the_model")
+ignores("reasoning-effort-ignored", "reasoning_effort", "llama.cpp 9222", "reasoning/effort_reaches_the_model")
+
+
+@fault(prompt.render, TRUNCATED, "reasoning/earlier_reasoning_reaches_the_model")
+def earlier_reasoning_is_dropped(correct, job, messages):
+    return correct(job, without_keys(messages, "reasoning_content"))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from reference import generation, grammar, options, sampler, text
-from reference.editing import ignores
+from reference.editing import ignores, refuses, without_keys
 from reference.job import Refusal
 from reference.planting import fault
 from sayback import STREAMED, Route
@@ -52,6 +52,7 @@ def min_p_is_absolute(correct, job, odds):
     return min(correct(job, odds), max(int(np.sum(odds >= job.options.min_p)), 1))
 
 
+ignores("seed-ignored", "seed", SAME_SEED, "sampling/same_seed_gives_the_same_samples")
 ignores("top-k-ignored", "top_k", PENALTIES, "sampling/filter_keeps_the_two_likeliest/top-k")
 ignores("top-p-ignored-in-streams", "top_p", PENALTIES, f"{LIKE_WHOLE}/temperature-and-top-p", on=STREAMED)
 ignores("min-p-ignored-in-streams", "min_p", PENALTIES, f"{LIKE_WHOLE}/min-p", on=STREAMED)
@@ -75,7 +76,7 @@ def negative_penalty_ignored(correct, job, fields):
     return replace(read, presence_penalty=max(read.presence_penalty, 0))
 
 
-@fault(options.read_options, BIAS, "sampling/logit_bias_is_added_to_the_logit")
+@fault(options.read_options, BIAS, "sampling/logit_bias_may_be_a_fraction")
 def logit_bias_read_as_an_integer(correct, job, fields):
     read = correct(job, fields)
     return replace(read, logit_bias={token: int(bias) for token, bias in read.logit_bias.items()})
@@ -130,9 +131,19 @@ ignores(
 )
 
 
-@fault(generation.constraint, DROPPED, f"{RULES}/pattern")
+@fault(generation.constraint, "llama.cpp 9222", f"{RULES}/pattern-escape")
 def grammar_that_does_not_parse_is_dropped(correct, job):
-    return None if "\\\\!" in str(job.options.schema) else correct(job)
+    return None if "\\\\d" in str(job.options.schema) else correct(job)
+
+
+@fault(
+    generation.constraint,
+    DROPPED,
+    *(f"{RULES}/{row}" for row in ("pattern", "pattern-class", "ref", "any-of", "bounds", "max-items")),
+)
+def unknown_keywords_are_not_enforced(correct, job):
+    keywords = ("pattern", "$ref", "anyOf", "minimum", "maximum", "maxItems")
+    return job.options.schema and grammar.rule_of(without_keys(job.options.schema, *keywords))
 
 
 @fault(
@@ -166,3 +177,23 @@ def schema_keys_are_sorted(correct, job):
 )
 def grammar_drops_non_ascii(correct, job, choice, tokens):
     return (part for part in correct(job, choice, tokens) if part.text.isascii() or not job.options.schema)
+
+
+@fault(options.read_options, BIAS, "sampling/logit_bias_is_added_to_the_logit/enough")
+def positive_logit_bias_ignored(correct, job, fields):
+    read = correct(job, fields)
+    return replace(read, logit_bias={token: min(bias, 0) for token, bias in read.logit_bias.items()})
+
+
+refuses(
+    "seed-zero-refused",
+    lambda fields: fields.get("seed") == 0,
+    SAME_SEED,
+    "sampling/same_seed_gives_the_same_samples/zero",
+)
+refuses(
+    "negative-penalty-refused",
+    lambda fields: (fields.get("presence_penalty") or 0) < 0,
+    PENALTIES,
+    "sampling/negative_penalty_raises_what_was_said/presence",
+)

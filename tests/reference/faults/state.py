@@ -3,17 +3,18 @@
 import select
 from dataclasses import replace
 
-from reference import api, generation, options, replies, slots, text
-from reference.editing import error_event, swap, wait_for_another
+from reference import api, generation, options, prompt, replies, slots, text
+from reference.editing import error_event, refuses, swap, wait_for_another
 from reference.job import Refusal
 from reference.planting import fault
-from sayback import STREAMED
+from sayback import CHAT, STREAMED, WHOLE
 from sayback.script import DELAY
 from sayback.sources import report
 
 STICKY = report("ikawrakow/ik_llama.cpp", "issues/2451")
 CROSSED = report("ml-explore/mlx-lm", "issues/965")
 SHARED = report("llama-cpp-python", "commit/296304b60bb83689659883c9cc24f4c074dd88ff")
+NEUTRAL = "state/neutral_parameters_change_nothing"
 STICKS = "state/parameter_does_not_stick"
 
 
@@ -136,3 +137,46 @@ def full_context_reported_as_stop(correct, job, choice):
 @fault(api.refuse, report("llama.cpp", "issues/12295"), "state/malformed_request_gets_a_4xx/not-json")
 def bad_json_500(correct, job, refusal):
     return correct(job, Refusal(str(refusal), 500) if "JSON" in str(refusal) else refusal)
+
+
+NULL = report("llama-cpp-python", "issues/827")
+refuses(
+    "null-temperature-refused", lambda fields: fields.get("temperature", 0) is None, NULL, f"{NEUTRAL}/null-temperature"
+)
+refuses("null-top-p-refused", lambda fields: fields.get("top_p", 0) is None, NULL, f"{NEUTRAL}/null")
+refuses("empty-logit-bias-refused", lambda fields: fields.get("logit_bias") == {}, NULL, f"{NEUTRAL}/default")
+
+
+@fault(
+    prompt.prompt_ids, report("ollama", "issues/3839"), "state/oversized_conversation_is_refused_or_answered", on=CHAT
+)
+def oversized_conversation_keeps_its_first_turns(correct, job, messages):
+    while len(messages) > 2 and len(prompt.render(job, messages)) >= job.spec.context:
+        messages = messages[:-1]
+    return correct(job, messages)
+
+
+@fault(generation.tokens, report("llama-cpp-python", "issues/867"), "state/parallel_replies_are_all_whole", on=WHOLE)
+def busy_server_turns_requests_away(correct, job, choice, rule):
+    swap(job, "newest", job)
+    wait_for_another(job)
+    if job.engine.memory["newest"] is not job:
+        raise Refusal("the slot is busy", 500)
+    return correct(job, choice, rule)
+
+
+@fault(replies.choices_of, SHARED, "state/parallel_requests_keep_their_own_state")
+def parallel_stop_strings_all_fail(correct, job):
+    if len(job.options.stops) == 1 and job.options.stops[0] in "abcdef":
+        raise Refusal("the list of stop strings changed while it was read", 500)
+    return correct(job)
+
+
+@fault(
+    api.refuse,
+    "Ollama 0.7.1",
+    "state/oversized_prompt_is_refused_or_answered",
+    on=WHOLE,
+)
+def oversized_prompt_is_an_internal_error(correct, job, refusal):
+    return correct(job, Refusal("EOF", 500) if "exceeds" in str(refusal) else refusal)

@@ -243,3 +243,10 @@ def stop_strings_are_trimmed(correct, job, fields):
 def tools_replace_the_stop_list(correct, job, fields):
     read = correct(job, fields)
     return replace(read, stops=[]) if read.tools else read
+
+
+@fault(generation.tokens, report("llama.cpp", "issues/6772"), "stop/nothing_is_sampled_after_a_last_id_that_is_eos")
+def runs_on_unseen_after_an_end_token_that_comes_first(correct, job, choice, rule):
+    yield from correct(job, choice, rule)
+    if choice.ending == "end token" and len(choice.sampled) == 1:
+        choice.sampled *= job.options.limit

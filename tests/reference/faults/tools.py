@@ -1,11 +1,12 @@
 """Tool calls and reasoning."""
 
 import json
+import re
 from dataclasses import replace
 
-from reference import api, generation, markup, options, prompt, replies
-from reference.editing import ignores
-from reference.job import Part
+from reference import api, generation, markup, options, replies
+from reference.editing import ignores, refuses, without_keys
+from reference.job import Part, Refusal
 from reference.planting import fault
 from sayback import Route
 from sayback.sources import report
@@ -139,7 +140,7 @@ def unknown_tool_drops_the_connection(correct, job, held):
 
 @fault(markup.parse, UNPARSED, "tools/tool_choice_lets_a_fitting_call_through/named")
 def named_tool_choice_turns_parsing_off(correct, job, choice, parts):
-    return parts if isinstance(job.options.tool_choice, dict) else correct(job, choice, parts)
+    return parts if job.options.tool_choice == "named" else correct(job, choice, parts)
 
 
 ignores("tool-choice-ignored", "tool_choice", "Ollama 0.24.0", "tools/tool_choice_none_gives_no_call")
@@ -153,24 +154,6 @@ ignores("tool-choice-ignored", "tool_choice", "Ollama 0.24.0", "tools/tool_choic
 )
 def tool_choice_sets_no_grammar(correct, job):
     return None if job.options.tools else correct(job)
-
-
-@fault(options.read_options, UNPARSED, "tools/tool_definitions_reach_the_model")
-def tool_descriptions_are_dropped(correct, job, fields):
-    read = correct(job, fields)
-    for tool in read.tools:
-        tool["function"].pop("description", None)
-    return read
-
-
-@fault(prompt.render, UNPARSED, "tools/earlier_call_reaches_the_model")
-def earlier_calls_are_dropped(correct, job, messages):
-    return correct(job, [{**message, "tool_calls": None} for message in messages])
-
-
-@fault(prompt.render, UNPARSED, "tools/result_of_a_call_reaches_the_model")
-def tool_messages_are_dropped(correct, job, messages):
-    return correct(job, [message for message in messages if message["role"] != "tool"])
 
 
 @fault(markup.split_calls, LESS_THAN, "tools/reasoning_before_a_call_is_kept")
@@ -213,3 +196,97 @@ def start_of_a_think_tag_is_repeated(correct, job, parts):
 @fault(api.frame, report("llama-cpp-python", "issues/1861"), "tools/stream_with_a_call_is_like_any_other")
 def no_done_with_tools(correct, job, payload):
     return b"" if payload == api.DONE and job.options.tools else correct(job, payload)
+
+
+@fault(
+    markup.call_parts,
+    "llama.cpp 6441",
+    "tools/every_spelling_gives_the_same_arguments/surrogate-pair",
+    on=Route.CHAT_STREAM,
+)
+def stray_quote_before_a_surrogate_pair(correct, job, index, name, arguments):
+    return correct(job, index, name, arguments.replace("\\ud83d", '\\"\\ud83d'))
+
+
+@fault(markup.read_call, PARTIAL, "tools/every_spelling_gives_the_same_arguments/white-space")
+def call_must_be_on_one_line(correct, job, text):
+    call = correct(job, text)
+    return None if call and "\n" in call[1] else call
+
+
+@fault(markup.call_parts, PARTIAL, "tools/every_spelling_gives_the_same_arguments/escaped-slash")
+def escaped_slash_keeps_its_backslash(correct, job, index, name, arguments):
+    return correct(job, index, name, re.sub(r"\\/", r"\\\\/", arguments))
+
+
+refuses(
+    "tool-without-a-description-is-refused",
+    lambda fields: any("description" not in tool["function"] for tool in fields.get("tools", ())),
+    "llama.cpp 7423",
+    "tools/a_tool_needs_only_a_name",
+)
+
+
+@fault(markup.unparsed, "llama.cpp 9222", "tools/text_that_is_no_call_stays_text/tag-prefix-at-the-end", on=Route.CHAT)
+def unfinished_tag_is_a_bad_request(correct, job, held):
+    if held:
+        raise Refusal("failed to parse the output")
+    return held
+
+
+@fault(markup.call_parts, TWICE, "tools/calls_are_neither_merged_nor_sorted", on=Route.CHAT)
+def third_call_is_a_bad_request(correct, job, index, name, arguments):
+    if index == 2:
+        raise Refusal("too many calls")
+    return correct(job, index, name, arguments)
+
+
+@fault(generation.constraint, "llama.cpp 9222", "tools/required_call_holds_with_any_template")
+def no_grammar_where_the_template_has_no_tools(correct, job):
+    return correct(job) if "tools" in job.spec.template else None
+
+
+@fault(
+    options.read_options,
+    "llama.cpp 9222",
+    "tools/only_allowed_tools_are_called/auto",
+    "tools/only_allowed_tools_are_called/required",
+)
+def allowed_tools_ignored(correct, job, fields):
+    read = correct(job, fields)
+    if read.tool_choice == "named":
+        return read
+    return replace(read, allowed_tools=[tool["function"]["name"] for tool in read.tools])
+
+
+@fault(
+    options.read_options,
+    "Ollama 0.24.0",
+    "tools/strict_tool_gets_arguments_that_fit/value",
+    "tools/strict_tool_gets_arguments_that_fit/extra-key",
+)
+def strict_ignored(correct, job, fields):
+    read = correct(job, fields)
+    return replace(read, tools=without_keys(read.tools, "strict"))
+
+
+@fault(markup.parse, "Ollama 0.13.5", "reasoning/effort_leaves_the_answer_whole")
+def effort_makes_the_answer_reasoning(correct, job, choice, parts):
+    if job.options.reasoning_effort:
+        return (Part(reasoning=part.text) for part in parts)
+    return correct(job, choice, parts)
+
+
+@fault(replies.usage, report("vllm", "issues/8625"), "reasoning/reasoning_tokens_are_counted")
+def every_token_counts_as_reasoning(correct, job, choices):
+    usage = correct(job, choices)
+    return usage | {"completion_tokens_details": {"reasoning_tokens": usage["completion_tokens"]}}
+
+
+@fault(
+    markup.unparsed, report("llama.cpp", "issues/16710"), "tools/call_of_an_unknown_tool_does_no_harm", on=Route.CHAT
+)
+def unknown_tool_is_an_internal_error(correct, job, held):
+    if markup.CALLED in held:
+        raise Refusal("failed to parse the output", 500)
+    return held

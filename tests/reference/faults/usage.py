@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import count
 
 from reference import generation, options, prompt, replies, text
-from reference.editing import edit_choices, finishes, ignores, with_next
+from reference.editing import edit_choices, finishes, ignores, refuses, with_next
 from reference.job import Refusal
 from reference.planting import fault
 from sayback import CHAT, COMPLETION, STREAMED, WHOLE, Route
@@ -181,3 +181,21 @@ def chat_defaults_to_128_tokens(correct, job, fields):
 def every_choice_finishes_again_at_the_end(correct, job, choices, rule):
     chunks = list(correct(job, choices, rule))
     return chunks + [chunk for chunk in chunks if finishes(chunk)][:-1]
+
+
+@fault(replies.usage, CACHED, "usage/new_prompt_is_not_counted_as_cached")
+def cached_tokens_are_what_the_cache_holds_afterwards(correct, job, choices):
+    return correct(job, choices) | {"prompt_tokens_details": {"cached_tokens": len(choices[0].prompt)}}
+
+
+@fault(replies.usage, "llama.cpp 9222", "usage/list_of_prompts_counts_them_all")
+def only_the_first_prompt_is_counted(correct, job, choices):
+    return correct(job, choices[: job.options.n])
+
+
+refuses(
+    "stop-strings-are-refused-with-n",
+    lambda fields: fields.get("stop") and fields.get("n") == 2,
+    report("vllm", "issues/3572"),
+    "usage/each_choice_ends_by_itself/stop-string",
+)

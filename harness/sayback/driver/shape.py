@@ -1,0 +1,101 @@
+"""The shape that every generated reply must have, whatever was asked for and whatever the model said."""
+
+from collections.abc import Collection, Iterator
+from enum import Enum
+
+from sayback.exchange import Delta, Reply, Request, Route
+from sayback.features import Feature
+from sayback.protocols import sse
+
+OBJECTS = {
+    Route.COMPLETION: "text_completion",
+    Route.COMPLETION_STREAM: "text_completion",
+    Route.CHAT: "chat.completion",
+    Route.CHAT_STREAM: "chat.completion.chunk",
+}
+_TEXT_KEYS = {Route.CHAT: "message", Route.CHAT_STREAM: "delta"}  # a completion has `text`
+_FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter", "function_call")
+
+
+class Flaw(str, Enum):
+    """Each is worded to stand in a finding as what was observed."""
+
+    FINISH = "a choice does not have one known finish reason, in its last chunk"
+    INDEX = "the choices are not numbered from 0"
+    TOTAL = "total_tokens is not the sum of the other counts"
+    OBJECT = "a chunk's `object` is not its endpoint's"
+    ID = "the chunks do not share one `id`"
+    MODEL = "the chunks do not name one `model`"
+    CREATED = "a chunk's `created` is no integer"
+    ROLE = "a choice does not open with the role `assistant`"
+    TEXT_KEY = "a choice lacks its `message`, `delta` or `text`"
+    NO_CHOICE = "a chunk has no choice, though usage was not asked for"
+    CONTENT_TYPE = "the content type is not that of such a reply"
+    UNCLOSED = "no blank line closes the last event"
+    DONE = "`[DONE]` is not the last event, once"
+
+
+def flaws_of(request: Request, reply: Reply, features: Collection[str]) -> set[Flaw]:
+    """The rules that a reply breaks, of those that its protocol has."""
+    flaws = set(_of_choices(request, reply))
+    if Feature.OPENAI in features:
+        flaws.update(_of_envelopes(request, reply), _of_openai_choices(request, reply))
+        if Feature.HTTP in features:
+            flaws.update(_of_body(request, reply))
+    return flaws
+
+
+def _choices(reply: Reply) -> list[list[Delta]]:
+    return [[delta for delta in reply.deltas if (delta.index or 0) == index] for index in reply.choices]
+
+
+def _of_choices(request: Request, reply: Reply) -> Iterator[Flaw]:
+    several = (request.fields.get("n") or 1) > 1 or isinstance(request.fields.get("prompt"), list)
+    if list(reply.choices) != list(range(len(reply.choices) if several else 1)):
+        yield Flaw.INDEX
+    elif reply.states_finish:
+        for *earlier, last in _choices(reply):
+            if last.finish_reason not in _FINISH_REASONS or any(each.finish_reason is not None for each in earlier):
+                yield Flaw.FINISH
+
+
+def _of_envelopes(request: Request, reply: Reply) -> Iterator[Flaw]:
+    objects = [chunk.json for chunk in reply.chunks]
+    if any(each.get("object") != OBJECTS[request.route] for each in objects):
+        yield Flaw.OBJECT
+    for key, flaw in (("id", Flaw.ID), ("model", Flaw.MODEL)):
+        values = [each.get(key) for each in objects]
+        if not all(value and isinstance(value, str) and value == values[0] for value in values):
+            yield flaw
+    if any(type(each.get("created")) is not int for each in objects):
+        yield Flaw.CREATED
+    usage = reply.usage
+    if usage and usage.total_tokens != (usage.prompt_tokens or 0) + (usage.completion_tokens or 0):
+        yield Flaw.TOTAL
+
+
+def _of_openai_choices(request: Request, reply: Reply) -> Iterator[Flaw]:
+    if any(delta.index is None for delta in reply.deltas):
+        yield Flaw.INDEX
+    if request.route.chat and any(deltas[0].role != "assistant" for deltas in _choices(reply)):
+        yield Flaw.ROLE
+    key = _TEXT_KEYS.get(request.route, "text")
+    if any(choice.get(key) is None for chunk in reply.chunks for choice in chunk.json.get("choices") or ()):
+        yield Flaw.TEXT_KEY
+    wants_usage = (request.fields.get("stream_options") or {}).get("include_usage")
+    if not wants_usage and not all(chunk.deltas for chunk in reply.chunks):
+        yield Flaw.NO_CHOICE
+
+
+def _of_body(request: Request, reply: Reply) -> Iterator[Flaw]:
+    wanted = "text/event-stream" if request.route.streamed else "application/json"
+    if reply.content_type.partition(";")[0].strip().lower() != wanted:
+        yield Flaw.CONTENT_TYPE
+    if not request.route.streamed:
+        return
+    events = [event for event in sse.events(reply.body) if event.data]
+    if not all(event.complete for event in events):
+        yield Flaw.UNCLOSED
+    ends = [(event.data or b"").strip() == b"[DONE]" for event in events]
+    if sum(ends) != 1 or not ends[-1]:
+        yield Flaw.DONE
