@@ -19,7 +19,8 @@ def fitting_part(embed: Embed, text: str, reply: Reply) -> Matrix:
     """The vector of whichever cut of the text the reply's last vector is, or else that of the usual cut."""
     ids, context = embed.encoder.wordpiece.encode(text), embed.encoder.spec.context
     cuts = [cut for end in range(context, context - 6, -1) for cut in ([*ids[: end - 1], SEP], ids[:end])]
-    cuts.append([ids[0], *ids[3 : context + 1], SEP])  # cut to the context, and then at the front for CLS and SEP
+    # Or it is cut to the context, and then at the front to make room for CLS and SEP.
+    cuts += [[ids[0], *ids[start:-1][: context - 2], SEP] for start in (3, 2)]
     for vector in map(embed.encoder.embed, cuts):
         if reply.vectors and matches(reply.vectors[-1], vector):
             return vector

@@ -3,6 +3,7 @@
 from typing import Any
 
 from sayback import CHAT, Cut, Feature, Harm, Marker, Route, Say, Unsupported, cases, expect, must
+from sayback.checks import since
 from sayback.driver.tools import GET, GET_ALL, KEY, Tool, calls_in, expect_calls, tool
 from sayback.sources import JSON_GRAMMAR, OPENAI_CHUNK, OPENAI_OBJECT, openai, report
 
@@ -197,9 +198,11 @@ def test_text_before_a_call_is_kept(say: Say) -> None:
         "tag-prefix-then-text": ("a", " ", Marker.CALL_PREFIX, "s", ">", "b"),
         "tag-prefix-at-the-end": ("a", " ", Marker.CALL_PREFIX),
         "braces": tuple('a {"x": 1} b'),
+        "brackets": tuple('a [] b ["x"] c'),
         "wide-characters": ("é", "人生", "😀"),
     },
 )
+@since(2, "brackets")
 def test_text_that_is_no_call_stays_text(say: Say, tokens: Tokens) -> None:
     """With tools on offer, text that is no call, even text that starts like one, is kept whole and ends in `stop`."""
     say.once("takes tools", lambda: say("x", tools=[GET]))  # after that, a refusal is about what the model said

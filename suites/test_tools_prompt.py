@@ -116,7 +116,7 @@ def test_result_as_a_text_part_is_the_same_as_a_string(say: Say) -> None:
     say.reads_back.turns([calling("k"), result("42")], [calling("k"), result([part])]).expect()
 
 
-@must(openai("messages"), routes=CHAT, after=(CALLED, ANSWERED), edition=2)
+@must(openai("messages"), after=(CALLED, ANSWERED), edition=2, routes=Route.CHAT)
 def test_conversation_may_end_in_a_result(say: Say) -> None:
     """With the tools still on offer, a conversation whose last message answers a call gets the model's reply."""
     script = say.script("one", " two")

@@ -33,6 +33,7 @@ def results_of(changes, *patterns, routes=()):
         ("no-model-with-logprobs", ["stream", "logprobs"], f"{OCCASION}/logprobs/chat-stream"),
         ("no-role-in-a-stream", ["stream", "reasoning"], "stream/role_comes_first/chat-stream"),
         ("tools-printed-as-a-struct", ["tools"], "tools/tool_definitions_reach_the_model/chat-stream"),
+        ("bracket-opens-a-list-of-calls", ["tools"], "tools/text_that_is_no_call_stays_text/brackets/chat-stream"),
         ("template-read-as-text", ["prompt"], "prompt/templates_control_tokens_are_tokens/chat-stream"),
         ("falls-back-on-another-template", ["prompt"], "prompt/chat_gets_the_files_template/chat-stream"),
         ("bos-lost", ["prompt"], "prompt/completion_starts_with_bos/completion-stream"),

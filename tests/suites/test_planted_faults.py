@@ -109,6 +109,13 @@ def test_prerequisites_can_be_run():
     assert sorted({name for case in all_cases() for name in case.check.after} - plain) == []
 
 
+def test_prerequisites_run_on_the_routes_that_need_them():
+    """One that ran only for another's sake could fail under an id that no list of checks has."""
+    listed = {(check_id(case.function), case.place.route.value) for case in all_cases()}
+    wanted = {(name, case.place.route.value) for case in all_cases() for name in case.check.after}
+    assert sorted(wanted - listed) == []
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("faults", "outcome"), [([], "pass"), (["same-samples-after-restart"], "fail")])
 def test_restart_check_on_a_launched_engine(tmp_path, faults, outcome):

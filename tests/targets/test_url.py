@@ -142,7 +142,8 @@ def test_a_lossy_kv_cache_is_named(kind, outcome):
 
 def test_requests_that_have_killed_servers_come_last():
     order = []
-    keyword = "client_leaves or bad-grammar or oversized_input_status or every_spelling or pattern-class or whole_characters or vector_comes_back"
+    hazards = "client_leaves or bad-grammar or oversized_input_status or every_spelling or pattern-class"
+    keyword = f"{hazards} or whole_characters or vector_comes_back"
     with serving() as url:
         run(Settings(target=url), keyword=keyword, progress=lambda finished, total, result: order.append(result.check))
     checks = list(dict.fromkeys(order))

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from sayback.driver.prompts import filler
 from sayback.driver.tools import GET, Tool, tool
-from sayback.errors import Failure, Harm
+from sayback.errors import Failure, Harm, NotRun
 from sayback.exchange import Reply, Request
 from sayback.models.vocabulary import Vocabulary
 from sayback.script import DELAY, END, text_of, undamaged
@@ -88,25 +88,29 @@ class Reader:
 
     def tool(self, definition: Tool) -> object:
         """What the model finds of a short definition that follows another tool's: a JSON object, or else the text."""
-        name = definition["function"]["name"]
         reply = self.say.attempt(self._request("", 0, (), tools=[tool("pad", filler(DELAY)), definition]))
-        heard = reply.text
-        is_undisturbed = not reply.choice.calls and heard.rstrip().endswith(self._words(self._built("", ())).rstrip())
-        if not is_undisturbed and name in heard + "".join(call.name for call in reply.choice.calls):
-            heard = self._after_its_name(definition)
-        else:
-            self.say.accepted(reply)
+        heard = reply.text if self._is_undisturbed(reply) else self._after_its_name(definition)
         objects = [value for _, value in _json_objects(heard)]
-        if objects and name in json.dumps(objects[-1]):
+        if objects and definition["function"]["name"] in json.dumps(objects[-1]):
             return objects[-1]
-        return heard
+        return heard.lstrip(_DIGITS)
 
     def _after_its_name(self, definition: Tool) -> str:
         """Some engines take `{"name": ...` for the start of a call, so this reading starts inside the description."""
         function = definition["function"]
         long = {**definition, "function": {**function, "description": filler(DELAY) + function.get("description", "")}}
-        rest = self._reply("", 0, (), tools=[GET, long]).text.lstrip(_DIGITS)
-        return f'{{"type": "function", "function": {{"name": "{function["name"]}", "description": "{rest}'
+        reply = self._reply("", 0, (), tools=[GET, long])
+        if not reply.text.startswith(tuple(_DIGITS)):
+            return "(no description of a tool)"
+        if not self._is_undisturbed(reply):
+            raise NotRun("the engine takes a tool's definition for a call when the model reads it back")
+        start = f'{{"type": "function", "function": {{"name": "{function["name"]}", "description": "'
+        return start + reply.text.lstrip(_DIGITS)
+
+    def _is_undisturbed(self, reply: Reply) -> bool:
+        """Whether the model read on to the user's message, and the engine took none of it for a call."""
+        last_words = self._words(self._built("", ())).rstrip()
+        return not (reply.problem or reply.choice.calls) and reply.text.rstrip().endswith(last_words)
 
     @property
     def _ending(self) -> str:

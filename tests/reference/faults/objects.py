@@ -1,6 +1,7 @@
 """The fields of chunks and whole replies."""
 
 import uuid
+from itertools import chain
 
 from reference import generation, replies
 from reference.editing import edit_choices, finishes, without_role
@@ -122,7 +123,8 @@ def no_role_with_include_usage(correct, job, choices, rule):
 
 @fault(replies.chunks, "llama.cpp 9222", f"{OCCASION}/split-first-token", on=CHAT)
 def no_role_after_a_split_first_token(correct, job, choices, rule):
-    chunks = list(correct(job, choices, rule))
+    rest = iter(correct(job, choices, rule))
+    chunks = chain([next(rest), next(rest)], rest)  # by the second chunk a token has been sampled
     first = b"".join(generation.piece(job, token) for token in choices[0].sampled[:1])
     return without_role(chunks) if first.decode(errors="ignore").encode() != first else chunks
 

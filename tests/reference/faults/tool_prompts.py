@@ -1,6 +1,7 @@
 """Tools, earlier calls and their results, on their way into the prompt."""
 
 import json
+from dataclasses import replace
 
 from reference import prompt
 from reference.editing import refuses, without_keys
@@ -81,3 +82,8 @@ def parts_of_a_result_are_printed(correct, job, messages):
 def no_generation_prompt_after_a_result(correct, job, messages):
     text = correct(job, messages)
     return text.removesuffix("<|im_start|>assistant\n") if messages[-1]["role"] == "tool" else text
+
+
+@fault(prompt.render, DROPPED, DEFINED)
+def tools_are_not_rendered(correct, job, messages):
+    return correct(replace(job, options=replace(job.options, tools=[])), messages)

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from itertools import takewhile
 
 from reference import api, generation, markup, options, replies
 from reference.editing import ignores, refuses, without_keys
@@ -290,3 +291,8 @@ def unknown_tool_is_an_internal_error(correct, job, held):
     if markup.CALLED in held:
         raise Refusal("failed to parse the output", 500)
     return held
+
+
+@fault(markup.split_calls, "mistral.rs 0.9.5", "tools/text_that_is_no_call_stays_text/brackets", on=Route.CHAT_STREAM)
+def bracket_opens_a_list_of_calls(correct, job, choice, parts):
+    return takewhile(lambda part: part.text != "[", correct(job, choice, parts))
