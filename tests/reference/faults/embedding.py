@@ -87,7 +87,7 @@ def parallel_requests_share_a_buffer(correct, job, batch):
     return correct(job, job.engine.memory["batch"])
 
 
-@fault(embeddings.pooled, BATCH, "embeddings/list_gives_a_vector_for_each_text")
+@fault(embeddings.pooled, BATCH, "embeddings/list_gives_a_vector_for_each_text", "embeddings/token_ids_as_input")
 def embed_batch_500(correct, job, batch):
     if len(batch) > 1:
         raise Refusal("llama_decode returned -1", 500)
