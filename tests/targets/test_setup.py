@@ -16,7 +16,7 @@ from sayback import NoVerdict, Request, Route, Settings, UsageError, build, load
 from sayback.render.outline import outline_of
 from sayback.results.record import Report, TargetInfo
 from sayback.results.setup import Device, Setup, differences
-from sayback.targets import llama_cpp_python_server
+from sayback.targets import devices, llama_cpp_python_server
 from sayback.targets.engine_log import device_in
 from sayback.targets.environment import Environment, Inheritance, variables_among
 from sayback.targets.resolve import open_target, resolve
@@ -163,6 +163,14 @@ def test_secret_variable_is_masked_in_the_targets_name():
 def test_in_process_binding_refuses_a_variable():
     with pytest.raises(UsageError, match="GGML_X"):
         open_target(Settings("binding", engine_args="GGML_X=1", in_process=True))
+
+
+@pytest.mark.parametrize(
+    ("line", "kept_on_cpu"),
+    [("-ub 8", True), ("-ngl 99 -ngl 0", True), ("LLAMA_ARG_N_GPU_LAYERS=0 -ngl 99", False), ("-dev Vulkan0", False)],
+)
+def test_last_word_on_the_device_counts(line, kept_on_cpu):
+    assert devices.cpu_flags(line) == (["--device", "none"] if kept_on_cpu else [])
 
 
 TRIAL = """

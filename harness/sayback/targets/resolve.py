@@ -89,7 +89,7 @@ class Resolved:
 
     @property
     def _line(self) -> str:
-        return " ".join([self.settings.target, self.settings.engine_args, *chosen_devices()])
+        return " ".join([*chosen_devices(), self.settings.target, self.settings.engine_args])
 
     def _kind(self) -> Kind:
         if self.installable:
