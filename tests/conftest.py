@@ -3,6 +3,7 @@ import subprocess
 import hypothesis
 import pytest
 
+import engines
 from sayback.targets import keeper
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
@@ -14,6 +15,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if not (item.get_closest_marker("engine") or item.get_closest_marker("slow")):
             item.add_marker("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    engines.in_heavy_test = bool(item.get_closest_marker("heavy"))
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,8 @@ import pytest
 from sayback.builds import conda_build, target_of
 from sayback.errors import NoVerdict
 
+in_heavy_test = False  # conftest.py sets it before each test
+
 
 def missing(what):
     if os.environ.get("CI"):
@@ -52,6 +54,8 @@ def lavapipe():
 
 
 def binding():
+    if not in_heavy_test:
+        pytest.fail("mark this test as heavy: `nox -s tests` has no compiled binding")
     if not importlib.util.find_spec("llama_cpp"):
         missing("llama-cpp-python")
     return "binding"
