@@ -4,6 +4,10 @@ import os
 import subprocess
 import sys
 
+from click.testing import CliRunner
+
+from sayback.cli import main
+
 
 def sayback(*arguments, env=None, cwd=None):
     """The finished process, with `output` holding both streams. No command may end in a traceback."""
@@ -18,3 +22,8 @@ def sayback(*arguments, env=None, cwd=None):
     done.output = done.stdout + done.stderr
     assert "Traceback (most recent call last)" not in done.stderr, done.stderr
     return done
+
+
+def invoked(*arguments):
+    """The same in this process, which saves a second."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)

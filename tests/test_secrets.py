@@ -7,11 +7,13 @@ from urllib.parse import quote
 
 import pytest
 
-from command import sayback
+from command import invoked, sayback
 from reference import Change, replies, server, serving
 from reference.hostile import send
 from reference.job import Part
-from sayback import redaction
+from sayback import Settings, redaction, run
+from sayback.protocols.address import address_of
+from sayback.results.values import alike
 
 KEY, HEADER, PASSWORD, QUERY = "sk-Zq7Vw/Xr+4Ty<9Km>Pn2Hd=", 'Jb8Qc"Lf5\\Gs3Wu', "Mv6Ne@Rk1Dx", "Yh2Tz8Cp4Bw"
 BASIC = base64.b64encode(f"someone:{PASSWORD}".encode()).decode()
@@ -139,3 +141,59 @@ def test_other_text_is_left_alone():
 def test_token_in_any_part_of_a_login(login):
     assert redaction.public_url(f"https://{login}@host/v1?a=b") == "https://host/v1?a=***"
     assert redaction.redact("saw Zq7VwZq7VwZq7VwZq7Vw") == "saw ***"
+
+
+@pytest.mark.slow
+def test_header_that_holds_one_of_our_own_words_changes_no_result():
+    headers = tuple(f"X-{n}: {word}" for n, word in enumerate(["chat", "stop", "completions-2025", "target", "echo"]))
+    with serving("chat-stream-loses-prefix-at-limit") as url:
+        keyword = "wire_shape or held_prefix_is_released_at_the_budget or tokenize/"
+        plain, masked = (run(Settings(target=url, headers=each), keyword=keyword).results for each in ((), headers))
+    assert [(r.id, r.outcome, r.observed, r.message) for r in masked] == [
+        (r.id, r.outcome, r.observed, r.message) for r in plain
+    ]
+    (failure,) = (result for result in masked if result.outcome == "fail")
+    assert ("/v1/chat/completions" in failure.repro, "***" in failure.repro) == (True, False)
+
+
+def test_plain_word_is_masked_where_the_target_says_it_and_left_in_a_path():
+    for word in ("chat", "ollama"):
+        redaction.keep_secret(word)
+    assert redaction.redact("got chat on /v1/chat/completions") == "got *** on /v1/chat/completions"
+    assert redaction.public_name("ollama:/opt/ollama/bin --key ollama") == "ollama:/opt/ollama/bin --key ***"
+
+
+def test_value_that_was_saved_masked_is_no_change():
+    assert alike({"***": ["owned by ***"]}, {"timings": ["owned by search"]})
+    assert not alike({"***": ["owned by ***"]}, {"timings": ["made by search"]})
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "http://me:Zq7Vw/Xr4Ty@127.0.0.1:8080",
+        "http://me:Zq7Vw?Xr4Ty@127.0.0.1:8080/v1",
+        "http://me:Zq7Vw#Xr4Ty@127.0.0.1",
+        "http://me:Zq7Vw@Xr4Ty/b@127.0.0.1:8080",
+        "me:Zq7Vw/Xr4Ty@127.0.0.1:8080/v1",
+        "me:Zq7VwXr4Ty@127.0.0.1:8080",
+        "llama-server:/nowhere -hft Zq7VwXr4Ty",
+        "llama-server:/nowhere --api-key 'Zq7Vw Xr4Ty'",
+    ],
+)
+def test_secret_in_a_target_that_cannot_be_used(target, tmp_path):
+    done = invoked("say", target, "one")
+    shown = done.output + redaction.public_name(target)
+    assert (done.exit_code in (2, 3), "Zq7Vw" in shown, "Xr4Ty" in shown) == (True, False, False)
+
+
+@pytest.mark.parametrize(
+    "target", ["http://127.0.0.1:8080/models/@cf/v1", "llama.cpp@9222", "ollama:/a/b@0.24", "exec:node a@b.mjs"]
+)
+def test_at_sign_alone_makes_no_login(target):
+    assert redaction.public_name(target) == target
+
+
+def test_one_cookie_of_a_header_is_masked():
+    address_of("http://127.0.0.1", Settings(headers=("Cookie: theme=dark; session=Zq7VwXr4Ty",)))
+    assert redaction.redact("unknown session Zq7VwXr4Ty") == "unknown session ***"

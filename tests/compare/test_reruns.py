@@ -150,3 +150,26 @@ def test_crash_at_the_start_is_tried_again(again, code):
     healthy, down = report(result(A)), report(result(A, "error"), obstacle="crashed")
     comparison = confirmed(compare(healthy, down), lambda *_: [healthy, down if again else healthy], (True, True))
     assert comparison.verdict.exit_code == code
+
+
+@pytest.mark.parametrize("first", ["old", "new"])
+def test_hang_that_both_sides_have_one_time_in_ten_is_no_difference(first):
+    class Hanging(Engine):
+        def run(self, ids, times):
+            """As in a real session, a batch ends at its second hang."""
+            runs = []
+            while len(runs) < times and sum(bool(each.fault) for each in runs) < 2:
+                runs.append(result(A, "hang" if dice.random() < 0.1 else "pass"))
+            return report(combined(runs))
+
+    dice = random.Random(first)
+    sides = [[result(A, "hang")], [result(A)]][:: 1 if first == "old" else -1]
+    reasons = {gate(Hanging({}), Hanging({}), *sides).verdict.reason for _ in range(300)}
+    assert reasons == {"no difference"}
+
+
+def test_server_error_that_came_once_does_not_worsen_a_shared_failure():
+    lost, error = result(A, "fail", harm="text"), result(A, "fail", harm="server-error", observed="HTTP 500")
+    old = Engine({A: lambda _: lost})
+    assert gate(old, Engine({A: lambda _: lost}), [lost], [error]).verdict.exit_code == 0
+    assert gate(old, Engine({A: lambda _: error}), [lost], [error]).verdict.exit_code == 1

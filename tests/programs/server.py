@@ -18,6 +18,12 @@ def crashes(correct, job):
     return correct(job)
 
 
+def crashes_later(correct, job):
+    if b"[[=STOP]]" in job.body:
+        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGSEGV]).start()
+    return correct(job)
+
+
 def hangs(correct, job):
     if b"[[=STOP]]" in job.body:
         threading.Event().wait()
@@ -37,7 +43,7 @@ def under_api(correct, job):
     return correct(job)
 
 
-HABITS = {habit.__name__: Change(api.respond, habit) for habit in (crashes, hangs, wants_a_key, under_api)}
+HABITS = {habit.__name__: Change(api.respond, habit) for habit in (crashes, crashes_later, hangs, wants_a_key, under_api)}
 
 if __name__ == "__main__":
     model, port, *habits = sys.argv[1:]
