@@ -184,6 +184,7 @@ def test_value_that_was_saved_masked_is_no_change():
 def test_secret_in_a_target_that_cannot_be_used(target, tmp_path):
     done = invoked("say", target, "one")
     shown = done.output + redaction.public_name(target)
+    assert "cannot reach" not in shown
     assert (done.exit_code in (2, 3), "Zq7Vw" in shown, "Xr4Ty" in shown) == (True, False, False)
 
 

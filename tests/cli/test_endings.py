@@ -94,7 +94,13 @@ def test_gate_that_is_ended_while_it_judges_old_writes_partial_reports(good):
 
 @pytest.mark.parametrize("command", ["run binding", "gate binding binding", "bisect binding binding --check stop"])
 @pytest.mark.parametrize(
-    ("option", "name"), [("--config=a.toml", "a.toml"), ("--fixture=a.toml", "a.toml"), ("--checks=.", "test_a.py"), ("-kx", "sayback.toml")]
+    ("option", "name"),
+    [
+        ("--config=a.toml", "a.toml"),
+        ("--fixture=a.toml", "a.toml"),
+        ("--checks=.", "test_a.py"),
+        ("-kx", "sayback.toml"),
+    ],
 )
 def test_no_output_replaces_an_input(command, option, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -111,7 +111,11 @@ def test_failed_controls_of_any_model_are_no_verdict(others):
 def test_junit_has_only_the_attributes_that_its_readers_take():
     root = ElementTree.fromstring(junit.render(report(result(A, seconds=0.25), result(B, "not-run"))))
     assert set(root.keys()) == {"name", "tests", "failures", "errors", "time"}
-    assert [element.get("time") for element in root[0].iter() if element.tag != "skipped"] == ["0.250", "0.250", "0.000"]
+    assert [element.get("time") for element in root[0].iter() if element.tag != "skipped"] == [
+        "0.250",
+        "0.250",
+        "0.000",
+    ]
 
 
 def test_saved_gate_is_drawn_again_as_it_was(tmp_path):

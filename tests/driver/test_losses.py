@@ -102,4 +102,7 @@ def test_engine_that_can_be_restarted_is_never_given_up():
 def test_context_that_is_too_small_is_no_verdict_and_is_named():
     report = run(Settings(target=engines.llama_server(9222), engine_args="-c 512"), keyword="end_token_first")
     verdict = verdict_of(report)
-    assert (verdict.exit_code, verdict.reason) == (3, "the engine's context of about 512 tokens is too small to judge it")
+    assert (verdict.exit_code, verdict.reason) == (
+        3,
+        "the engine's context of about 512 tokens is too small to judge it",
+    )

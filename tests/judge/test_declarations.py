@@ -41,7 +41,9 @@ def test_misspelt_need_is_wrong_usage(name, meant):
 
 def test_own_feature_may_look_like_a_misspelling_where_the_target_offers_it(monkeypatch):
     usual = HttpClient.offer.fget
-    monkeypatch.setattr(HttpClient, "offer", property(lambda own: Offer(usual(own).routes, usual(own).features | {"seeds"})))
+    monkeypatch.setattr(
+        HttpClient, "offer", property(lambda own: Offer(usual(own).routes, usual(own).features | {"seeds"}))
+    )
     assert outcome("seeds") == "pass"
 
 

@@ -62,7 +62,10 @@ def test_gate_blocks_on_a_worse_harm_alone(read, before):
         (HTTP_500, "server-error"),
         ({"expected": "refusal 4xx", "observed": "refusal 5xx"}, "server-error"),
         ({"expected": [263, 6], "observed": [263, 3]}, "shape"),
-        ({"expected": {"text": "a", "finish_reason": "stop"}, "observed": {"text": "a", "finish_reason": "x"}}, "shape"),
+        (
+            {"expected": {"text": "a", "finish_reason": "stop"}, "observed": {"text": "a", "finish_reason": "x"}},
+            "shape",
+        ),
     ],
 )
 def test_harm_is_inferred_for_a_report_that_has_none(values, harm):
@@ -116,7 +119,9 @@ def test_listed_loss_of_coverage_is_accepted(read, kind, outcome):
 
 def test_entry_for_lost_coverage_excuses_no_failure_and_goes_stale_with_a_pass(read):
     known = read(entry(kind="unjudged"))
-    codes = [verdict_of(known.applied(report(FINE, result(A, end)))).exit_code for end in ("unsupported", "fail", "pass")]
+    codes = [
+        verdict_of(known.applied(report(FINE, result(A, end)))).exit_code for end in ("unsupported", "fail", "pass")
+    ]
     assert codes == [0, 1, 1]
 
 

@@ -43,7 +43,9 @@ def under_api(correct, job):
     return correct(job)
 
 
-HABITS = {habit.__name__: Change(api.respond, habit) for habit in (crashes, crashes_later, hangs, wants_a_key, under_api)}
+HABITS = {
+    habit.__name__: Change(api.respond, habit) for habit in (crashes, crashes_later, hangs, wants_a_key, under_api)
+}
 
 if __name__ == "__main__":
     model, port, *habits = sys.argv[1:]

@@ -34,6 +34,8 @@ class Job:
     headers: Any
     body: bytes
     wire: socket.socket
+    earlier: tuple["Job", ...] = ()  # those that this connection has carried
+    keeps_connection: bool = False  # set once a whole response has gone out
     route: Route | None = None  # this and the rest are known once the body is read
     spec: Any = None
     options: Any = None

@@ -14,13 +14,14 @@ def transmit(job, response):
     """A body that is not bytes goes out in chunks, each as soon as it is made."""
     whole = isinstance(response.body, bytes)
     length = {"Content-Length": len(response.body)} if whole else {"Transfer-Encoding": "chunked"}
-    headers = {"Content-Type": response.content_type, "Connection": "close", **length, **response.headers}
+    headers = {"Content-Type": response.content_type, **length, **response.headers}
     lines = [f"HTTP/1.1 {response.status} -", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
     job.wire.sendall("\r\n".join(lines).encode() + (response.body if whole else b""))
     if not whole:
         for data in filter(None, response.body):
             job.wire.sendall(b"%x\r\n%s\r\n" % (len(data), data))
         job.wire.sendall(b"0\r\n\r\n")
+    job.keeps_connection = headers.get("Connection") != "close"
 
 
 @step
@@ -29,12 +30,18 @@ def serve(job):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    disable_nagle_algorithm = True
+    disable_nagle_algorithm, protocol_version = True, "HTTP/1.1"
+    earlier = ()
+
+    def handle(self):
+        with contextlib.suppress(OSError):
+            super().handle()
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        with contextlib.suppress(ConnectionError):
-            serve(Job(self.server.engine, self.path.partition("?")[0], self.headers, body, self.connection))
+        job = Job(self.server.engine, self.path.partition("?")[0], self.headers, body, self.connection, self.earlier)
+        serve(job)
+        self.close_connection, self.earlier = not job.keeps_connection, (*self.earlier, job)
 
     do_GET = do_POST
 

@@ -86,10 +86,10 @@ def test_edition_that_cannot_be_is_refused(read, text):
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        ("", "edition = 1\neditions.\"s\" = 2\n\n"),
-        ("# About a.\n", "edition = 1\neditions.\"s\" = 2\n\n# About a.\n"),
-        ("# Ours.\n\n# About a.\n", "# Ours.\n\nedition = 1\neditions.\"s\" = 2\n\n# About a.\n"),
-        ("edition = 1  # held\n\n", "edition = 1  # held\neditions.\"s\" = 2\n\n"),
+        ("", 'edition = 1\neditions."s" = 2\n\n'),
+        ("# About a.\n", 'edition = 1\neditions."s" = 2\n\n# About a.\n'),
+        ("# Ours.\n\n# About a.\n", '# Ours.\n\nedition = 1\neditions."s" = 2\n\n# About a.\n'),
+        ("edition = 1  # held\n\n", 'edition = 1  # held\neditions."s" = 2\n\n'),
     ],
 )
 def test_editions_are_written_where_they_part_no_comment_from_its_entry(read, before, after):

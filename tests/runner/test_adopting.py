@@ -71,7 +71,11 @@ def test_known_file_passes_until_it_adopts_and_after(command, tmp_path):
         assert command("known", "run.json", "k.toml").exit_code == 0
         assert 'edition = 1\neditions."upgraded" = 2\n' in (tmp_path / "k.toml").read_text()
         after = command("run", url, "--known=k.toml", "--strict")
-    assert (after.exit_code, "2 known" in after.stdout, "ewer" in after.stdout.replace("/newer", "")) == (0, True, False)
+    assert (after.exit_code, "2 known" in after.stdout, "ewer" in after.stdout.replace("/newer", "")) == (
+        0,
+        True,
+        False,
+    )
 
 
 def test_newer_prerequisite_hides_no_older_check_under_plain_pytest(command, checks, tmp_path):

@@ -121,10 +121,11 @@ class Supervisor:
         script: Script = (),
         sent: Future[Reply] | None = None,
         api: Api = Api.OPENAI,
+        via: Client | None = None,
     ) -> Reply:
         """The reply, on record. A crash becomes its problem, and the engine is restarted for the next request."""
         engine = self.engine(name)
-        client, start = self._impatient(engine.client_for(api)), time.monotonic()
+        client, start = self._impatient(via or engine.client_for(api)), time.monotonic()
         try:
             reply = sent.result() if sent else client.send(request)
         except NoVerdict as error:

@@ -11,7 +11,7 @@ from sayback.driver.supervisor import Supervisor
 from sayback.errors import Declined, Failure, Harm, NotRun, SaybackError, Unsupported
 from sayback.exchange import repro_of
 from sayback.judge.cases import Case
-from sayback.judge.evidence import Masking, evidence_of, kept, mask_for, plain
+from sayback.judge.evidence import evidence_of, kept, mask_for, plain
 from sayback.redaction import redact_own
 from sayback.results.harm import inferred_harm
 from sayback.results.record import Result
@@ -20,7 +20,7 @@ _MOST_EXCHANGES, _MOST_COMMANDS = 3, 8  # of a sequence: shown in full, and in t
 
 
 def passed(case: Case, value: object, supervisor: Supervisor) -> Result:
-    return case.result("pass", observed=plain(value, _mask(supervisor)))
+    return case.result("pass", observed=plain(value, mask_for(supervisor.trail)))
 
 
 def as_failure(error: BaseException, compared: tuple[object, object] | None) -> Failure:
@@ -36,9 +36,9 @@ def as_failure(error: BaseException, compared: tuple[object, object] | None) -> 
 def without_verdict(case: Case, error: BaseException, supervisor: Supervisor) -> Result:
     if isinstance(error, Unsupported | pytest.skip.Exception):
         asked = "target" if supervisor.trail else ""
-        return case.result("unsupported", message=plain(str(error), _mask(supervisor)), skipped_by=asked)
+        return case.result("unsupported", message=plain(str(error), mask_for(supervisor.trail)), skipped_by=asked)
     if isinstance(error, NotRun):
-        message = plain(f"{error.message}. {error.hint}".strip(". "), redact_own)
+        message = plain(f"{error.message}. {error.hint}".strip(". "), mask_for(supervisor.trail))
         return case.result("not-run", message=message, skipped_by="sayback" if isinstance(error, Declined) else "")
     if isinstance(error, SaybackError):
         return case.result(
@@ -76,7 +76,7 @@ def up_to_fault(failure: Failure, trail: Sequence[Exchange]) -> Sequence[Exchang
 
 
 def _failed(case: Case, failure: Failure, shown: Sequence[Exchange], supervisor: Supervisor, log: str) -> Result:
-    engine, mask = supervisor.current, _mask(supervisor, shown)
+    engine, mask = supervisor.current, mask_for([*supervisor.trail, *shown])
     result = case.result(
         "fail",
         expected=plain(failure.expected, mask),
@@ -93,12 +93,6 @@ def _failed(case: Case, failure: Failure, shown: Sequence[Exchange], supervisor:
         return replace(result, level="must", harm=failure.fault)
     harm = _harm_of_reply(shown) or failure.harm or case.check.harm
     return replace(result, harm=Harm(harm).value if harm else inferred_harm(result))
-
-
-def _mask(supervisor: Supervisor, more: Sequence[Exchange] = ()) -> Masking:
-    """Without exchanges, the values may come from work that an earlier check did, so any secret may be in them."""
-    exchanges = [*supervisor.trail, *more]
-    return mask_for(exchanges) if exchanges else redact_own
 
 
 def _harm_of_reply(shown: Sequence[Exchange]) -> Harm | None:

@@ -43,13 +43,13 @@ def address_of(url: str, settings: Settings, *, key: str = "") -> Address:
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
+        # With a bare slash in it, a part of the password would be taken for the host.
+        valid = valid and urlsplit(public_url(url)).hostname == parts.hostname
     except ValueError:
         valid = False
     if not valid or " " in url:
-        raise UsageError(
-            f"{public_name(url)!r} is not a usable URL", "Write it as http://HOST:PORT or https://HOST/v1."
-        )
-    public_url(url)
+        hint = "Write it as http://HOST:PORT or https://HOST/v1, with any / ? # or @ of a password percent-encoded."
+        raise UsageError(f"{public_name(url)!r} is not a usable URL", hint)
     headers: dict[str, tuple[str, str]] = {}  # by lower-case name: the value, and curl's flag for it
     variable = settings.api_key_env or KEY_VARIABLE
     if key := key or _key(variable, required=bool(settings.api_key_env)):
