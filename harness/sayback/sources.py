@@ -12,6 +12,7 @@ SSE = "https://html.spec.whatwg.org/multipage/server-sent-events.html#parsing-an
 JSON_TEXT = "https://www.rfc-editor.org/rfc/rfc8259#section-8.1"
 JSON_GRAMMAR = "https://www.rfc-editor.org/rfc/rfc8259#section-2"
 HTTP_STATUS = "https://www.rfc-editor.org/rfc/rfc9110#section-15.5"
+HTTP_PERSISTENCE = "https://www.rfc-editor.org/rfc/rfc9112#section-9.3"
 GGUF = "https://github.com/ggml-org/ggml/blob/master/docs/gguf.md"
 LLAMA_SERVER = "https://github.com/ggml-org/llama.cpp/blob/master/tools/server/README.md"
 

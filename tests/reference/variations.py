@@ -419,3 +419,15 @@ def optional_embedding_features_refused(correct, job, fields):
     if "dimensions" in fields or not all(text and isinstance(text, str) for text in texts):
         raise Refusal("only text that is not empty is supported, at full size")
     return correct(job, fields)
+
+
+@variation(server.serve)
+def connection_dropped_after_a_stream(correct, job):
+    """As llama-server does. Here the close is seen only once the next request has been sent."""
+    if not (job.earlier and job.earlier[-1].route in STREAMED):
+        correct(job)
+
+
+@variation(server.transmit)
+def connection_closed_after_each_reply(correct, job, response):
+    correct(job, replace(response, headers={**response.headers, "Connection": "close"}))

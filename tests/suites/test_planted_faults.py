@@ -32,6 +32,7 @@ ENGINES = {
         tools-refused-where-the-template-has-none
     """,
     "wordy": """
+        connection-dropped-after-a-stream
         bodies-cut-anywhere content-type-with-a-charset comments-between-events
         data-over-two-lines crlf-line-ends white-space-while-waiting errors-as-events empty-chunks null-fields
         extra-fields model-named-by-its-path choices-take-turns usage-on-the-finish-chunk-unasked
@@ -41,6 +42,7 @@ ENGINES = {
         endless-white-space-before-a-comma grammar-for-calls-bars-an-escaped-slash bare-name-opens-a-call
     """,
     "limited": """
+        connection-closed-after-each-reply
         no-list-of-models errors-as-422-with-detail one-character-a-chunk
         optional-features-refused extensions-ignored optional-embedding-features-refused serves-a-hugging-face-folder
     """,

@@ -98,6 +98,8 @@ def _why_not_comparable(before: Result, after: Result, old: Report, new: Report)
         return LeftOut.REVISED
     if _is_declined(before, after) or _is_declined(after, before):
         return LeftOut.DECLINED
+    if _is_not_served(after, new, old) or _is_not_served(before, old, new):
+        return LeftOut.NOT_SERVED
     return None
 
 
@@ -112,6 +114,13 @@ def _fails_by_any_edition(before: Result, after: Result) -> bool:
 
 def _is_declined(result: Result, other: Result) -> bool:
     return result.skipped_by == "sayback" and other.outcome in JUDGED
+
+
+def _is_not_served(result: Result, report: Report, other: Report) -> bool:
+    """An engine that sayback starts loads every fixture, and a running server has only those that the user gave it."""
+    started_against_running = bool(other.target.setup) and not report.target.setup
+    only_other_has_it = result.model in other.fixtures and result.model not in report.fixtures
+    return started_against_running and only_other_has_it and result.outcome == "not-run" and not result.cause
 
 
 def _implied(report: Report, own: Mapping[str, Result], other: Mapping[str, Result]) -> dict[str, Result]:

@@ -1,7 +1,8 @@
 """One fixture on one route of one API: what `say` and `embed` share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import TypeVar
@@ -11,7 +12,7 @@ from sayback.errors import BadCheck, Declined, Failure, Harm, Unsupported
 from sayback.exchange import Api, Reply, Request, Route
 from sayback.features import FEATURE_NAMES, OPENAI_FIELDS, Feature
 from sayback.protocols.client import Client, Offer
-from sayback.protocols.http_client import LLAMA_CPP_FIELDS
+from sayback.protocols.http_client import LLAMA_CPP_FIELDS, HttpClient
 from sayback.script import Script
 
 T = TypeVar("T")
@@ -27,6 +28,7 @@ class Caller:
     optional: bool = False
     api: Api = Api.OPENAI
     insists: bool = False
+    kept: HttpClient | None = None  # one whose requests share a connection
 
     @property
     def supervisor(self) -> Supervisor:
@@ -67,7 +69,22 @@ class Caller:
 
     def attempt(self, request: Request, script: Script = ()) -> Reply:
         """The reply, which may be a refusal or another error. A crash, a hang or unreadable output fails the check."""
-        return self._readable(self.supervisor.send(self.model, self._expressible(request), script, api=self.api))
+        reply = self.supervisor.send(self.model, self._expressible(request), script, api=self.api, via=self.kept)
+        return self._readable(reply)
+
+    @contextmanager
+    def on_one_connection(self: C) -> Iterator[C]:
+        """The same, but its requests share a connection. If the server closes that, the next one opens another."""
+        client = self.client
+        if not isinstance(client, HttpClient):
+            raise Unsupported(f"the target does not offer {Feature.HTTP}")
+        with client.on_one_connection() as kept:
+            yield replace(self, kept=kept)
+
+    @property
+    def reuses(self) -> int:
+        """Within `on_one_connection`: how many replies came on a connection that had carried another."""
+        return self.kept.connection.reuses if self.kept and self.kept.connection else 0
 
     def together(self, requests: Sequence[Request]) -> list[Reply]:
         """`attempt` for several requests that are all under way at once. A reply that was cut off is returned too."""

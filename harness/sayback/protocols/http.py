@@ -54,6 +54,7 @@ class KeptConnection:
         self.client = _new_client(_proxies_for(httpx.URL(address.base)), kept=1)
         self.socket: socket.socket | None = None  # a second descriptor, with which a deadline can cut it
         self.reuses = 0  # how many replies came on a connection that had carried another
+        self.commands: list[str] = []  # curl's arguments for each request so far
 
     def close(self) -> None:
         self.client.close()
@@ -125,7 +126,7 @@ def _once(
     enough: Callable[[bytes], bool] | None,
     kept: KeptConnection | None,
 ) -> Response:
-    deadline, response = _Deadline(timeout, kept), Response()
+    deadline, response, closed = _Deadline(timeout, kept), Response(), False
     try:
         request = httpx.Request(
             "GET" if body is None else "POST",
@@ -140,14 +141,15 @@ def _once(
     except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL, UnicodeError) as error:
         hint = "Check that the server runs, and its scheme, host and port."
         raise Unreachable(f"cannot reach {address.shown()}: {error}", hint) from None
-    except httpx.TransportError:
+    except httpx.TransportError as error:
         response = Response(problem=_BROKEN)
+        closed = isinstance(error, httpx.NetworkError) or "without sending a response" in str(error)
     finally:
         deadline.cancel()
     if perf_counter() - deadline.start >= timeout:
         return replace(response, problem=Problem("hang", f"no complete reply within {timeout:g} s"))
     if kept and not deadline.connected:
-        if not response.status:  # HTTP lets a server close an idle connection at any moment
+        if closed:  # HTTP lets a server close an idle connection at any moment
             return _once(address, path, body, timeout, enough, kept)
         kept.reuses += 1
     return response

@@ -22,7 +22,7 @@ class HttpClient:
     timeout: float
     extensions: frozenset[str] = frozenset()  # fields beyond OpenAI's that this server documents
     dialect: Dialect = openai.DIALECT
-    kept: KeptConnection | None = None
+    connection: KeptConnection | None = None
 
     @property
     def offer(self) -> Offer:
@@ -37,15 +37,15 @@ class HttpClient:
     @contextmanager
     def on_one_connection(self) -> Iterator["HttpClient"]:
         """A client whose requests share a connection, as far as the server keeps it open."""
-        with closing(KeptConnection(self.address)) as kept:
-            yield replace(self, kept=kept)
+        with closing(KeptConnection(self.address)) as connection:
+            yield replace(self, connection=connection)
 
     def send(self, request: Request) -> Reply:
         post = self.dialect.write(request, self.model)
         body = json.dumps(post.fields).encode() if request.body is None else request.body
         enough = None if request.hang_up_after is None else self._after(request.hang_up_after)
         try:
-            response = exchange(self.address, post.path, body, self.timeout, enough, self.kept)
+            response = exchange(self.address, post.path, body, self.timeout, enough, self.connection)
             reading = self.dialect.read(response, request.route)
         except Forbidden as error:
             response, reading = error.response, self._refusal(error, request.route)
@@ -53,10 +53,17 @@ class HttpClient:
             chunks=tuple(reading.chunks),
             problem=response.problem or reading.problem,
             sent=f"POST {self.address.shown(post.path)}\n{body.decode(errors='backslashreplace')}",
-            repro=self.address.curl(post.path, body),
+            repro=self._repro(self.address.curl(post.path, body)),
             body=response.body,
             content_type=response.content_type,
         )
+
+    def _repro(self, command: str) -> str:
+        """On a kept connection the earlier requests come first, in the same curl, which keeps its connection too."""
+        if not self.connection or not command.startswith("curl "):
+            return command
+        self.connection.commands.append(command.removeprefix("curl "))
+        return "curl " + " --next ".join(self.connection.commands)
 
     def _refusal(self, forbidden: Forbidden, route: Route) -> Reading:
         """A firewall may forbid one request, with a page of its own. Raises if the plainest is forbidden too."""

@@ -1,6 +1,7 @@
 """The planted faults, one file a topic. Importing a file registers its faults."""
 
 from reference.faults import (
+    connections,
     embedding,
     framing,
     logprobs,
@@ -16,6 +17,7 @@ from reference.faults import (
 )
 
 __all__ = [
+    "connections",
     "embedding",
     "framing",
     "logprobs",
