@@ -257,7 +257,7 @@ def test_usage_counts_special_tokens(embed: Embed) -> bool:
     return (embed("hello world").usage or Usage()).prompt_tokens == 4
 
 
-@should(HTTP_STATUS, needs=Feature.HTTP)
+@should(HTTP_STATUS, needs=Feature.HTTP, harm=Harm.SHAPE)
 @cases("fields", {"missing": {}, "null": {"input": None}, "number": {"input": 1.5}})
 def test_missing_input_is_refused(embed: Embed, fields: dict[str, Any]) -> None:
     """A request with no usable input gets a 4xx with an error object."""

@@ -198,10 +198,12 @@ def test_oversized_prompt_status(say: Say) -> object:
 def test_oversized_conversation_is_refused_or_answered(say: Say, roles: tuple[str, ...]) -> object:
     """Earlier messages beyond the context get a refusal, or are cut so that the last one is answered."""
     share = len(say.oversized) // len(roles)
-    reply = say.tries("one", " two", history=[{"role": role, "content": say.oversized[:share]} for role in roles])
+    history = [{"role": role, "content": say.oversized[:share]} for role in roles]
+    reply = say.tries("one", " two", history=history)
     if refusal := say.refusal(reply):
         return refusal
-    expect(reply, "one two")
+    if reply.text != "one two":  # a race after a cut prompt is for the check of a single prompt to report
+        say.at_best(3, lambda: expect(say("one", " two", history=history), "one two"))
     return "answered"
 
 

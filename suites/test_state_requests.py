@@ -22,7 +22,7 @@ IN_USE: dict[str, Any] = {
 }
 
 
-@should(HTTP_STATUS, needs=Feature.HTTP, routes=WHOLE, sequence=True)
+@should(HTTP_STATUS, needs=Feature.HTTP, routes=WHOLE, sequence=True, harm=Harm.SHAPE)
 @cases("body", {"not-json": b'{"model": "echo", "prompt": ', "empty": b"", "array": b"[1, 2]", "wrong-types": None})
 def test_malformed_request_gets_a_4xx(say: Say, body: bytes | None) -> None:
     """A malformed request gets a 4xx with an error object, and the next request is served."""

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from sayback import CHAT, Failure, Feature, Harm, Marker, Route, Say, cases, expect, must
+from sayback import CHAT, Failure, Feature, Harm, Marker, Route, Say, cases, must
 from sayback.driver.tools import GET, Tool, tool
 from sayback.sources import openai, report
 
@@ -116,9 +116,14 @@ def test_result_as_a_text_part_is_the_same_as_a_string(say: Say) -> None:
     say.reads_back.turns([calling("k"), result("42")], [calling("k"), result([part])]).expect()
 
 
-@must(openai("messages"), after=(CALLED, ANSWERED), edition=2, routes=Route.CHAT)
+@must(
+    openai("messages"),
+    routes=Route.CHAT,
+    needs=(Feature.MESSAGES, "max_tokens"),
+    after=(ANSWERED, "usage/limit_is_exact_every_time"),
+    edition=2,
+)
 def test_conversation_may_end_in_a_result(say: Say) -> None:
-    """With the tools still on offer, a conversation whose last message answers a call gets the model's reply."""
-    script = say.script("one", " two")
-    messages = [{"role": "user", "content": "Look it up."}, calling("k"), result(say.prompt(script))]
-    expect(say.send(say.asking("", messages=messages, tools=[GET]), script), "one two", "stop")
+    """With the tools still on offer, a result that ends the conversation is followed by the generation prompt."""
+    messages = [{"role": "user", "content": "Look it up."}, calling("k"), result('It is "42".')]
+    say.reads_back.ending(messages, tools=[GET]).expect()

@@ -317,6 +317,15 @@ def earlier_arguments_are_respelt(correct, job, messages):
     return correct(job, messages)
 
 
+@variation(prompt.render)
+def special_tokens_in_a_result_are_text(correct, job, messages):
+    """As mistral.rs has it, so that a tool cannot inject them."""
+    for message in messages:
+        if message["role"] == "tool" and isinstance(message["content"], str):
+            message["content"] = message["content"].replace("[[", "[ [")
+    return correct(job, messages)
+
+
 @variation(sampler.adjust)
 def grammar_for_calls_bars_an_escaped_slash(correct, job, logits, earlier):
     if job.options.tools and earlier[-1:] == [ord("\\")]:

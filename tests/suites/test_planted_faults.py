@@ -29,7 +29,7 @@ ENGINES = {
         call-in-one-chunk-and-rewritten reasoning-under-its-other-name vectors-not-normalised oversized-input-cut
         embedding-usage-without-special-tokens event-id-and-retry-fields requests-must-make-sense developer-is-system
         at-most-three-alternatives tools-as-sorted-ascii-json earlier-arguments-are-respelt suffix-before-the-prompt
-        tools-refused-where-the-template-has-none
+        tools-refused-where-the-template-has-none special-tokens-in-a-result-are-text
     """,
     "wordy": """
         connection-dropped-after-a-stream

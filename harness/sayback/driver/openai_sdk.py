@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from sayback.driver.embed import Embed
-from sayback.errors import Declined, Failure, SaybackError
+from sayback.errors import Declined, Failure, Harm, SaybackError
 from sayback.exchange import Chunk, Reply, Route, Vector
 
 
@@ -71,4 +71,5 @@ def _client(answer: Callable[[dict[str, Any]], Reply]) -> Iterator[Any]:
     except Exception as error:
         if isinstance(error.__cause__, Failure | SaybackError):
             raise error.__cause__ from None
-        raise Failure(expected="the client reads it", observed=f"{type(error).__name__}: {error}") from None
+        raised = f"{type(error).__name__}: {error}"
+        raise Failure(expected="the client reads it", observed=raised, harm=Harm.SERVER_ERROR) from None

@@ -51,7 +51,7 @@ class ReadBack:
 
 @dataclass(frozen=True)
 class Reader:
-    """`say.reads_back`. In each method, `sent` is the history in another form, which is sent in its place."""
+    """`say.reads_back`. An argument `sent` is the history in another form, which is sent in its place."""
 
     say: Speaker
 
@@ -85,6 +85,15 @@ class Reader:
         choice = self._reply("", room, [lead, *(sent or history)], **options).choice
         heard = (choice.reasoning + choice.text).lstrip(_DIGITS)
         return ReadBack(_respelt(heard), _respelt(self._words(built)))
+
+    def ending(self, messages: Sequence[Message], **options: Any) -> ReadBack:
+        """The last message's text and all that follows it, whatever its role. No cue is put into that message."""
+        *earlier, last = messages
+        long = {**last, "content": filler(DELAY) + last["content"]}
+        request = self.say.asking("", limit=DELAY, history=(), messages=[*earlier, long], **options)
+        heard = self.say.accepted(self.say.attempt(request)).text.lstrip(_DIGITS)
+        rendered = self._words(self.say.built(request).partition(filler(DELAY))[2])
+        return ReadBack(heard.rstrip(), rendered.rstrip())  # a parser of calls may drop white space at the end
 
     def tool(self, definition: Tool) -> object:
         """What the model finds of a short definition that follows another tool's: a JSON object, or else the text."""
