@@ -141,7 +141,7 @@ class Problem:
     kind: Literal["refusal", "error", "malformed", "broken", "endless", "hang", "crash"]
     message: str
     status: int | None = None
-    code: int | None = None  # the status that an error within a stream names for itself
+    code: int | None = None  # the HTTP status that it stands for where it came with none, as within a stream
 
     @property
     def is_server_error(self) -> bool:

@@ -11,6 +11,8 @@ from records import report, result
 from saved import saved
 from sayback.compare.comparing import compare, concluded
 from sayback.compare.record import LeftOut, grouped
+from sayback.judge import any_model
+from sayback.judge.cases import check_id
 from sayback.known.entries import Entry, Known
 from sayback.render import html, junit, markdown, terminal
 from sayback.results.record import TargetInfo
@@ -100,9 +102,9 @@ def test_move_between_allowed_answers_is_a_change():
     assert change.what == "passes with another answer"
 
 
-@pytest.mark.parametrize("others", [[], [result("any-model/vector_comes_back/embeddings")]])
+@pytest.mark.parametrize("others", [[], [result(f"{check_id(any_model.test_vector_comes_back)}/embeddings")]])
 def test_failed_controls_of_any_model_are_no_verdict(others):
-    control = result("any-model/reply_is_bounded/chat", "fail")
+    control = result(f"{check_id(any_model.test_reply_is_bounded)}/chat", "fail")
     side = report(control, result("any-model/stops/chat", "not-run", cause=control.id), *others)
     known = Known((Entry("failure", (control.id,), reason="ours"),))
     assert (verdict_of(known.applied(side)).exit_code, gate(side, side).verdict.exit_code) == (3, 3)

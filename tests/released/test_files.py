@@ -4,18 +4,12 @@ import json
 import zipfile
 
 import pytest
-from click.testing import CliRunner
 
 import engines
-from command import sayback
+from command import invoked, sayback
 from reference import serving
 from released import SAMPLES, unpacked
 from sayback import build, load_spec
-from sayback.cli import main
-
-
-def invoked(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
 def holds(new, old):

@@ -8,15 +8,16 @@ from typing import Any
 
 import pytest
 
-from sayback.driver import context, occasions
+from sayback.driver import occasions
 from sayback.driver.any_model import AnyModelSay
 from sayback.driver.caller import Caller
-from sayback.driver.crashes import culprits
 from sayback.driver.say import Say
 from sayback.driver.supervisor import LATEST_CRASH, Death, Supervisor
-from sayback.errors import BadCheck, Failure, NoVerdict, SaybackError
+from sayback.errors import BadCheck
 from sayback.judge import any_model, controls, outcomes
 from sayback.judge.cases import INSTRUMENTS, Case, Function, check_id, instrument_of, is_shipped, suite_of
+from sayback.judge.context import for_lack_of_context
+from sayback.judge.late_crashes import late_crashes_of
 from sayback.judge.prerequisites import prerequisites
 from sayback.known.entries import Known
 from sayback.models.catalogue import ECHO
@@ -178,7 +179,7 @@ class Judge:
         except (AssertionError, pytest.fail.Exception) as error:
             failure = outcomes.as_failure(error, self.compared)
             result = outcomes.failed(case, failure, supervisor)
-            result = self._for_lack_of_context(case, result, failure) or result
+            result = for_lack_of_context(case, result, failure, supervisor) or result
         except BadCheck as error:
             raise BadCheck(f"{check_id(case.function)}: {error.message}", error.hint) from None
         except (Exception, pytest.skip.Exception) as error:
@@ -186,39 +187,9 @@ class Judge:
         seconds = round(time.monotonic() - start, 3)
         return replace(result, seconds=seconds, edition=max(result.edition, supervisor.edition))
 
-    def _for_lack_of_context(self, case: Case, result: Result, failure: Failure) -> Result | None:
-        """What a failure becomes if the engine was given a smaller context than the fixtures need."""
-        supervisor = self.supervisor
-        if result.outcome != "fail" or result.fault or case.place.model != ECHO or supervisor.settings.any_model:
-            return None
-        exchanges = outcomes.up_to_fault(failure, supervisor.trail)
-        refused = bool(exchanges) and context.is_about_context(exchanges[-1].reply.problem)
-        if not refused and not is_control(result):
-            return None
-        say = Say(supervisor, ECHO, case.place.route.whole)
-        try:
-            size = supervisor.once("context", lambda: context.small_context(say), lasting=True)
-        except (Failure, SaybackError):
-            return None
-        if not size:
-            return None
-        wanted = say.vocabulary.spec.context
-        if size < context.LEAST:
-            hint = f"Give it a context of {wanted} tokens for each request, as with llama-server's -c {wanted}."
-            supervisor.fatal = NoVerdict(f"the engine's context of about {size} tokens is too small to judge it", hint)
-            return outcomes.without_verdict(case, supervisor.fatal, supervisor)
-        message = f"it needs a context of {wanted} tokens, and the engine has about {size}"
-        return case.result("not-run", message=message) if refused else None
-
     def _blame(self, death: Death, current: Result | None) -> dict[str, Result]:
         """A crash for each case that caused this death after its reply, by id."""
-        blamed = {result.id: result for result in self._traced(death)}
-        if not blamed and not death.recent[-1].crashed:
-            last = death.recent[-1].owner
-            assert isinstance(last, Case)
-            exchanges = [sent.exchange for sent in death.recent]
-            log = self.supervisor.log()
-            blamed[last.id] = outcomes.crashed_afterwards(last, death.ending, exchanges, self.supervisor, log)
+        blamed = {result.id: result for result in late_crashes_of(death, self.supervisor)}
         if blamed:
             self.supervisor.forget()  # what was being measured when the engine died has not failed
         for name, result in blamed.items():
@@ -228,17 +199,3 @@ class Judge:
                 self._results[name] = result
                 self._late.append(result)
         return blamed
-
-    def _traced(self, death: Death) -> list[Result]:
-        supervisor = self.supervisor
-        if supervisor.fatal:  # it cannot be started again
-            return []
-        try:
-            found = culprits(supervisor, death)
-        except (Failure, SaybackError):
-            return []
-        return [
-            outcomes.crashed_afterwards(each.sent.owner, each.ending, [each.sent.exchange], supervisor, each.log)
-            for each in found
-            if isinstance(each.sent.owner, Case)
-        ]

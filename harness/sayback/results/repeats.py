@@ -47,9 +47,9 @@ def endings(result: Result) -> Counter[str]:
 def worst(results: Iterable[Result]) -> Result:
     """Of results that are equally bad, one that was repeated says most."""
 
-    def rank(result: Result) -> tuple[int, int, bool]:
+    def rank(result: Result) -> tuple[int, bool, int, bool]:
         harm = HARMS.index(harm_of(result)) if result.outcome in FAILED else 0
-        return _WORST_FIRST.index(result.outcome), harm, not result.runs
+        return _WORST_FIRST.index(result.outcome), result.pending, harm, not result.runs
 
     return min(results, key=rank)
 

@@ -1,5 +1,6 @@
 """Judging builds one at a time, for a search over a list of them or for `git bisect run`."""
 
+import os
 import subprocess
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -56,7 +57,7 @@ def mark_commit(
 def _builds(command: str) -> bool:
     """Whether the command succeeds. One that cannot even be run would have every commit skipped."""
     hint = "For a script that only some commits have, write: test -x ./build.sh && ./build.sh"
-    if subprocess.run(["sh", "-n", "-c", command]).returncode:
+    if os.name == "posix" and subprocess.run(["sh", "-n", "-c", command]).returncode:
         raise UsageError("--build is not a valid shell command")
     code = subprocess.run(command, shell=True).returncode
     if code in _CANNOT_RUN:

@@ -88,7 +88,8 @@ class Channel:
         if code == "RESOURCE_EXHAUSTED" and "larger than max" in details:
             return _TOO_LONG
         # UNKNOWN is gRPC's word for an exception that the backend did not catch. Any other status is its own choice.
-        return Problem("error" if code == "UNKNOWN" else "refusal", f"gRPC {code}: {details}")
+        status = 500 if code in ("INTERNAL", "DATA_LOSS") else None  # what these are to a gateway for HTTP
+        return Problem("error" if code == "UNKNOWN" else "refusal", f"gRPC {code}: {details}", code=status)
 
 
 def as_json(message: Any) -> str:
