@@ -26,6 +26,12 @@ inputs:
   known:
     description: A file of known failures and pins.
     default: ""
+  api:
+    description: The APIs to judge, from openai, messages, responses, native and all, with commas between them.
+    default: ""
+  all:
+    description: Whether to judge every API, and run every opt-in suite.
+    default: "false"
   args:
     description: Further options, split into words as a shell would. Nothing in them is expanded.
     default: ""
@@ -71,6 +77,8 @@ runs:
         INPUT_OLD_LABEL: ${{ inputs.old-label }}
         INPUT_NEW_LABEL: ${{ inputs.new-label }}
         INPUT_KNOWN: ${{ inputs.known }}
+        INPUT_API: ${{ inputs.api }}
+        INPUT_ALL: ${{ inputs.all }}
         INPUT_ARGS: ${{ inputs.args }}
         INPUT_REPORTS: ${{ inputs.reports }}
       run: |

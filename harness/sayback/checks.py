@@ -8,10 +8,11 @@ from typing import Any, Literal, TypeVar
 import pytest
 
 from sayback.errors import Failure, Harm, Unsupported
-from sayback.exchange import Reply, Route
+from sayback.exchange import Api, Reply, Route
 
 Level = Literal["must", "should", "observed"]
 F = TypeVar("F", bound=Callable[..., Any])
+_LISTS = ("routes", "models", "needs", "after", "apis")  # each may be given as its one item
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,14 @@ class Check:
     revision: int = 1  # raise it when a correction changes what the check expects or observes
     edition: int = 1  # of a shipped check: the edition that brought it, or that last corrected it
     harm: Harm | None = None  # what it means that one of its assertions fails; default: told from the values
+    apis: Sequence[Api] = ()  # default: every API that has the route and what the check needs
 
 
 def _declare(level: Level, source: str, details: dict[str, Any]) -> Callable[[F], F]:
-    single = [key for key in ("routes", "models", "needs", "after") if isinstance(details.get(key), str | Route)]
+    single = [key for key in _LISTS if isinstance(details.get(key), str | Route | Api)]
     lists: dict[str, Any] = {key: (details[key],) for key in single}
+    if "apis" in details:
+        lists["apis"] = tuple(map(Api, lists.get("apis", details["apis"])))
 
     def mark(function: F) -> F:
         vars(function)["sayback_check"] = Check(level, source, **details | lists)

@@ -14,7 +14,10 @@ from sayback.targets.launch import words
 from sayback.text import visible
 
 _FILES = {"json": "report.json", "junit": "report.xml", "markdown": "report.md", "html": "report.html"}
-_INPUTS = ("old", "new", "package", "checkout", "build_command", "old_label", "new_label", "known", "args", "reports")
+_INPUTS = (
+    "old", "new", "package", "checkout", "build_command", "old_label", "new_label", "known", "api", "all", "args",
+    "reports",
+)  # fmt: skip
 
 
 def arguments(inputs: Mapping[str, str]) -> list[str]:
@@ -30,11 +33,19 @@ def arguments(inputs: Mapping[str, str]) -> list[str]:
         options.append(f"--known={inputs['known']}")
     if inputs["build_command"]:
         options.append(f"--build-command={inputs['build_command']}")
-    options += words(inputs["args"])
+    options += [*_selection(inputs), *words(inputs["args"])]
     label_flags = {"old": "--old-label", "new": "--new-label"} if inputs["old"] else {"new": "--label"}
     options += [f"{flag}={label}" for side, flag in label_flags.items() if (label := inputs[f"{side}_label"])]
     targets = [_target(inputs, inputs[side]) for side in label_flags]
     return ["gate" if inputs["old"] else "run", *options, "--", *targets]
+
+
+def _selection(inputs: Mapping[str, str]) -> list[str]:
+    everything = inputs.get("all", "").lower()
+    if everything not in ("", "true", "false"):
+        raise UsageError(f"the input `all` is true or false, not {inputs['all']!r}")
+    options = [f"--api={name}" for name in inputs.get("api", "").replace(",", " ").split()]
+    return [*options, "--all"] if everything == "true" else options
 
 
 def _target(inputs: Mapping[str, str], given: str) -> str:

@@ -4,7 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from sayback.errors import UsageError
+from sayback.errors import UsageError, suggestion
+from sayback.exchange import Api
+
+ALL_APIS = "all"
+API_NAMES = (*(api.value for api in Api), ALL_APIS)
 
 
 class _Unset(float):
@@ -19,7 +23,9 @@ def _option(default: Any, metavar: str, help_text: str, flag: str = "") -> Any:
 class Settings:
     target: str = _option("binding", "TARGET", "The engine to judge.")
     label: str = _option("", "TEXT", "What reports call the target, such as its version.")
-    suites: tuple[str, ...] = _option((), "NAME", "Run only this suite. Repeatable.", "suite")
+    suites: tuple[str, ...] = _option(
+        (), "NAME", "Run only this suite, which may be an opt-in one. Repeatable.", "suite"
+    )
     require: tuple[str, ...] = _option((), "SUITE", "Exit 3 unless this suite or check id gets a verdict. Repeatable.")
     strict: bool = _option(False, "", "Let a failed `should` check fail the run.")
     known: str = _option("", "FILE", "Your known failures and pins, or shipped ones such as llama.cpp@9222.")
@@ -40,10 +46,18 @@ class Settings:
         False, "", "Call the binding in this process, for a debugger. A crash then ends the run."
     )
     build_command: str = _option("", "COMMAND", "For CHECKOUT@COMMIT: the shell command that makes llama-server.")
+    apis: tuple[str, ...] = _option(
+        (), "NAME", "Judge this API: openai (the default), messages, responses, native or all. Repeatable.", "api"
+    )
+    all: bool = _option(False, "", "Judge every API, and run every opt-in suite.")
 
     def __post_init__(self) -> None:
         if self.repeat < 1:
             raise UsageError("--repeat takes a number from 1 up")
+        for name in self.apis:
+            if name not in API_NAMES:
+                hint = f"{suggestion(name.lower(), API_NAMES)} Give each of {', '.join(API_NAMES)} by itself."
+                raise UsageError(f"there is no API {name!r}", hint.strip())
 
     def was_given(self, name: str) -> bool:
         """Whether the user chose this setting, so that a named target's value does not replace it."""

@@ -58,6 +58,7 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
     Exit status: 1 a build fails, 0 none does, 3 none could be judged.
     """
     from sayback.cli import console
+    from sayback.judge.selection import Selector
     from sayback.results.loading import load_report
     from sayback.runner.bisect import Search, mark_commit
     from sayback.runner.sides import CheckSet, side_of
@@ -73,12 +74,13 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
         raise UsageError(
             "say which check to follow", "Give --check ID, --suite or -k. `sayback list` shows the checks."
         )
-    check_set = CheckSet(settings.suites, **values)
     if git:
+        check_set = CheckSet(Selector.of(settings), **values)
         commit = replace(settings, target=targets[0])
         baseline = load_report(good) if good else None
         sys.exit(_FOR_GIT[mark_commit(commit, check_set, patterns, build, baseline, _tell)])
     sides = [side_of(replace(settings, target=target)) for target in targets]
+    check_set = CheckSet.of(sides, **values)
     outputs.spare(*check_set.files, *(file for side in sides for file in side.files))
     with outputs.or_else(sides[-1].stand_in):
         ending = Search(sides, check_set, patterns, partial(console.aside, err=False)).run()

@@ -65,7 +65,7 @@ def gate(verbose: bool, **values: Any) -> None:
 
     outputs, shared = take_outputs(values), take_settings(values)
     old, new = (side_of(_take_side(side, values, shared)) for side in _SIDES)
-    check_set = CheckSet(shared.suites, **values)
+    check_set = CheckSet.of((old, new), **values)
     outputs.spare(*old.files, *new.files, *check_set.files)
     with outputs.or_else(partial(unfinished_gate, old, new)):
         comparison = run_gate(old, new, check_set, console.progress)

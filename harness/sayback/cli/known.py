@@ -54,7 +54,7 @@ def known(file: Path | None, named: Path | None, pins: tuple[str, ...], dry_run:
     versions = tuple(check_version(version, "--versions") for version in values.pop("versions"))
     wording = Entry("", (), "", encodable(values.pop("reason").strip()), encodable(values.pop("link")), versions)
     side, lost = side_or_gate(take_settings(values))
-    check_set = CheckSet(side.settings.suites, **values)
+    check_set = CheckSet.of([side], **values)
     with console.progress(str(side)) as progress:
         found = known_update(side, check_set, entries, Wishes(pins, wording, lost), progress)
     update, after = found.update, before

@@ -35,7 +35,7 @@ def snapshot(file: Path, update: bool, **values: Any) -> None:
     stored, editions = snapshots.read_snapshots(file)
     side = side_of(take_settings(values))
     with console.progress(str(side)) as progress:
-        fresh = snapshot_update(side, CheckSet(side.settings.suites, **values), stored, editions, progress)
+        fresh = snapshot_update(side, CheckSet.of([side], **values), stored, editions, progress)
     differing = snapshots.differences(stored, fresh.wanted)
     if update:
         if differing or fresh.editions != editions:

@@ -65,11 +65,11 @@ def as_compared(before: Result, after: Result, reports: tuple[Report, Report]) -
 def narrowed(reports: Sequence[Report], wanted: Callable[[Result], bool]) -> list[Report]:
     """The reports as runs of a selection would have made them: with whatever failed that the selection builds on."""
     chosen = [result for report in reports for result in report.results if wanted(result)]
-    places = {(result.model, result.route) for result in chosen}
+    places = {result.place for result in chosen}
     ids = {name for result in chosen for name in (result.id, result.cause)}
     for report in reports:
         for result in report.results:
-            if is_control(result) and result.outcome in FAILED and (result.model, result.route) in places:
+            if is_control(result) and result.outcome in FAILED and result.place in places:
                 ids.add(result.id)
     return [replace(report, results=tuple(each for each in report.results if each.id in ids)) for report in reports]
 
@@ -127,11 +127,11 @@ def _implied(report: Report, own: Mapping[str, Result], other: Mapping[str, Resu
     """A prerequisite that was not selected is in a report only if it failed. What was judged after it shows a pass."""
     judged = [result for result in own.values() if result.outcome in JUDGED]
     passed = {other[result.id].cause for result in judged if result.id in other}
-    places = {(each.model, each.route) for each in judged if not is_control(each) and each.model in report.fixtures}
+    places = {each.place for each in judged if not is_control(each) and each.model in report.fixtures}
     implied = {}
     for name, result in other.items():
         if name in own or result.outcome not in FAILED or result.edition > report.edition:
             continue
-        if name in passed or (is_control(result) and (result.model, result.route) in places):
+        if name in passed or (is_control(result) and result.place in places):
             implied[name] = result.as_pass()
     return implied

@@ -14,11 +14,17 @@ from sayback.driver.decode import Decode
 from sayback.driver.embed import Embed
 from sayback.driver.say import Say
 from sayback.exchange import GENERATION, Api, Route
+from sayback.features import FEATURE_NAMES, OPENAI_FIELDS, Feature
 from sayback.models.catalogue import ECHO, ENCODER
+from sayback.models.spec_file import standard_names
 from sayback.paths import SUITES
+from sayback.protocols.dialects import dialects_of
 from sayback.results.record import Outcome, Result
 
 Function = Callable[..., Any]
+# The other standard fixtures differ in how an engine reads the file, which is the same through every API.
+_FIXTURES_FOR_EVERY_API = (ECHO, ENCODER, "echo-no-tools")
+_UP_TO_THE_API = FEATURE_NAMES.union(OPENAI_FIELDS).difference([Feature.GGUF.value])
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,7 @@ class Case:
             source=self.check.source,
             revision=self.check.revision,
             edition=self.edition,
+            api=self.place.api.value,
             **details,
         )
 
@@ -99,9 +106,30 @@ def instrument_of(function: Function) -> str | None:
 def places_of(function: Function, instrument: Instrument) -> list[Place]:
     check = check_of(function)
     models, routes = check.models or [instrument.model], check.routes or instrument.routes
-    return [Place(model, route) for model in models for route in routes]
+    places = [Place(model, route, api) for api in check.apis or Api for model in models for route in routes]
+    return [place for place in places if place.api is Api.OPENAI or _is_worth_a_case(place, check)]
 
 
+def _is_worth_a_case(place: Place, check: Check) -> bool:
+    """For an API beside the usual one, which also stands for every protocol that is not HTTP."""
+    if not check.apis and place.model in _variants():
+        return False
+    needs = _UP_TO_THE_API.intersection(map(str, check.needs))
+    offers = [dialect.offer for dialect in dialects_of(place.api)]
+    return any(place.route in offer.routes and needs <= offer.features for offer in offers)
+
+
+@cache
+def _variants() -> frozenset[str]:
+    return frozenset(standard_names()).difference(_FIXTURES_FOR_EVERY_API)
+
+
+def is_opt_in(function: Function) -> bool:
+    """Whether its module sets `OPT_IN = True`, so that it runs only with --all or when --suite names it."""
+    return inspect.unwrap(function).__globals__.get("OPT_IN") is True
+
+
+@cache
 def suite_of(function: Function) -> str:
     """The module's `SUITE`, or else its file name without `test_`."""
     module = inspect.unwrap(function).__globals__

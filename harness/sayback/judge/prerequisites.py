@@ -10,6 +10,7 @@ from pathlib import Path
 from sayback.checks import check_of
 from sayback.driver.supervisor import Supervisor
 from sayback.errors import BadCheck, suggestion
+from sayback.exchange import Api
 from sayback.judge import any_model, controls
 from sayback.judge.cases import INSTRUMENTS, Case, Function, check_id, instrument_of, suite_in
 from sayback.models.catalogue import ECHO
@@ -28,7 +29,10 @@ def prerequisites(case: Case, supervisor: Supervisor, checks: Mapping[str, Funct
     ids = [check_id(control.function) for control in first]
     if check_id(case.function) in ids:
         return first[: ids.index(check_id(case.function))]
-    return first + [Prerequisite(checks[name]) for name in case.check.after if name in checks]
+    earlier = [checks[name] for name in case.check.after if name in checks]
+    return first + [
+        Prerequisite(function) for function in earlier if case.place.api in (check_of(function).apis or Api)
+    ]
 
 
 def check_after(checks: Mapping[str, Function]) -> None:

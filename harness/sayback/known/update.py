@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from sayback.exchange import Api
 from sayback.known.entries import FUZZ, Entry, Known
 from sayback.known.ids import IdTree
 from sayback.known.versions import number_of, without
@@ -73,7 +74,9 @@ class _Run:
     def __init__(self, known: Known, report: Report, cases: Sequence[Result], wording: Entry) -> None:
         self.results = {result.id: result.bare() for result in report.results if known.editions.cover(result)}
         self._known, self._target, self._wording = known, report.target, wording
-        self._tree = IdTree([*cases, *self.results.values()])
+        # A user who never asks for the other APIs gets patterns as short as if those did not exist.
+        apis = {Api.OPENAI.value, *(result.api for result in report.results)}
+        self._tree = IdTree([*(case for case in cases if case.api in apis), *self.results.values()])
         self._idle = {name for name, result in self.results.items() if result.outcome in SKIPPED and not result.folded}
 
     def trimmed(self, entry: Entry, pins: Collection[str]) -> Entry:

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,11 @@ from sayback.judge.cases import INSTRUMENTS, Case, check_id, instrument_of, plac
 from sayback.judge.evidence import kept, obstacle_of
 from sayback.judge.judge import Judge, Suspicions, is_hazard
 from sayback.judge.prerequisites import check_after
+from sayback.judge.selection import Selector
 from sayback.known.entries import Known, load_known
 from sayback.models.catalogue import ECHO
 from sayback.plugin.scope import scope_of
+from sayback.protocols.client import HasApis
 from sayback.redaction import Mask
 from sayback.render.outline import finding_of
 from sayback.render.terminal import finding
@@ -37,8 +39,10 @@ _MOST_HANGS = 2  # of one repeated check: each costs a whole time limit
 class Checking:
     def __init__(self, target: Resolved) -> None:
         self.target, self.settings = target, target.settings
+        self.selector = Selector.of(self.settings)
         self.turns: str | None = None  # a folder that all workers can lock a file in
-        self.cases: list[Case] = []  # all that were collected, selected or not
+        self.cases: list[Case] = []  # those of every check that was collected, selected or not
+        self.omitted: dict[str, Sequence[str]] = {}  # what other options would add, as a `Selection` names it
         self.misuse: SaybackError | None = None
         self.stale: list[str] = []
         self.silent = False  # nobody reads pytest's own outcomes, and it is slow to format a failure
@@ -57,13 +61,22 @@ class Checking:
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if name := instrument_of(metafunc.function):
             places = places_of(metafunc.function, INSTRUMENTS[name])
+            if not places:
+                raise BadCheck(f"{check_id(metafunc.function)}: none of its `apis` has its routes and what it needs")
+            # Making a test costs time, so those of other APIs are not made only to be deselected.
+            places = [each for each in places if self.selector.takes_api(metafunc.function, each.api)] or places[:1]
             metafunc.fixturenames.append(_PLACE)
             metafunc.parametrize(_PLACE, places, ids=[f"@{place}" for place in places])
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
         for item in items:
-            self._note_case(item)
+            _note_case(item)
+        self.cases = _on_every_api([item.stash[CASE] for item in items if CASE in item.stash])
+        self.omitted = {
+            "omitted_apis": self.selector.omitted_apis(self.cases, own_model=self.settings.any_model),
+            "omitted_suites": self.selector.omitted_suites(self.cases),
+        }
         try:
             self._check_selection()
             check_after({check_id(case.function): case.function for case in self.cases})
@@ -116,14 +129,6 @@ class Checking:
             vars(report)["sayback"] = carried | self._facts()
         return report
 
-    def _note_case(self, item: pytest.Item) -> None:
-        callspec = getattr(item, "callspec", None)
-        if isinstance(item, pytest.Function) and callspec and _PLACE in callspec.params:
-            place = callspec.params[_PLACE]
-            case = item.stash[CASE] = Case(item.function, place, callspec.id.replace(f"@{place}", "").strip("-"))
-            item.extra_keyword_matches.add(case.id)
-            self.cases.append(case)
-
     def _results(self, judge: Judge, case: Case, arguments: dict[str, Any]) -> tuple[Result, list[Result]]:
         """The case's result over all its runs, and the failures of earlier cases, as the known failures have them."""
         first, *earlier = judge.judge(case, arguments)
@@ -151,10 +156,7 @@ class Checking:
         return following.place.model != case.place.model and not one_server
 
     def _wanted(self, case: Case) -> bool:
-        suite, settings = suite_of(case.function), self.settings
-        if settings.suites:
-            return suite in settings.suites
-        return suite != "any-model" or settings.any_model
+        return self.selector.takes(case, own_model=self.settings.any_model)
 
     def _check_selection(self) -> None:
         suites = sorted({suite_of(case.function) for case in self.cases})
@@ -181,7 +183,10 @@ class Checking:
             "version": kept(supervisor.version, 100, Mask(own=supervisor.version)),
             "setup": msgspec.to_builtins(supervisor.setup),
         }
-        return {**engine, "fixtures": dict(supervisor.fingerprints), "obstacle": fatal}
+        omitted = dict(self.omitted)
+        if supervisor.current and not isinstance(supervisor.current.client, HasApis):
+            omitted["omitted_apis"] = ()  # it has no others
+        return {**engine, "omitted": omitted, "fixtures": dict(supervisor.fingerprints), "obstacle": fatal}
 
     def _tell_pytest(self, result: Result) -> None:
         if result.outcome in ("unsupported", "not-run"):
@@ -199,6 +204,23 @@ class Checking:
 
 
 CHECKING = pytest.StashKey[Checking]()
+
+
+def _note_case(item: pytest.Item) -> None:
+    callspec = getattr(item, "callspec", None)
+    if isinstance(item, pytest.Function) and callspec and _PLACE in callspec.params:
+        place = callspec.params[_PLACE]
+        case = item.stash[CASE] = Case(item.function, place, callspec.id.replace(f"@{place}", "").strip("-"))
+        item.extra_keyword_matches.add(case.id)
+
+
+def _on_every_api(collected: Sequence[Case]) -> list[Case]:
+    """Each row of these checks, in all of its places."""
+    cases = []
+    for function, name in dict.fromkeys((case.function, case.name) for case in collected):
+        places = places_of(function, INSTRUMENTS[instrument_of(function) or ""])
+        cases += [Case(function, place, name) for place in places]
+    return cases
 
 
 def _running_order(item: pytest.Item) -> tuple[int, bool, str]:

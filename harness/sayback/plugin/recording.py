@@ -32,6 +32,7 @@ class Recorder:
         self._fixtures: dict[str, str] = {}
         self._obstacle: Obstacle | None = None
         self._stale: tuple[str, ...] = ()
+        self._omitted: dict[str, Any] = {}
         self._other_failures = 0
         self._folder: Path | None = None
         self._stopwatch = Stopwatch()
@@ -60,6 +61,7 @@ class Recorder:
             # Each worker runs the controls for itself, and a failure in any of them counts.
             self._results[result.id] = worst_that_ran([result, self._results.get(result.id, result)])
         self._stale = tuple(carried["stale"])
+        self._omitted |= {key: tuple(names) for key, names in carried.get("omitted", {}).items()}
         self._version = self._version or carried.get("version", "")
         if carried.get("setup") and not (self._setup and self._setup.device):
             self._setup = msgspec.convert(carried["setup"], Setup)
@@ -83,7 +85,12 @@ class Recorder:
             results=in_order(results.values()),
             fixtures=dict(sorted(self._fixtures.items())),
             selection=Selection(
-                settings.suites, config.option.keyword, settings.require, settings.strict, settings.known
+                keyword=config.option.keyword,
+                require=settings.require,
+                strict=settings.strict,
+                known=settings.known,
+                **self.checking.selector.settings,
+                **self._omitted,
             ),
             partial=self.finished < self.total or session.exitstatus == pytest.ExitCode.INTERRUPTED,
             obstacle=self._obstacle,

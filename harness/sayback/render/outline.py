@@ -8,7 +8,7 @@ from sayback.compare.record import STOPPED, Comparison, Difference, Group, LeftO
 from sayback.render import setup
 from sayback.results.coverage import Coverage, Gap
 from sayback.results.harm import HARMS, harm_of, may_have_worsened
-from sayback.results.record import FAILED, Evidence, Report, Result
+from sayback.results.record import FAILED, Evidence, Report, Result, Selection
 from sayback.results.values import contrast
 from sayback.results.verdict import Verdict, findings, plural, surprises, tally, variant, verdict_of
 from sayback.text import clipped, shown, some
@@ -171,6 +171,7 @@ def _of_report(report: Report) -> Outline:
     if any(result.pending for result in results):
         notes.append(_adoption_note(report))
     notes += _worsenings(results)
+    notes += _not_covered(report.selection)
     notes += setup.of_run(report.target.setup)
     return Outline(
         subject=str(report.target),
@@ -190,6 +191,18 @@ def _worsenings(results: Iterable[Result]) -> list[str]:
         "its known failure neither names a harm nor mentions one. `sayback known` records each entry's harm."
         for group in findings(filter(may_have_worsened, results))
     ]
+
+
+def _not_covered(*selections: Selection) -> list[str]:
+    """What other options would add to a verdict that rests on all these runs."""
+    apis = dict.fromkeys(api for selection in selections for api in selection.omitted_apis)
+    suites = dict.fromkeys(suite for selection in selections for suite in selection.omitted_suites)
+    parts = []
+    if apis:
+        parts.append(f"the {'API' if len(apis) == 1 else 'APIs'} {', '.join(apis)} (`--api all`)")
+    if suites:
+        parts.append(f"the {'suite' if len(suites) == 1 else 'suites'} {', '.join(suites)} (`--all`)")
+    return [f"Not covered: {'; '.join(parts)}."] if parts else []
 
 
 def _adoption_note(report: Report) -> str:
@@ -254,7 +267,8 @@ def _gate_notes(comparison: Comparison) -> list[str]:
         notes.append(
             "To accept the regressions, save the gate with `--json gate.json`, and run `sayback known gate.json`."
         )
-    return [*notes, *surprises(new), *_worsenings(new.results), *setup.of_gate(old.target.setup, new.target.setup)]
+    notes += [*surprises(new), *_worsenings(new.results), *_not_covered(new.selection, old.selection)]
+    return [*notes, *setup.of_gate(old.target.setup, new.target.setup)]
 
 
 def _findings(results: Iterable[Result]) -> tuple[Finding, ...]:

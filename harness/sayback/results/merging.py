@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from sayback.exchange import Api
 from sayback.results.record import Report, Result, Selection, TargetInfo, in_order
 from sayback.results.repeats import worst_that_ran
 
@@ -55,12 +56,19 @@ def _selection(parts: Sequence[Selection]) -> Selection:
     keywords = _distinct(part.keyword for part in parts)
     either = keywords[0] if len(keywords) == 1 else " or ".join(f"({keyword})" for keyword in keywords)
     suites = _distinct(suite for part in parts for suite in part.suites)
+    apis = _distinct(api for part in parts for api in part.apis or [Api.OPENAI.value])
+    everything = any(part.all and not part.suites for part in parts)
+    omitted_suites = [suite for part in parts for suite in part.omitted_suites if suite not in suites]
     return Selection(
         suites=suites if all(part.suites for part in parts) else (),
         keyword=either if all(keywords) else "",
         require=_distinct(name for part in parts for name in part.require),
         strict=any(part.strict for part in parts),
         known=next((part.known for part in parts if part.known), ""),
+        apis=apis if any(part.apis for part in parts) else (),
+        all=any(part.all for part in parts),
+        omitted_apis=tuple(api for api in parts[0].omitted_apis if all(api in part.omitted_apis for part in parts)),
+        omitted_suites=() if everything else _distinct(omitted_suites),
     )
 
 

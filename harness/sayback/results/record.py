@@ -46,7 +46,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Result:
-    id: str  # check[/model][/case]/route
+    id: str  # check[/case][/model][/api]/route
     suite: str
     level: Level
     outcome: Outcome
@@ -77,6 +77,7 @@ class Result:
     skipped_by: str = ""  # "target" if that was asked and turned it down; "sayback" if that chose not to ask
     folded: "Result | None" = None  # of a result with a `cause`: how the check ended all the same, for a gate
     seconds: float = field(default=0.0, compare=False)
+    api: str = "openai"  # which also stands for a protocol that is not HTTP
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Result":
@@ -85,6 +86,11 @@ class Result:
     @property
     def check_or_id(self) -> str:
         return self.check or self.id
+
+    @property
+    def place(self) -> tuple[str, str, str]:
+        """What its controls share with it."""
+        return self.model, self.api, self.route
 
     @property
     def is_blocked(self) -> bool:
@@ -98,7 +104,7 @@ class Result:
     def as_pass(self) -> "Result":
         """A pass of the same case, with nothing of how this run ended."""
         about = (self.check, self.route, self.model, self.claim, self.source, self.revision)
-        return Result(self.id, self.suite, self.level, "pass", *about, edition=self.edition)
+        return Result(self.id, self.suite, self.level, "pass", *about, edition=self.edition, api=self.api)
 
     def bare(self) -> "Result":
         """The result as it was before any known-failures file was applied."""
@@ -144,6 +150,10 @@ class Selection:
     require: tuple[str, ...] = ()
     strict: bool = False
     known: str = ""  # the known-failures file
+    apis: tuple[str, ...] = ()
+    all: bool = False
+    omitted_apis: tuple[str, ...] = ()  # those on which the chosen suites have cases that did not run
+    omitted_suites: tuple[str, ...] = ()  # the opt-in ones that did not run, where no suite was named
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from sayback.compare.loading import load_record
 from sayback.compare.record import STOPPED, Comparison
 from sayback.errors import NoVerdict
+from sayback.exchange import Api
 from sayback.known.entries import Entry, Known
 from sayback.known.ids import IdTree
 from sayback.known.update import Update, update_for
@@ -14,7 +15,6 @@ from sayback.results import snapshots
 from sayback.results.editions import Editions
 from sayback.results.record import SKIPPED, Report, Result
 from sayback.results.verdict import findings
-from sayback.runner.run import catalogue
 from sayback.runner.session import Progress
 from sayback.runner.sides import CheckSet, Side, ids_named, names_a_report, saved_side, side_of
 from sayback.settings import Settings
@@ -99,7 +99,7 @@ def known_update(side: Side, check_set: CheckSet, known: Known, wishes: Wishes, 
 def snapshot_update(
     side: Side, check_set: CheckSet, stored: snapshots.Snapshots, editions: Editions, progress: Progress
 ) -> SnapshotUpdate:
-    chosen = catalogue(side.settings, keyword=check_set.keyword, checks=check_set.checks)
+    chosen = check_set.selected(side.settings)
     observing = [case for case in chosen if case.level == "observed"]
     report = check_set.whole_report(side, progress, None if side.saved else [case.id for case in observing])
     if not any(result.outcome == "pass" and result.level == "observed" for result in report.results):
@@ -132,7 +132,8 @@ def _without_obsolete(report: Report, cases: Sequence[Result], editions: Edition
 
 def _adopted(editions: Editions, report: Report, check_set: CheckSet, cases: Sequence[Result]) -> Editions:
     """A run of a selection adopts that selection alone. Otherwise what it left out would fail the next whole run."""
-    if check_set.keyword or report.selection.keyword:
+    on_other_apis_alone = all(result.api != Api.OPENAI.value for result in report.results)
+    if check_set.keyword or report.selection.keyword or on_other_apis_alone:
         newer = [result.id for result in report.results if not editions.cover(result)]
         return editions.with_parts(report.edition, IdTree([*cases, *report.results]).patterns(newer))
     limits = [set(suites) for suites in (check_set.suites, report.selection.suites) if suites]

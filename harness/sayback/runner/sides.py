@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from sayback.compare.pairing import narrowed
 from sayback.errors import NoVerdict, UsageError, suggestion
 from sayback.judge.evidence import obstacle_of
 from sayback.judge.judge import Suspicions
+from sayback.judge.selection import Selector
 from sayback.known.entries import Known
 from sayback.results.loading import load_report
 from sayback.results.record import Report, Result
@@ -20,7 +22,7 @@ from sayback.runner.session import Progress
 from sayback.settings import Settings
 from sayback.targets.resolve import Resolved, resolve
 
-_EVERY_SUITE = Settings(any_model=True)
+_EVERY_SUITE = Settings(any_model=True, all=True)
 
 
 @dataclass(frozen=True)
@@ -74,11 +76,25 @@ def names_a_report(name: str) -> bool:
 class CheckSet:
     """Which checks to judge, and how to run them."""
 
-    suites: tuple[str, ...] = ()
+    selector: Selector = field(default_factory=Selector)
     keyword: str = ""
     checks: Sequence[str | Path] = ()
     workers: str = ""
     suspicions: Suspicions = field(default_factory=Suspicions)
+
+    @classmethod
+    def of(cls, sides: Sequence[Side], **more: Any) -> "CheckSet":
+        """What the sides' settings select. Without --api, that reaches as far as their saved reports do."""
+        selector = Selector.of(*(side.settings for side in sides))
+        return cls(selector.as_wide_as([side.saved.selection for side in sides if side.saved]), **more)
+
+    @property
+    def suites(self) -> tuple[str, ...]:
+        return self.selector.suites
+
+    def selected(self, settings: Settings) -> list[Result]:
+        """The cases that a run with these settings would have."""
+        return catalogue(replace(settings, **self.selector.settings), keyword=self.keyword, checks=self.checks)
 
     @property
     def files(self) -> list[Path]:
@@ -95,11 +111,10 @@ class CheckSet:
         self, sides: Sequence[Side], progress: Progress | None = None, only: Sequence[str] | None = None
     ) -> list[Report]:
         """A report for each side, on the chosen checks alone. `only` lists ids in place of the selection."""
-        live = [side.target for side in sides if not side.saved]
+        live = [side.target.changed(**self.selector.settings) for side in sides if not side.saved]
         work = Work(self.keyword, self.workers, self.checks, suspicions=self.suspicions)
         if only is not None:
-            suites = tuple(sorted({name.partition("/")[0] for name in only}))
-            live = [target.changed(suites=suites, require=()) for target in live]
+            live = [target.changed(**Selector.for_ids(only).settings, require=()) for target in live]
             work = replace(work, keyword="", only=only)
         fresh = run_together(live, work, progress)
         reports = [side.saved or fresh.pop(0) for side in sides]
@@ -108,7 +123,7 @@ class CheckSet:
         if only is not None:
             listed = set(only)
             return narrowed(reports, lambda result: result.id in listed)
-        if not self.suites and not self.keyword:
+        if self.selector == Selector() and not self.keyword:
             return reports
         reports = narrowed(reports, self._wanted(reports))
         if not any(report.results for report in reports):
@@ -155,9 +170,7 @@ class CheckSet:
                 raise UsageError(f"there is no suite {name!r}", suggestion(name, suites))
         chosen = catalogue(_EVERY_SUITE, keyword=self.keyword, checks=self.checks) if self.keyword else []
         ids = {case.id for case in chosen}
-        return lambda result: (
-            (not self.suites or result.suite in self.suites) and (not self.keyword or result.id in ids)
-        )
+        return lambda result: self.selector.keeps(result) and (not self.keyword or result.id in ids)
 
 
 def ids_named(patterns: Sequence[str], cases: Sequence[Result], noun: str = "check") -> list[str]:

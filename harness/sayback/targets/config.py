@@ -22,7 +22,8 @@ _PLACEHOLDERS = ("model", "port", "context", "name")
 _FORMS = ("url", "target", "command")
 _TEXTS = ("label", "model", "embedding_model", "embedding_url", "api_key_env", "build_command")
 _COMMAND_KEYS = ("embedding_command", "env", "ready", "path")
-_KEYS = (*_FORMS, *_TEXTS, "headers", "engine_args", "fixtures", "timeout", "any_model", *_COMMAND_KEYS)
+_SELECTING = ("suites", "apis", "all")
+_KEYS = (*_FORMS, *_TEXTS, "headers", "engine_args", "fixtures", "timeout", "any_model", *_SELECTING, *_COMMAND_KEYS)
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Entry:
             "timeout": table.get("timeout", float, float(default.timeout)),
             "any_model": table.get("any_model", bool, False),
             "fixtures": tuple(self._spec(source) for source in table.strings("fixtures")),
+            **self._selection(settings),
         }
         if not 0 < values["timeout"] <= 86_400:
             raise table.complaint("'timeout' must be a number of seconds above 0 and at most a day")
@@ -85,6 +87,16 @@ class Entry:
         base = paths["path"].rstrip("/")
         embedding = self._line("embedding_command", env) if "embedding_command" in table.values else ()
         return Command(self._line("command", env), embedding, env, paths["ready"] or f"{base}/models", base)
+
+    def _selection(self, settings: Settings) -> dict[str, Any]:
+        """An --api on the command line replaces `all` too, or it would have no effect."""
+        table = self.table
+        values = {"suites": tuple(table.strings("suites")), "apis": tuple(table.strings("apis"))}
+        try:
+            Settings(apis=values["apis"])
+        except UsageError as error:
+            raise table.complaint(error.message, error.hint) from None
+        return {**values, "all": table.get("all", bool, False) and not settings.apis}
 
     def _target(self) -> str:
         url, target = self._text(self.table, "url"), self._text(self.table, "target")
