@@ -47,10 +47,11 @@ def _has_its_shapes_judged(case: Case) -> bool:
 
 @dataclass(frozen=True)
 class Suspicions:
-    """What an earlier run saw of the cases that are now run again, by their ids."""
+    """Where a gate looks harder: mostly at what an earlier run saw of the cases that it now runs again, by id."""
 
     hangs: Mapping[str, float] = field(default_factory=dict)  # the time limit that is ample for each
     crashes: frozenset[str] = frozenset()  # the engine is watched for longer after these
+    watch_the_end: bool = False  # and after the very last case too
 
 
 class Judge:
@@ -86,12 +87,14 @@ class Judge:
         self.supervisor.forget()
         return self._excused(case) or self._judged(case, arguments, [])
 
-    def late_crashes(self, *, linger: bool = False) -> list[Result]:
+    def late_crashes(self, *, linger: bool = False, last: bool = False) -> list[Result]:
         """New results for cases that had been judged when their request turned out to kill the engine.
 
         With `linger`, the engine is first watched for a moment: nothing else is going to be sent to it.
+        `last` says that the run ends here.
         """
-        if linger and (death := self.supervisor.take_death(_LINGER)):
+        wait = LATEST_CRASH if last and self._suspicions.watch_the_end else _LINGER
+        if linger and (death := self.supervisor.take_death(wait)):
             self._blame(death, None)
         late, self._late = self._late, []
         return late

@@ -138,7 +138,8 @@ class Checking:
             if judge.supervisor.fatal or hangs >= _MOST_HANGS or first.unfolded().is_blocked:
                 break
             runs.append(judge.again(case, arguments))
-        for crash in judge.late_crashes(linger=self._leaves_the_engine(case, judge.supervisor)):
+        linger = self._leaves_the_engine(case, judge.supervisor)
+        for crash in judge.late_crashes(linger=linger, last=not self._following):
             if crash.id == case.id:
                 runs[-1] = crash
             else:

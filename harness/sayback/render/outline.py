@@ -8,7 +8,7 @@ from sayback.compare.record import STOPPED, Comparison, Difference, Group, LeftO
 from sayback.render import setup
 from sayback.results.coverage import Coverage, Gap
 from sayback.results.harm import HARMS, harm_of, may_have_worsened
-from sayback.results.record import FAILED, Evidence, Report, Result, Selection
+from sayback.results.record import FAILED, JUDGED, Evidence, Report, Result, Selection
 from sayback.results.values import contrast
 from sayback.results.verdict import Verdict, findings, plural, surprises, tally, variant, verdict_of
 from sayback.text import clipped, shown, some
@@ -168,7 +168,7 @@ def _of_report(report: Report) -> Outline:
         notes.append(f"The run stopped early: {report.obstacle.message}")
     if outdated := surprises(report):
         notes += ["The known-failures file is out of date. `sayback known` updates it.", *outdated]
-    if any(result.pending for result in results):
+    if any(result.pending and result.outcome in JUDGED for result in results):
         notes.append(_adoption_note(report))
     notes += _worsenings(results)
     notes += _not_covered(report.selection)
@@ -206,7 +206,7 @@ def _not_covered(*selections: Selection) -> list[str]:
 
 
 def _adoption_note(report: Report) -> str:
-    pending = [result for result in report.results if result.pending]
+    pending = [result for result in report.results if result.pending and result.outcome in JUDGED]
     failed = sum(result.outcome == "fail" for result in pending)
     command = shlex.join(["sayback", "known", report.target.name, report.selection.known or "FILE"])
     return (

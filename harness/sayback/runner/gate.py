@@ -24,7 +24,7 @@ def run_gate(old: Side, new: Side, check_set: CheckSet, watch: Watch = lambda ti
     sides, rules = (old, new), new.settings
     known = load_known(rules.known)
     with watch("OLD and NEW") as progress:
-        reports = check_set.reports(sides, progress)
+        reports = replace(check_set, suspicions=Suspicions(watch_the_end=True)).reports(sides, progress)
     if any(report.partial for report in reports):
         return compare(*reports)
     if unmet := [name for name in rules.require if not any(matches(name, each.id) for each in reports[1].results)]:
