@@ -51,7 +51,10 @@ def _choices(reply: Reply) -> list[list[Delta]]:
 
 def _of_choices(request: Request, reply: Reply) -> Iterator[Flaw]:
     several = (request.fields.get("n") or 1) > 1 or isinstance(request.fields.get("prompt"), list)
-    if list(reply.choices) != list(range(len(reply.choices) if several else 1)):
+    if not reply.deltas:  # all that a protocol without finish reasons sends of an empty reply
+        if reply.states_finish:
+            yield Flaw.FINISH
+    elif list(reply.choices) != list(range(len(reply.choices) if several else 1)):
         yield Flaw.INDEX
     elif reply.states_finish:
         for *earlier, last in _choices(reply):
