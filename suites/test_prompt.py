@@ -122,7 +122,7 @@ def test_developer_message_reaches_the_model(say: Say) -> str:
     raise Failure(expected=prompt.rendered, observed=prompt.heard, harm=Harm.TEXT)
 
 
-@should(openai("messages"), routes=Route.CHAT, models=OTHER_TEMPLATE, optional=True, edition=2)
+@should(openai("messages"), routes=Route.CHAT, models=OTHER_TEMPLATE, optional=True, edition=2, needs=Feature.OPENAI)
 def test_name_of_a_message_reaches_the_model(say: Say) -> None:
     """Where the template renders a message's `name`, the model sees it."""
     named = [message("assistant", "Yes.", name="ann"), message("user", "So?", name="bob"), message("assistant", "No.")]

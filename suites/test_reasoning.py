@@ -97,7 +97,14 @@ def test_text_that_starts_like_the_tag_stays_text(say: Say, tokens: Tokens) -> N
     assert parts(say(*tokens)) == {"reasoning": "", "text": say.text(*tokens)}
 
 
-@should(LLAMA_SERVER, routes=Route.CHAT, optional=True, after="prompt/prompt_is_what_was_sent", edition=2)
+@should(
+    LLAMA_SERVER,
+    routes=Route.CHAT,
+    optional=True,
+    after="prompt/prompt_is_what_was_sent",
+    edition=2,
+    needs="tools",  # a protocol without them has only a role and a text for each message
+)
 def test_earlier_reasoning_reaches_the_model(say: Say) -> None:
     """Reasoning that the engine split off can be sent back with its message, and the template renders it."""
     if not say(*thinks_and_answers(say)).choice.reasoning:

@@ -1,6 +1,21 @@
 """End tokens: a reply ends where the model ends it, and the token itself is never shown."""
 
-from sayback import END, Control, Failure, Feature, Harm, Route, Say, cases, expect, must, observed, should, spell
+from sayback import (
+    END,
+    Control,
+    Failure,
+    Feature,
+    Harm,
+    Route,
+    Say,
+    Unsupported,
+    cases,
+    expect,
+    must,
+    observed,
+    should,
+    spell,
+)
 from sayback.script import RUNNER_UP
 from sayback.sources import GGUF, LLAMA_SERVER, OPENAI_OBJECT, report
 
@@ -29,7 +44,9 @@ def test_last_id_declared_as_eos_ends_the_reply(say: Say) -> None:
 def test_nothing_is_sampled_after_a_last_id_that_is_eos(say: Say) -> None:
     """A reply that opens with that EOS counts at most one token, so the model did not run on unseen."""
     usage = say.send(say.asking("Hello", usage=True)).usage
-    assert ((usage and usage.completion_tokens) or 0) in (0, 1), "completion_tokens"
+    if not usage:
+        raise Unsupported("the reply states no counts")
+    assert (usage.completion_tokens or 0) in (0, 1), "completion_tokens"
 
 
 @should(report("llama.cpp", "pull/9609"), models=[f"{name}-undeclared" for name in DECLARED], needs=Feature.GGUF)

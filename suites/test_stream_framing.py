@@ -10,17 +10,13 @@ from sayback.protocols.json_values import Malformed, parse
 from sayback.sources import OPENAI_CHUNK, SSE, report
 
 SUITE = "stream"
+FIELDS = {b"data", b"event", b"id", b"retry"}
 EVENTS = (Feature.HTTP, Feature.SSE)
 
 
 def unknown_fields(reply: Reply) -> list[str]:
-    names = {name for event in sse.events(reply.body) for name, _ in event.fields} - {
-        b"data",
-        b"event",
-        b"id",
-        b"retry",
-    }
-    return [name[:20].decode(errors="replace") for name in sorted(names)]
+    names = {name for event in sse.events(reply.body) for name, _ in event.fields}
+    return [name[:20].decode(errors="replace") for name in sorted(names - FIELDS)]
 
 
 def unclosed_events(reply: Reply) -> list[str]:

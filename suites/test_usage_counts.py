@@ -211,10 +211,8 @@ def test_usage_is_sent_unasked(say: Say) -> bool:
 def test_n_gives_that_many_choices(say: Say) -> None:
     """With n=2 there are two whole choices, with the indexes 0 and 1."""
     choices = say("Hello", " world", **two_choices(say)).choices
-    found, whole = (
-        {index: (choice.text, choice.finish_reason) for index, choice in choices.items()},
-        ("Hello world", "stop"),
-    )
+    found = {index: (choice.text, choice.finish_reason) for index, choice in choices.items()}
+    whole = ("Hello world", "stop")
     expect_effect(found, {0: whole, 1: whole}, without={0: whole})
 
 
