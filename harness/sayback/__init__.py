@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from sayback.driver.decode import Batch, Decode
     from sayback.driver.embed import Embed
     from sayback.driver.markup import Cut, Marker
-    from sayback.driver.say import OMIT, Say
+    from sayback.driver.say import Say
     from sayback.errors import Failure, Harm, NotRun, NoVerdict, SaybackError, Unsupported, UsageError
     from sayback.exchange import (
         CHAT,
         COMPLETION,
+        OMIT,
+        OTHER_APIS,
         STREAMED,
         WHOLE,
         Api,
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
         Request,
         Route,
         Usage,
+        Verbatim,
     )
     from sayback.features import Feature
     from sayback.models.catalogue import Model, build, load_spec
@@ -47,11 +50,11 @@ _HOMES = (
 )  # fmt: skip
 
 __all__ = [
-    "BOS", "CHAT", "COMPLETION", "COUNT_BOS", "DICE", "END", "OMIT", "STREAMED", "WHOLE",
+    "BOS", "CHAT", "COMPLETION", "COUNT_BOS", "DICE", "END", "OMIT", "OTHER_APIS", "STREAMED", "WHOLE",
     "Api", "Batch", "Chunk", "Client", "Control", "Cut", "Decode", "Delta", "EchoSpec", "Embed", "EncoderSpec",
     "Engine", "Failure", "Feature", "Harm", "LastIdSpec", "Marker", "Model", "NoVerdict", "NotRun", "Offer", "Problem",
     "Reply", "Report", "Request", "Result", "Route", "Say", "SaybackError", "Settings", "Target", "Unsupported",
-    "Usage", "UsageError",
+    "Usage", "UsageError", "Verbatim",
     "build", "cases", "expect", "expect_effect", "load_spec", "must", "observed", "run", "should", "spell",
 ]  # fmt: skip
 

@@ -81,6 +81,10 @@ class Unsupported(SaybackError):
     """The target refuses an optional feature, or its protocol cannot express it."""
 
 
+class PathClosed(Unsupported):
+    """A server that lets this client in answers 401 or 403 to anything on one of its paths."""
+
+
 class NotRun(SaybackError):
     """The check needs something that this run lacks, such as a fixture that a running server does not hold."""
 

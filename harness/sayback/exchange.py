@@ -33,6 +33,12 @@ class Route(Enum):
     EMBEDDINGS = "embeddings"
     DECODE = "decode"  # batches straight into the model, logits out: bindings only
     TOKENIZE = "tokenize"
+    DETOKENIZE = "detokenize"  # `tokens` in, text out
+    TEMPLATE = "template"  # a chat's fields in, its rendered prompt out
+    COUNT = "count"  # a chat's fields in, its prompt's length out, as usage
+    LEGACY_EMBEDDINGS = "legacy-embeddings"  # an API's older endpoint, for one text
+    MODEL_INFO = "model-info"  # what the server tells of the model, in a chunk's `json`
+    MODEL_LIST = "model-list"
 
     @property
     def chat(self) -> bool:
@@ -53,6 +59,12 @@ CHAT = (Route.CHAT, Route.CHAT_STREAM)
 WHOLE = (Route.COMPLETION, Route.CHAT)
 STREAMED = (Route.COMPLETION_STREAM, Route.CHAT_STREAM)
 GENERATION = (*COMPLETION, *CHAT)
+OTHER_APIS = (Api.MESSAGES, Api.RESPONSES, Api.NATIVE)
+OMIT: Any = object()  # as a field's value: leave the field out of the request
+
+
+class Verbatim(dict[str, Any]):
+    """A message that is already in the form of the API that is to carry it."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +75,7 @@ class Request:
     fields: Mapping[str, Any]
     body: bytes | None = None  # sent in place of the fields; needs the feature "http"
     hang_up_after: int | None = None  # leave after this many chunks; needs the feature "hang_up"
+    extra: Mapping[str, Any] = field(default_factory=dict)  # in the API's own words, merged into its JSON; needs "http"
 
 
 @dataclass(frozen=True)
@@ -75,11 +88,26 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class Timings:
+    """What an engine tells of its own work on a request."""
+
+    prompt_tokens: int | None = None  # those that it evaluated, and so without the cached ones
+    cached_tokens: int | None = None
+    reply_tokens: int | None = None
+    drafted_tokens: int | None = None
+    accepted_tokens: int | None = None  # of the drafted ones
+    prompt_seconds: float | None = None
+    reply_seconds: float | None = None
+    load_seconds: float | None = None
+
+
+@dataclass(frozen=True)
 class Logprob:
     token: str
     logprob: float | None
     data: bytes | None = None
     top: tuple["Logprob", ...] = ()
+    id: int | None = None  # the token's
 
 
 @dataclass(frozen=True)
@@ -104,6 +132,8 @@ class Delta:
     reasoning: str = ""
     calls: tuple[Call, ...] = ()
     logprobs: tuple[Logprob, ...] = ()
+    tokens: tuple[int, ...] = ()  # the ids that were generated; ask with `return_tokens=True`
+    stop: str | None = None  # the stop string that ended the choice, where the protocol names it
 
 
 @dataclass(frozen=True)
@@ -121,9 +151,11 @@ class Chunk:
     deltas: tuple[Delta, ...] = ()
     usage: Usage | None = None
     vectors: tuple[Vector, ...] = ()
-    json: Mapping[str, Any] = field(default_factory=dict)  # the OpenAI object, where the target speaks that
+    json: Mapping[str, Any] = field(default_factory=dict)  # the object on the wire, where the protocol is JSON
     seconds: float = 0.0  # since the request was sent
     tokens: tuple[int, ...] = ()  # the answer on the tokenize route
+    event: str = ""  # its name, in a stream of named events
+    timings: Timings | None = None
 
     @property
     def data(self) -> bytes:
@@ -187,6 +219,8 @@ class Choice:
     reasoning: str
     calls: tuple[Call, ...]
     logprobs: tuple[Logprob, ...]
+    tokens: tuple[int, ...] = ()
+    stop: str | None = None
 
 
 @dataclass(frozen=True)
@@ -240,6 +274,10 @@ class Reply:
         return next((chunk.usage for chunk in reversed(self.chunks) if chunk.usage), None)
 
     @property
+    def timings(self) -> Timings | None:
+        return next((chunk.timings for chunk in reversed(self.chunks) if chunk.timings), None)
+
+    @property
     def vectors(self) -> list[Vector]:
         return [vector for chunk in self.chunks for vector in chunk.vectors]
 
@@ -265,6 +303,8 @@ def _joined(deltas: list[Delta]) -> Choice:
         reasoning="".join(delta.reasoning for delta in deltas),
         calls=tuple(_joined_call(index, parts) for index, parts in calls.items()),
         logprobs=tuple(entry for delta in deltas for entry in delta.logprobs),
+        tokens=tuple(token for delta in deltas for token in delta.tokens),
+        stop=next((delta.stop for delta in reversed(deltas) if delta.stop), None),
     )
 
 

@@ -24,6 +24,11 @@ class Feature(str, Enum):
     GGUF = "gguf"  # the engine reads the fixture's GGUF file, and not a Hugging Face folder
     EMBD = "embd"  # rows of embeddings in place of ids, on the decode route
     SEQUENCES = "sequences"  # several sequences in a batch, on the decode route
+    JSON_LINES = "json_lines"  # a stream is one JSON object a line
+    STOP_STRING = "stop_string"  # a reply names the stop string that ended it
+    TIMINGS = "timings"  # a reply tells how long its prompt and its tokens took
+    LOGPROB_IDS = "logprob_ids"  # each logprob has its token's id
+    OPTIONAL_CALL_IDS = "optional_call_ids"  # a tool call needs no id
 
     def __str__(self) -> str:
         return self.value

@@ -2,22 +2,25 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sayback.driver.supervisor import Supervisor
 from sayback.errors import BadCheck, Declined, Failure, Harm, Unsupported
-from sayback.exchange import Api, Reply, Request, Route
+from sayback.exchange import GENERATION, Api, Problem, Reply, Request, Route
 from sayback.features import FEATURE_NAMES, OPENAI_FIELDS, Feature
-from sayback.protocols.client import Client, Offer
+from sayback.protocols.client import Client, Offer, plainest
+from sayback.protocols.dialects import DIALECTS
 from sayback.protocols.http_client import LLAMA_CPP_FIELDS, HttpClient
 from sayback.script import Script
 
 T = TypeVar("T")
 C = TypeVar("C", bound="Caller")
-_CONTENT = ("prompt", "messages", "input", "batches")
+_CONTENT = ("prompt", "messages", "input", "batches", "tokens")
+_OF_THE_PROMPT = ("messages", "tools", "tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort")
+_NO_SUCH_PATH = (404, 405, 501)
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Caller:
     def offer(self) -> Offer:
         offer = self.client.offer
         if self.route not in offer.routes:
-            raise Unsupported(f"the target has no {self.route.value} route")
+            raise self._no_route(self.route)
         if self.supervisor.engine(self.model).reads_gguf:
             return replace(offer, features=offer.features | {Feature.GGUF})
         return offer
@@ -51,6 +54,38 @@ class Caller:
     def insisting(self: C) -> C:
         """The same, but a refusal fails an optional check: for a feature that the target has been seen to offer."""
         return replace(self, insists=True)
+
+    def through(self: C, api: Api, route: Route | None = None) -> C:
+        """The same engine through another API."""
+        return replace(self, api=api, route=route or self.route, kept=None)
+
+    def wherever(self: C, route: Route, *features: str) -> C:
+        """The same engine through the first API that offers this route with these features or fields, its own first."""
+        for api in dict.fromkeys([self.api, *Api]):
+            other = self.through(api, route)
+            with suppress(Unsupported):
+                offer = other.offer
+                if all(each in offer.features if each in FEATURE_NAMES else offer.takes(each) for each in features):
+                    return other
+        wanted = f" with {', '.join(map(str, features))}" if features else ""
+        raise Unsupported(f"the target has no {route.value} route{wanted}")
+
+    def tokenize(self, text: str, **options: Any) -> list[int]:
+        """The ids that the engine makes of a text."""
+        reply = self.send(Request(Route.TOKENIZE, {"prompt": text, **options}))
+        return [token for chunk in reply.chunks for token in chunk.tokens]
+
+    def detokenize(self, ids: Sequence[int]) -> str:
+        return self.send(Request(Route.DETOKENIZE, {"tokens": list(ids)})).text
+
+    def rendered(self, chat: Request) -> str:
+        """The prompt that the engine says it would build for a chat."""
+        return self.send(_about(chat, Route.TEMPLATE)).text
+
+    def count(self, chat: Request) -> int | None:
+        """How many tokens the engine says that a chat's prompt would have."""
+        usage = self.send(_about(chat, Route.COUNT)).usage
+        return usage.prompt_tokens if usage else None
 
     def has(self, feature: str) -> bool:
         return feature in self.offer.features
@@ -65,11 +100,13 @@ class Caller:
                 self.supervisor.edition = 2  # edition 1 stopped here
                 continue
             _refuse_misspelling(feature, offer)
-            raise Unsupported(f"the target does not offer {feature}")
+            raise self._not_offered(feature)
 
     def attempt(self, request: Request, script: Script = ()) -> Reply:
         """The reply, which may be a refusal or another error. A crash, a hang or unreadable output fails the check."""
         reply = self.supervisor.send(self.model, self._expressible(request), script, api=self.api, via=self.kept)
+        if reply.problem:
+            self._check_offered(request, reply.problem)
         return self._readable(reply)
 
     @contextmanager
@@ -135,14 +172,46 @@ class Caller:
         raise _failure(reply)
 
     def _expressible(self, request: Request) -> Request:
+        offer = self.offer
+        if request.route not in offer.routes:
+            raise self._no_route(request.route)
         for field in request.fields:
-            if field not in _CONTENT and not self.offer.takes(field):
-                raise Unsupported(f"the target does not offer {field}")
-        if request.body is not None:
+            if field not in _CONTENT and not offer.takes(field):
+                raise self._not_offered(field)
+        if request.body is not None or request.extra:
             self.needs(Feature.HTTP)
         if request.hang_up_after is not None:
             self.needs(Feature.HANG_UP)
         return request
+
+    def _check_offered(self, request: Request, problem: Problem) -> None:
+        """Raise `Unsupported` for a path that the server lacks, or a token limit that the API lets it refuse."""
+        route, limit = request.route.whole, request.fields.get("max_tokens")
+        if problem.is_refusal and isinstance(limit, int) and limit < self.offer.least_limit:
+            self._check_takes_small_limits(route)
+        was_judged_before = self.api is Api.OPENAI and (route in GENERATION or problem.status == 501)
+        if problem.status in _NO_SUCH_PATH and not was_judged_before:
+            plain = self.once(("plainest", route), lambda: self._problem_with(plainest(route)))
+            if plain and plain.status in _NO_SUCH_PATH:
+                raise Unsupported(f"{self._no_route(route)}: {plain}")
+
+    def _check_takes_small_limits(self, route: Route) -> None:
+        plain = self.once(("plainest", route), lambda: self._problem_with(plainest(route)))
+        if plain and plain.is_refusal and plain.status not in _NO_SUCH_PATH:
+            raise Unsupported(f"the target takes no max_tokens below {self.offer.least_limit}")
+
+    def _problem_with(self, request: Request) -> Problem | None:
+        return self.supervisor.send(self.model, request, api=self.api).problem
+
+    @property
+    def _whose(self) -> str:
+        return "the target" if self.api is Api.OPENAI else f"the target's {self.api.value} API"
+
+    def _no_route(self, route: Route) -> Unsupported:
+        return Unsupported(f"{self._whose} has no {route.value} route")
+
+    def _not_offered(self, feature: str) -> Unsupported:
+        return Unsupported(f"{self._whose} does not offer {feature}")
 
     def _readable(self, reply: Reply) -> Reply:
         if reply.problem and not reply.problem.is_answer:
@@ -150,9 +219,15 @@ class Caller:
         return reply
 
 
+def _about(chat: Request, route: Route) -> Request:
+    """A request about a chat's prompt, without the fields that bear only on its reply."""
+    return Request(route, {name: chat.fields[name] for name in _OF_THE_PROMPT if name in chat.fields}, extra=chat.extra)
+
+
 def _refuse_misspelling(name: str, offer: Offer) -> None:
     """A name that is like no other may be the feature of an adapter, which this target merely lacks."""
     names = {*FEATURE_NAMES, *OPENAI_FIELDS, *LLAMA_CPP_FIELDS, *map(str, offer.features)}
+    names.update(str(feature) for dialect in DIALECTS for feature in dialect.offer.features)
     if name not in names and (near := get_close_matches(name.lower(), sorted(names), n=1, cutoff=0.75)):
         raise BadCheck(f"there is no feature or request field {name!r}", f"Did you mean {near[0]!r}?")
 

@@ -28,7 +28,8 @@ class Embed(Caller):
         if isinstance(text, list):
             ids = any(not isinstance(item, str) for item in text)
             self.needs(Feature.TOKEN_IDS if ids else Feature.BATCH)
-        return self.attempt(Request(self.route, {"input": text, **options}))
+        extra = options.pop("extra", {})
+        return self.attempt(Request(self.route, {"input": text, **options}, extra=extra))
 
     @property
     def encoder(self) -> Encoder:

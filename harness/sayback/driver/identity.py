@@ -1,18 +1,20 @@
 """Which model does a running server hold? A fixture can say, so a wrong or stale file is told from a faulty engine."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from sayback.driver.prompts import prompt_for, request_for
-from sayback.errors import OtherModel
+from sayback.errors import NoVerdict, OtherModel, Unreachable
 from sayback.exchange import STREAMED, WHOLE, Reply, Request, Route, Usage
 from sayback.models import encoder
 from sayback.models.echo import EchoSpec
 from sayback.models.encoder import EncoderSpec
 from sayback.models.spec import Purpose, Spec
 from sayback.models.vocabulary import FINGERPRINT_MARK
-from sayback.protocols.client import Client
+from sayback.protocols.client import Client, plainest
+from sayback.protocols.http import TurnedAway
 from sayback.redaction import redact
 from sayback.script import DELAY, END, RUNNER_UP, Role
 from sayback.targets.url import SERVE_ECHO, SERVE_ENCODER, unusable
@@ -21,10 +23,9 @@ _GLANCE = 4
 _EMBED_HELLO = Request(Route.EMBEDDINGS, {"input": "hello"})
 
 
-def held_spec(client: Client, wanted: Spec, known: Sequence[Spec]) -> Spec:
+def held_spec(clients: Iterable[Client], wanted: Spec, known: Sequence[Spec]) -> Spec:
     """The spec of the fixture that answers. A faulty engine gets the benefit of the doubt: the controls judge it."""
-    read = _FINGERPRINT_READERS.get(wanted.kind)
-    fingerprint = read(client, wanted) if read else None
+    fingerprint = _fingerprint(clients, wanted)
     if fingerprint is None:
         return wanted
     for spec in known:
@@ -38,37 +39,76 @@ def held_spec(client: Client, wanted: Spec, known: Sequence[Spec]) -> Spec:
 
 
 def still_answers(client: Client, purpose: Purpose) -> bool:
-    greeting = _EMBED_HELLO if purpose is Purpose.EMBED else _generating(_routes(client)[0], "hello")
-    problem = client.send(greeting).problem
+    greeting = _EMBED_HELLO if purpose is Purpose.EMBED else _generating(client, _routes(client)[0], "hello")
+    try:
+        problem = client.send(greeting).problem
+    except TurnedAway:
+        return True
     return not problem or problem.kind not in ("hang", "broken")
+
+
+def is_admitted(clients: Iterable[Client]) -> bool:
+    """Whether any path that generates text is open, and so the key is right."""
+    for client in clients:
+        for route in client.offer.routes.intersection(WHOLE):
+            with suppress(TurnedAway):
+                problem = client.send(plainest(route)).problem
+                if not problem or problem.status == 400:
+                    return True
+    return False
+
+
+def _fingerprint(clients: Iterable[Client], spec: Spec) -> str | None:
+    """Through the first of a server's APIs that serves the model."""
+    read = _FINGERPRINT_READERS.get(spec.kind)
+    if not read:
+        return None
+    errors = []
+    for client in clients:
+        if spec.purpose is Purpose.EMBED and Route.EMBEDDINGS not in client.offer.routes:
+            continue
+        try:
+            return read(client, spec)
+        except (OtherModel, Unreachable):
+            raise
+        except NoVerdict as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    return None
 
 
 def _routes(client: Client) -> list[Route]:
     return [route for route in (*WHOLE, *STREAMED) if route in client.offer.routes]
 
 
-def _generating(route: Route, text: str) -> Request:
-    return request_for(route, text, {"temperature": 0, "max_tokens": 3})
+def _generating(client: Client, route: Route, text: str) -> Request:
+    return request_for(route, text, {"temperature": 0, "max_tokens": max(3, client.offer.least_limit)})
 
 
-def _probe(spec: EchoSpec, route: Route) -> Request:
+def _probe(client: Client, spec: EchoSpec, route: Route) -> Request:
     # Half a delay of fingerprints needs no calibration: wherever the reply starts, it starts on one.
     script = (*[Role.FINGERPRINT] * (DELAY // 2 + 2), END)
-    return _generating(route, prompt_for(spec.vocabulary, script, 0))
+    return _generating(client, route, prompt_for(spec.vocabulary, script, 0))
 
 
 def _echo_fingerprint(client: Client, spec: EchoSpec) -> str | None:
     replies: list[Reply] = []
+    closed: TurnedAway | None = None
     for route in _routes(client):
-        glance = _glance(client, spec, route)
-        replies.append(glance if glance.problem else client.send(_probe(spec, route)))
+        try:
+            glance = _glance(client, spec, route)
+        except TurnedAway as error:
+            closed = closed or error
+            continue
+        replies.append(glance if glance.problem else client.send(_probe(client, spec, route)))
         if match := re.search(f"{FINGERPRINT_MARK}([0-9a-f]{{10}})", replies[-1].text):
             return match[1]
         if len(replies) == 2 and all(not reply.problem or reply.problem.kind == "hang" for reply in replies):
             break
     answers = [reply for reply in replies if not reply.problem]
     if not answers:
-        raise unusable([reply.problem for reply in replies if reply.problem], f"Check the URL.\n{SERVE_ECHO}")
+        raise closed or unusable([reply.problem for reply in replies if reply.problem], f"Check the URL.\n{SERVE_ECHO}")
     if any(map(_could_be_echo, answers)):
         return None
     raise _not_echo(answers[0])
@@ -86,7 +126,7 @@ def _glance(client: Client, spec: EchoSpec, route: Route) -> Reply:
 
     def cues(count: int) -> Reply:
         text = spec.vocabulary.cue_text((Role.FINGERPRINT,) * count)
-        return client.send(_generating(route, text))
+        return client.send(_generating(client, route, text))
 
     few = cues(1)
     if few.usage and FINGERPRINT_MARK not in few.text and not re.match(r"\(\w+\)", few.text):

@@ -24,4 +24,6 @@ def prompt_for(vocabulary: Vocabulary, script: Script, suffix: int) -> str:
 
 def request_for(route: Route, text: str, options: Mapping[str, Any], history: Sequence[Any] = ()) -> Request:
     content = {"messages": [*history, {"role": "user", "content": text}]} if route.chat else {"prompt": text}
-    return Request(route, {**content, **options})
+    fields = {**content, **options}
+    extra = fields.pop("extra", {})
+    return Request(route, fields, extra=extra)

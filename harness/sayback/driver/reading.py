@@ -55,7 +55,9 @@ class Reader:
 
     say: Speaker
 
-    def __call__(self, text: str, history: Sequence[Message] = (), sent: Sequence[Message] = ()) -> ReadBack:
+    def __call__(
+        self, text: str, history: Sequence[Message] = (), sent: Sequence[Message] = (), **options: Any
+    ) -> ReadBack:
         """A whole prompt, which must be short, from one token before its start.
 
         That token is BOS. Where the engine adds none, the model repeats the prompt's own first token instead. It comes
@@ -72,7 +74,7 @@ class Reader:
             room -= 1
         else:  # part of a character cannot be said twice, so the reading starts with the prompt
             before = ""
-        heard = self._reply(text, room, sent or history).text
+        heard = self._reply(text, room, sent or history, **options).text
         if re.fullmatch(before + re.escape(rendered), heard):
             heard = _BOS + rendered
         return ReadBack(heard, _BOS + rendered)

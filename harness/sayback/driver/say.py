@@ -12,7 +12,7 @@ from sayback.driver.markup import Cut, Marker
 from sayback.driver.prompts import filler, prompt_for, request_for
 from sayback.driver.reading import Reader
 from sayback.errors import Failure, NotRun, Unsupported, UsageError
-from sayback.exchange import Reply, Request, Route
+from sayback.exchange import OMIT, Api, Reply, Request, Route, Usage
 from sayback.features import Feature
 from sayback.models import template
 from sayback.models.catalogue import ECHO, standard
@@ -22,13 +22,15 @@ from sayback.results.repeats import Rate
 from sayback.script import COUNT_BOS, DELAY, END, Role, Script, Token, name_of, script_of, text_of, undamaged
 
 Word = Token | str | Marker  # what a script is written with
-OMIT: Any = object()  # as an option's value: leave that default out of the request
 _SLACK = 8  # the default token limit lies this far beyond the script, so that a reply which runs on shows it
 
 
 @dataclass(frozen=True)
 class Say(Caller):
-    """Options go by their names in the OpenAI API. By default, `temperature` is 0 and `max_tokens` is ample."""
+    """Options go by their names in the OpenAI API. By default, `temperature` is 0 and `max_tokens` is ample.
+
+    `extra` holds fields in the words of the API that carries the request.
+    """
 
     def __call__(self, *tokens: Word, **options: Any) -> Reply:
         """Say these tokens, then the end token. If `stop` applies, the script must first come back whole without it."""
@@ -42,6 +44,13 @@ class Say(Caller):
         """The same, but an error from the target is returned in `reply.problem`."""
         return self.attempt(self.request(*tokens, **options), self.script(*tokens))
 
+    def attempt(self, request: Request, script: Script = ()) -> Reply:
+        """Where an API never says that a reply was cut, one check reports that, and the others judge the rest."""
+        reply = super().attempt(request, script)
+        if self.api is Api.OPENAI or self.supervisor.settings.any_model or not self._may_be_cut(request, reply):
+            return reply
+        return reply if self.once("marks a cut", self._marks_a_cut) else replace(reply, states_finish=False)
+
     def request(self, *tokens: Word, before: str = "", **options: Any) -> Request:
         """The request that plays these tokens. `before` is text for the start of the prompt."""
         script = self.script(*tokens)
@@ -51,12 +60,12 @@ class Say(Caller):
         self, text: str, *, limit: int = _SLACK, usage: bool = False, history: Sequence[Any] = (), **options: Any
     ) -> Request:
         """A request for any prompt. `usage` asks for counts, in a stream too; `history` holds earlier messages."""
-        defaults = {
-            name: value for name, value in (("temperature", 0), ("max_tokens", limit)) if self.offer.takes(name)
-        }
+        offer = self.offer
+        defaults = {"temperature": 0, "max_tokens": max(limit, offer.least_limit)}
+        defaults = {name: value for name, value in defaults.items() if offer.takes(name)}
         if usage:
             self.needs(Feature.STREAM_USAGE if self.route.streamed else Feature.USAGE)
-            if self.route.streamed and self.offer.takes("stream_options"):
+            if self.route.streamed and offer.takes("stream_options"):
                 options = {"stream_options": {"include_usage": True}, **options}
         if history:
             self.needs(Feature.MESSAGES)
@@ -213,6 +222,19 @@ class Say(Caller):
         plain = next((place for place, token in enumerate(script) if not isinstance(token, bytes)), len(script))
         return text_of(b"".join(token for token in script[:plain] if isinstance(token, bytes)))
 
+    def _may_be_cut(self, request: Request, reply: Reply) -> bool:
+        if reply.finish_reason not in ("stop", "tool_calls"):
+            return False
+        usage, limit = reply.usage or Usage(), request.fields.get("max_tokens")
+        if usage.completion_tokens is None:
+            return True
+        fills_the_context = (usage.prompt_tokens or 0) + usage.completion_tokens >= self.vocabulary.spec.context - 1
+        return fills_the_context or (isinstance(limit, int) and usage.completion_tokens >= limit)
+
+    def _marks_a_cut(self) -> bool:
+        request = self.asking(self.padding(), limit=_SLACK)
+        return super().attempt(request).finish_reason != "stop"
+
     def _require(self, token: Token) -> None:
         if self.vocabulary.can_say(token):
             return
@@ -225,7 +247,7 @@ class Say(Caller):
         def play(script: Script) -> Reply:
             reply = self.attempt(self.asking(self.vocabulary.cue_text(script), limit=DELAY + _SLACK), script)
             if reply.problem and reply.problem.status in (404, 405, 501):
-                raise Unsupported(f"the target has no {self.route.value} route: {reply.problem}")
+                raise Unsupported(f"{self._no_route(self.route)}: {reply.problem}")
             return replace(self, optional=False).accepted(reply)
 
         predicted = len(self.vocabulary.tokenize(self.template_tail)) if self.route.chat else 0

@@ -2,8 +2,9 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,12 +12,25 @@ from typing import TypeVar
 
 from sayback.driver import identity
 from sayback.driver.memo import Exchange, Memo
-from sayback.errors import Broken, CrashedAtStart, Failure, NotRun, NoVerdict, Unreachable, UsageError, WouldNotStart
+from sayback.errors import (
+    Broken,
+    CrashedAtStart,
+    Failure,
+    NotRun,
+    NoVerdict,
+    OtherModel,
+    PathClosed,
+    Unreachable,
+    Unsupported,
+    UsageError,
+    WouldNotStart,
+)
 from sayback.exchange import Api, Problem, Reply, Request
 from sayback.features import Feature
 from sayback.models.catalogue import ECHO, ENCODER, Model, build, specs_with, standard_specs
-from sayback.models.spec import Spec
+from sayback.models.spec import Purpose, Spec
 from sayback.protocols.client import Client
+from sayback.protocols.http import TurnedAway
 from sayback.protocols.http_client import HttpClient
 from sayback.results.setup import Setup
 from sayback.script import Script
@@ -71,6 +85,7 @@ class Supervisor:
         self.fatal: NoVerdict | None = None  # why nothing more can be judged
         self.version = ""
         self._first: Engine | None = None
+        self._generator: Engine | None = None  # the last that could generate text
         self.fingerprints: dict[str, str] = {}
         self.current: Engine | None = None  # the last engine loaded, even if it has died since
         self._own_models = own_models
@@ -129,6 +144,9 @@ class Supervisor:
         try:
             reply = sent.result() if sent else client.send(request)
         except NoVerdict as error:
+            if isinstance(error, TurnedAway) and self._is_admitted(engine, name):
+                self.trail.append(Exchange(script, request, error.reply))
+                raise PathClosed(f"this path is closed: {error.reply.problem}") from None
             if not (isinstance(error, Unreachable) and engine.process):
                 self._give_up(error)
                 raise
@@ -211,12 +229,38 @@ class Supervisor:
         self.current, self._loaded = engine, name
         self.version = self.version or engine.version
         self._first = self._first or engine
+        self._generator = self._generator if model.embeds else engine
 
     def _identify(self, name: str, engine: Engine) -> None:
         if not engine.given:
             known = [self.specs[name], *self.specs.values(), *standard_specs()]
-            self.specs[name] = identity.held_spec(engine.client, self.specs[name], known)
+            self.specs[name] = self._held_spec(name, engine, known)
         self.fingerprints[name] = self.specs[name].fingerprint
+
+    def _held_spec(self, name: str, engine: Engine, known: Sequence[Spec]) -> Spec:
+        try:
+            return identity.held_spec(self._clients(engine), self.specs[name], known)
+        except (OtherModel, Unreachable, Broken):
+            raise
+        except NoVerdict as error:
+            was_named = self.settings.embedding_model and not isinstance(error, TurnedAway)
+            if name == ECHO or was_named or not self._is_admitted(engine, name):
+                raise
+        return self.specs[name]  # the server is the right one, and has closed this path: the controls will say so
+
+    def _clients(self, engine: Engine) -> Iterator[Client]:
+        """The engine's usual client, and one for each other API that this run is about."""
+        for api in dict.fromkeys([Api.OPENAI, *self.settings.named_apis]):
+            with suppress(Unsupported):
+                yield engine.client_for(api)
+
+    def _is_admitted(self, engine: Engine, name: str) -> bool:
+        """Whether the server lets this client in somewhere. An encoder is not asked to generate."""
+        if self.specs[name].purpose is Purpose.GENERATE:
+            return identity.is_admitted(self._clients(engine))
+        if self.settings.embedding_url or not self._generator:
+            return False
+        return bool(engine.process) or identity.is_admitted(self._clients(self._generator))
 
     def _impatient(self, client: Client) -> Client:
         if self._patience and self._recent and isinstance(client, HttpClient):

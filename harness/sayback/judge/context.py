@@ -19,7 +19,7 @@ def for_lack_of_context(case: Case, result: Result, failure: Failure, supervisor
     refused = bool(exchanges) and context.is_about_context(exchanges[-1].reply.problem)
     if not refused and not is_control(result):
         return None
-    say = Say(supervisor, ECHO, case.place.route.whole)
+    say = Say(supervisor, ECHO, case.place.route.whole, api=case.place.api)
     try:
         size = supervisor.once("context", lambda: context.small_context(say), lasting=True)
     except (Failure, SaybackError):

@@ -9,7 +9,7 @@ from sayback.exchange import Api
 from sayback.judge import any_model
 from sayback.judge.cases import Case, Function, is_opt_in, suite_of
 from sayback.results.record import Result, Selection
-from sayback.settings import ALL_APIS, Settings
+from sayback.settings import Settings, apis_named
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,7 @@ class Selector:
 
     @property
     def named_apis(self) -> list[Api]:
-        """Those that were asked for, which may be none."""
-        return [api for api in Api if self.all or ALL_APIS in self.apis or api.value in self.apis]
+        return apis_named(self.apis, everything=self.all)
 
     def as_wide_as(self, saved: Sequence[Selection]) -> "Selector":
         """Unless APIs were named, one that reaches as far as these saved runs did, so that all of them is compared."""

@@ -4,7 +4,8 @@ import base64
 import os
 import re
 import shlex
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from sayback.errors import UsageError
@@ -23,6 +24,34 @@ class Address:
     curl_flags: tuple[str, ...] = ()  # the headers, with shell variables in place of their values
     shown_base: str = ""  # in place of `base` in what is shown, where the real port means nothing to a reader
     key_variable: str = KEY_VARIABLE
+    key: str = field(default="", repr=False)
+    open_headers: tuple[tuple[str, str], ...] = ()  # those that an API asks of every client
+
+    @property
+    def root(self) -> "Address":
+        """Without the /v1 that its base ends in."""
+        base, shown_base = (re.sub(r"(?<!/)/v\d+\w*$", "", each) for each in (self.base, self.shown_base))
+        return replace(self, base=base, shown_base=shown_base)
+
+    @property
+    def has_bearer_key(self) -> bool:
+        return bool(self.key) and ("authorization", f"Bearer {self.key}") in self.headers
+
+    def with_headers(self, headers: Mapping[str, str], key_header: str) -> "Address":
+        """With an API's own headers, and the key in its own form too. The user's headers go before both."""
+        given = dict(self.headers)
+        added = tuple((name, value) for name, value in headers.items() if name not in given)
+        flags = tuple(f"-H '{name}: {value}'" for name, value in added)
+        address = replace(self, open_headers=added, curl_flags=(*self.curl_flags, *flags))
+        if not (self.key and key_header) or key_header in given:
+            return address
+        flag = f'-H "{key_header}: ${self.key_variable}"'
+        return replace(address, headers=(*self.headers, (key_header, self.key)), curl_flags=(*address.curl_flags, flag))
+
+    def without_bearer_key(self) -> "Address":
+        headers = tuple(header for header in self.headers if header[0] != "authorization")
+        flags = tuple(flag for flag in self.curl_flags if not flag.startswith('-H "Authorization:'))
+        return replace(self, headers=headers, curl_flags=flags)
 
     def url(self, path: str) -> str:
         return self.base + path + (f"?{self.query}" if self.query else "")
@@ -30,7 +59,9 @@ class Address:
     def shown(self, path: str = "") -> str:
         return self.shown_base + path if self.shown_base else public_url(self.url(path))
 
-    def curl(self, path: str, body: bytes) -> str:
+    def curl(self, path: str, body: bytes | None) -> str:
+        if body is None:
+            return " ".join(["curl -sS", shlex.quote(self.shown(path)), *self.curl_flags])
         command = ["curl -sSN", shlex.quote(self.shown(path)), "-H 'Content-Type: application/json'", *self.curl_flags]
         if len(body) < _LONGEST_ARGUMENT and re.fullmatch(rb"(?!@)[ -~]*", body):
             return " ".join([*command, "-d", shlex.quote(body.decode())])
@@ -59,11 +90,16 @@ def address_of(url: str, settings: Settings, *, key: str = "") -> Address:
         headers["authorization"] = (f"Basic {base64.b64encode(pair.encode()).decode()}", '-u "$USER_AND_PASSWORD"')
     for name, value in map(_header, settings.headers):
         headers[name.lower()] = (value, f'-H "{name}: $HEADER_{re.sub("[^A-Z0-9]", "_", name.upper())}"')
+    keep_header_secret(key)
+    if not re.fullmatch(r"[\t -~]*", key):
+        raise UsageError("the API key holds a character that HTTP does not allow")
     for name, (value, _) in headers.items():
         keep_header_secret(value)
         if not re.fullmatch(r"[\t -~]*", value):
             raise UsageError(f"the {name} header's value holds a character that HTTP does not allow")
-    path, endpoint = re.subn(r"/((chat/)?completions|embeddings|models)$", "", parts.path.rstrip("/"))
+    path, endpoint = re.subn(
+        r"/((chat/)?completions|embeddings|models|messages|responses)$", "", parts.path.rstrip("/")
+    )
     path += "" if endpoint or re.search(r"/v\d+\w*(/|$)", path) else "/v1"
     return Address(
         base=urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], path, "", "")),
@@ -71,6 +107,7 @@ def address_of(url: str, settings: Settings, *, key: str = "") -> Address:
         headers=tuple((name, value) for name, (value, _) in headers.items()),
         curl_flags=tuple(flag for _, flag in headers.values()),
         key_variable=variable,
+        key=key,
     )
 
 

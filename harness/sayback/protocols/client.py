@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
-from sayback.exchange import Api, Reply, Request, Route
+from sayback.exchange import GENERATION, Api, Reply, Request, Route
 from sayback.features import Feature
 
 MAX_REPLY_BYTES = 4 * 2**20
@@ -19,6 +19,7 @@ class Offer:
 
     routes: frozenset[Route]
     features: frozenset[str]
+    least_limit: int = 0  # a server may refuse a smaller `max_tokens`
 
     def takes(self, field: str) -> bool:
         return field in self.features or Feature.ANY_FIELD in self.features
@@ -38,3 +39,16 @@ class HasApis(Protocol):
     """A client that can reach the same engine through other APIs."""
 
     def speaking(self, api: Api) -> Client | None: ...
+
+
+def plainest(route: Route) -> Request:
+    """A request that any server takes which has the route."""
+    if route in (Route.EMBEDDINGS, Route.LEGACY_EMBEDDINGS):
+        return Request(route, {"input": "hello"})
+    if route is Route.DETOKENIZE:
+        return Request(route, {"tokens": [0]})
+    if route in (Route.MODEL_INFO, Route.MODEL_LIST):
+        return Request(route, {})
+    is_chat = route.chat or route in (Route.TEMPLATE, Route.COUNT)
+    text = {"messages": [{"role": "user", "content": "hello"}]} if is_chat else {"prompt": "hello"}
+    return Request(route, {**text, "max_tokens": 1} if route in GENERATION else text)

@@ -1,7 +1,7 @@
 """A dialect is one HTTP API: what it offers, how it writes a request, and how it reads a response. It does no I/O."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from sayback.exchange import Api, Chunk, Problem, Request, Route
@@ -10,8 +10,8 @@ from sayback.protocols.client import Offer
 
 @dataclass(frozen=True)
 class Post:
-    path: str  # after the address's base, which usually ends in /v1
-    fields: Mapping[str, Any]
+    path: str
+    fields: Mapping[str, Any] | None  # with None it is a GET
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,22 @@ class Framing(Protocol):
 
 
 @dataclass(frozen=True)
+class Sign:
+    """How a running server shows that this is its native dialect."""
+
+    owner: str  # `owned_by`, in its list of models
+    path: str  # or else a GET of this gives an object
+    key: str  # that has this key
+
+
+@dataclass(frozen=True)
 class Dialect:
     api: Api
     offer: Offer
-    write: Callable[[Request, str], Post]  # takes the model's name too
+    write: Callable[[Request, str], Post]  # takes the model's name too; raises Unsupported for what it cannot say
     read: Callable[[Response, Route], Reading]
     framing: Callable[[], Framing]
+    at_root: bool = False  # its paths start at the server's root, and not after /v1
+    headers: Mapping[str, str] = field(default_factory=dict)
+    key_header: str = ""  # where it has one of its own for the API key
+    sign: Sign | None = None

@@ -25,7 +25,7 @@ import httpx
 
 from sayback import __version__
 from sayback.errors import NoVerdict, Unreachable
-from sayback.exchange import Problem
+from sayback.exchange import Problem, Reply
 from sayback.protocols.address import Address
 from sayback.protocols.client import MAX_REPLY_BYTES
 from sayback.protocols.dialect import Response
@@ -41,10 +41,11 @@ _COST_OF_A_READ = 16  # bytes, so that a reply of many tiny reads is bounded too
 logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs each URL, and a query may hold a key
 
 
-class Forbidden(NoVerdict):
-    """HTTP 403. It may be about this client, or only about this request."""
+class TurnedAway(NoVerdict):
+    """HTTP 401 or 403. It may be about this client, or only about this path or this request."""
 
     response = Response()
+    reply = Reply()
 
 
 class KeptConnection:
@@ -86,10 +87,7 @@ def _check_admitted(response: Response, address: Address, path: str) -> None:
     where = f"{address.shown(path)} answers HTTP {response.status}"
     if response.status in (401, 403):
         cause = f"{where}: {'the credentials are refused' if address.headers else 'it wants an API key'}"
-        hint = f"Put the right key in the variable {address.key_variable}."
-        if response.status == 401:
-            raise NoVerdict(cause, hint)
-        error = Forbidden(cause, hint)
+        error = TurnedAway(cause, f"Put the right key in the variable {address.key_variable}.")
         error.response = response
         raise error
     if response.status == 429:
@@ -132,7 +130,7 @@ def _once(
             "GET" if body is None else "POST",
             address.url(path),
             content=body,
-            headers={**_HEADERS, **dict(address.headers)},
+            headers={**_HEADERS, **dict(address.open_headers), **dict(address.headers)},
             extensions={"timeout": httpx.Timeout(timeout).as_dict(), "trace": deadline.watch},
         )
         client = kept.client if kept else _client(_proxies_for(request.url))

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
-from sayback.exchange import Api, Problem, Reply, Request, Route
+from sayback.exchange import Api, Problem, Reply, Request
 from sayback.protocols.address import Address
-from sayback.protocols.client import Offer
-from sayback.protocols.dialect import Dialect, Reading
-from sayback.protocols.dialects import DIALECTS, openai
-from sayback.protocols.http import Forbidden, KeptConnection, exchange
+from sayback.protocols.client import Offer, plainest
+from sayback.protocols.dialect import Dialect, Reading, Response
+from sayback.protocols.dialects import dialects_of, openai
+from sayback.protocols.http import KeptConnection, TurnedAway, exchange
+from sayback.protocols.writing import merged
 
 LLAMA_CPP_FIELDS = frozenset({"ignore_eos", "top_k", "min_p", "repeat_penalty"})
 
@@ -23,16 +24,19 @@ class HttpClient:
     extensions: frozenset[str] = frozenset()  # fields beyond OpenAI's that this server documents
     dialect: Dialect = openai.DIALECT
     connection: KeptConnection | None = None
+    native: Callable[[], Dialect | None] | None = None  # finds the server's own dialect, when that is first needed
 
     @property
     def offer(self) -> Offer:
-        return Offer(self.dialect.offer.routes, self.dialect.offer.features | self.extensions)
+        return replace(self.dialect.offer, features=self.dialect.offer.features | self.extensions)
 
     def speaking(self, api: Api) -> "HttpClient | None":
-        for dialect in DIALECTS:
-            if dialect.api is api:
-                return replace(self, dialect=dialect, extensions=frozenset())
-        return None
+        dialect = (self.native and self.native()) if api is Api.NATIVE else dialects_of(api)[0]
+        if not dialect:
+            return None
+        address = self.address.root if dialect.at_root else self.address
+        address = address.with_headers(dialect.headers, dialect.key_header)
+        return replace(self, address=address, dialect=dialect, extensions=frozenset())
 
     @contextmanager
     def on_one_connection(self) -> Iterator["HttpClient"]:
@@ -41,19 +45,40 @@ class HttpClient:
             yield replace(self, connection=connection)
 
     def send(self, request: Request) -> Reply:
-        post = self.dialect.write(request, self.model)
-        body = json.dumps(post.fields).encode() if request.body is None else request.body
+        """Raises `TurnedAway` if the path is closed to this client."""
+        path, body = self._written(request)
         enough = None if request.hang_up_after is None else self._after(request.hang_up_after)
         try:
-            response = exchange(self.address, post.path, body, self.timeout, enough, self.connection)
-            reading = self.dialect.read(response, request.route)
-        except Forbidden as error:
-            response, reading = error.response, self._refusal(error, request.route)
+            response = exchange(self.address, path, body, self.timeout, enough, self.connection)
+        except TurnedAway as error:
+            problem = self.dialect.read(error.response, request.route).problem
+            refusal = Problem("refusal", problem.message if problem else "forbidden", error.response.status)
+            error.reply = self._reply(path, body, error.response, Reading(problem=refusal))
+            if error.response.status == 403 and self._admits(plainest(request.route.whole)):
+                return error.reply  # a firewall may forbid one request, with a page of its own
+            raise
+        return self._reply(path, body, response, self.dialect.read(response, request.route))
+
+    def _written(self, request: Request) -> tuple[str, bytes | None]:
+        post = self.dialect.write(request, self.model)
+        if request.body is not None or post.fields is None:
+            return post.path, request.body
+        return post.path, json.dumps(merged(post.fields, request.extra)).encode()
+
+    def _admits(self, request: Request) -> bool:
+        try:
+            exchange(self.address, *self._written(request), self.timeout)
+        except TurnedAway:
+            return False
+        return True
+
+    def _reply(self, path: str, body: bytes | None, response: Response, reading: Reading) -> Reply:
+        url = self.address.shown(path)
         return Reply(
             chunks=tuple(reading.chunks),
             problem=response.problem or reading.problem,
-            sent=f"POST {self.address.shown(post.path)}\n{body.decode(errors='backslashreplace')}",
-            repro=self._repro(self.address.curl(post.path, body)),
+            sent=f"GET {url}" if body is None else f"POST {url}\n{body.decode(errors='backslashreplace')}",
+            repro=self._repro(self.address.curl(path, body)),
             body=response.body,
             content_type=response.content_type,
         )
@@ -65,13 +90,6 @@ class HttpClient:
         self.connection.commands.append(command.removeprefix("curl "))
         return "curl " + " --next ".join(self.connection.commands)
 
-    def _refusal(self, forbidden: Forbidden, route: Route) -> Reading:
-        """A firewall may forbid one request, with a page of its own. Raises if the plainest is forbidden too."""
-        post = self.dialect.write(_plainest(route.whole), self.model)
-        exchange(self.address, post.path, json.dumps(post.fields).encode(), self.timeout)
-        problem = self.dialect.read(forbidden.response, route).problem
-        return Reading(problem=Problem("refusal", problem.message if problem else "forbidden", 403))
-
     def _after(self, count: int) -> Callable[[bytes], bool]:
         framing, seen = self.dialect.framing(), 0
 
@@ -81,10 +99,3 @@ class HttpClient:
             return seen >= count
 
         return enough
-
-
-def _plainest(route: Route) -> Request:
-    if route is Route.EMBEDDINGS:
-        return Request(route, {"input": "hello"})
-    text = {"messages": [{"role": "user", "content": "hello"}]} if route.chat else {"prompt": "hello"}
-    return Request(route, {**text, "max_tokens": 1})

@@ -16,7 +16,22 @@ class Malformed(Exception):
 
 def parse(raw: bytes) -> dict[str, Any]:
     """One JSON object. Bytes that are not UTF-8 stay in its strings, as lone surrogates."""
+    return _object(_value(raw))
 
+
+def parse_all(raw: bytes) -> list[dict[str, Any]]:
+    """A list of JSON objects, or one."""
+    value = _value(raw)
+    return [_object(item) for item in value] if isinstance(value, list) else [_object(value)]
+
+
+def _object(value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise Malformed(f"the reply is a JSON {type(value).__name__}, not an object")
+    return value
+
+
+def _value(raw: bytes) -> object:
     def refuse(constant: str) -> NoReturn:
         raise ValueError(f"{constant} is not a JSON value")
 
@@ -29,8 +44,6 @@ def parse(raw: bytes) -> dict[str, Any]:
         raise Malformed("the JSON is nested too deeply") from None
     except ValueError as error:
         raise Malformed(f"the reply is not JSON: {getattr(error, 'msg', error)}") from None
-    if not isinstance(value, dict):
-        raise Malformed(f"the reply is a JSON {type(value).__name__}, not an object")
     if containers > _MAX_DEPTH and _too_deep(value):
         raise Malformed("the JSON is nested too deeply")
     return value
@@ -42,6 +55,22 @@ def typed(value: Mapping[str, Any], key: str, *kinds: type) -> Any:
     if field is not None and type(field) not in kinds:
         raise Malformed(f"{key!r} is of type {type(field).__name__}, not {kinds[-1].__name__}")
     return field
+
+
+def required(value: Mapping[str, Any], key: str, *kinds: type) -> Any:
+    field = typed(value, key, *kinds)
+    if field is None:
+        raise Malformed(f"the reply has no {key!r}")
+    return field
+
+
+def number(value: Mapping[str, Any], key: str, unit: float) -> float | None:
+    """A number that may be absent, times its unit."""
+    field = typed(value, key, int, float)
+    try:
+        return None if field is None else float(field) * unit
+    except OverflowError:
+        raise Malformed(f"{key!r} is out of range") from None
 
 
 def objects(value: Mapping[str, Any], key: str, *, required: bool = False) -> list[dict[str, Any]]:

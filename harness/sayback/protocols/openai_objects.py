@@ -7,11 +7,12 @@ import struct
 from collections.abc import Mapping
 from typing import Any
 
-from sayback.exchange import Call, Chunk, Delta, Logprob, Route, Usage, Vector
-from sayback.protocols.json_values import Malformed, objects, typed
+from sayback.exchange import Call, Chunk, Delta, Logprob, Route, Timings, Usage, Vector
+from sayback.protocols.json_values import Malformed, number, objects, typed
 from sayback.script import bytes_of
 
 _NUMBER = (int, float)
+_SERVER_ERRORS = ("server_error", "internal_error", "InternalServerError", "api_error", "overloaded_error")
 
 
 def error_message(value: Mapping[str, Any]) -> str | None:
@@ -31,7 +32,7 @@ def error_code(value: Mapping[str, Any]) -> int | None:
     code = str(error.get("code"))
     if re.fullmatch(r"[45][0-9][0-9]", code):
         return int(code)
-    return 500 if error.get("type") in ("server_error", "internal_error", "InternalServerError") else None
+    return 500 if code in _SERVER_ERRORS or error.get("type") in _SERVER_ERRORS else None
 
 
 def read_chunk(raw: bytes, value: Mapping[str, Any], route: Route, seconds: float = 0.0) -> Chunk:
@@ -41,7 +42,27 @@ def read_chunk(raw: bytes, value: Mapping[str, Any], route: Route, seconds: floa
         vectors = tuple(read_vector(item.get("embedding"), typed(item, "index", int)) for item in items)
         return Chunk(raw, (), usage, vectors, value, seconds)
     choices = objects(value, "choices", required=not route.streamed)
-    return Chunk(raw, tuple(_delta(choice, route) for choice in choices), usage, (), value, seconds)
+    deltas = tuple(_delta(choice, route) for choice in choices)
+    return Chunk(raw, deltas, usage, (), value, seconds, timings=_unofficial_timings(value))
+
+
+def read_timings(value: Mapping[str, Any]) -> Timings | None:
+    """llama.cpp's, which it adds to OpenAI's objects too."""
+    timings = typed(value, "timings", dict)
+    if not timings:
+        return None
+    counts = (typed(timings, key, int) for key in ("prompt_n", "cache_n", "predicted_n", "draft_n", "draft_n_accepted"))
+    prompt, cached, reply, drafted, accepted = counts
+    seconds = (number(timings, key, 1e-3) for key in ("prompt_ms", "predicted_ms"))
+    return Timings(prompt, cached, reply, drafted, accepted, *seconds)
+
+
+def _unofficial_timings(value: Mapping[str, Any]) -> Timings | None:
+    """Another server may mean something else by that key."""
+    try:
+        return read_timings(value)
+    except Malformed:
+        return None
 
 
 def read_usage(value: Mapping[str, Any]) -> Usage | None:
@@ -58,8 +79,8 @@ def read_vector(embedding: object, index: int | None) -> Vector:
     try:
         if isinstance(embedding, str):
             floats = struct.iter_unpack("<f", base64.b64decode(embedding, validate=True))
-            return Vector(tuple(number for (number,) in floats), index, base64=True)
-        if isinstance(embedding, list) and all(type(number) in _NUMBER for number in embedding):
+            return Vector(tuple(value for (value,) in floats), index, base64=True)
+        if isinstance(embedding, list) and all(type(value) in _NUMBER for value in embedding):
             return Vector(tuple(map(float, embedding)), index)
     except (ValueError, OverflowError, struct.error):
         pass
@@ -104,7 +125,7 @@ def _logprobs(logprobs: Mapping[str, Any]) -> tuple[Logprob, ...]:
             {
                 "token": token,
                 "logprob": value,
-                "top_logprobs": [{"token": other, "logprob": number} for other, number in (top or {}).items()],
+                "top_logprobs": [{"token": other, "logprob": odds} for other, odds in (top or {}).items()],
             }
         )
         for token, value, top in zip(tokens, values, tops, strict=True)
@@ -114,8 +135,9 @@ def _logprobs(logprobs: Mapping[str, Any]) -> tuple[Logprob, ...]:
 def read_logprob(entry: Mapping[str, Any]) -> Logprob:
     listed, value = typed(entry, "bytes", list), typed(entry, "logprob", *_NUMBER)
     try:
-        data, number = None if listed is None else bytes(listed), None if value is None else float(value)
+        data, logprob = None if listed is None else bytes(listed), None if value is None else float(value)
     except (TypeError, ValueError, OverflowError):
         raise Malformed("a logprob entry holds 'bytes' or a 'logprob' out of range") from None
     top = tuple(map(read_logprob, objects(entry, "top_logprobs")))
-    return Logprob(typed(entry, "token", str) or "", number, data, top)
+    token_id = entry.get("id")  # no key of OpenAI's
+    return Logprob(typed(entry, "token", str) or "", logprob, data, top, token_id if type(token_id) is int else None)

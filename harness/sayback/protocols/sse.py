@@ -20,6 +20,10 @@ class Event:
         return [(name, value.removeprefix(b" ")) for name, _, value in parts]
 
     @property
+    def name(self) -> bytes:
+        return next((value for name, value in reversed(self.fields) if name == b"event"), b"")
+
+    @property
     def data(self) -> bytes | None:
         values = [value for name, value in self.fields if name == b"data"]
         return b"\n".join(values) if values else None

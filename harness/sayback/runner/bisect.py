@@ -3,7 +3,7 @@
 import os
 import subprocess
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rich.text import Text
 
@@ -14,8 +14,7 @@ from sayback.errors import NoVerdict, UsageError
 from sayback.known.entries import Known
 from sayback.render import terminal
 from sayback.results.record import JUDGED, Report, Result
-from sayback.results.verdict import plural
-from sayback.runner.run import catalogue
+from sayback.results.verdict import matches, plural
 from sayback.runner.sides import CheckSet, Side, ids_named, side_of
 from sayback.settings import Settings
 from sayback.text import visible
@@ -121,8 +120,13 @@ class Search:
 
 
 def _followed(settings: Settings, check_set: CheckSet, patterns: Sequence[str]) -> list[Result]:
-    cases = catalogue(settings, keyword=check_set.keyword, checks=check_set.checks)
-    ids = set(ids_named(patterns or ["*"], cases))
+    """A check of another API or of an opt-in suite is followed when it is named, with no further option."""
+    cases = check_set.selected(settings)
+    beyond = [pattern for pattern in patterns if not any(matches(pattern, case.id) for case in cases)]
+    ids = set(ids_named([pattern for pattern in patterns or ["*"] if pattern not in beyond], cases))
+    if beyond:
+        cases = replace(check_set, selector=replace(check_set.selector, all=True)).selected(settings)
+        ids.update(ids_named(beyond, cases))
     return [case for case in cases if case.id in ids]
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from sayback.errors import UsageError
 from sayback.models.catalogue import Model
 from sayback.paths import ADAPTERS
+from sayback.protocols.dialects.llama_server import DIALECT
 from sayback.protocols.http_client import LLAMA_CPP_FIELDS, HttpClient
 from sayback.results.setup import Device
 from sayback.settings import Settings
@@ -78,7 +79,7 @@ class LlamaServer:
         if not device and self._has_gpu is False:
             device = Device()
         address = launch.local_address(port, self._settings, key=self._key)
-        client = HttpClient(address, model.name, self._settings.timeout, LLAMA_CPP_FIELDS)
+        client = HttpClient(address, model.name, self._settings.timeout, LLAMA_CPP_FIELDS, native=lambda: DIALECT)
         line = self._environment.launch_line(self._argv(model, model.path.name, launch.SHOWN_PORT))
         setup = self._environment.setup(self._flags, self._package.build if self._package else "")
         setup = replace(setup, files=config_files(process))

@@ -8,6 +8,7 @@ from sayback.errors import UsageError, WouldNotStart
 from sayback.files import write_atomically
 from sayback.models.catalogue import Model
 from sayback.models.decoder import DecoderSpec
+from sayback.protocols.dialects.ollama import DIALECT
 from sayback.protocols.http_client import HttpClient
 from sayback.redaction import public_name
 from sayback.results.setup import Setup
@@ -83,7 +84,8 @@ class Ollama:
         self._version = self._version or launch.printed_version(self._run(port, "--version"))
         if self._created.get(model_name(model)) != model.path:
             self._create(model, port)
-        client = HttpClient(launch.local_address(port, self._settings), model_name(model), self._settings.timeout)
+        address = launch.local_address(port, self._settings)
+        client = HttpClient(address, model_name(model), self._settings.timeout, native=lambda: DIALECT)
         line, device = self._launch_line(model), DeviceLog(process, process.log_size())
         return Engine(client, process, self._version, line, setup=self._setup(process), read_device=device)
 

@@ -4,11 +4,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from sayback.errors import Broken, NotRun, NoVerdict, OtherModel, Unreachable
-from sayback.exchange import Problem
+from sayback.exchange import Api, Problem
 from sayback.models.catalogue import ECHO, ENCODER, Model
 from sayback.protocols.address import Address, address_of
+from sayback.protocols.dialect import Dialect
+from sayback.protocols.dialects import dialects_of
 from sayback.protocols.http import exchange
 from sayback.protocols.http_client import LLAMA_CPP_FIELDS, HttpClient
 from sayback.protocols.json_values import Malformed, parse
@@ -36,14 +39,26 @@ class Server:
     @cached_property
     def listing(self) -> dict[str, str]:
         """Each listed model's owner, by id. Listing is optional, so any answer but a list counts as an empty one."""
+        models = self._get(self.address, "/models").get("data")
+        items = [item for item in models if isinstance(item, dict)] if isinstance(models, list) else []
+        return {item["id"]: str(item.get("owned_by")) for item in items if isinstance(item.get("id"), str)}
+
+    @cached_property
+    def native(self) -> Dialect | None:
+        """The server's own API, by the owner of its models or else by asking."""
+        signed = [(dialect, dialect.sign) for dialect in dialects_of(Api.NATIVE) if dialect.sign]
+        for dialect, sign in signed:
+            if sign.owner in self.listing.values():
+                return dialect
+        return next((dialect for dialect, sign in signed if sign.key in self._get(self.address.root, sign.path)), None)
+
+    def _get(self, address: Address, path: str) -> dict[str, Any]:
         try:
-            models = parse(exchange(self.address, "/models", None, min(self.timeout, 5)).body).get("data")
+            return parse(exchange(address, path, None, min(self.timeout, 5)).body)
         except Unreachable:
             raise
         except (Malformed, NoVerdict):  # a key may be good for generation alone; the first request will tell
             return {}
-        items = [item for item in models if isinstance(item, dict)] if isinstance(models, list) else []
-        return {item["id"]: str(item.get("owned_by")) for item in items if isinstance(item.get("id"), str)}
 
     def find(self, fixture: str) -> str:
         """The id under which a fixture is listed: `echo`, `/models/echo.gguf`, `sayback-echo:latest` and the like."""
@@ -56,7 +71,7 @@ class Server:
 
     def client(self, name: str) -> HttpClient:
         extensions = LLAMA_CPP_FIELDS if self.listing.get(name) == "llamacpp" else frozenset()
-        return HttpClient(self.address, name, self.timeout, extensions)
+        return HttpClient(self.address, name, self.timeout, extensions, native=lambda: self.native)
 
     def reads_gguf(self, name: str) -> bool:
         """vLLM takes its tokenizer and its end tokens from Hugging Face's files."""

@@ -2,9 +2,15 @@
 
 from sayback.exchange import Api
 from sayback.protocols.dialect import Dialect
-from sayback.protocols.dialects import openai
+from sayback.protocols.dialects import llama_server, messages, ollama, openai, responses
 
-DIALECTS: tuple[Dialect, ...] = (openai.DIALECT,)
+DIALECTS: tuple[Dialect, ...] = (
+    openai.DIALECT,
+    messages.DIALECT,
+    responses.DIALECT,
+    llama_server.DIALECT,
+    ollama.DIALECT,
+)
 
 
 def dialects_of(api: Api) -> list[Dialect]:

@@ -1,0 +1,149 @@
+"""What every dialect does to read a response: statuses, error objects, framing and limits."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sayback.exchange import Chunk, Problem
+from sayback.protocols import ndjson, sse
+from sayback.protocols.client import MAX_CHUNKS
+from sayback.protocols.dialect import Reading, Response
+from sayback.protocols.json_values import Malformed, parse, parse_all, typed
+from sayback.protocols.openai_objects import error_code, error_message
+from sayback.script import text_of
+
+Json = Mapping[str, Any]
+ReadObject = Callable[[Json], Chunk]  # what one JSON object says; its raw bytes and its time are added here
+DONE = b"[DONE]"
+
+
+@dataclass(frozen=True)
+class Message:
+    """One event or line of a stream."""
+
+    seconds: float
+    raw: bytes
+    name: str = ""
+
+
+class Failed(Exception):
+    """An object which says that the request failed, in a way of the dialect's own."""
+
+    def __init__(self, message: str, code: int | None = None) -> None:
+        super().__init__(message)
+        self.problem = Problem("refusal", message, code=code)
+
+
+def read_whole(response: Response, read: ReadObject, *, lists: bool = False) -> Reading:
+    """A reply that is one JSON object. With `lists` it may be a list of them, and each is a chunk."""
+    if problem := _unreadable(response):
+        return Reading(problem=problem)
+    try:
+        values = parse_all(response.body) if lists else [parse(response.body)]
+        if len(values) > MAX_CHUNKS:
+            return Reading(problem=_too_many())
+        chunks = [_chunk(Message(0.0, b""), value, read) for value in values]
+    except Malformed as error:
+        return Reading(problem=Problem("malformed", str(error)))
+    except Failed as error:
+        return Reading(problem=Problem("error", error.problem.message, 200))  # no refusal, because the status belies it
+    return Reading([*(replace(chunk, raw=response.body) for chunk in chunks[:1]), *chunks[1:]])
+
+
+def read_events(response: Response, read: ReadObject, *, named: bool = False) -> Reading:
+    """A stream of server-sent events, as a client would get it: each complete event, up to [DONE].
+
+    In an API whose events are `named`, the name or the type `error` is enough to make one an error.
+    """
+    if response.status != 200 or response.body.lstrip()[:1] in (b"{", b"<"):
+        return read_whole(response, _no_stream)
+    return _read_stream(_events(response), read, named)
+
+
+def read_lines(response: Response, read: ReadObject) -> Reading:
+    """A stream of JSON lines."""
+    if problem := _unreadable(response):
+        return Reading(problem=problem)
+    return _read_stream(_lines(response), read, False)
+
+
+def _no_stream(value: Json) -> Chunk:
+    raise Malformed("a stream was asked for, and the reply is one JSON object")
+
+
+def _read_stream(messages: Iterable[Message], read: ReadObject, named: bool) -> Reading:
+    chunks: list[Chunk] = []
+    try:
+        for message in messages:
+            if message.raw.strip() == b"null":
+                raise Malformed("the stream holds the event `data: null`, which is no chunk")
+            value = parse(message.raw)
+            if named and "error" in (message.name, value.get("type")) and not value.get("error"):
+                value = {"error": value or "an empty error event"}
+            chunk = _chunk(message, value, read)
+            if len(chunks) >= MAX_CHUNKS:
+                return Reading(chunks, _too_many())
+            chunks.append(chunk)
+    except Malformed as error:
+        return Reading(chunks, Problem("malformed", str(error)))
+    except Failed as error:
+        return Reading(chunks, error.problem)
+    return Reading(chunks)
+
+
+def _chunk(message: Message, value: Json, read: ReadObject) -> Chunk:
+    if (text := error_message(value)) is not None:
+        raise Failed(text, error_code(value))
+    return replace(read(value), raw=message.raw, json=value, seconds=message.seconds, event=message.name)
+
+
+def _events(response: Response) -> Iterator[Message]:
+    decoder = sse.Decoder()
+    for seconds, data in response.reads:
+        for event in decoder.decode(data):
+            if not (payload := event.data):
+                continue
+            if payload.strip() == DONE:
+                return
+            yield Message(seconds, payload, text_of(event.name))
+
+
+def _lines(response: Response) -> Iterator[Message]:
+    """Clients read a last line that lacks its line feed. Half a line is what a stream that was cut off ends in."""
+    decoder, seconds, count = ndjson.Decoder(), 0.0, 0
+    for seconds, data in response.reads:
+        for line in decoder.decode(data):
+            count += 1
+            yield Message(seconds, line)
+    for line in decoder.flush():
+        if not count or _is_json(line):
+            yield Message(seconds, line)
+
+
+def _is_json(raw: bytes) -> bool:
+    with suppress(Malformed):
+        return parse(raw) is not None
+    return False
+
+
+def _unreadable(response: Response) -> Problem | None:
+    kind = response.content_type or "unknown"
+    if response.status == 200:
+        is_page = response.body.lstrip()[:1] == b"<"
+        return Problem("malformed", f"the reply is a page of type {kind}, not JSON") if is_page else None
+    with suppress(Malformed):
+        if (message := error_message(parse(response.body))) is not None:
+            return Problem("refusal", message, response.status)
+    return Problem("error", f"no error object, in a body of type {kind}", response.status)
+
+
+def _too_many() -> Problem:
+    return Problem("endless", f"the reply has more than {MAX_CHUNKS} chunks")
+
+
+def ids_in(value: Json, key: str) -> tuple[int, ...]:
+    ids = typed(value, key, list) or []
+    if not all(type(each) is int for each in ids):
+        raise Malformed(f"{key!r} is not a list of token ids")
+    return tuple(ids)
