@@ -1,12 +1,13 @@
 """What a fault or a variation is reported as: once, with its harm, and never as a reason to give no verdict."""
 
+import random
 from dataclasses import replace
 
 import pytest
 
 from command import sayback
 from judging import cases_under, judged, judging
-from reference import serving
+from reference import Change, sampler, serving
 from sayback import Harm, Route, Settings, must, run
 from sayback.judge.cases import Case, Place
 
@@ -50,7 +51,6 @@ def test_fault_is_one_finding(fault, suites, finding):
     [
         ("endless-white-space-before-a-comma", f"{RULES}/missing-key/chat", "pass", "white space up to the limit"),
         ("at-most-three-alternatives", "logprobs/alternatives_are_the_likeliest_tokens/chat", "pass", 3),
-        ("picked-token-is-listed-first", "logprobs/alternatives_come_likeliest_first/chat", "pass", None),
         ("logprobs-with-null-fields", "logprobs/each_token_has_an_entry/chat", "pass", None),
         ("logprobs-with-null-fields", "logprobs/bytes_belong_to_their_token/chat", "unsupported", None),
         (
@@ -147,6 +147,14 @@ def test_answer_that_a_check_allows(changes, case, outcome, observed):
 def test_harm_of_a_fault(fault, case, harm):
     (result,) = results_of(fault, case)
     assert (result.outcome, result.harm) == ("fail", harm)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_order_of_alternatives_does_not_depend_on_the_draw(seed):
+    dice = Change(sampler.generator, lambda correct, job, choice: random.Random(seed))
+    with serving("picked-token-is-listed-first", dice) as url:
+        (result,) = judged(Settings(target=url), "logprobs/alternatives_come_likeliest_first/chat")
+    assert result.outcome == "pass"
 
 
 def test_missing_lists_are_what_was_expected():
