@@ -1,10 +1,9 @@
 """Tools in the prompt, as the model reads them back: their definitions, earlier calls, and the results of those."""
 
-import json
 from typing import Any
 
 from sayback import CHAT, Failure, Feature, Harm, Marker, Route, Say, cases, must
-from sayback.driver.tools import GET, Tool, tool
+from sayback.driver.tools import GET, Tool, calling, result, tool
 from sayback.sources import openai, report
 
 SUITE = "tools"
@@ -60,16 +59,6 @@ def of_k(schema: dict[str, Any], **more: Any) -> Tool:
 def test_whole_schema_of_a_tool_reaches_the_model(say: Say, forms: list[Tool]) -> None:
     """The model finds every keyword of a tool's parameters, and a reference as it was or resolved."""
     expect_definition(say, *forms)
-
-
-def calling(*keys: str, content: str | None = "") -> Message:
-    functions = [{"name": "get", "arguments": json.dumps({"key": key})} for key in keys]
-    calls = [{"id": f"call_1234{n}", "type": "function", "function": each} for n, each in enumerate(functions)]
-    return {"role": "assistant", "content": content, "tool_calls": calls}
-
-
-def result(content: object, number: int = 0) -> Message:
-    return {"role": "tool", "tool_call_id": f"call_1234{number}", "content": content}
 
 
 @must(openai("messages"), routes=Route.CHAT, after=PARSED, harm=Harm.TEXT, revision=2, edition=2)

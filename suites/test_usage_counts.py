@@ -54,9 +54,10 @@ def assert_prompt_counted(say: Say, **options: Any) -> None:
 def test_counts_are_reported(say: Say) -> None:
     """A reply states its prompt and completion tokens, and so does a stream with include_usage."""
     usage = say("one", " two", usage=True).usage
-    if missing := [name for name in ("prompt_tokens", "completion_tokens") if not getattr(usage, name, None)]:
+    found = {name: getattr(usage, name, None) for name in ("prompt_tokens", "completion_tokens")}
+    if missing := {name: count for name, count in found.items() if not count}:
         harm = Harm.IGNORED if say.route.streamed and not usage else None
-        raise Failure("the counts that are absent or zero", expected=[], observed=missing, harm=harm)
+        raise Failure(expected=dict.fromkeys(missing, "a count above 0"), observed=missing, harm=harm)
 
 
 @must(OPENAI_OBJECT, after=(REPORTED, AS_SENT))

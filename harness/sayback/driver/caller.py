@@ -12,6 +12,7 @@ from sayback.errors import BadCheck, Declined, Failure, Harm, Unsupported
 from sayback.exchange import GENERATION, Api, Problem, Reply, Request, Route
 from sayback.features import FEATURE_NAMES, OPENAI_FIELDS, Feature
 from sayback.protocols.client import Client, Offer, plainest
+from sayback.protocols.contracts.common import Contract
 from sayback.protocols.dialects import DIALECTS
 from sayback.protocols.http_client import LLAMA_CPP_FIELDS, HttpClient
 from sayback.script import Script
@@ -31,7 +32,7 @@ class Caller:
     optional: bool = False
     api: Api = Api.OPENAI
     insists: bool = False
-    kept: HttpClient | None = None  # one whose requests share a connection
+    kept: HttpClient | None = None  # in place of the usual client, such as one whose requests share a connection
 
     @property
     def supervisor(self) -> Supervisor:
@@ -49,6 +50,12 @@ class Caller:
         if self.supervisor.engine(self.model).reads_gguf:
             return replace(offer, features=offer.features | {Feature.GGUF})
         return offer
+
+    @property
+    def contract(self) -> Contract:
+        """What the API's reference promises. A protocol that is not HTTP promises nothing here."""
+        client = self.client
+        return client.dialect.contract if isinstance(client, HttpClient) else Contract()
 
     @property
     def insisting(self: C) -> C:
@@ -117,6 +124,13 @@ class Caller:
             raise Unsupported(f"the target does not offer {Feature.HTTP}")
         with client.on_one_connection() as kept:
             yield replace(self, kept=kept)
+
+    def without_bearer_key(self: C) -> C:
+        """The same, but the API key goes only in the header that this API has for it."""
+        client = self.client
+        if not (isinstance(client, HttpClient) and client.address.has_bearer_key):
+            raise Declined("it needs a target that is given an API key")
+        return replace(self, kept=replace(client, address=client.address.without_bearer_key()))
 
     @property
     def reuses(self) -> int:

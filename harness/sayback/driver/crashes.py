@@ -50,6 +50,6 @@ def _replay(supervisor: Supervisor, suspects: Sequence[Sent], death: Death) -> s
 
 
 def _send(supervisor: Supervisor, sent: Sent) -> str:
-    reply = supervisor.send(sent.model, sent.exchange.request, api=sent.api)
+    reply = supervisor.send(sent.model, sent.exchange.request, api=sent.exchange.api)
     death = supervisor.take_death() if reply.problem and reply.problem.kind == "crash" else None
     return death.ending if death else ""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from sayback.errors import Failure, SaybackError
-from sayback.exchange import Reply, Request
+from sayback.exchange import Api, Reply, Request
 from sayback.script import Script
 
 T = TypeVar("T")
@@ -16,6 +16,7 @@ class Exchange:
     script: Script
     request: Request
     reply: Reply
+    api: Api = Api.OPENAI
 
 
 @dataclass(frozen=True)

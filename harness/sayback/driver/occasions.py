@@ -90,6 +90,8 @@ def expect_shapes_so_far(say: Say) -> None:
         is_whole = not reply.problem and request.hang_up_after is None and reply.finish_reason
         if request.route not in GENERATION or not is_whole:  # a reply that was cut off is its own check's business
             continue
+        if exchange.api is not say.api:
+            continue
         flaws = flaws_of(request, reply, say.offer.features)
         for occasion in (ON_ANY_ROUTE | IN_A_CHAT if request.route.chat else ON_ANY_ROUTE).values():
             if flaws and occasion.includes(exchange):

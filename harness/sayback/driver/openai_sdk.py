@@ -1,15 +1,14 @@
-"""The official openai client as a second reader. It is fed the bytes that sayback's bounded client received."""
+"""The official openai client as a second reader."""
 
-import json
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
+from sayback.driver import replay
 from sayback.driver.embed import Embed
-from sayback.errors import Declined, Failure, Harm, SaybackError
+from sayback.driver.tools import json_value
+from sayback.errors import Declined
 from sayback.exchange import Chunk, Reply, Route, Vector
 
 
@@ -18,12 +17,6 @@ class Extracted:
     text: str
     finish_reasons: list[str | None]
     usage: tuple[int | None, ...] | None
-
-
-def preload() -> None:
-    """Import the client before forks would each do so: it takes a second and 30 MB."""
-    with suppress(ImportError):
-        import_module("openai.resources")
 
 
 def generation(reply: Reply, route: Route) -> Extracted:
@@ -47,29 +40,36 @@ def embeddings(embed: Embed, text: str) -> Reply:
         return Reply((Chunk(b"", vectors=tuple(Vector(tuple(map(float, item.embedding))) for item in data)),))
 
 
+def response(reply: Reply, route: Route) -> replay.Message:
+    """Of the Responses API. A stream goes through the client's helper, which accumulates it."""
+    with _client(lambda _: reply) as client:
+        if not hasattr(client, "responses"):
+            raise Declined("this release of the openai package has no Responses API")
+        if route.streamed:
+            with client.responses.stream(model="", input="") as stream:
+                # `get_final_response` knows only of response.completed.
+                last = list(stream)[-1]
+                answer = last.response if last.type == "response.incomplete" else stream.get_final_response()
+        else:
+            answer = client.responses.create(model="", input="")
+        thoughts = [
+            getattr(item, "content", None) or item.summary for item in answer.output if item.type == "reasoning"
+        ]
+        return replay.Message(
+            text=answer.output_text,
+            reasoning="".join(part.text for parts in thoughts for part in parts),
+            calls=[(item.name, json_value(item.arguments)) for item in answer.output if item.type == "function_call"],
+            counts=answer.usage and (answer.usage.input_tokens, answer.usage.output_tokens),
+        )
+
+
 @contextmanager
-def _client(answer: Callable[[dict[str, Any]], Reply]) -> Iterator[Any]:
-    try:
-        import openai
-    except ImportError:
-        raise Declined("the openai package is not installed", "The extra `openai` has it.") from None
-    # Releases of the client differ in which HTTP library they are built on.
-    http = sys.modules[openai.DefaultHttpxClient.__mro__[1].__module__.partition(".")[0]]
-
-    def respond(request: Any) -> Any:
-        reply = answer(json.loads(request.content))
-        return http.Response(200, content=reply.body, headers={"content-type": reply.content_type})
-
-    transport = http.Client(transport=http.MockTransport(respond), trust_env=False)
-    try:
-        with openai.OpenAI(
-            api_key="none", base_url="http://replay.invalid", http_client=transport, max_retries=0
-        ) as client:
-            yield client
-    except (Failure, SaybackError):
-        raise
-    except Exception as error:
-        if isinstance(error.__cause__, Failure | SaybackError):
-            raise error.__cause__ from None
-        raised = f"{type(error).__name__}: {error}"
-        raise Failure(expected="the client reads it", observed=raised, harm=Harm.SERVER_ERROR) from None
+def _client(answer: replay.Answer) -> Iterator[Any]:
+    openai = replay.package("openai")
+    http = replay.library_of(openai.DefaultHttpxClient)
+    connection = http.Client(transport=replay.transport(http, answer), trust_env=False)
+    with (
+        replay.judged(),
+        openai.OpenAI(api_key="none", base_url=replay.NOWHERE, http_client=connection, max_retries=0) as client,
+    ):
+        yield client

@@ -53,7 +53,6 @@ class Sent:
 
     owner: object  # the check that sent it
     model: str
-    api: Api
     exchange: Exchange
     at: float  # when its reply ended
 
@@ -145,7 +144,7 @@ class Supervisor:
             reply = sent.result() if sent else client.send(request)
         except NoVerdict as error:
             if isinstance(error, TurnedAway) and self._is_admitted(engine, name):
-                self.trail.append(Exchange(script, request, error.reply))
+                self.trail.append(Exchange(script, request, error.reply, api))
                 raise PathClosed(f"this path is closed: {error.reply.problem}") from None
             if not (isinstance(error, Unreachable) and engine.process):
                 self._give_up(error)
@@ -157,8 +156,8 @@ class Supervisor:
         if reply.problem and not reply.problem.is_answer:
             reply = replace(reply, problem=self._recover(name, engine, reply.problem))
         reply = replace(reply, states_finish=Feature.FINISH_REASON in client.offer.features)
-        self.trail.append(Exchange(script, request, reply))
-        latest = Sent(self._owner, name, api, self.trail[-1], end)
+        self.trail.append(Exchange(script, request, reply, api))
+        latest = Sent(self._owner, name, self.trail[-1], end)
         if latest.crashed:
             self._death = Death(str(reply.problem), (*recent, latest), end)
         elif self._loaded:

@@ -1,4 +1,4 @@
-"""Tools to offer in a request, and the calls in a reply as values that can be compared."""
+"""Tools to offer in a request, earlier turns with calls, and the calls in a reply as values that can be compared."""
 
 import json
 from typing import Any
@@ -18,6 +18,18 @@ def tool(name: str, description: str = "", **properties: Any) -> Tool:
 GET = tool("get", key={"type": "string"})
 GET_ALL = tool("get_all")
 KEY = {"key": "k"}  # arguments for GET
+
+
+def calling(*keys: str, content: str | None = "") -> dict[str, Any]:
+    """An earlier turn that calls GET once for each key."""
+    functions = [{"name": "get", "arguments": json.dumps({"key": key})} for key in keys]
+    calls = [{"id": f"call_1234{n}", "type": "function", "function": each} for n, each in enumerate(functions)]
+    return {"role": "assistant", "content": content, "tool_calls": calls}
+
+
+def result(content: object, number: int = 0) -> dict[str, Any]:
+    """The message that answers one of those calls."""
+    return {"role": "tool", "tool_call_id": f"call_1234{number}", "content": content}
 
 
 def calls_in(reply: Reply) -> list[tuple[str, object]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from sayback.driver import occasions
+from sayback.driver import contract, occasions
 from sayback.driver.any_model import AnyModelSay
 from sayback.driver.caller import Caller
 from sayback.driver.say import Say
@@ -178,6 +178,7 @@ class Judge:
             value = case.function(**arguments or {instrument_of(case.function) or "": caller})
             if type(caller) is Say and _has_its_shapes_judged(case):
                 occasions.expect_shapes_so_far(caller)
+                contract.expect_kept_so_far(caller)
             result = outcomes.passed(case, value, supervisor)
         except (AssertionError, pytest.fail.Exception) as error:
             failure = outcomes.as_failure(error, self.compared)

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from sayback.exchange import Api, Chunk, Problem, Request, Route
 from sayback.protocols.client import Offer
+from sayback.protocols.contracts.common import Contract
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Dialect:
     write: Callable[[Request, str], Post]  # takes the model's name too; raises Unsupported for what it cannot say
     read: Callable[[Response, Route], Reading]
     framing: Callable[[], Framing]
+    contract: Contract = field(default_factory=Contract)
     at_root: bool = False  # its paths start at the server's root, and not after /v1
     headers: Mapping[str, str] = field(default_factory=dict)
     key_header: str = ""  # where it has one of its own for the API key

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sayback.driver import openai_sdk
+from sayback.driver import replay
 from sayback.errors import NoVerdict, UsageError
 from sayback.judge.judge import Suspicions
 from sayback.known.entries import load_known
@@ -62,7 +62,7 @@ def run_together(targets: Sequence[Resolved], work: Work, progress: Progress | N
     if len(targets) > 1 and independent and not work.workers and parallel.cores() > 1:
         jobs = [_job(target, work) for target in targets]
         if work.only is None and not work.keyword and not targets[0].settings.suites:
-            openai_sdk.preload()
+            replay.preload(targets[0].settings.named_apis)
         return [_merged([report]) for report in parallel.execute_all(jobs, progress)]
     reports: list[Report] = []
     for target in targets:

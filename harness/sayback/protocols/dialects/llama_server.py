@@ -7,6 +7,7 @@ from sayback.exchange import COMPLETION, Api, Chunk, Delta, Request, Route, Usag
 from sayback.features import Feature
 from sayback.protocols import sse
 from sayback.protocols.client import Offer
+from sayback.protocols.contracts.llama_server import CONTRACT
 from sayback.protocols.dialect import Dialect, Post, Reading, Response, Sign
 from sayback.protocols.json_values import Malformed, objects, required, typed
 from sayback.protocols.openai_objects import read_logprob, read_timings, read_vector
@@ -158,6 +159,7 @@ DIALECT = Dialect(
     write,
     read,
     sse.Decoder,
+    CONTRACT,
     at_root=True,
     sign=Sign("llamacpp", "/props", "default_generation_settings"),
 )

@@ -9,6 +9,7 @@ from sayback.exchange import CHAT, Api, Call, Chunk, Delta, Request, Route, Usag
 from sayback.features import Feature
 from sayback.protocols import sse
 from sayback.protocols.client import Offer
+from sayback.protocols.contracts.messages import CONTRACT
 from sayback.protocols.dialect import Dialect, Post, Reading, Response
 from sayback.protocols.json_values import Malformed, objects, required, typed
 from sayback.protocols.reading import Json, read_events, read_whole
@@ -260,5 +261,12 @@ def _usage(usage: Json) -> Usage | None:
 
 
 DIALECT = Dialect(
-    _API, _OFFER, write, read, sse.Decoder, headers={"anthropic-version": "2023-06-01"}, key_header="x-api-key"
+    _API,
+    _OFFER,
+    write,
+    read,
+    sse.Decoder,
+    CONTRACT,
+    headers={"anthropic-version": "2023-06-01"},
+    key_header="x-api-key",
 )

@@ -10,6 +10,7 @@ from sayback.exchange import GENERATION, Api, Call, Chunk, Delta, Request, Route
 from sayback.features import Feature
 from sayback.protocols import ndjson
 from sayback.protocols.client import Offer
+from sayback.protocols.contracts.ollama import CONTRACT
 from sayback.protocols.dialect import Dialect, Post, Reading, Response, Sign
 from sayback.protocols.json_values import Malformed, number, objects, required, typed
 from sayback.protocols.openai_objects import read_logprob, read_vector
@@ -227,5 +228,5 @@ def _other(route: Route, value: Json) -> Chunk:
 
 
 DIALECT = Dialect(
-    Api.NATIVE, _OFFER, write, read, ndjson.Decoder, at_root=True, sign=Sign("library", "/api/tags", "models")
+    Api.NATIVE, _OFFER, write, read, ndjson.Decoder, CONTRACT, at_root=True, sign=Sign("library", "/api/tags", "models")
 )

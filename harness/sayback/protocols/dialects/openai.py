@@ -4,6 +4,7 @@ from sayback.exchange import GENERATION, Api, Chunk, Request, Route
 from sayback.features import Feature
 from sayback.protocols import sse
 from sayback.protocols.client import Offer
+from sayback.protocols.contracts.openai import CONTRACT
 from sayback.protocols.dialect import Dialect, Post, Reading, Response
 from sayback.protocols.openai_objects import read_chunk
 from sayback.protocols.reading import Json, read_events, read_whole
@@ -49,4 +50,4 @@ def read(response: Response, route: Route) -> Reading:
     return read_events(response, chunk) if route.streamed else read_whole(response, chunk)
 
 
-DIALECT = Dialect(Api.OPENAI, _OFFER, write, read, sse.Decoder)
+DIALECT = Dialect(Api.OPENAI, _OFFER, write, read, sse.Decoder, CONTRACT)

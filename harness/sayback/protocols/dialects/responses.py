@@ -9,6 +9,8 @@ from sayback.exchange import CHAT, Api, Call, Chunk, Delta, Request, Route, Usag
 from sayback.features import Feature
 from sayback.protocols import sse
 from sayback.protocols.client import Offer
+from sayback.protocols.contracts.responses import CONTRACT
+from sayback.protocols.contracts.responses_events import LAST
 from sayback.protocols.dialect import Dialect, Post, Reading, Response
 from sayback.protocols.json_values import Malformed, objects, required, typed
 from sayback.protocols.openai_objects import error_code, error_message, read_logprob
@@ -17,7 +19,6 @@ from sayback.protocols.writing import Fields, Translations, each_message, lacks,
 from sayback.script import bytes_of
 
 _API = Api.RESPONSES
-LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _REASONING_DELTAS = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
 
 
@@ -130,14 +131,14 @@ def _response(value: Json) -> Chunk:
             deltas.append(Delta(calls=(replace(_call(item, calls), arguments=typed(item, "arguments", str) or ""),)))
             calls += 1
         elif kind == "reasoning":
-            deltas.append(Delta(reasoning=reasoning_in(item)))
+            deltas.append(Delta(reasoning=_reasoning(item)))
         elif kind == "message":
             parts = [part for part in objects(item, "content") if part.get("type") == "output_text"]
             deltas += [Delta(role=typed(item, "role", str)), *(_text(part, "text") for part in parts)]
     return Chunk(b"", (*deltas, _ending(value, calls)), _usage(value))
 
 
-def reasoning_in(item: Json) -> str:
+def _reasoning(item: Json) -> str:
     """Engines put it in the content or in the summary."""
     parts = objects(item, "content") or objects(item, "summary")
     return "".join(typed(part, "text", str) or "" for part in parts)
@@ -154,7 +155,7 @@ class _Stream:
 
     def chunk(self, event: Json) -> Chunk:
         kind = typed(event, "type", str)
-        if kind in LAST_EVENTS:
+        if kind in LAST:
             response = required(event, "response", dict)
             return Chunk(b"", (_ending(response, self._call_count),), _usage(response))
         delta = self._delta(kind, event)
@@ -239,4 +240,4 @@ def _usage(response: Json) -> Usage | None:
     return Usage(prompt, completion, total, cached, reasoning)
 
 
-DIALECT = Dialect(_API, _OFFER, write, read, sse.Decoder)
+DIALECT = Dialect(_API, _OFFER, write, read, sse.Decoder, CONTRACT)
