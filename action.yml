@@ -32,6 +32,9 @@ inputs:
   all:
     description: Whether to judge every API, and run every opt-in suite.
     default: "false"
+  for:
+    description: Also judge for these models, one a line. Each is a GGUF file, a Hugging Face folder or a .jinja file.
+    default: ""
   args:
     description: Further options, split into words as a shell would. Nothing in them is expanded.
     default: ""
@@ -79,6 +82,7 @@ runs:
         INPUT_KNOWN: ${{ inputs.known }}
         INPUT_API: ${{ inputs.api }}
         INPUT_ALL: ${{ inputs.all }}
+        INPUT_FOR: ${{ inputs.for }}
         INPUT_ARGS: ${{ inputs.args }}
         INPUT_REPORTS: ${{ inputs.reports }}
       run: |

@@ -16,7 +16,7 @@ from sayback.text import visible
 _FILES = {"json": "report.json", "junit": "report.xml", "markdown": "report.md", "html": "report.html"}
 _INPUTS = (
     "old", "new", "package", "checkout", "build_command", "old_label", "new_label", "known", "api", "all", "args",
-    "reports",
+    "for", "reports",
 )  # fmt: skip
 
 
@@ -45,6 +45,7 @@ def _selection(inputs: Mapping[str, str]) -> list[str]:
     if everything not in ("", "true", "false"):
         raise UsageError(f"the input `all` is true or false, not {inputs['all']!r}")
     options = [f"--api={name}" for name in inputs.get("api", "").replace(",", " ").split()]
+    options += [f"--for={line.strip()}" for line in inputs.get("for", "").splitlines() if line.strip()]
     return [*options, "--all"] if everything == "true" else options
 
 

@@ -50,6 +50,12 @@ class Settings:
         (), "NAME", "Judge this API: openai (the default), messages, responses, native or all. Repeatable.", "api"
     )
     all: bool = _option(False, "", "Judge every API, and run every opt-in suite.")
+    for_models: tuple[str, ...] = _option(
+        (),
+        "MODEL",
+        "Also judge for this GGUF file, Hugging Face folder, .jinja file or Ollama model. Repeatable.",
+        "for",
+    )
 
     def __post_init__(self) -> None:
         if self.repeat < 1:

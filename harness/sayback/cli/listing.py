@@ -13,6 +13,7 @@ from sayback.settings import Settings
 @click.option("--suite", "suites", multiple=True, metavar="NAME", help="List only this suite. Repeatable.")
 @click.option("--api", "apis", multiple=True, metavar="NAME", help="List this API's checks. Default: openai.")
 @click.option("--all", "everything", is_flag=True, help="List those of every API and every opt-in suite.")
+@click.option("--for", "for_models", multiple=True, metavar="MODEL", help="Also list those for this model. Repeatable.")
 @selection_options
 @click.option("--ids", is_flag=True, help="Print the id of every result, one a line.")
 @click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
@@ -21,17 +22,20 @@ def listing(
     suites: tuple[str, ...],
     apis: tuple[str, ...],
     everything: bool,
+    for_models: tuple[str, ...],
     ids: bool,
     as_json: bool,
     markdown: bool,
     **selection: Any,
 ) -> None:
     """List the checks, with claim, level and source."""
+    from sayback.models.user_model import user_models
     from sayback.render import checklist
     from sayback.results.verdict import findings
     from sayback.runner.run import catalogue
 
-    results = catalogue(Settings(suites=suites, apis=apis, all=everything), **selection)
+    user_models(for_models)
+    results = catalogue(Settings(suites=suites, apis=apis, all=everything, for_models=for_models), **selection)
     groups = sorted(findings(results), key=lambda group: group[0].suite)
     if ids:
         click.echo("\n".join(sorted(result.id for result in results)))

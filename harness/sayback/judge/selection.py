@@ -8,6 +8,7 @@ from sayback.checks import check_of
 from sayback.exchange import Api
 from sayback.judge import any_model
 from sayback.judge.cases import Case, Function, is_opt_in, suite_of
+from sayback.models.user_model import UserModel, user_models
 from sayback.results.record import Result, Selection
 from sayback.settings import Settings, apis_named
 
@@ -19,6 +20,7 @@ class Selector:
     suites: tuple[str, ...] = ()
     apis: tuple[str, ...] = ()
     all: bool = False
+    for_models: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, *sides: Settings) -> "Selector":
@@ -27,14 +29,20 @@ class Selector:
             suites=_distinct(suite for side in sides for suite in side.suites),
             apis=_distinct(api for side in sides for api in side.apis),
             all=any(side.all for side in sides),
+            for_models=_distinct(model for side in sides for model in side.for_models),
         )
 
-    @classmethod
-    def for_ids(cls, ids: Sequence[str]) -> "Selector":
+    def for_ids(self, ids: Sequence[str]) -> "Selector":
         """One that takes these results, and not many more."""
         parts = {part for name in ids for part in name.split("/")[2:]}
         apis = [api.value for api in Api if api is Api.OPENAI or api.value in parts]
-        return cls(tuple(sorted({name.partition("/")[0] for name in ids})), tuple(apis))
+        suites = tuple(sorted({name.partition("/")[0] for name in ids}))
+        return Selector(suites, tuple(apis), for_models=self.for_models)
+
+    @property
+    def models(self) -> list[UserModel]:
+        """Those that --for names."""
+        return user_models(self.for_models)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -69,6 +69,7 @@ def _selection(parts: Sequence[Selection]) -> Selection:
         all=any(part.all for part in parts),
         omitted_apis=tuple(api for api in parts[0].omitted_apis if all(api in part.omitted_apis for part in parts)),
         omitted_suites=() if everything else _distinct(omitted_suites),
+        for_models=_distinct(model for part in parts for model in part.for_models),
     )
 
 

@@ -154,6 +154,7 @@ class Selection:
     all: bool = False
     omitted_apis: tuple[str, ...] = ()  # those on which the chosen suites have cases that did not run
     omitted_suites: tuple[str, ...] = ()  # the opt-in ones that did not run, where no suite was named
+    for_models: tuple[str, ...] = ()  # the values of --for
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from sayback.judge.evidence import obstacle_of
 from sayback.judge.judge import Suspicions
 from sayback.judge.selection import Selector
 from sayback.known.entries import Known
+from sayback.models.user_model import user_models
 from sayback.results.loading import load_report
 from sayback.results.record import Report, Result
 from sayback.results.verdict import matches, only_controls_failed
@@ -21,8 +22,6 @@ from sayback.runner.run import Work, catalogue, run_together, unstarted
 from sayback.runner.session import Progress
 from sayback.settings import Settings
 from sayback.targets.resolve import Resolved, resolve
-
-_EVERY_SUITE = Settings(any_model=True, all=True)
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,8 @@ class Side:
         names = [settings.known, settings.config, self.target.config.place, *settings.fixtures]
         names += [settings.model, settings.embedding_model] if settings.any_model else []
         names += [settings.target] if self.saved else []
-        return [Path(name) for name in names if name]
+        own = [file for model in user_models(settings.for_models) for file in model.files]
+        return [*(Path(name) for name in names if name), *own]
 
     def stand_in(self, error: NoVerdict | None) -> Report:
         """The side's report where the work ended without one: through this error, or else by an interrupt."""
@@ -105,7 +105,7 @@ class CheckSet:
     @cached_property
     def catalogue(self) -> list[Result]:
         """Every case that this sayback has, selected or not."""
-        return catalogue(_EVERY_SUITE, checks=self.checks)
+        return catalogue(self._every_suite, checks=self.checks)
 
     def reports(
         self, sides: Sequence[Side], progress: Progress | None = None, only: Sequence[str] | None = None
@@ -114,7 +114,7 @@ class CheckSet:
         live = [side.target.changed(**self.selector.settings) for side in sides if not side.saved]
         work = Work(self.keyword, self.workers, self.checks, suspicions=self.suspicions)
         if only is not None:
-            live = [target.changed(**Selector.for_ids(only).settings, require=()) for target in live]
+            live = [target.changed(**self.selector.for_ids(only).settings, require=()) for target in live]
             work = replace(work, keyword="", only=only)
         fresh = run_together(live, work, progress)
         reports = [side.saved or fresh.pop(0) for side in sides]
@@ -163,12 +163,16 @@ class CheckSet:
 
         return lambda suite: all(covers(suite, suites, keyword) for suites, keyword in selections)
 
+    @property
+    def _every_suite(self) -> Settings:
+        return Settings(any_model=True, all=True, for_models=self.selector.for_models)
+
     def _wanted(self, reports: Sequence[Report]) -> Callable[[Result], bool]:
         suites = sorted({result.suite for report in reports for result in report.results})
         for name in self.suites:
             if name not in suites and name not in {case.suite for case in self.catalogue}:
                 raise UsageError(f"there is no suite {name!r}", suggestion(name, suites))
-        chosen = catalogue(_EVERY_SUITE, keyword=self.keyword, checks=self.checks) if self.keyword else []
+        chosen = catalogue(self._every_suite, keyword=self.keyword, checks=self.checks) if self.keyword else []
         ids = {case.id for case in chosen}
         return lambda result: self.selector.keeps(result) and (not self.keyword or result.id in ids)
 

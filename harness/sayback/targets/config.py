@@ -22,7 +22,7 @@ _PLACEHOLDERS = ("model", "port", "context", "name")
 _FORMS = ("url", "target", "command")
 _TEXTS = ("label", "model", "embedding_model", "embedding_url", "api_key_env", "build_command")
 _COMMAND_KEYS = ("embedding_command", "env", "ready", "path")
-_SELECTING = ("suites", "apis", "all")
+_SELECTING = ("suites", "apis", "all", "for")
 _KEYS = (*_FORMS, *_TEXTS, "headers", "engine_args", "fixtures", "timeout", "any_model", *_SELECTING, *_COMMAND_KEYS)
 
 
@@ -96,6 +96,7 @@ class Entry:
             Settings(apis=values["apis"])
         except UsageError as error:
             raise table.complaint(error.message, error.hint) from None
+        values["for_models"] = tuple(self._model(_expanded(table, name)) for name in table.strings("for"))
         return {**values, "all": table.get("all", bool, False) and not settings.apis}
 
     def _target(self) -> str:
@@ -134,6 +135,10 @@ class Entry:
         if word.startswith((".@", "..@")):  # a commit of the checkout that the file lies in
             word = word.replace("@", "/@", 1)
         return str(self.folder / word) if word.startswith(("./", "../")) else word
+
+    def _model(self, name: str) -> str:
+        """A path starts at the file's folder. What is not there may be the name of an Ollama model."""
+        return str(self.folder / name) if name and os.access(self.folder / name, os.F_OK) else name
 
     def _spec(self, source: str) -> str:
         return str(self.folder / source) if source.endswith(".toml") else source

@@ -1,0 +1,216 @@
+"""The header of a GGUF file that someone else wrote. No weight is read, and no count in it is trusted."""
+
+import math
+import mmap
+import re
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType
+
+from sayback.errors import UsageError
+from sayback.script import text_of
+
+T = TypeVar("T")
+MAGIC = b"GGUF"
+_MOST_BYTES = 128 * 2**20  # a header with 262,144 tokens and their merges has about 16 MB
+_MOST_KEYS, _MOST_TENSORS, _MOST_ITEMS, _MOST_PARTS = 10_000, 100_000, 2**21, 10_000
+_FORMATS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+_UINT32, _UINT64 = GGUFValueType.UINT32, GGUFValueType.UINT64
+_LENGTH = struct.Struct("<Q")
+_PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
+_TYPES = {kind.value: kind for kind in GGMLQuantizationType}
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    type: str  # such as "Q4_K", or a number if the type is newer than the gguf package
+    quantized: bool
+    end: int  # how far into its file's weights it reaches, at least
+
+
+@dataclass(frozen=True)
+class Header:
+    """Of a split model: the keys of its first part, and the tensors of all its parts."""
+
+    path: Path
+    encoded: Mapping[str, bytes] = field(repr=False)  # each key's type and value, as in the file
+    tensors: tuple[Tensor, ...] = field(repr=False)
+    has_weights: bool  # false for a vocabulary alone, and for a file that ends with its header
+    damage: str = ""  # why the weights that it has cannot be loaded
+    parts: tuple[Path, ...] = ()
+
+    @property
+    def architecture(self) -> str:
+        return self.get("general.architecture", str, "")
+
+    @property
+    def tensor_types(self) -> frozenset[str]:
+        return frozenset(tensor.type for tensor in self.tensors)
+
+    @property
+    def context(self) -> int:
+        """The length that it was trained for, or 0 if it does not say."""
+        return self.get(f"{self.architecture}.context_length", int, 0)
+
+    def get(self, key: str, kind: type[T], default: T) -> T:
+        if key not in self.encoded:
+            return default
+        value = decoded(self.encoded[key])
+        if type(value) is not kind:
+            raise UsageError(f"{self.path}: its key {key} is not of the type that GGUF gives it")
+        return value
+
+
+def decoded(encoded: bytes) -> Any:
+    cursor = _Cursor(encoded)
+    return cursor.value(cursor.value(_UINT32))
+
+
+def read_header(path: Path) -> Header:
+    """Any part of a split model stands for the whole."""
+    header = _read_part(path)
+    count, name = header.get("split.count", int, 1), _PART.fullmatch(path.name)
+    if count <= 1:
+        return header
+    if count > _MOST_PARTS:
+        raise UsageError(f"{path}: this GGUF file cannot be read: it claims to have {count} parts")
+    if not name:
+        return replace(header, damage=f"it is one of {count} parts, and is not named like NAME-00001-of-00002.gguf")
+    paths = [path.with_name(f"{name[1]}-{number:05}-of-{count:05}.gguf") for number in range(1, count + 1)]
+    parts = [header if each == path else _read_part(each) for each in paths if each == paths[0] or each.exists()]
+    damages = [f"its part {each.name} is missing" for each in paths if not each.exists()]
+    damages += [part.damage for part in parts if part.damage]
+    damages += [f"{part.path.name} has no weights" for part in parts if part.tensors and not part.has_weights]
+    return replace(
+        parts[0],
+        tensors=tuple(tensor for part in parts for tensor in part.tensors),
+        has_weights=any(part.has_weights for part in parts),
+        damage=damages[0] if damages else "",
+        parts=tuple(paths),
+    )
+
+
+class _Unreadable(Exception):
+    """Its text says why."""
+
+
+def _read_part(path: Path) -> Header:
+    try:
+        if path.exists() and not path.is_file():  # opening a pipe would wait for ever
+            raise UsageError(f"{path}: this is not a GGUF file")
+        with path.open("rb") as file:
+            if file.read(4) != MAGIC:
+                raise UsageError(f"{path}: this is not a GGUF file", _what_it_is(path))
+            size = path.stat().st_size
+            with mmap.mmap(file.fileno(), min(size, _MOST_BYTES), access=mmap.ACCESS_READ) as data:
+                return _parsed(path, _Cursor(data, len(MAGIC)), size)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}") from None
+    except _Unreadable as error:
+        raise UsageError(f"{path}: this GGUF file cannot be read: {error}") from None
+
+
+def _what_it_is(path: Path) -> str:
+    with path.open("rb") as file:
+        if file.read(40).startswith(b"version https://git-lfs"):
+            return "It is a pointer of Git LFS. Fetch the file with `git lfs pull`."
+    return ""
+
+
+def _parsed(path: Path, cursor: "_Cursor", size: int) -> Header:
+    version = cursor.value(_UINT32)
+    if version not in (2, 3):
+        raise _Unreadable("it is big-endian" if version in (2 << 24, 3 << 24) else f"its version is {version}, not 3")
+    tensor_count, key_count = cursor.count(_MOST_TENSORS, "tensors"), cursor.count(_MOST_KEYS, "keys")
+    encoded = {}
+    for _ in range(key_count):
+        key, start = cursor.value(GGUFValueType.STRING), cursor.place
+        cursor.skip(cursor.value(_UINT32))
+        encoded[key] = cursor.data[start : cursor.place]
+    header = Header(path, encoded, tuple(_tensor(cursor) for _ in range(tensor_count)), False, parts=(path,))
+    alignment = header.get("general.alignment", int, 32) or 32
+    start = cursor.place + -cursor.place % alignment
+    if not header.tensors or size <= start:
+        return header
+    end = start + max(tensor.end for tensor in header.tensors)
+    damage = f"{path.name} is truncated: it has {size:,} of {end:,} bytes" if size < end else ""
+    return replace(header, has_weights=True, damage=damage)
+
+
+def _tensor(cursor: "_Cursor") -> Tensor:
+    name, rank = cursor.value(GGUFValueType.STRING), cursor.value(_UINT32)
+    if rank > 8:
+        raise _Unreadable(f"a tensor claims to have {rank} dimensions")
+    shape = tuple(cursor.value(_UINT64) for _ in range(rank))
+    number, offset = cursor.value(_UINT32), cursor.value(_UINT64)
+    if number not in _TYPES:
+        return Tensor(name, shape, str(number), True, offset + 1)
+    block, block_bytes = GGML_QUANT_SIZES[_TYPES[number]]
+    return Tensor(name, shape, _TYPES[number].name, block > 1, offset + math.prod(shape) // block * block_bytes)
+
+
+@dataclass
+class _Cursor:
+    data: bytes | mmap.mmap
+    place: int = 0
+
+    def count(self, most: int, what: str) -> int:
+        count: int = self.value(_UINT64)
+        if count > most:
+            raise _Unreadable(f"it claims to hold {count:,} {what}, and no model has over {most:,}")
+        return count
+
+    def value(self, kind: int) -> Any:
+        if kind == GGUFValueType.STRING:
+            return text_of(self._take(_LENGTH.unpack(self._take(8))[0]))
+        if kind != GGUFValueType.ARRAY:
+            return self._numbers(kind, 1)[0]
+        inner, count = self._array()
+        if inner == GGUFValueType.STRING:
+            return [self.value(inner) for _ in range(count)]
+        return list(self._numbers(inner, count))
+
+    def skip(self, kind: int) -> None:
+        kind, count = self._array() if kind == GGUFValueType.ARRAY else (kind, 1)
+        if kind != GGUFValueType.STRING:
+            self._go_to(self.place + count * struct.calcsize(_format(kind)))
+            return
+        place, last = self.place, len(self.data) - 8
+        for _ in range(count):  # a vocabulary spends its time here
+            if place > last:
+                raise self._cut_short()
+            place += 8 + _LENGTH.unpack_from(self.data, place)[0]
+        self._go_to(place)
+
+    def _array(self) -> tuple[int, int]:
+        return self.value(_UINT32), self.count(_MOST_ITEMS, "items in one list")
+
+    def _numbers(self, kind: int, count: int) -> tuple[Any, ...]:
+        layout = f"<{count}{_format(kind)}"
+        return struct.unpack(layout, self._take(struct.calcsize(layout)))
+
+    def _take(self, length: int) -> bytes:
+        self._go_to(self.place + length)
+        return self.data[self.place - length : self.place]
+
+    def _go_to(self, place: int) -> None:
+        if place > len(self.data):
+            raise self._cut_short()
+        self.place = place
+
+    def _cut_short(self) -> _Unreadable:
+        if len(self.data) >= _MOST_BYTES:
+            return _Unreadable(f"its header is larger than {_MOST_BYTES // 2**20} MB")
+        return _Unreadable("it is truncated or damaged: the file ends within its header")
+
+
+def _format(kind: int) -> str:
+    if kind not in _FORMATS:
+        raise _Unreadable(f"a key has a value of type {kind}, which GGUF does not allow there")
+    return _FORMATS[kind]
