@@ -11,7 +11,7 @@ from sayback.bundle.scripts import scripts_of
 from sayback.errors import UsageError, suggestion
 from sayback.models.catalogue import build
 from sayback.models.spec import Spec
-from sayback.render.outline import finding_of, raw_reply
+from sayback.render.findings import finding_of, raw_reply
 from sayback.results.record import FAILED, Report, Result
 from sayback.results.verdict import findings, matches
 from sayback.targets import ollama

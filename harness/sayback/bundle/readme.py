@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 
 from sayback.render import gfm
+from sayback.render.findings import Fact, facts_of, script_facts, script_line
 from sayback.render.markdown import fact_line
-from sayback.render.outline import Fact, facts_of, script_facts, script_line
 from sayback.results.record import Report, Result
 
 _ABOUT = {

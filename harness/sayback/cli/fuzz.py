@@ -46,7 +46,7 @@ def fuzz(other: str | None, seconds: float | None, cases: int | None, seed: int 
     with outputs.or_else(resolved[-1].stand_in):
         outcome = campaign.fuzz(sides, plan, lambda name: console.aside(f"found {name}"))
     failed = {result.check for result in outcome.report.results if result.outcome == "fail"}
-    lines = list(terminal.render(outcome.report))
+    lines = list(terminal.render(outcome.report, details=True))
     if pastes := [Text(f"\n{source}") for check, source in outcome.sources.items() if check in failed]:
         lines += [Text("\n# The findings as checks, for a file given to `sayback run --checks`:"), *pastes]
     replay = f"--seed {seed} --cases {max(outcome.played, 1)}"

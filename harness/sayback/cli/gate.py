@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from sayback.cli.options import TARGETS, F, selection_options, settings_options, take_settings
-from sayback.cli.outputs import output_options, take_outputs
+from sayback.cli.outputs import details_option, output_options, take_outputs
 from sayback.settings import Settings, options
 
 _SIDES = ("old", "new")
@@ -51,8 +51,9 @@ def _take_side(side: str, values: dict[str, Any], shared: Settings) -> Settings:
     help="Share the checks among this many workers, or `auto`. 0 runs one engine at a time.",
 )
 @output_options
+@details_option
 @click.option("-v", "--verbose", is_flag=True, help="Show shared failures, engine logs and every chunk.")
-def gate(verbose: bool, **values: Any) -> None:
+def gate(details: bool, verbose: bool, **values: Any) -> None:
     """Say whether an upgrade is safe.
 
     OLD and NEW are each a TARGET or a saved JSON report. A regression fails the gate, and faults that both sides share
@@ -69,5 +70,5 @@ def gate(verbose: bool, **values: Any) -> None:
     outputs.spare(*old.files, *new.files, *check_set.files)
     with outputs.or_else(partial(unfinished_gate, old, new)):
         comparison = run_gate(old, new, check_set, console.progress)
-    outputs.publish(comparison, terminal.render(comparison, verbose=verbose))
+    outputs.publish(comparison, terminal.render(comparison, details=details, verbose=verbose))
     sys.exit(comparison.verdict.exit_code)

@@ -115,3 +115,4 @@ _RESULTS = Formats(
     },
 )
 output_options, take_outputs = _RESULTS.options, _RESULTS.take
+details_option = click.option("--details", is_flag=True, help="Show every finding in full, with its reproduction.")

@@ -6,15 +6,16 @@ from typing import Any
 
 import click
 
-from sayback.cli.outputs import output_options, take_outputs
+from sayback.cli.outputs import details_option, output_options, take_outputs
 from sayback.errors import UsageError
 
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True, type=Path, metavar="REPORT...")
 @output_options
+@details_option
 @click.option("-v", "--verbose", is_flag=True, help="Show observed values, engine logs and every chunk.")
-def report(paths: tuple[Path, ...], verbose: bool, **values: Any) -> None:
+def report(paths: tuple[Path, ...], details: bool, verbose: bool, **values: Any) -> None:
     """Show a saved report or gate again, or save it in another format.
 
     Several reports of one target, each with a part of the checks, are merged. The exit status is the run's.
@@ -30,7 +31,7 @@ def report(paths: tuple[Path, ...], verbose: bool, **values: Any) -> None:
     outputs.spare(*paths)
     first = load_record(paths[0]) if len(paths) == 1 else load_report(paths[0])
     if not isinstance(first, Report):
-        outputs.publish(first, terminal.render(first, verbose=verbose))
+        outputs.publish(first, terminal.render(first, details=details, verbose=verbose))
         sys.exit(first.verdict.exit_code)
     parts = [first, *map(load_report, paths[1:])]
     whole = first if len(parts) == 1 else merged(parts)
@@ -38,5 +39,5 @@ def report(paths: tuple[Path, ...], verbose: bool, **values: Any) -> None:
         if cause := mismatch(whole, part):
             hint = "Give the parts of one run the same --label. `sayback matrix` shows different targets side by side."
             raise UsageError(f"{path} cannot be merged with the other reports: {cause}", hint)
-    outputs.publish(whole, terminal.render(whole, verbose=verbose))
+    outputs.publish(whole, terminal.render(whole, details=details, verbose=verbose))
     sys.exit(verdict_of(whole).exit_code)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from sayback.cli.options import TARGETS, selection_options, settings_options, take_settings
-from sayback.cli.outputs import output_options, take_outputs
+from sayback.cli.outputs import details_option, output_options, take_outputs
 from sayback.errors import UsageError
 
 
@@ -24,8 +24,9 @@ from sayback.errors import UsageError
     help="Share the checks among this many workers, or `auto`. 0 runs one engine at a time.",
 )
 @output_options
+@details_option
 @click.option("-v", "--verbose", is_flag=True, help="Show observed values, engine logs and every chunk.")
-def run(flags: tuple[str, ...], verbose: bool, **values: Any) -> None:
+def run(flags: tuple[str, ...], details: bool, verbose: bool, **values: Any) -> None:
     """Run the suites against a target."""
     from sayback.cli import console
     from sayback.render import terminal
@@ -42,5 +43,5 @@ def run(flags: tuple[str, ...], verbose: bool, **values: Any) -> None:
     outputs.spare(*side.files, *CheckSet(checks=values["checks"]).files)
     with outputs.or_else(side.stand_in), console.progress(str(side)) as progress:
         report = run_one(side.target, Work(**values), progress)
-    outputs.publish(report, terminal.render(report, verbose=verbose))
+    outputs.publish(report, terminal.render(report, details=details, verbose=verbose))
     sys.exit(verdict_of(report).exit_code)

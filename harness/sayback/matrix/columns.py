@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sayback.render.outline import at_fault
+from sayback.render.findings import at_fault
 from sayback.render.shell import portable
 from sayback.results.loading import load_report
 from sayback.results.merging import identity, merged, mismatch

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from sayback.matrix.grid import Grid, Row, listed
 from sayback.render import gfm
+from sayback.render.findings import FIXTURES_HINT, finding_of, script_facts
 from sayback.render.markdown import fact_line, reproduction
-from sayback.render.outline import FIXTURES_HINT, finding_of, script_facts
 from sayback.render.shell import portable
 from sayback.results.verdict import plural, variant
 

@@ -9,7 +9,7 @@ from string import ascii_uppercase
 
 from sayback.errors import UsageError, suggestion
 from sayback.matrix.columns import Column
-from sayback.render.outline import Fact, facts_of
+from sayback.render.findings import Fact, facts_of
 from sayback.results.record import FAILED, FORMAT, Result
 from sayback.results.repeats import worst_that_ran
 from sayback.results.verdict import plural, variant, verdict_of

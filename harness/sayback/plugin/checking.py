@@ -23,7 +23,7 @@ from sayback.models.catalogue import ECHO
 from sayback.plugin.scope import scope_of
 from sayback.protocols.client import HasApis
 from sayback.redaction import Mask
-from sayback.render.outline import finding_of
+from sayback.render.findings import finding_of
 from sayback.render.terminal import finding
 from sayback.results.record import Outcome, Result, TargetInfo
 from sayback.results.repeats import combined

@@ -10,7 +10,7 @@ import pytest
 from sayback.errors import UsageError
 from sayback.files import write_atomically
 from sayback.plugin.checking import CASE, Checking
-from sayback.render.outline import outline_of, reason_of
+from sayback.render.outline import outline_of
 from sayback.results.record import Obstacle, Report, Result, Selection, Stopwatch, in_order
 from sayback.results.repeats import worst_that_ran
 from sayback.results.setup import Setup
@@ -110,6 +110,5 @@ class Recorder:
             outline = outline_of(self.report)
             verdict = outline.verdict
             terminalreporter.write_sep("=", f"sayback: {verdict.word}")
-            gaps = [f"{gap.count} {gap.kind}: {reason_of(gap)}" for gap in outline.gaps]
-            lines = [verdict.reason, outline.hint, outline.summary, *gaps, *outline.notes]
+            lines = [verdict.reason, outline.hint, outline.summary, *outline.not_covered, *outline.notes]
             terminalreporter.write_line(visible("\n".join(filter(None, lines)), keep="\n"))

@@ -1,14 +1,21 @@
 """A run or a gate as one self-contained page."""
 
 from sayback.compare.record import Comparison
-from sayback.render.outline import FIXTURES_HINT, at_fault, outline_of, raw_reply, reason_of, script_line
+from sayback.render.findings import FIXTURES_HINT, at_fault, raw_reply, script_line
+from sayback.render.outline import outline_of, reason_of
 from sayback.render.page import page
-from sayback.render.picture import picture_of
-from sayback.results.record import Report
+from sayback.render.picture import LEAKED, LOST, Picture, picture_of
+from sayback.results.record import Report, Result
 
 
 def render(subject: Report | Comparison) -> str:
-    functions = {"picture_of": picture_of, "at_fault": at_fault, "raw_reply": raw_reply, "script_line": script_line}
+    functions = {"picture_of": _picture, "at_fault": at_fault, "raw_reply": raw_reply, "script_line": script_line}
     functions["reason_of"] = reason_of
     report = subject if isinstance(subject, Report) else subject.new
     return page("report.html", outline=outline_of(subject), report=report, fixtures_hint=FIXTURES_HINT, **functions)
+
+
+def _picture(result: Result) -> Picture | None:
+    """Only where the tokens are the point: some of their bytes were lost, or others leaked in."""
+    picture = picture_of(result)
+    return picture if picture and (picture.marked(LOST) or picture.marked(LEAKED)) else None

@@ -6,17 +6,8 @@ from dataclasses import dataclass, replace
 from xml.etree import ElementTree
 
 from sayback.compare.record import Comparison, Difference
-from sayback.render.outline import (
-    Fact,
-    Outline,
-    at_fault,
-    facts_of,
-    facts_of_difference,
-    outline_of,
-    raw_reply,
-    reason_of,
-    script_line,
-)
+from sayback.render.findings import Fact, at_fault, facts_of, facts_of_difference, raw_reply, script_line
+from sayback.render.outline import Outline, outline_of
 from sayback.results.record import FAILED, Report, Result
 from sayback.results.verdict import blocks, is_error, now_passes
 from sayback.text import clipped, visible
@@ -56,8 +47,8 @@ def _verdict(outline: Outline, cases: Iterable[_Case]) -> _Case:
     state = {1: "failure", 3: "error"}.get(outline.verdict.exit_code, "")
     if any(case.state == state for case in cases):
         state = ""
-    gaps = [f"{gap.count} {gap.kind}: {reason_of(gap)}" for gap in outline.gaps]
-    lines = [f"{outline.verdict.word}: {outline.verdict.reason}", outline.summary, *gaps, *outline.notes, outline.hint]
+    headline = f"{outline.verdict.word}: {outline.verdict.reason}"
+    lines = [headline, outline.summary, *outline.not_covered, *outline.notes, outline.hint]
     return _Case("sayback", "verdict", state, outline.verdict.reason, "\n".join(filter(None, lines)))
 
 

@@ -4,18 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from sayback.compare.record import Comparison
 from sayback.render import gfm
-from sayback.render.outline import (
-    FIXTURES_HINT,
-    Fact,
-    Finding,
-    Outline,
-    Section,
-    at_fault,
-    outline_of,
-    raw_reply,
-    reason_of,
-    script_facts,
-)
+from sayback.render.causes import Cause
+from sayback.render.findings import FIXTURES_HINT, Fact, Finding, at_fault, raw_reply, script_facts
+from sayback.render.outline import Outline, Section, outline_of, reason_of
 from sayback.results.record import Report, Result
 from sayback.results.verdict import plural
 from sayback.text import clipped
@@ -23,6 +14,7 @@ from sayback.text import clipped
 LIMIT = 65_536  # GitHub's, in characters. It is kept in bytes here, which holds however they are counted.
 _RESERVE = 2_000  # for the sections' own lines, and for what a workflow adds to its comment
 _MOST_NOTES, _MOST_SYMPTOMS, _MOST_VARIANTS, _LONGEST_COMMAND = 10, 4, 8, 6_000
+_MOST_CAUSES, _ROOM_FOR_CAUSES = 30, 12_000
 _MARKS = {0: "✅", 1: "❌"}
 
 
@@ -55,12 +47,41 @@ def _head(outline: Outline) -> Iterator[str]:
     yield f"{outline.summary}."
     if outline.hint:
         yield gfm.block(clipped(outline.hint, 1000))
-    notes = [_prose(note, 300) for note in outline.notes]
-    reasons = [f"{gap.count} {gap.kind}: {_prose(reason_of(gap), 150)}" for gap in outline.gaps]
-    for lines in filter(None, (notes, reasons)):
-        if len(lines) > _MOST_NOTES:
-            lines[_MOST_NOTES:] = [f"and {len(lines) - _MOST_NOTES} more, in the JSON report"]
+    yield from _listed([_prose(note, 300) for note in outline.notes])
+    yield from _causes(outline.summarised)
+    gaps = [f"{gap.count} {gap.kind}: {_prose(reason_of(gap), 150)}" for gap in outline.gaps]
+    omissions = [f"{_prose(each.purpose)}: {gfm.code(each.command)}" for each in outline.omissions]
+    yield from _listed([*omissions, *gaps], "**Not covered**")
+    steps = [step for step in outline.steps if len(step.command) < 500]
+    yield from _listed([f"{step.purpose}: {gfm.code(step.command)}" for step in steps], "**Next**")
+
+
+def _listed(lines: Sequence[str], title: str = "") -> Iterator[str]:
+    if len(lines) > _MOST_NOTES:
+        lines = [*lines[:_MOST_NOTES], f"and {len(lines) - _MOST_NOTES} more, in the JSON report"]
+    if lines and title:
+        yield title
+    if lines:
         yield "\n".join(f"- {line}" for line in lines)
+
+
+def _causes(sections: Sequence[Section]) -> Iterator[str]:
+    room = _ROOM_FOR_CAUSES
+    for section in sections:
+        lines = []
+        for line in map(_cause_line, section.causes[:_MOST_CAUSES]):
+            room -= _size(line)
+            if room < 0:
+                break
+            lines.append(line)
+        if rest := len(section.causes) - len(lines):
+            lines.append(f"- and {rest} more")
+        yield from (f"**{section.heading}**", "\n".join(lines))
+
+
+def _cause_line(cause: Cause) -> str:
+    harm = f"{cause.harm}: " if cause.harm else ""
+    return f"- {harm}{gfm.code(clipped(cause.name, 200))} {gfm.code(clipped(cause.gist, 160))}".rstrip()
 
 
 def _fitted(sections: Sequence[Section], room: int) -> list[list[str]]:

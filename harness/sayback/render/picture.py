@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from itertools import groupby, takewhile
 from operator import eq
 
-from sayback.render.outline import at_fault
+from sayback.render.findings import at_fault
 from sayback.results.record import Piece, Result
 from sayback.script import bytes_of, text_of, undamaged
 from sayback.text import encodable

@@ -1,51 +1,98 @@
-"""A run or a gate for the terminal: the verdict, then the findings."""
+"""A run or a gate for the terminal: the summary, then the findings in full where they are wanted."""
 
-from collections.abc import Iterable, Iterator
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
 from sayback.compare.record import Comparison
-from sayback.render.outline import (
-    FIXTURES_HINT,
-    Finding,
-    Outline,
-    Symptom,
-    at_fault,
-    outline_of,
-    reason_of,
-    script_line,
-)
+from sayback.render.advice import Step
+from sayback.render.causes import Cause
+from sayback.render.findings import FIXTURES_HINT, Finding, Symptom, at_fault, script_line
+from sayback.render.outline import Outline, Section, outline_of, reason_of
 from sayback.results.record import Evidence, Report
 from sayback.text import clipped, some, visible
 
 COLOURS = {0: "bold green", 1: "bold red", 3: "bold yellow"}
 _LABEL_STYLES = {"MUST": "bold red", "REGRESSION": "bold red", "FIX": "bold green"}
 _FACT_STYLES = {"expected": "green", "observed": "red"}
-_MOST_CHUNKS, _MOST_REASONS, _MOST_SYMPTOMS, _MOST_VARIANTS = 8, 8, 4, 6
+_HARM_STYLES = {"crash": "bold red", "hang": "bold red", "server error": "red", "text": "red"}
+_MOST_CAUSES, _MOST_LESSER_CAUSES, _FEW_CAUSES = 30, 8, 3
+_MOST_CHUNKS, _MOST_REASONS, _MOST_SYMPTOMS, _MOST_VARIANTS = 8, 4, 4, 6
+_WIDTH_OF_A_LOG = 160
 
 
-def render(subject: Report | Comparison, *, verbose: bool = False) -> Iterator[Text]:
-    outline = outline_of(subject)
+def render(subject: Report | Comparison, *, details: bool = False, verbose: bool = False) -> Iterator[Text]:
+    """A gate's regressions come in full, and so do a run's findings if they are few. `details` shows all in full."""
+    outline, everything = outline_of(subject), details or verbose
     verdict = outline.verdict
     headline = Text.assemble(
         (verdict.word, COLOURS[verdict.exit_code]), visible(f"  {outline.subject}: {verdict.reason}")
     )
+    if verbose:
+        detailed = list(outline.sections)
+    elif details or sum(len(section.causes) for section in outline.summarised) <= _FEW_CAUSES:
+        detailed = outline.summarised
+    else:
+        detailed = [section for section in outline.sections if section.urgent and isinstance(subject, Comparison)]
     yield headline
+    yield from _summary(outline, everything)
+    for section in detailed:
+        yield from _details(section, full=section.urgent or details, verbose=verbose)
+    if outline.uses_fixtures and any(section.urgent or details for section in detailed):
+        yield Text(f"\n{FIXTURES_HINT}", "dim")
+    if detailed:
+        yield Text()
+        yield headline
+
+
+def _summary(outline: Outline, everything: bool) -> Iterator[Text]:
     if outline.hint:
         yield Text(visible(outline.hint, keep="\n"))
     yield Text(outline.summary)
-    yield from _unjudged(outline, verbose)
     yield from (Text(visible(note)) for note in outline.notes)
-    sections = [section for section in outline.sections if verbose or not section.aside]
-    for section in sections:
-        for each in section.findings:
-            yield Text()
-            yield from finding(each, section.label, full=section.urgent, verbose=verbose)
-    if outline.uses_fixtures and any(section.urgent for section in sections):
-        yield Text(f"\n{FIXTURES_HINT}", "dim")
-    if sections:
+    for place, section in enumerate(outline.summarised):
+        most = _MOST_LESSER_CAUSES if place else _MOST_CAUSES
+        yield Text(f"\n{section.heading}", "bold")
+        yield from _cause_lines(section.causes if everything else section.causes[:most])
+        if len(section.causes) > most and not everything:
+            yield Text(f"  and {len(section.causes) - most} more (--details lists them)", "dim")
+    if outline.gaps or outline.omissions:
+        yield Text("\nNot covered", "bold")
+        yield from _unjudged(outline, everything)
+        yield from (Text.assemble(f"  {visible(each.purpose)}: ", (each.command, "cyan")) for each in outline.omissions)
+    if outline.steps:
+        yield Text("\nNext", "bold")
+        yield from map(_step, outline.steps)
+
+
+def _cause_lines(causes: Sequence[Cause]) -> Iterator[Text]:
+    """Each fits a row of the terminal, unless its check's id alone is too long for that."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH_OF_A_LOG
+    column = max(len(cause.harm) for cause in causes)
+    for cause in causes:
+        line = Text("  ")
+        if column:
+            line.append(f"{cause.harm:{column}}  ", _HARM_STYLES.get(cause.harm, "yellow"))
+        line.append(visible(cause.name), "bold")
+        room = max(width, line.cell_len + 3)
+        line.append(f"  {visible(cause.gist)}")
+        line.truncate(room, overflow="ellipsis")
+        yield line
+
+
+def _step(step: Step) -> Text:
+    return Text.assemble(f"  {step.purpose}: ", (visible(step.command), "cyan"))
+
+
+def _details(section: Section, *, full: bool, verbose: bool) -> Iterator[Text]:
+    for cause in section.causes:
         yield Text()
-        yield headline
+        yield from finding(cause.first, section.label, full=full, verbose=verbose)
+        for other in cause.findings[1:]:
+            yield Text("and, failing in the same way:", "dim")
+            yield from finding(other, section.label, full=verbose, verbose=verbose)
 
 
 def finding(found: Finding, label: str = "", *, full: bool = True, verbose: bool = False) -> Iterator[Text]:
@@ -77,12 +124,12 @@ def diff(lines: Iterable[str]) -> Iterator[Text]:
     return (Text(visible(line), {"+": "green", "-": "red"}.get(line[:1], "")) for line in lines)
 
 
-def _unjudged(outline: Outline, verbose: bool) -> Iterator[Text]:
-    listed = outline.gaps if verbose else outline.gaps[:_MOST_REASONS]
+def _unjudged(outline: Outline, everything: bool) -> Iterator[Text]:
+    listed = outline.gaps if everything else outline.gaps[:_MOST_REASONS]
     for gap in listed:
-        yield Text(f"  {gap.count:4} {gap.kind}: {visible(clipped(reason_of(gap), 200))}", "dim")
+        yield Text(f"  {gap.count} {gap.kind}: {visible(clipped(reason_of(gap), 200))}")
     if rest := sum(gap.count for gap in outline.gaps[len(listed) :]):
-        yield Text(f"  {rest:4} without a verdict for other reasons (--verbose lists them)", "dim")
+        yield Text(f"  {rest} without a verdict for other reasons (--details lists them)", "dim")
 
 
 def _evidence(symptom: Symptom, verbose: bool) -> Iterator[Text]:

@@ -34,6 +34,9 @@ if (form) {
   form.addEventListener("submit", (event) => event.preventDefault());
   filter();
 }
+for (const link of document.querySelectorAll(".causes a")) {
+  link.addEventListener("click", () => (document.querySelector(link.hash).open = true));
+}
 if (heads.length) {
   for (const row of rows) row.addEventListener("click", () => unfold(row, row.nextElementSibling.hidden));
 }

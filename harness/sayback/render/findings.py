@@ -1,0 +1,153 @@
+"""One check's failures or differences, as the facts that every format shows of them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from sayback.compare.record import STOPPED, Difference, Group, grouped
+from sayback.results.harm import HARMS, harm_of
+from sayback.results.record import FAILED, Evidence, Result
+from sayback.results.values import contrast
+from sayback.results.verdict import findings, plural, variant
+from sayback.text import clipped, shown, some
+
+FIXTURES_HINT = "The commands need the model files in the current folder: `sayback fixtures .` writes them."
+_LONGEST_VALUE, _MOST_CHANGED_VALUES, _MOST_CHECKS = 600, 8, 5
+
+
+@dataclass(frozen=True)
+class Fact:
+    name: str
+    text: str
+    literal: bool = True  # a value, to be shown as code, and not a sentence
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """One way in which a check went, and the cases and routes on which it did."""
+
+    result: Result
+    variants: tuple[str, ...]
+    facts: tuple[Fact, ...]
+    routes: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    level: str
+    claim: str
+    source: str
+    symptoms: tuple[Symptom, ...]  # the most harmful first
+    consequence: str = ""
+    harm: str = ""  # the worst of its failures
+
+    @property
+    def variants(self) -> list[str]:
+        return [name for symptom in self.symptoms for name in symptom.variants]
+
+
+def finding_of(results: Sequence[Result]) -> Finding:
+    """One check's results."""
+    return _finding((result, facts_of(result)) for result in results)
+
+
+def facts_of(result: Result) -> tuple[Fact, ...]:
+    compared = result.expected is not None or result.observed is not None
+    facts = (
+        Fact("expected", _value(result.expected) if compared and result.outcome != "pass" else ""),
+        Fact("observed", _value(result.observed) if compared else ""),
+        _sentence("note", result.message),
+        Fact("harm", harm_of(result) if result.outcome in FAILED else "", literal=False),
+        Fact("rate", result.rate and f"{result.rate} attempts", literal=False),
+        _sentence("known", result.known),
+    )
+    return tuple(fact for fact in facts if fact.text)
+
+
+def _sentence(name: str, text: str) -> Fact:
+    """Backticks mark code in a sentence. Beside quotes they may be part of a quoted value, so all is kept as it is."""
+    return Fact(name, text, literal="`" in text and '"' in text)
+
+
+def facts_of_difference(difference: Difference) -> tuple[Fact, ...]:
+    old, new = difference.old, difference.new
+    facts = [Fact("what", difference.what, literal=False)]
+    if old.outcome == new.outcome == "pass":
+        facts += _changed_values(old.observed, new.observed)
+    else:
+        if old.observed not in (None, new.observed):
+            facts.append(Fact("before", _value(old.observed)))
+        facts += facts_of(new)
+    if difference.rate:
+        facts.append(Fact("seen in", f"{difference.rate} runs", literal=False))
+    return tuple(fact for fact in facts if fact.text)
+
+
+def _changed_values(old: object, new: object) -> list[Fact]:
+    changes = contrast(old, new)
+    facts = []
+    for place, before, after in changes[:_MOST_CHANGED_VALUES]:
+        change = f"{clipped(before, 200)} -> {clipped(after, 200)}"
+        facts.append(Fact("value", f"{clipped(place, 200)}: {change}" if place else change))
+    if rest := len(changes) - len(facts):
+        facts.append(Fact("value", f"and {rest} more, in the JSON record", literal=False))
+    return facts
+
+
+def script_line(result: Result) -> str:
+    return clipped(" ".join(shown(piece.shown) for piece in at_fault(result).script), _LONGEST_VALUE)
+
+
+def script_facts(result: Result, name: str = "script") -> list[Fact]:
+    """The script as a fact, if there was one."""
+    line = script_line(result)
+    return [Fact(name, line)] if line else []
+
+
+def at_fault(result: Result) -> Evidence:
+    return result.evidence[-1] if result.evidence else Evidence()
+
+
+def raw_reply(evidence: Evidence) -> str:
+    return evidence.body or "\n".join(chunk.shown for chunk in evidence.chunks)
+
+
+def findings_of(results: Iterable[Result]) -> tuple[Finding, ...]:
+    return tuple(map(finding_of, findings(results)))
+
+
+def findings_of_differences(differences: Sequence[Difference]) -> tuple[Finding, ...]:
+    """What a breakdown alone kept from running is no finding: the verdict tells of that."""
+    return tuple(_of_group(group) for group in grouped(differences) if group.differences[0].cause != STOPPED)
+
+
+def _of_group(group: Group) -> Finding:
+    consequence = ""
+    if group.consequences:
+        checks = some(list(dict.fromkeys(each.new.check_or_id for each in group.consequences)), _MOST_CHECKS)
+        consequence = f"Differences that follow from this one: {plural(len(group.consequences), 'result')} of {checks}."
+    return _finding(((each.new, facts_of_difference(each)) for each in group.differences), consequence)
+
+
+def _finding(entries: Iterable[tuple[Result, tuple[Fact, ...]]], consequence: str = "") -> Finding:
+    alike: dict[tuple[Fact, ...], list[Result]] = {}
+    for result, facts in entries:
+        alike.setdefault(facts, []).append(result)
+    symptoms = sorted((_symptom(results, facts) for facts, results in alike.items()), key=_harm_rank)
+    first = symptoms[0].result
+    harm = harm_of(first) if first.outcome in FAILED else ""
+    return Finding(first.check_or_id, first.level, first.claim, first.source, tuple(symptoms), consequence, harm)
+
+
+def _symptom(results: Sequence[Result], facts: tuple[Fact, ...]) -> Symptom:
+    """A stream shows more of what happened than a whole reply does, so one stands for the others."""
+    example = max(results, key=lambda result: result.route.endswith("-stream"))
+    return Symptom(example, tuple(map(variant, results)), facts, frozenset(result.route for result in results))
+
+
+def _harm_rank(symptom: Symptom) -> int:
+    return HARMS.index(harm_of(symptom.result)) if symptom.result.outcome in FAILED else len(HARMS)
+
+
+def _value(value: object) -> str:
+    return clipped(shown(value), _LONGEST_VALUE)
