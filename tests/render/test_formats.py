@@ -118,7 +118,7 @@ def test_markdown_fits_a_comment_and_names_every_finding(count, text):
 def test_markdown_counts_the_findings_that_it_cannot_even_name():
     page = markdown.render(report(*(result(f"s/check{n}/chat", "fail") for n in range(5000))))
     assert len(page) <= markdown.LIMIT
-    assert f"{5000 - page.count('`s/check')} more checks did not fit" in page
+    assert f"{5000 - page.count('**must** `s/check')} more checks did not fit" in page
 
 
 def test_markdown_points_to_the_fixtures_only_where_the_run_used_them():

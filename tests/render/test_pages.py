@@ -134,7 +134,8 @@ def test_any_text_stays_text_and_fits_a_phone(show, tmp_path):
         page = show(text, viewport={"width": 360, "height": 700})
         page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
         assert page.title().startswith("sayback")
-        assert [page.locator(tag).count() for tag in ("script", "img", "h1", "[href]:not(link)")] == [1, 0, 1, 0]
+        links = '[href]:not(link, [href^="#cause-"])'
+        assert [page.locator(tag).count() for tag in ("script", "img", "h1", links)] == [1, 0, 1, 0]
         assert AWKWARD[:120] in page.inner_text("body")
         assert r"\x00 \r \u202e \uffff \ud800 \xff" in page.inner_text("body")
         assert page.evaluate("document.documentElement.scrollWidth") <= 360

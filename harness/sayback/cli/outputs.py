@@ -111,7 +111,7 @@ _RESULTS = Formats(
         "json": "Save the record, from which every other format can be made.",
         "junit": "Save JUnit XML, for a CI system.",
         "markdown": "Save Markdown that fits a pull request comment or a job summary.",
-        "html": "Save one self-contained page, with a picture of each failure.",
+        "html": "Save one self-contained page, with pictures of what went wrong.",
     },
 )
 output_options, take_outputs = _RESULTS.options, _RESULTS.take
