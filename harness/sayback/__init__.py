@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from sayback.checks import cases, expect, expect_effect, must, observed, should
     from sayback.driver.decode import Batch, Decode
     from sayback.driver.embed import Embed
+    from sayback.driver.logits import Logits
     from sayback.driver.markup import Cut, Marker
     from sayback.driver.say import Say
     from sayback.errors import Failure, Harm, NotRun, NoVerdict, SaybackError, Unsupported, UsageError
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
         Verbatim,
     )
     from sayback.features import Feature
+    from sayback.launches import Launch
     from sayback.models.catalogue import Model, build, load_spec
     from sayback.models.echo import EchoSpec, LastIdSpec
     from sayback.models.encoder import EncoderSpec
@@ -46,16 +48,67 @@ if TYPE_CHECKING:
 _HOMES = (
     "errors", "script", "exchange", "features", "settings", "checks", "results.record", "models.echo", "models.encoder",
     "models.catalogue", "protocols.client", "targets.base", "driver.markup", "driver.say", "driver.embed",
-    "driver.decode", "runner.run",
+    "driver.decode", "launches", "driver.logits", "runner.run",
 )  # fmt: skip
 
 __all__ = [
-    "BOS", "CHAT", "COMPLETION", "COUNT_BOS", "DICE", "END", "OMIT", "OTHER_APIS", "STREAMED", "WHOLE",
-    "Api", "Batch", "Chunk", "Client", "Control", "Cut", "Decode", "Delta", "EchoSpec", "Embed", "EncoderSpec",
-    "Engine", "Failure", "Feature", "Harm", "LastIdSpec", "Marker", "Model", "NoVerdict", "NotRun", "Offer", "Problem",
-    "Reply", "Report", "Request", "Result", "Route", "Say", "SaybackError", "Settings", "Target", "Unsupported",
-    "Usage", "UsageError", "Verbatim",
-    "build", "cases", "expect", "expect_effect", "load_spec", "must", "observed", "run", "should", "spell",
+    "BOS",
+    "CHAT",
+    "COMPLETION",
+    "COUNT_BOS",
+    "DICE",
+    "END",
+    "OMIT",
+    "OTHER_APIS",
+    "STREAMED",
+    "WHOLE",
+    "Api",
+    "Batch",
+    "Chunk",
+    "Client",
+    "Control",
+    "Cut",
+    "Decode",
+    "Delta",
+    "EchoSpec",
+    "Embed",
+    "EncoderSpec",
+    "Engine",
+    "Failure",
+    "Feature",
+    "Harm",
+    "LastIdSpec",
+    "Launch",
+    "Logits",
+    "Marker",
+    "Model",
+    "NoVerdict",
+    "NotRun",
+    "Offer",
+    "Problem",
+    "Reply",
+    "Report",
+    "Request",
+    "Result",
+    "Route",
+    "Say",
+    "SaybackError",
+    "Settings",
+    "Target",
+    "Unsupported",
+    "Usage",
+    "UsageError",
+    "Verbatim",
+    "build",
+    "cases",
+    "expect",
+    "expect_effect",
+    "load_spec",
+    "must",
+    "observed",
+    "run",
+    "should",
+    "spell",
 ]  # fmt: skip
 
 

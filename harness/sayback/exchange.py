@@ -39,6 +39,10 @@ class Route(Enum):
     LEGACY_EMBEDDINGS = "legacy-embeddings"  # an API's older endpoint, for one text
     MODEL_INFO = "model-info"  # what the server tells of the model, in a chunk's `json`
     MODEL_LIST = "model-list"
+    LOGITS = "logits"  # sayback's own: whichever of the routes above gives this engine's logits
+    RERANK = "rerank"  # a `query` and `documents` in; a score for each out, as a vector of one value
+    SLOT = "slot"  # an `action` on the cache of the slot `id`: save it under a `filename`, restore it, or erase it
+    ADAPTERS = "adapters"  # sets the `scales` of the server's LoRA adapters
 
     @property
     def chat(self) -> bool:

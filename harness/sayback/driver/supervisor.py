@@ -27,7 +27,10 @@ from sayback.errors import (
 )
 from sayback.exchange import Api, Problem, Reply, Request
 from sayback.features import Feature
-from sayback.models.catalogue import ECHO, ENCODER, Model, build, specs_with, standard_specs
+from sayback.launches import parted
+from sayback.models.catalogue import ECHO, ENCODER, Model, specs_with, standard_specs
+from sayback.models.companions import build_with
+from sayback.models.miniatures.spec import PREFIX
 from sayback.models.spec import Purpose, Spec
 from sayback.protocols.client import Client
 from sayback.protocols.http import TurnedAway
@@ -198,10 +201,14 @@ class Supervisor:
     def _model(self, name: str) -> Model:
         if self.settings.any_model:
             return self._own_models[name]
-        if name not in self.specs:
+        own_name, launches = parted(name)
+        if own_name not in self.specs and name.startswith(PREFIX):
+            hint = "So it is not judged. Add it with --fixture, as docs/miniatures.md shows."
+            raise NotRun(f"the table of miniatures has no {own_name.removeprefix(PREFIX)}", hint)
+        if own_name not in self.specs:
             raise NotRun(f"there is no fixture named {name!r}", "Give its spec with --fixture.")
-        spec = self.specs[name]
-        return replace(build(spec, self._folder / f"{spec.name}.gguf"), name=name)
+        spec = self.specs[name] = self.specs[own_name]
+        return replace(build_with(launches, spec, self._folder), name=name)
 
     def _load(self, name: str) -> None:
         """A model that did not load the first time is not tried again."""
@@ -223,6 +230,8 @@ class Supervisor:
             self.unload()
             fault = "crash" if isinstance(error, CrashedAtStart) else ""
             raise Failure(str(error), expected=f"{name}.gguf loads", observed="it does not", fault=fault) from None
+        if lacking := [launch.value for launch in model.launches if launch not in engine.launches]:
+            raise Unsupported(f"sayback cannot start this target with {lacking[0]}")
         if not self.settings.any_model and name not in self.fingerprints:
             self._identify(name, engine)
         self.current, self._loaded = engine, name

@@ -12,14 +12,17 @@ from sayback.checks import Check, check_of, claim_of
 from sayback.driver.caller import Caller
 from sayback.driver.decode import Decode
 from sayback.driver.embed import Embed
+from sayback.driver.logits import Logits
 from sayback.driver.say import Say
 from sayback.exchange import GENERATION, Api, Route
 from sayback.features import FEATURE_NAMES, OPENAI_FIELDS, Feature
+from sayback.judge import miniatures
 from sayback.models.catalogue import ECHO, ENCODER
 from sayback.models.spec_file import standard_names
 from sayback.paths import SUITES
 from sayback.protocols.dialects import dialects_of
 from sayback.results.record import Outcome, Result
+from sayback.settings import Settings
 
 Function = Callable[..., Any]
 # The other standard fixtures differ in how an engine reads the file, which is the same through every API.
@@ -32,7 +35,7 @@ class Instrument:
     """A fixture argument that makes a test function a check, with where such a check runs by default."""
 
     kind: type[Caller]
-    model: str
+    model: str  # with none, the suite's miniatures
     routes: tuple[Route, ...]
 
 
@@ -40,6 +43,7 @@ INSTRUMENTS = {
     "say": Instrument(Say, ECHO, GENERATION),
     "embed": Instrument(Embed, ENCODER, (Route.EMBEDDINGS,)),
     "decode": Instrument(Decode, ECHO, (Route.DECODE,)),
+    "logits": Instrument(Logits, "", (Route.LOGITS,)),
 }
 
 
@@ -103,9 +107,11 @@ def instrument_of(function: Function) -> str | None:
     return next((name for name in inspect.signature(function).parameters if name in INSTRUMENTS), None)
 
 
-def places_of(function: Function, instrument: Instrument) -> list[Place]:
+def places_of(function: Function, instrument: Instrument, settings: Settings) -> list[Place]:
     check = check_of(function)
     models, routes = check.models or [instrument.model], check.routes or instrument.routes
+    if not (check.models or instrument.model):
+        models = miniatures.names_in(suite_of(function), settings)
     places = [Place(model, route, api) for api in check.apis or Api for model in models for route in routes]
     return [place for place in places if place.api is Api.OPENAI or _is_worth_a_case(place, check)]
 

@@ -84,6 +84,7 @@ def _failed(case: Case, failure: Failure, shown: Sequence[Exchange], supervisor:
         message=plain(failure.message, mask),
         fault=failure.fault,
         rate=failure.rate,
+        parting=failure.parting,
         repro=mask(repro_of([exchange.reply for exchange in shown])),
         launch=engine.launch if engine and shown else "",
         log=kept(log),

@@ -2,14 +2,16 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from sayback.files import write_atomically
+from sayback.launches import Launch
 from sayback.models.echo import EchoSpec, LastIdSpec
 from sayback.models.encoder import EncoderSpec
+from sayback.models.miniatures import table
 from sayback.models.spec import Purpose, Spec
 from sayback.models.spec_file import read_spec, standard_names
 
@@ -30,10 +32,14 @@ class Model:
     embeds: bool = False
     context: int = 4096
     spec: Spec | None = None
+    launches: tuple[Launch, ...] = ()  # a target that starts the engine so says that in `Engine.launches`
+    companions: Mapping[Launch, Path] = field(default_factory=dict, hash=False)  # the files that those take
 
 
 def load_spec(source: str | Path) -> Spec:
     """Read a spec from a TOML file, or a standard fixture's by its name."""
+    if source in table.shipped():
+        return table.shipped()[str(source)]
     return read_spec(source, {spec_class.kind: spec_class for spec_class in KINDS})
 
 
@@ -46,10 +52,15 @@ def standard_specs() -> list[Spec]:
     return [standard(name) for name in standard_names()]
 
 
+def specs_in(source: str) -> Sequence[Spec]:
+    """One, but for a table of miniatures."""
+    return table.read_table(source) if table.is_table(source) else [load_spec(source)]
+
+
 def specs_with(sources: Sequence[str]) -> dict[str, Spec]:
     """The standard fixtures and the user's own, by name. The user's first echo spec stands in for the echo model."""
-    own = [load_spec(source) for source in sources]
-    specs = {spec.name: spec for spec in (*standard_specs(), *own)}
+    own = [spec for source in sources for spec in specs_in(source)]
+    specs = {spec.name: spec for spec in (*standard_specs(), *table.shipped().values(), *own)}
     specs[ECHO] = next((spec for spec in own if spec.kind == EchoSpec.kind), specs[ECHO])
     return specs
 

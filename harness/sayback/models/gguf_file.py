@@ -15,6 +15,11 @@ _MOVED = [byte for byte in range(256) if byte not in _PRINTABLE]
 _BPE_ALPHABET = [chr(256 + _MOVED.index(byte) if byte in _MOVED else byte) for byte in range(256)]
 
 
+def spelled_byte(byte: int) -> str:
+    """As a BPE vocabulary writes it."""
+    return _BPE_ALPHABET[byte]
+
+
 def write_decoder(path: Path, vocabulary: Vocabulary, tensors: Mapping[str, weights.Matrix]) -> None:
     spec = vocabulary.spec
     writer = start_file(path, spec.architecture, spec.name, spec.context, weights.WIDTH, weights.FEED_FORWARD, heads=1)

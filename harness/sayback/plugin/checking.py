@@ -13,6 +13,8 @@ from filelock import FileLock
 
 from sayback.driver.supervisor import Supervisor
 from sayback.errors import BadCheck, SaybackError, UsageError, suggestion
+from sayback.exchange import Route
+from sayback.judge import miniatures
 from sayback.judge.cases import INSTRUMENTS, Case, check_id, instrument_of, places_of, suite_of
 from sayback.judge.evidence import kept, obstacle_of
 from sayback.judge.judge import Judge, Suspicions, is_hazard
@@ -28,6 +30,7 @@ from sayback.render.terminal import finding
 from sayback.results.record import Outcome, Result, TargetInfo
 from sayback.results.repeats import combined
 from sayback.results.verdict import blocks, matches, now_passes
+from sayback.settings import Settings
 from sayback.targets.resolve import Resolved
 
 CASE = pytest.StashKey[Case]()
@@ -60,11 +63,11 @@ class Checking:
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if name := instrument_of(metafunc.function):
-            places = places_of(metafunc.function, INSTRUMENTS[name])
+            places = places_of(metafunc.function, INSTRUMENTS[name], self.settings)
             if not places:
                 raise BadCheck(f"{check_id(metafunc.function)}: none of its `apis` has its routes and what it needs")
-            # Making a test costs time, so those of other APIs are not made only to be deselected.
-            places = [each for each in places if self.selector.takes_api(metafunc.function, each.api)] or places[:1]
+            # Making a test costs time, so those of other APIs and suites are not made only to be deselected.
+            places = [each for each in places if self._wanted(Case(metafunc.function, each))] or places[:1]
             metafunc.fixturenames.append(_PLACE)
             metafunc.parametrize(_PLACE, places, ids=[f"@{place}" for place in places])
 
@@ -72,7 +75,7 @@ class Checking:
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
         for item in items:
             _note_case(item)
-        self.cases = _on_every_api([item.stash[CASE] for item in items if CASE in item.stash])
+        self.cases = _on_every_api([item.stash[CASE] for item in items if CASE in item.stash], self.settings)
         self.omitted = {
             "omitted_apis": self.selector.omitted_apis(self.cases, own_model=self.settings.any_model),
             "omitted_suites": self.selector.omitted_suites(self.cases),
@@ -153,10 +156,16 @@ class Checking:
         following = self._following.stash.get(CASE, None) if self._following else None
         if not following:
             return True
+        if case.place.route is Route.LOGITS:  # a graph crashes before its reply, and there are many miniatures
+            return False
         one_server = not (supervisor.current and supervisor.current.process) and not self.settings.embedding_url
         return following.place.model != case.place.model and not one_server
 
     def _wanted(self, case: Case) -> bool:
+        if (
+            stands := miniatures.stands_for_a_model(suite_of(case.function), case.place.model, self.settings)
+        ) is not None:
+            return stands and self.selector.takes_api(case.function, case.place.api)
         return self.selector.takes(case, own_model=self.settings.any_model)
 
     def _check_selection(self) -> None:
@@ -215,11 +224,11 @@ def _note_case(item: pytest.Item) -> None:
         item.extra_keyword_matches.add(case.id)
 
 
-def _on_every_api(collected: Sequence[Case]) -> list[Case]:
+def _on_every_api(collected: Sequence[Case], settings: Settings) -> list[Case]:
     """Each row of these checks, in all of its places."""
     cases = []
     for function, name in dict.fromkeys((case.function, case.name) for case in collected):
-        places = places_of(function, INSTRUMENTS[instrument_of(function) or ""])
+        places = places_of(function, INSTRUMENTS[instrument_of(function) or ""], settings)
         cases += [Case(function, place, name) for place in places]
     return cases
 

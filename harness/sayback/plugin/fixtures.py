@@ -59,6 +59,12 @@ def embed(request: pytest.FixtureRequest, sayback_judge: Judge) -> Caller:
 
 
 @pytest.fixture
+def logits(request: pytest.FixtureRequest, sayback_judge: Judge) -> Caller:
+    """Reads the logits of a miniature."""
+    return sayback_judge.caller(request.node.stash[CASE])
+
+
+@pytest.fixture
 def decode(request: pytest.FixtureRequest, sayback_judge: Judge) -> Caller:
     """Puts batches straight into the echo model, and gets logits. For bindings."""
     return sayback_judge.caller(request.node.stash[CASE])

@@ -11,6 +11,7 @@ import msgspec
 
 from sayback import __version__
 from sayback.results.coverage import NOT_COUNTED, Coverage, Gap, coverage_of
+from sayback.results.parting import Parting
 from sayback.results.setup import Setup
 
 FORMAT = 1
@@ -78,6 +79,7 @@ class Result:
     folded: "Result | None" = None  # of a result with a `cause`: how the check ended all the same, for a gate
     seconds: float = field(default=0.0, compare=False)
     api: str = "openai"  # which also stands for a protocol that is not HTTP
+    parting: Parting | None = None  # of wrong logits
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Result":

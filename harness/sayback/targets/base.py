@@ -6,6 +6,7 @@ from typing import Protocol
 
 from sayback.errors import Unsupported
 from sayback.exchange import Api
+from sayback.launches import Launch
 from sayback.models.catalogue import Model
 from sayback.protocols.client import Client, HasApis
 from sayback.results.setup import Device, Setup
@@ -24,6 +25,7 @@ class Engine:
     setup: Setup | None = None  # if sayback started it. The device is apart, because it may be known only later
     read_device: Callable[[], Device | None] | None = None
     reads_gguf: bool = True  # false if it holds the fixture in another form, such as a Hugging Face folder
+    launches: tuple[Launch, ...] = ()  # those of the model's that it was started with
 
     @property
     def device(self) -> Device | None:

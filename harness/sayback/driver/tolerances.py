@@ -1,0 +1,42 @@
+"""How far two rows of logits are apart, and how far they may be. docs/miniatures.md has the measurements."""
+
+import re
+
+import numpy as np
+
+from sayback.errors import Declined
+from sayback.models.miniatures.design import F32, Design
+from sayback.models.miniatures.seeded import Array
+
+PLAIN, LOSSY_CACHE, QUANTIZED = 0.02, 0.06, 0.15
+FARTHEST = 10.0  # for rows that hold something other than numbers, or have next to no token in common
+_LEAST_IN_COMMON = 5
+_CACHE_TYPE = re.compile(r"(?i)(?:-ct[kv]|cache[-_]type(?:[-_][kv])?|type_[kv])[ =]+(\w+)")
+_EXACT_CACHES, _MILD_CACHES = ("f32", "f16", "0", "1"), ("q8_0", "bf16", "8", "30")  # by name, or ggml's number
+_ANOTHER_MODEL = re.compile(
+    r"(?i)(?:^|\s)(?:--|LLAMA_ARG_)?"
+    r"(?:rope[-_]|yarn[-_]|lora|control[-_]vector|override[-_]kv|(?:spec[-_]draft[-_])?model[-_]draft"
+    r"|spec[-_]draft[-_]model|mmproj(?![-_])|-mm\s|-md\s)[\w-]*"
+)
+
+
+def distances(rows: Array, expected: Array) -> list[float]:
+    """For each row, the root mean square of the differences, less their mean. Logits have a spread of about 1."""
+    found = []
+    for row, wanted in zip(rows, expected, strict=True):
+        listed = ~np.isnan(row) & ~np.isnan(wanted)
+        comparable = listed.sum() >= _LEAST_IN_COMMON and not np.isinf([row, wanted]).any()
+        found.append(min(float((row - wanted)[listed].std()), FARTHEST) if comparable else FARTHEST)
+    return found
+
+
+def tolerance_for(design: Design, flags: str) -> float:
+    """`flags` holds the engine's flags and variables, which may make its cache lossy, or the model another one."""
+    if other := _ANOTHER_MODEL.search(flags):
+        raise Declined(f"{other[0].strip()} belongs to your own model, so miniatures are not judged with it")
+    caches = {name.lower() for name in _CACHE_TYPE.findall(flags)}.difference(_EXACT_CACHES)
+    if coarse := caches.difference(_MILD_CACHES):
+        raise Declined(f"a cache of the type {min(coarse)} rounds too much to judge logits by: use f16 or q8_0")
+    if design.type not in (F32, "F16"):
+        return QUANTIZED
+    return LOSSY_CACHE if caches else PLAIN

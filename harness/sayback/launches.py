@@ -1,0 +1,42 @@
+"""What a check can ask an engine to be started with. The launcher finds this build's flags for it."""
+
+from enum import Enum
+
+SHORT_CONTEXT = 256  # tokens, under `Launch.CONTEXT_SHIFT`
+SLOTS = 4  # under `Launch.PARALLEL`
+LEAST_CHUNK = 8  # tokens that are worth moving, under `Launch.CHUNK_REUSE`
+
+
+class Launch(Enum):
+    """A model's name carries these after plus signs, as in `mini-llama+flash-off`, and so does a result's id."""
+
+    CPU = "cpu"  # whatever the user's flags say
+    FLASH_ON = "flash-on"
+    FLASH_OFF = "flash-off"
+    Q8_CACHE = "q8-cache"
+    PARALLEL = "parallel"
+    SAVED_SLOTS = "saved-slots"
+    CHUNK_REUSE = "chunk-reuse"  # cached tokens are moved to where a new prompt has them
+    CONTEXT_SHIFT = "context-shift"  # a reply goes on beyond a short context
+    DRAFT = "draft"  # the model is its own draft
+    WRONG_DRAFT = "wrong-draft"  # a draft that is wrong about some tokens
+    NGRAMS = "ngrams"  # drafts come from the text so far
+    ADAPTER = "adapter"
+    PROJECTOR = "projector"
+    RERANK = "rerank"
+
+    def of(self, *models: str) -> tuple[str, ...]:
+        """The names of these models when they are started with this too, for a check's `models`."""
+        return tuple(f"{model}+{self.value}" for model in models)
+
+
+_BY_VALUE = {launch.value: launch for launch in Launch}
+
+
+def parted(name: str) -> tuple[str, tuple[Launch, ...]]:
+    """A model's own name, and what it is to be started with."""
+    rest, _, last = name.rpartition("+")
+    if not rest or last not in _BY_VALUE:
+        return name, ()
+    model, launches = parted(rest)
+    return model, (*launches, _BY_VALUE[last])

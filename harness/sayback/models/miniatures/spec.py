@@ -1,0 +1,82 @@
+"""A miniature as a fixture, and its GGUF file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+
+from sayback.models.gguf_file import finish_file, spelled_byte
+from sayback.models.miniatures.design import BOS, EOS, VOCABULARY, Design
+from sayback.models.miniatures.quants import TYPES
+from sayback.models.miniatures.weights import Tensor, tensors_of
+from sayback.models.spec import Purpose, Spec
+
+PREFIX = "mini-"  # of every name, so that a server's trained `qwen3` is not taken for one
+_TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}"
+# Bytes 2 and 3 make way for the two tokens round a picture, and 4 for the one merge that a BPE vocabulary must have.
+_CONTROLS = ("<s>", "</s>", "<start_of_image>", "<end_of_image>")
+PICTURE_START, PICTURE_END = 2, 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class MiniatureSpec(Spec):
+    kind = "miniature"
+    purpose = Purpose.GENERATE
+
+    name: str
+    design: Design
+    suite: str = "architectures"  # the one that takes it
+
+    @cached_property
+    def context(self) -> int:  # type: ignore[override]
+        return min(1024, int(self.design.keys["context_length"]))
+
+    def write(self, path: Path) -> None:
+        write(path, self.design, tensors_of(self.design))
+
+
+def write(path: Path, design: Design, tensors: Mapping[str, Tensor]) -> None:
+    writer = gguf.GGUFWriter(path, design.architecture)
+    for key, value in design.keys.items():
+        _add_key(writer, f"{design.architecture}.{key}", value)
+    writer.add_file_type(gguf.LlamaFileType.ALL_F32)
+    _add_vocabulary(writer)
+    for name, tensor in tensors.items():
+        if tensor.blocks is None:
+            writer.add_tensor(name, tensor.values)
+        else:  # as signed bytes, the package takes the type and the shape on trust
+            number: Any = TYPES[design.type].number
+            writer.add_tensor(name, tensor.blocks.view(np.int8), tensor.values.shape, number)
+    finish_file(writer, {})
+
+
+def _add_key(writer: gguf.GGUFWriter, key: str, value: Any) -> None:
+    if isinstance(value, bool):
+        writer.add_bool(key, value)
+    elif isinstance(value, int):
+        writer.add_uint32(key, value)
+    elif isinstance(value, float):
+        writer.add_float32(key, value)
+    elif isinstance(value, str):
+        writer.add_string(key, value)
+    else:
+        writer.add_array(key, value)
+
+
+def _add_vocabulary(writer: gguf.GGUFWriter) -> None:
+    merged = [spelled_byte(5), spelled_byte(6)]
+    plain = ["".join(merged), *map(spelled_byte, range(len(_CONTROLS) + 1, VOCABULARY))]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list([*_CONTROLS, *plain])
+    writer.add_token_merges([" ".join(merged)])
+    writer.add_token_types([gguf.TokenType.CONTROL] * len(_CONTROLS) + [gguf.TokenType.NORMAL] * len(plain))
+    writer.add_token_scores([0.0] * VOCABULARY)  # Ollama panics on a gemma file without them
+    writer.add_bos_token_id(BOS)
+    writer.add_eos_token_id(EOS)
+    writer.add_add_bos_token(True)
+    writer.add_chat_template(_TEMPLATE)

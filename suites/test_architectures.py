@@ -1,0 +1,24 @@
+"""Each architecture of the table, as a model of a few megabytes with seeded weights, against the NumPy pass."""
+
+from sayback import Harm, Logits, must, sources
+
+OPT_IN = True
+STEPWISE = "architectures/token_by_token"
+
+
+@must(sources.GGUF, harm=Harm.TEXT, edition=2)
+def test_token_by_token(logits: Logits) -> None:
+    """The model loads, and gives its golden logits for tokens that come one at a time."""
+    logits.expect(logits("", logits.text(8)))
+
+
+@must(sources.GGUF, after=STEPWISE, harm=Harm.TEXT, edition=2)
+def test_past_the_window(logits: Logits) -> None:
+    """It still does so once the first tokens have left its sliding window, or would have if it had one."""
+    logits.expect(logits("", logits.text(24)))
+
+
+@must(sources.GGUF, after=(STEPWISE, "architectures/past_the_window"), harm=Harm.TEXT, edition=2)
+def test_batched_prompt(logits: Logits) -> None:
+    """Prompts of three lengths, each read as a batch, give the golden logits, and so do the next tokens."""
+    logits.expect(*(logits(logits.text(length), logits.text(2, length)) for length in (6, 37, 135)))
