@@ -15,6 +15,7 @@ from command import sayback
 from reference import serving
 from saved import FORMAT_1, HELD, report, result, saved
 from sayback.bundle.scripts import scripts_of
+from sayback.bundle.signs import Fault
 from sayback.compare.comparing import compare
 from sayback.models.catalogue import build, load_spec, standard
 from sayback.paths import ADAPTERS
@@ -41,6 +42,10 @@ def bundled(folder, target, result_id):
     return (folder / "made").rename(folder / "some where's else")
 
 
+def sent(folder):
+    return json.loads((folder / "request.txt").read_text().partition("\n")[2])
+
+
 def streamed(output):
     chunks = [json.loads(line[6:]) for line in output.splitlines() if line.startswith("data: {")]
     return "".join(chunk["choices"][0]["delta"].get("content") or "" for chunk in chunks)
@@ -49,25 +54,66 @@ def streamed(output):
 @pytest.mark.engine
 def test_the_script_shows_a_fault_of_llama_server_and_not_on_a_good_build(tmp_path):
     folder, port = bundled(tmp_path, engines.llama_server(9222), f"{HELD}/chat-stream"), free_port()
-    assert streamed(reproduce(folder, PORT=str(port)).stdout) == "one"
+    bad = reproduce(folder, PORT=str(port))
+    assert (bad.returncode, streamed(bad.stdout)) == (1, "one")
     with socket.socket() as probe:
         assert probe.connect_ex(("127.0.0.1", port)) != 0
-    assert streamed(reproduce(folder, ENGINE=engines.llama_server(6191).partition(":")[2]).stdout) == "one ST"
+    good = reproduce(folder, ENGINE=engines.llama_server(6191).partition(":")[2])
+    assert (good.returncode, streamed(good.stdout)) == (0, "one ST")
+
+
+@pytest.mark.engine
+def test_a_regression_between_releases_is_shrunk_and_fit_to_file(tmp_path):
+    selection = ["--suite", "structured", "-k", "json_mode and prose-first and stream"]
+    assert (
+        sayback("gate", "llama.cpp@7880", "llama.cpp@9222", *selection, "--json=g.json", cwd=tmp_path).returncode == 1
+    )
+    assert sayback("bundle", "g.json", "-o", "b", cwd=tmp_path).returncode == 0
+    folder = tmp_path / "b"
+    assert "- fails on: `llama.cpp 9222`\n- works on: `llama.cpp 7880`" in (folder / "ISSUE.md").read_text()
+    assert sorted(sent(folder)) == ["messages", "model", "response_format", "temperature"]
+    assert reproduce(folder).returncode == 1
+    assert reproduce(folder, ENGINE=engines.llama_server(7880).partition(":")[2]).returncode == 0
+
+
+@pytest.mark.slow
+def test_what_the_fault_needs_stays_in_the_request(tmp_path):
+    with serving("chat-stream-loses-prefix-at-limit") as bad, serving() as good:
+        assert sayback(
+            "run", bad, "--suite=stop", "-k", f"{HELD}/chat-stream", "--json=r.json", cwd=tmp_path
+        ).returncode
+        alone = sayback("bundle", "r.json", "--bad", bad, "-o", "alone", cwd=tmp_path)
+        both = sayback("bundle", "r.json", "--bad", bad, "--good", good, "-o", "both", cwd=tmp_path)
+    assert ("--good TARGET" in alone.stdout, "not made smaller" in both.stdout) == (True, False)
+    assert {"stop", "max_tokens", "stream"} < set(sent(tmp_path / "both"))
+    assert streamed((tmp_path / "both" / "good-reply.txt").read_text()) == "one ST"
+
+
+@pytest.mark.slow
+def test_a_program_that_a_report_names_is_not_started(tmp_path):
+    (program := tmp_path / "llama-server").write_text(f"#!/bin/sh\ntouch {tmp_path}/started\n")
+    program.chmod(0o755)
+    path = saved(tmp_path / "r.json", replace(CURRENT, target=replace(CURRENT.target, name=f"llama-server:{program}")))
+    done = sayback("bundle", path, HELD, "-o", tmp_path / "b")
+    assert (done.returncode, "--bad TARGET" in done.stdout, (tmp_path / "started").exists()) == (0, True, False)
 
 
 @pytest.mark.engine
 def test_the_script_shows_a_fault_of_ollama(tmp_path):
     folder = bundled(tmp_path, engines.ollama("0.24.0"), "stop/earliest_stop_string_wins/one-token/chat")
-    assert json.loads(reproduce(folder).stdout)["choices"][0]["message"]["content"] == "x1A2"
+    done = reproduce(folder)
+    assert (done.returncode, json.loads(done.stdout)["choices"][0]["message"]["content"]) == (1, "x1A2")
 
 
 @pytest.mark.engine
 @pytest.mark.heavy
 def test_the_script_shows_a_fault_of_the_binding(tmp_path):
     folder = bundled(tmp_path, engines.binding(), "utf8/tokens_that_straddle_characters/chat-stream")
-    chunks = map(ast.literal_eval, reproduce(folder).stdout.splitlines())
+    done = reproduce(folder)
+    chunks = map(ast.literal_eval, done.stdout.splitlines())
+    assert done.returncode == 1
     assert "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks) == "az"
-    assert "import sayback" not in (folder / "reproduce.sh").read_text()
+    assert "import sayback" not in (folder / "request.sh").read_text()
 
 
 @pytest.mark.slow
@@ -108,8 +154,8 @@ def test_the_script_stops_at_a_taken_port_and_at_an_engine_that_does_not_start(t
     with serving() as url:
         taken = reproduce(tmp_path / "b", PORT=url.rpartition(":")[2])
     absent = reproduce(tmp_path / "b", ENGINE=str(tmp_path / "absent"))
-    assert (taken.returncode, taken.stdout, "is taken" in taken.stderr) == (2, "", True)
-    assert (absent.returncode, absent.stdout, "did not start" in absent.stderr) == (2, "", True)
+    assert (taken.returncode, taken.stdout, "is taken" in taken.stderr) == (128, "", True)
+    assert (absent.returncode, absent.stdout, "did not start" in absent.stderr) == (125, "", True)
 
 
 @pytest.mark.slow
@@ -125,14 +171,16 @@ def test_a_fixture_of_the_users_own_has_to_be_given(tmp_path):
 def test_an_adapter_of_saybacks_is_copied_in_and_the_request_is_left_alone():
     adapter = ADAPTERS / "llama_cpp_python.py"
     request = "printf '%s' '{\"prompt\": \"/a/b 8080\"}'"
-    files = scripts_of(result("a/b/decode", "fail", repro=f"{request} | /env/bin/python {adapter}"))
+    files = scripts_of(result("a/b/decode", "fail", repro=f"{request} | /env/bin/python {adapter}"), Fault())
     assert files[adapter.name] == adapter.read_bytes()
-    assert files["reproduce.sh"].decode().endswith(f'{request} | "$ENGINE" {adapter.name}\n')
+    assert files["request.sh"].decode().endswith(f'{request} | "$ENGINE" {adapter.name}\n')
 
 
 def test_a_grpc_backend_gets_its_protocol_and_its_own_port():
     call = f"grpcurl -import-path {ADAPTERS.parent}/targets -proto localai.proto 127.0.0.1:50051 a.B/C"
-    files = scripts_of(result("a/b/chat", "fail", launch=f"/bin/server --addr 127.0.0.1:50051 & {call}", repro=call))
+    files = scripts_of(
+        result("a/b/chat", "fail", launch=f"/bin/server --addr 127.0.0.1:50051 & {call}", repro=call), Fault()
+    )
     assert b"service Backend" in files["localai.proto"]
     assert files["request.sh"].endswith(b'grpcurl -import-path . -proto localai.proto "127.0.0.1:${PORT}" a.B/C\n')
     assert all(b"${PORT:-50051}" in files[name] for name in ("reproduce.sh", "serve.sh", "request.sh"))

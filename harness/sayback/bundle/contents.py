@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from sayback.bundle.issue import issue
 from sayback.bundle.readme import readme
 from sayback.bundle.scripts import scripts_of
+from sayback.bundle.subject import Subject
 from sayback.errors import UsageError, suggestion
 from sayback.models.catalogue import build
 from sayback.models.spec import Spec
@@ -37,16 +39,21 @@ def chosen(report: Report, pattern: str) -> Result:
     raise UsageError(f"the report holds no result {pattern!r}", near or listing)
 
 
-def files_of(report: Report, result: Result, specs: Mapping[str, Spec]) -> dict[str, bytes]:
+def files_of(subject: Subject, specs: Mapping[str, Spec]) -> dict[str, bytes]:
+    report, result = subject.report, subject.result
     texts: dict[str, str] = {}
     for number, evidence in enumerate(result.evidence, 1):
         turn = f"-{number}" if len(result.evidence) > 1 else ""
         texts |= {f"request{turn}.txt": evidence.request, f"reply{turn}.txt": raw_reply(evidence)}
     texts |= {"server.log": f"{result.log}\n"} if result.log else {}
     texts |= {"result.json": json.dumps(asdict(result), indent=1) + "\n"}
-    files = scripts_of(result) | _model(report, result, specs)
+    texts |= {"good-reply.txt": subject.good_reply} if subject.good_reply else {}
+    models = _model(report, result, specs)
+    model = next((name for name in models if name.endswith(".gguf")), "")
+    texts["ISSUE.md"] = issue(subject, model, can_tell=bool(result.repro and subject.fault.signs))
+    files = scripts_of(result, subject.fault) | models
     files |= {name: encodable(text).encode() for name, text in texts.items()}
-    return {"README.md": readme(report, result, files).encode(), **files}
+    return {"README.md": readme(subject, files).encode(), **files}
 
 
 def _model(report: Report, result: Result, specs: Mapping[str, Spec]) -> dict[str, bytes]:

@@ -3,13 +3,19 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from sayback.bundle.issue import ECHO
+from sayback.bundle.subject import Subject
 from sayback.render import gfm
 from sayback.render.findings import Fact, facts_of, script_facts, script_line
 from sayback.render.markdown import fact_line
-from sayback.results.record import Report, Result
+from sayback.results.record import Result
 
 _ABOUT = {
+    "ISSUE.md": "the text of an issue",
     "reproduce.sh": "shows the fault",
+    "verdict.py": "tells from the reply whether the fault shows",
+    "fault.json": "what the fault looks like in a reply",
+    "good-reply.txt": "the raw reply of a version without the fault",
     "serve.sh": "the launch line",
     "request.sh": "the request, as a command",
     "request": "the request, as it was sent",
@@ -21,17 +27,14 @@ _ABOUT = {
     ".proto": "the protocol, for grpcurl",
     "": "the glue that the script runs",
 }
-_ECHO = (
-    "The model's weights are built, not trained: it says what its prompt held 256 tokens earlier, and a cue such as "
-    "`[[END]]` stands for one token. So the prompt fixes every token that the engine samples."
-)
 _VARIABLES = {
     "ENGINE": "Set `ENGINE` to your own build of the program that it starts.",
     "PORT": "`PORT` chooses the port.",
 }
 
 
-def readme(report: Report, result: Result, files: Mapping[str, bytes]) -> str:
+def readme(subject: Subject, files: Mapping[str, bytes]) -> str:
+    report, result = subject.report, subject.result
     script = script_line(result)
     model = next((name for name in files if name.endswith(".gguf")), "")
     facts = [Fact("engine", str(report.target)), *script_facts(result, "scripted tokens"), *facts_of(result)]
@@ -40,9 +43,10 @@ def readme(report: Report, result: Result, files: Mapping[str, bytes]) -> str:
         f"# {gfm.code(result.id)}",
         f"{gfm.prose(result.claim)} {gfm.source(result.source)}".strip(),
         "\n".join(map(fact_line, facts)),
-        _ECHO if script and model and result.model.startswith("echo") else "",
+        ECHO if script and model and result.model.startswith("echo") else "",
         "" if model else "The model was the reporter's own, and is not included.",
         *(_steps(result, files, model) if result.repro else ()),
+        *(_bisecting(subject) if result.repro else ()),
         "## Files",
         gfm.table(["File", "Holds"], ([gfm.code(name, cell=True), text] for name, text in about.items())),
     ]
@@ -50,11 +54,23 @@ def readme(report: Report, result: Result, files: Mapping[str, bytes]) -> str:
 
 
 def _steps(result: Result, files: Mapping[str, bytes], model: str) -> Iterator[str]:
-    sentences = ["This needs no sayback."]
+    sentences = ["This needs bash and Python 3, and no sayback."]
     if not result.launch and re.search(r"\b(grp)?curl ", result.repro):
         sentences.append(f"First serve {gfm.code(model) or 'the model'} at the script's address.")
-    script = files.get("serve.sh") or files["reproduce.sh"]
+    script = files.get("serve.sh") or files["request.sh"]
     sentences += [text for name, text in _VARIABLES.items() if f"\n{name}=".encode() in script]
     yield from ("## Reproduce", " ".join(sentences), gfm.block("bash reproduce.sh", "sh"))
     if result.rate:
         yield "The fault shows only now and then, so repeat the request."
+
+
+def _bisecting(subject: Subject) -> Iterator[str]:
+    if not subject.fault.signs:
+        yield "The script cannot tell this fault from the reply, and exits 125. Compare it with the values above."
+        return
+    yield "It exits 1 if the fault shows, 0 if it does not, and 125 if that cannot be told. To find the commit:"
+    build = "cmake -B build && cmake --build build -j --target llama-server || exit 125"
+    if "llama-server" in subject.result.launch:
+        yield gfm.block(f"git bisect run sh -c '{build}; ENGINE=build/bin/llama-server bash BUNDLE/reproduce.sh'", "sh")
+    else:
+        yield gfm.block("git bisect run sh -c 'BUILD || exit 125; bash BUNDLE/reproduce.sh'", "sh")

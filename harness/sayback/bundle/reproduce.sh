@@ -1,18 +1,20 @@
 #!/usr/bin/env bash
 # Starts the engine, sends the request, prints the reply, and stops the engine.
+# Exit status, as `git bisect run` wants it: 1 the fault shows, 0 it does not, 125 that cannot be told, 128 give up.
 # Set ENGINE to try another build, and PORT to use another port.
 set -u
-cd "$(dirname "$0")" || exit 2
+[[ ${ENGINE:-} == [!/]*/* ]] && export ENGINE="$PWD/$ENGINE"
+cd "$(dirname "$0")" || exit 128
 export PORT="${PORT:-8080}"
 
 listening() { (: <"/dev/tcp/127.0.0.1/$PORT") 2>/dev/null; }
 status() { curl -s --noproxy '*' -o /dev/null -m 5 -w '%{http_code}' "http://127.0.0.1:$PORT/health"; }
-give_up() { echo "$1; see reproduce.log" >&2; tail -n 5 reproduce.log >&2; exit 2; }
+give_up() { echo "$1; see reproduce.log" >&2; tail -n 5 reproduce.log >&2; exit 125; }
 pause() { [ "$SECONDS" -lt 120 ] || give_up "The engine was not ready after two minutes"; sleep 0.1; }
 
 if listening; then
     echo "Port $PORT is taken. Choose another: PORT=8090 $0" >&2
-    exit 2
+    exit 128
 fi
 
 set -m # the engine gets a process group, so that its children end with it
@@ -37,4 +39,4 @@ else
     done
 fi
 
-bash request.sh
+python3 verdict.py

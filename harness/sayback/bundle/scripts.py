@@ -4,21 +4,30 @@ import re
 import shlex
 from pathlib import Path
 
+from sayback.bundle.signs import Fault
 from sayback.paths import PACKAGE
 from sayback.render.shell import is_path, reworded
 from sayback.results.record import Result
 from sayback.targets.launch import HOST, SHOWN_PORT
 
 _DRIVER = Path(__file__).with_name("reproduce.sh")
+_VERDICT = Path(__file__).with_name("verdict.py")
+_WITHOUT_LAUNCH = b"""#!/usr/bin/env bash
+# Sends the request and prints the reply. Exit status: 1 the fault shows, 0 it does not, 125 that cannot be told.
+[[ ${ENGINE:-} == [!/]*/* ]] && export ENGINE="$PWD/$ENGINE"
+exec python3 "$(dirname "$0")/verdict.py"
+"""
 _ADDRESS = f"{re.escape(HOST)}:"
 
 
-def scripts_of(result: Result) -> dict[str, bytes]:
+def scripts_of(result: Result, fault: Fault) -> dict[str, bytes]:
     """By file name. A file of sayback's own that a command reads is copied in."""
     if not result.repro:
         return {}
+    judging = {"verdict.py": _VERDICT.read_bytes(), "fault.json": fault.dumps().encode()}
     if not result.launch:
-        return _script("reproduce.sh", result.repro, "Sends the request, and prints the reply.", engine=True)
+        request = _script("request.sh", result.repro, "Sends the request, and prints the reply.", engine=True)
+        return {"reproduce.sh": _WITHOUT_LAUNCH, **request, **judging}
     named = re.search(rf"{_ADDRESS}(\d+)", result.launch)
     port = named[1] if named else str(SHOWN_PORT)
     returns = " & " in reworded(result.launch, lambda word: "word")
@@ -27,6 +36,7 @@ def scripts_of(result: Result) -> dict[str, bytes]:
         "reproduce.sh": _DRIVER.read_bytes().replace(b"PORT:-8080", f"PORT:-{port}".encode()),
         **_script("serve.sh", result.launch, about, port, engine=True),
         **_script("request.sh", result.repro, "Sends the request to the engine of serve.sh.", port),
+        **judging,
     }
 
 
@@ -50,5 +60,5 @@ def _script(name: str, command: str, about: str, port: str = "", *, engine: bool
 
     body = reworded(command, change)
     defaults = [f"{key}=${{{key}:-{shlex.quote(value)}}}" for key, value in settings.items()]
-    lines = ["#!/usr/bin/env bash", f"# {about}", 'cd "$(dirname "$0")" || exit 2', *defaults, body, ""]
+    lines = ["#!/usr/bin/env bash", f"# {about}", 'cd "$(dirname "$0")" || exit 127', *defaults, body, ""]
     return {name: "\n".join(lines).encode(errors="backslashreplace"), **copies}

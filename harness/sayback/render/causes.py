@@ -12,7 +12,7 @@ from sayback.results.values import contrast
 from sayback.text import shown
 
 _LONGEST_VALUE = 60
-_ENGINES_WORDS = re.compile(r"HTTP 5\d\d: ([^:]{10,})")  # what follows a second colon quotes the input
+_ENGINES_WORDS = re.compile(r"(?:HTTP 5\d\d: )?([^:]{10,})")  # what follows a second colon quotes the input
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def _sign(symptom: Symptom) -> Hashable | None:
     result = symptom.result
     if result.outcome not in FAILED or result.fault or result.observed is None:
         return None
-    if words := _ENGINES_WORDS.match(str(result.observed)):
+    if result.expected == "a reply" and (words := _ENGINES_WORDS.match(str(result.observed))):
         return "the same error", re.sub(r"\d+", "N", words[1])
     if _lost_its_end(result):
         return "the end is lost", result.model, symptom.routes
@@ -88,7 +88,7 @@ def _gist(symptom: Symptom) -> str:
     facts = {fact.name: fact.text for fact in reversed(symptom.facts)}
     if result.outcome not in FAILED:
         return facts.get("value") or facts.get("what") or facts.get("observed", "")
-    if isinstance(result.observed, str) and (result.fault or result.observed.startswith("HTTP ")):
+    if isinstance(result.observed, str) and (result.fault or result.expected == "a reply"):
         return result.observed
     changes = contrast(result.expected, result.observed)
     if not changes:

@@ -24,11 +24,13 @@ class _Format:
 
 @dataclass(frozen=True)
 class _Difference:
+    old: Result
     new: Result
 
 
 @dataclass(frozen=True)
 class _GateRecord:
+    old: TargetInfo
     new: TargetInfo
     regressions: tuple[_Difference, ...]
     changes: tuple[_Difference, ...]
@@ -44,14 +46,24 @@ def load_report(path: Path) -> Report:
     return checked(record_of(data, Report, path), path)
 
 
-def load_findings(path: Path) -> Report:
+@dataclass(frozen=True)
+class Findings:
     """A report, or of a gate's record the results that NEW had where it differed."""
+
+    report: Report
+    old: TargetInfo | None = None
+    passed_before: frozenset[str] = frozenset()  # ids
+
+
+def load_findings(path: Path) -> Findings:
     data = read_json(path)
     if not is_comparison(data):
-        return checked(record_of(data, Report, path), path)
+        return Findings(checked(record_of(data, Report, path), path))
     gate = record_of(data, _GateRecord, path)
-    results = tuple(difference.new for difference in (*gate.regressions, *gate.changes))
-    return checked(Report(gate.new, results, fixtures=gate.fixtures), path)
+    differences = (*gate.regressions, *gate.changes)
+    report = Report(gate.new, tuple(each.new for each in differences), fixtures=gate.fixtures)
+    passed = frozenset(each.new.id for each in differences if each.old.outcome == "pass")
+    return Findings(checked(report, path), gate.old, passed)
 
 
 def is_comparison(data: Any) -> bool:
