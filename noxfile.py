@@ -11,15 +11,22 @@ nox.options.sessions = ["pinned"]
 nox.options.reuse_venv = "yes"
 
 PINNED_LLAMA_CPP, PINNED_BINDING, PINNED_NODE, PINNED_XLLAMACPP = "9222", "0.3.38", "3.22.3", "11549"
+COMPARED_RELEASE = "c751d55"  # the benchmark holds the gate's time against this one's
 LLAMA_CPP_BUILDS = (5649, 6191, 6402, 6441, 6999, 7126, 7327, 7423, 7700, 7880, 8224, 8606, 8646, 9222)
 OLLAMA_VERSIONS, OLLAMA_GO_VERSIONS = ("0.9.6", "0.12.3", "0.13.5", "0.24.0"), ("0.12.3", "0.24.0")
 # Without the vision library and at -O1, the binding compiles in a third of the time.
 LEAN_BUILD = "-DLLAVA_BUILD=OFF -DCMAKE_C_FLAGS_RELEASE=-O1 -DCMAKE_CXX_FLAGS_RELEASE=-O1"
 COMPILING = {"CMAKE_ARGS": os.environ.get("CMAKE_ARGS", LEAN_BUILD)}
+# The tests start sayback hundreds of times, and without cached bytecode each start compiles it anew.
+CACHING = {"PYTHONDONTWRITEBYTECODE": ""}
 
 
 def install(session: nox.Session, *packages: str) -> None:
     session.install(*packages, env=COMPILING)
+
+
+def pytest(session: nox.Session, marks: str) -> None:
+    session.run("pytest", "-m", marks, *(session.posargs or ["-n", "auto"]), env=CACHING)
 
 
 def two_versions(session: nox.Session) -> tuple[list[str], list[str]]:
@@ -56,14 +63,14 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The tests of sayback itself, with a few real engines. It needs only Python."""
     install(session, "-e", ".[test]")
-    session.run("pytest", "-m", "not heavy", *(session.posargs or ["-n", "auto"]))
+    pytest(session, "not heavy")
 
 
 @nox.session
 def heavy(session: nox.Session) -> None:
     """The tests that need the compiled binding, many builds or a GPU back end."""
     install(session, "-e", ".[test,binding]", "llama-cpp-python[server]")
-    session.run("pytest", "-m", "heavy", *(session.posargs or ["-n", "auto"]))
+    pytest(session, "heavy")
 
 
 @nox.session
@@ -73,16 +80,16 @@ def lowest(session: nox.Session) -> None:
     options = [f"--python={session.bin}/python", "--resolution=lowest-direct"]
     wheels = ["--only-binary=:all:", "--no-binary=sayback"]  # on a newer Python, the lowest version that has a wheel
     session.run_install("uv", "pip", "install", *options, *wheels, "-e", ".[test]")
-    session.run("pytest", "-m", "quick", *(session.posargs or ["-n", "auto"]))
+    pytest(session, "quick")
     session.run("pytest", "-m", "slow", "tests/targets/test_by_name.py")
 
 
 @nox.session(python=["3.10", "3"], venv_backend="micromamba")
 def pythons(session: nox.Session) -> None:
-    """The tests that need no engine, on the oldest Python and on the newest that conda-forge has."""
+    """The quick tests, on the oldest Python and on the newest that conda-forge has."""
     install(session, "-e", ".[test]")
     session.run("python", "--version")
-    session.run("pytest", "-m", "not engine", *(session.posargs or ["-n", "auto"]))
+    pytest(session, "quick")
 
 
 @nox.session
@@ -135,13 +142,17 @@ def gate_binding(session: nox.Session) -> None:
 
 @nox.session
 def benchmark(session: nox.Session) -> None:
-    """Measure speed and memory against llama-server, on an otherwise idle machine."""
+    """Measure speed and memory against llama-server, on an otherwise idle machine. `-- --growth` adds large inputs."""
     install(session, ".[openai]", "psutil")
     places = [
         str(session.run("python", "-m", "sayback.builds", "llama.cpp", build, silent=True, stderr=None)).strip()
-        for build in ("8646", PINNED_LLAMA_CPP)
+        for build in ("7880", PINNED_LLAMA_CPP)
     ]
-    session.run("python", "benchmarks/speed.py", *places)
+    earlier = Path(session.create_tmp(), "earlier")
+    session.run("python", "-m", "venv", earlier)
+    release = f"sayback[openai] @ git+{Path.cwd().as_uri()}@{COMPARED_RELEASE}"
+    session.run(earlier / "bin" / "pip", "install", "--quiet", release, external=True)
+    session.run("python", "benchmarks/speed.py", *places, earlier / "bin" / "python", *session.posargs)
 
 
 @nox.session

@@ -12,12 +12,12 @@ import psutil
 Word = str | Path
 
 
-def seconds(*words: Word, runs: int = 3) -> float:
+def seconds(*words: Word, runs: int = 3, python: str = sys.executable) -> float:
     """The median wall time."""
     times = []
     for _ in range(runs):
         begin = time.perf_counter()
-        _finish(_start(words))
+        _finish(_start(words, python))
         times.append(time.perf_counter() - begin)
     return statistics.median(times)
 
@@ -34,8 +34,8 @@ def megabytes(*words: Word) -> float:
     return peak / 1e6
 
 
-def _start(words: tuple[Word, ...]) -> psutil.Popen:
-    argv = [sys.executable, "-m", "sayback", *map(str, words)]
+def _start(words: tuple[Word, ...], python: str = sys.executable) -> psutil.Popen:
+    argv = [python, "-m", "sayback", *map(str, words)]
     return psutil.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 

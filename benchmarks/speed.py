@@ -1,4 +1,7 @@
-"""sayback's speed and memory, against its goals: python benchmarks/speed.py OLD_TARGET NEW_TARGET"""
+"""sayback's speed and memory, against its goals: python benchmarks/speed.py OLD NEW EARLIER_PYTHON [--growth]
+
+EARLIER_PYTHON has the release of sayback that the gate's time is held against.
+"""
 
 import json
 import statistics
@@ -11,7 +14,6 @@ import floor
 from measure import Word, megabytes, seconds
 from sayback import Settings, build, load_spec
 
-FIRST_SUITES = [f"--suite={name}" for name in ("stop", "stream", "usage", "embeddings", "utf8")]
 MANY_CHECKS = """
 from sayback import cases, must, spell
 
@@ -38,8 +40,32 @@ def growth(name: str, size: int, command: Callable[[int], list[Word]]) -> None:
     row(f"{size} to {size * 10} {name}", figure, "at most tenfold", max(more_time / time, more_memory / memory) <= 10)
 
 
-def main(old: str, new: str, folder: Path) -> None:
+def ratio(name: str, time: float, base: float, limit: float) -> None:
+    row(name, f"{time:.3g} s, {time / base:.2f} times that", f"at most {limit} times", time <= limit * base)
+
+
+def against_the_floor(new: str) -> None:
+    starts = floor.record(Settings(target=new))
+    least = statistics.median(floor.replay(starts) for _ in range(3))
+    requests = sum(len(start.requests) for start in starts)
+    row(f"Floor: {len(starts)} engine starts, {requests} requests", f"{least:.3g} s")
+    limited("`run -n 0`, one engine at a time", seconds("run", new, "-n", "0"), "s", 1.5 * least + 1)
+    limited("`run`", seconds("run", new), "s", 1.5 * least + 1)
+
+
+def against_the_earlier_release(old: str, new: str, earlier: str) -> None:
+    """The two take turns, so that a slow minute of the machine slows both."""
+    gate = ("gate", old, new)
+    turns = [(seconds(*gate, runs=1, python=earlier), seconds(*gate, runs=1)) for _ in range(3)]
+    before, now = map(statistics.median, zip(*turns, strict=True))
+    row("`gate` of the earlier release", f"{before:.3g} s")
+    ratio("`gate`", now, before, 1.25)
+    ratio("`gate --all`", seconds(*gate, "--all", runs=1), before, 6)
+
+
+def with_large_inputs(new: str, folder: Path) -> None:
     report = folder / "run.json"
+    seconds("run", new, "--json", report, runs=1)
 
     def checks(count: int) -> list[Word]:
         (path := folder / "test_many.py").write_text(MANY_CHECKS % (count // 4))
@@ -58,25 +84,21 @@ def main(old: str, new: str, folder: Path) -> None:
         seconds("golden", "record", *common, runs=1)
         return ["golden", "check", *common]
 
-    print("| Measure | Figure | Goal |\n|---|---|---|")
-    starts = floor.record(Settings(target=new))
-    least = statistics.median(floor.replay(starts) for _ in range(3))
-    row(
-        f"Floor: {len(starts)} engine starts, {sum(len(start.requests) for start in starts)} requests", f"{least:.3g} s"
-    )
-    limited("`run`", seconds("run", new, "--json", report), "s", 1.5 * least + 1)
-    limited("`run -n 0`, one engine at a time", seconds("run", new, "-n", "0"), "s", 1.5 * least + 1)
-    limited("`run`, the stop, stream, usage, embeddings and utf8 suites", seconds("run", new, *FIRST_SUITES), "s", 10)
-    limited("`gate`", seconds("gate", old, new), "s", 20)
-    limited("`gate`, those five suites", seconds("gate", old, new, *FIRST_SUITES), "s", 20)
-    limited("`--help`", seconds("--help", runs=9), "s", 0.2)
-    limited("Memory of `run`", megabytes("run", new), "MB", 200)
-    limited("Memory of `gate`", megabytes("gate", old, new), "MB", 200)
     growth("results in `run`", 400, checks)
     growth("reports in `matrix`", 4, reports)
     growth("texts in `golden check`", 500, texts)
 
 
+def main(old: str, new: str, earlier: str, *options: str) -> None:
+    print("| Measure | Figure | Goal |\n|---|---|---|")
+    against_the_floor(new)
+    against_the_earlier_release(old, new, earlier)
+    limited("`--help`", seconds("--help", runs=9), "s", 0.2)
+    limited("Memory of `gate --all`", megabytes("gate", old, new, "--all"), "MB", 300)
+    if "--growth" in options:
+        with tempfile.TemporaryDirectory() as scratch:
+            with_large_inputs(new, Path(scratch))
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(sys.argv[1], sys.argv[2], Path(scratch))
+    main(*sys.argv[1:])

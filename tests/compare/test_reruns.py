@@ -173,3 +173,19 @@ def test_server_error_that_came_once_does_not_worsen_a_shared_failure():
     old = Engine({A: lambda _: lost})
     assert gate(old, Engine({A: lambda _: lost}), [lost], [error]).verdict.exit_code == 0
     assert gate(old, Engine({A: lambda _: error}), [lost], [error]).verdict.exit_code == 1
+
+
+CASES = [f"s/a/case-{number}/chat" for number in range(6)]
+
+
+def test_two_steady_cases_of_a_check_prove_its_others():
+    old, new = (Engine({name: always(name, ending) for name in CASES}) for ending in ("pass", "fail"))
+    comparison = gate(old, new, list(map(result, CASES)), [result(name, "fail") for name in CASES])
+    assert ([each.id for each in comparison.regressions], new.runs) == (CASES, [(CASES[:2], 9)])
+
+
+def test_cases_that_failed_by_chance_prove_nothing_of_the_others():
+    old = Engine({name: always(name) for name in CASES})
+    new = Engine({name: always(name, "fail" if name == CASES[-1] else "pass") for name in CASES})
+    comparison = gate(old, new, list(map(result, CASES)), [result(name, "fail") for name in CASES])
+    assert [each.id for each in comparison.regressions] == CASES[-1:]

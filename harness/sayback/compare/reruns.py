@@ -5,7 +5,7 @@ both once more only halves that risk. So the cases that differ are run in growin
 compared, until NEW is worse beyond doubt or OLD has shown the same fault.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from sayback.compare.pairing import is_broken, is_cut_off
@@ -19,6 +19,7 @@ from sayback.results.repeats import ending, is_intermittent
 # Runs these ids this many times each, or with None the whole selection. A side that is a saved report gives None.
 Rerun = Callable[[Sequence[str] | None, int], Sequence[Report | None]]
 _MANY, _FIRST_OF_MANY = 8, 4  # many differences bear each other out, so each needs fewer runs
+_FEW = 2
 _ROUNDS = 3  # of judging afresh what a chance failure had blocked
 
 
@@ -66,6 +67,20 @@ class _Reruns:
         return [each.difference for each in self.settled if each.kind == kind]
 
     def settle(self, waiting: Sequence[Ruling]) -> None:
+        """A few of a check's alike differences go first. If each of them repeats every time, they prove the rest."""
+        families: dict[Hashable, list[Ruling]] = {}
+        for each in waiting:
+            families.setdefault(_family(each), []).append(each)
+        self._run_again([each for family in families.values() for each in family[:_FEW]])
+        unproven = []
+        for family in families.values():
+            if all(each in self.settled for each in family[:_FEW]):
+                self.settled += family[_FEW:]
+            else:
+                unproven += family[_FEW:]
+        self._run_again(unproven)
+
+    def _run_again(self, waiting: Sequence[Ruling]) -> None:
         pending = [self._suspect(each.kind, each.difference) for each in waiting if each.kind != "races"]
         regressions = [suspect for suspect in pending if suspect.kind == "regressions"]
         first = _FIRST_OF_MANY if len(pending) > _MANY else BATCHES[0]
@@ -143,6 +158,12 @@ class _Reruns:
             else:
                 pending.append(suspect)
         return pending
+
+
+def _family(ruling: Ruling) -> Hashable:
+    """Differences that give the same verdict, so that one more or less of them cannot change the gate's."""
+    old, new = ruling.difference.old, ruling.difference.new
+    return ruling.kind, new.check_or_id, new.model, old.outcome, new.outcome, new.harm, is_listed(new)
 
 
 def _is_accepted_race(found: Difference) -> bool:
