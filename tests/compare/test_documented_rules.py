@@ -1,4 +1,4 @@
-"""The tables of docs/gating.md name the rules that the code has, in the order in which it applies them."""
+"""The tables of docs/gate-rules.md name the rules that the code has, in the order in which it applies them."""
 
 import inspect
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 from sayback.compare import rules, rulings
 from sayback.compare.record import LeftOut
 
-PAGE = (Path(__file__).parents[2] / "docs" / "gating.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "gate-rules.md").read_text(encoding="utf-8")
 
 
 def rows(title):

@@ -1,6 +1,6 @@
 """Which results of two reports can be held against each other, and why the others cannot.
 
-The reasons are the rows of the table "What is not compared" in docs/gating.md.
+The reasons are the rows of the table "What is not compared" in docs/gate-rules.md.
 """
 
 from collections import defaultdict

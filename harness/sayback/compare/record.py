@@ -108,7 +108,7 @@ class Comparison:
 
     @property
     def verdict(self) -> Verdict:
-        """The first rule that applies. docs/gating.md lists them under "The verdict"."""
+        """The first rule that applies. docs/gate-rules.md lists them under "The verdict"."""
         if self.refusal:
             return Verdict(3, self.refusal)
         if self.regressions and all(difference.cause == STOPPED for difference in self.regressions):

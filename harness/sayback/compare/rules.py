@@ -1,6 +1,6 @@
 """What it means that one case ended in this way on OLD and in that way on NEW.
 
-Each rule is a row of the table "What blocks" in docs/gating.md, under the same name and in the same order.
+Each rule is a row of the table "What blocks" in docs/gate-rules.md, under the same name and in the same order.
 """
 
 from collections.abc import Callable, Iterable

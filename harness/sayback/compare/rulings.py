@@ -1,6 +1,6 @@
 """What a difference's reruns show.
 
-Each rule is a row of the table "Differences are run again" in docs/gating.md, by the same name and in the same order.
+Each rule is a row of the table "Differences are run again" in docs/gate-rules.md, with its name and in its order.
 """
 
 from dataclasses import dataclass, replace
