@@ -8,7 +8,7 @@ import pytest
 
 from command import sayback
 from saved import FORMAT_1, HELD, failure, report, result, saved
-from sayback.matrix import faults, html
+from sayback.matrix import causes, faults, html
 from sayback.matrix.columns import columns_of
 from sayback.matrix.grid import Filter, grid_of
 from sayback.results.loading import load_report
@@ -119,6 +119,17 @@ def test_faults_page_tells_a_later_regression_from_an_old_fault_of_the_same_chec
     worse = report(LOST, result("stop/held/chat-stream", "fail"), version="2")
     page = faults.render(grid(tmp_path, build("1", lost=True), worse))
     assert "- fails on: llama-server 1 (chat)\n- fails on: llama-server 2 (chat, chat-stream)\n" in page
+
+
+def test_causes_page_puts_what_is_still_open_first(tmp_path):
+    alike = replace(LOST, id="utf8/cut/chat", check="utf8/cut")
+    mended = result("a/mended/chat", "fail", fault="crash", observed="SIGSEGV")
+    old = report(LOST, alike, mended, result("a/unjudged/chat", "fail", observed="wrong"), version="1")
+    new = report(LOST, alike, result(mended.id), result("a/unjudged/chat", "not-run"), version="2")
+    still, _, gone = causes.render(grid(tmp_path, old, new)).partition("## No longer seen")
+    assert '| text | `stop/held`, `utf8/cut` | `expected "one ST", got "one"` | llama-server 1, llama-' in still
+    assert ("a/unjudged" in still, "a/mended" in still) == (True, False)
+    assert "| crash | `a/mended` | `SIGSEGV` | llama-server 1 |" in gone
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ _FORMATS = Formats(
         "markdown": "Save the grid as Markdown.",
         "html": "Save the grid as one self-contained page, with a filter.",
         "faults": "Save a Markdown page of the checks that fail, each with its reproduction.",
+        "causes": "Save a short Markdown page of each engine's faults by cause, the open ones first.",
     },
 )
 

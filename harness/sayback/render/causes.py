@@ -41,14 +41,14 @@ class Cause:
 
 
 def causes_of(findings: Iterable[Finding]) -> tuple[Cause, ...]:
-    """The most harmful first, and of those alike in harm, the ones that fail a run."""
     groups: dict[Hashable, list[Finding]] = {}
-    for finding in sorted(findings, key=_rank):
+    for finding in sorted(findings, key=urgency):
         groups.setdefault(_signature(finding), []).append(finding)
     return tuple(Cause(tuple(group)) for group in groups.values())
 
 
-def _rank(finding: Finding) -> tuple[int, bool]:
+def urgency(finding: Finding) -> tuple[int, bool]:
+    """Sorts the most harmful first, and of those alike in harm, the ones that fail a run."""
     return HARMS.index(finding.harm) if finding.harm else len(HARMS), finding.level != "must"
 
 
