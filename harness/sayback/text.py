@@ -25,6 +25,12 @@ def clipped(text: str, limit: int) -> str:
     return f"{text[: limit * 2 // 3]} [... {len(text) - limit} more ...] {text[len(text) - (limit - limit * 2 // 3) :]}"
 
 
+def shared_start(one: Sequence[object], other: Sequence[object]) -> int:
+    """How many characters, or items, the two have in common before they part."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((place for place, (left, right) in pairs if left != right), min(len(one), len(other)))
+
+
 def some(names: Sequence[str], most: int | None) -> str:
     """The first few of some names, and how many more there are. With None, all of them."""
     listed = ", ".join(names[:most])

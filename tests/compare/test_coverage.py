@@ -42,7 +42,7 @@ def test_only_what_both_sides_judged_counts_as_compared():
     side = report(FINE, *(result(f"s/c{n}/chat", "not-run", message="no fixture") for n in range(9)))
     for subject in (side, gate(side, side)):
         gaps = [{"count": 9, "kind": "not-run", "reason": "no fixture", "failing": 0}]
-        assert json.loads(subject.dumps())["coverage"] == {"judged": 1, "total": 10, "gaps": gaps}
+        assert json.loads(subject.dumps())["coverage"] == {"judged": 1, "total": 10, "gaps": gaps, "models": []}
         assert all("1 of 10 results judged" in text and "no fixture" in text for text in drawn(subject))
     assert gate(side, side).verdict == Verdict(0, "no difference (1 of 10 results judged)")
     assert verdict_of(side) == Verdict(0, "nothing unexpected (1 of 10 results judged)")

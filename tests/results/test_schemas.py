@@ -15,6 +15,7 @@ from sayback.compare.record import Difference
 from sayback.errors import UsageError
 from sayback.results import record
 from sayback.results.coverage import Coverage, Gap
+from sayback.results.for_models import ModelCoverage
 from sayback.results.loading import load_report
 from sayback.results.setup import Device, Setup
 from sayback.results.verdict import Verdict, verdict_of
@@ -38,6 +39,7 @@ KINDS = {
     "verdict": Verdict,
     "coverage": Coverage,
     "gap": Gap,
+    "model_coverage": ModelCoverage,
 }
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from sayback.bundle.for_models import files_for
 from sayback.bundle.issue import issue
 from sayback.bundle.readme import readme
 from sayback.bundle.scripts import scripts_of
@@ -14,6 +15,7 @@ from sayback.errors import UsageError, suggestion
 from sayback.models.catalogue import build
 from sayback.models.spec import Spec
 from sayback.render.findings import finding_of, raw_reply
+from sayback.results.for_models import model_name
 from sayback.results.record import FAILED, Report, Result
 from sayback.results.verdict import findings, matches
 from sayback.targets import ollama
@@ -58,6 +60,8 @@ def files_of(subject: Subject, specs: Mapping[str, Spec]) -> dict[str, bytes]:
 
 def _model(report: Report, result: Result, specs: Mapping[str, Spec]) -> dict[str, bytes]:
     """Built again, and held to the fingerprint of the file that the run used."""
+    if model_name(result.model):
+        return files_for(report, result)
     used, spec = report.fixtures.get(result.model), specs.get(result.model)
     if used:
         spec = next((each for each in (spec, *specs.values()) if each and each.fingerprint == used), None)

@@ -8,6 +8,10 @@ from sayback.render.markdown import fact_line, reproduction
 from sayback.render.shell import portable
 from sayback.text import clipped
 
+TWIN = (
+    "The model has a real model's chat template and tokenizer keys, but its weights are built, not trained: cues such "
+    "as `@01f@` in the prompt fix every token that the engine samples. So the fault needs no real weights."
+)
 ECHO = (
     "The model's weights are built, not trained: it says what its prompt held 256 tokens earlier, and a cue such as "
     "`[[END]]` stands for one token. So the prompt fixes every token that the engine samples."
@@ -37,6 +41,7 @@ def issue(subject: Subject, model: str, *, can_tell: bool) -> str:
         "## To reproduce",
         f"The attached bundle holds {gfm.code(model)}." if model else "The model is not attached.",
         ECHO if at_fault(result).script and result.model.startswith("echo") else "",
+        TWIN if result.model.startswith("twin-") else "",
         *reproduction(portable(result.launch), portable(result.repro)),
         "Its `reproduce.sh` exits 1 while the fault shows, so `git bisect run` can use it." if can_tell else "",
     ]

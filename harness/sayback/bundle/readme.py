@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from sayback.bundle.issue import ECHO
+from sayback.bundle.issue import ECHO, TWIN
 from sayback.bundle.subject import Subject
 from sayback.render import gfm
 from sayback.render.findings import Fact, facts_of, script_facts, script_line
@@ -44,6 +44,7 @@ def readme(subject: Subject, files: Mapping[str, bytes]) -> str:
         f"{gfm.prose(result.claim)} {gfm.source(result.source)}".strip(),
         "\n".join(map(fact_line, facts)),
         ECHO if script and model and result.model.startswith("echo") else "",
+        TWIN if model and result.model.startswith("twin-") else "",
         "" if model else "The model was the reporter's own, and is not included.",
         *(_steps(result, files, model) if result.repro else ()),
         *(_bisecting(subject) if result.repro else ()),

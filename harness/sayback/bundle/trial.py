@@ -18,6 +18,7 @@ from sayback.judge.evidence import evidence_of
 from sayback.protocols.client import plainest
 from sayback.protocols.http_client import HttpClient
 from sayback.render.findings import at_fault
+from sayback.results.for_models import model_name
 from sayback.results.record import Result
 from sayback.settings import Settings
 from sayback.targets.resolve import resolve
@@ -92,7 +93,7 @@ def _shrunk(result: Result, fields: Fields, faulty: _Engine, sound: _Engine | No
             return True
         return hold({path: right.get(path) for path in (*fault.signs, "failed", "text")}, sound.traits(candidate))
 
-    if right or fault.signs == FAILS:
+    if (right or fault.signs == FAILS) and not model_name(result.model):  # each token of a twin's prompt has its place
         fields = smallest(fields, still_shows)
     evidence = replace(evidence_of(faulty.exchange(fields)), script=at_fault(result).script)
     good_reply = evidence_of(sound.exchange(fields)).body if sound else ""

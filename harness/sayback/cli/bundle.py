@@ -21,6 +21,7 @@ def bundle(path: Path, pattern: str, output: Path | None, fixtures: tuple[str, .
     no sayback. Releases that the report names, such as llama.cpp@9222, need no --bad or --good.
     """
     from sayback.bundle.contents import chosen, files_of
+    from sayback.bundle.for_models import source_of
     from sayback.bundle.saving import save
     from sayback.bundle.subject import subject_of
     from sayback.models.catalogue import specs_with
@@ -31,7 +32,8 @@ def bundle(path: Path, pattern: str, output: Path | None, fixtures: tuple[str, .
     found = load_findings(path)
     result = chosen(found.report, pattern)
     before = found.old if result.id in found.passed_before else None
-    subject = subject_of(found.report, result, before, bad, good, Settings(fixtures=fixtures))
+    shared = Settings(fixtures=fixtures, suites=(result.suite,), for_models=source_of(found.report, result))
+    subject = subject_of(found.report, result, before, bad, good, shared)
     files = files_of(subject, specs_with(fixtures))
     output = output or Path(re.sub(r"\W+", "-", result.check_or_id, flags=re.ASCII).strip("-")[:100] + ".zip")
     save(files, output)

@@ -12,16 +12,20 @@ from sayback.errors import UsageError
 @click.argument("folder", type=Path, metavar="DIR")
 @click.argument("specs", nargs=-1, metavar="[SPEC]...")
 @click.option("--spec", "--fixture", "more", multiple=True, metavar="SPEC", help="The same as a SPEC argument.")
-def fixtures(folder: Path, specs: tuple[str, ...], more: tuple[str, ...]) -> None:
+@click.option("--for", "for_models", multiple=True, metavar="MODEL", help="Also write this model's twin. Repeatable.")
+def fixtures(folder: Path, specs: tuple[str, ...], more: tuple[str, ...], for_models: tuple[str, ...]) -> None:
     """Write the model files, and show how to serve them.
 
     Each SPEC is a TOML file of your own, or a standard fixture's name. The default is all standard fixtures.
     """
     from sayback.files import write_atomically
     from sayback.models.catalogue import ECHO, ENCODER, build, load_spec, standard_specs
+    from sayback.models.twin.usable import twins_of
     from sayback.targets import llama_cpp_python_server, llama_server, ollama
 
     chosen = [load_spec(source) for source in (*specs, *more)] or standard_specs()
+    twins = twins_of(for_models)
+    chosen += twins
     if len({spec.name for spec in chosen}) < len(chosen):
         raise UsageError("two specs have the same name, so one file would replace the other", "Give each a `name`.")
     models = {spec.name: build(spec, folder / f"{spec.name}.gguf") for spec in chosen}
@@ -39,6 +43,12 @@ def fixtures(folder: Path, specs: tuple[str, ...], more: tuple[str, ...]) -> Non
             for model, port in ((models[ECHO], 8080), (models[ENCODER], 8081)):
                 click.echo(f"  {program} {shlex.join(flags(model, str(model.path), port))}")
             click.echo("  sayback run http://127.0.0.1:8080 --embedding-url http://127.0.0.1:8081")
+    for twin in twins:
+        model = models[twin.name]
+        click.echo(f"\nA twin, under the name {twin.name}, beside the others or alone:")
+        click.echo(f"  llama-server {shlex.join(llama_server.serving_flags(model, str(model.path), 8080))}")
+        asked = shlex.join(word for given in for_models for word in ("--for", given))
+        click.echo(f"  sayback run http://127.0.0.1:8080 {asked} --suite template --suite tokenizer")
     click.echo(f"""
 Ollama, while it runs (each model has a Modelfile beside it):
   for f in {shlex.quote(str(folder))}/*.Modelfile; do ollama create "sayback-$(basename "$f" .Modelfile)" -f "$f"; done

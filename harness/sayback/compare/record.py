@@ -104,10 +104,21 @@ class Comparison:
         for why, results in self.left_out.items():
             failures = sum(result.id in failing for result in results)
             gaps.append(Gap(len(results), NOT_COMPARED, f"{why.value} ({names_of(results)})", failures))
-        return coverage_of(judged, gaps)
+        differences = (*self.regressions, *self.fixes, *self.changes, *self.races)
+        both = [*self.same, *(each.new for each in differences if each.old.outcome in JUDGED)]
+        return coverage_of(judged, gaps, self.new.models_covered(each for each in both if each.outcome in JUDGED))
 
     @property
     def verdict(self) -> Verdict:
+        verdict = self._ruled()
+        if verdict.exit_code == 3 or not self.new.selection.for_models:
+            return verdict
+        coverage = self.coverage
+        if verdict.exit_code == 0 and coverage.unjudged_model:
+            return Verdict(3, coverage.unjudged_model)
+        return Verdict(verdict.exit_code, verdict.reason + coverage.of_models)
+
+    def _ruled(self) -> Verdict:
         """The first rule that applies. docs/gate-rules.md lists them under "The verdict"."""
         if self.refusal:
             return Verdict(3, self.refusal)

@@ -12,6 +12,8 @@ from sayback.models import encoder
 from sayback.models.echo import EchoSpec
 from sayback.models.encoder import EncoderSpec
 from sayback.models.spec import Purpose, Spec
+from sayback.models.twin import weights as twin_weights
+from sayback.models.twin.spec import TwinSpec
 from sayback.models.vocabulary import FINGERPRINT_MARK
 from sayback.protocols.client import Client, plainest
 from sayback.protocols.http import TurnedAway
@@ -153,7 +155,18 @@ def _encoder_fingerprint(client: Client, spec: EncoderSpec) -> str | None:
     return encoder.fingerprint_in(values)
 
 
+def _twin_fingerprint(client: Client, spec: TwinSpec) -> str | None:
+    """Each twin has its own signature, so that of another one shows only as a prompt that is far too long."""
+    reply = client.send(_generating(client, _routes(client)[0], spec.signature * twin_weights.DELAY))
+    counted = (reply.usage or Usage()).prompt_tokens or 0
+    if counted > 3 * twin_weights.DELAY and spec.signature not in reply.choice.reasoning + reply.text:
+        hint = "Write it again with `sayback fixtures DIR --for MODEL`, and reload the server."
+        raise OtherModel(f"the server's {spec.name}.gguf is stale, or the twin of another model", hint)
+    return None
+
+
 _FINGERPRINT_READERS: dict[str, Callable[[Client, Any], str | None]] = {
     EchoSpec.kind: _echo_fingerprint,
     EncoderSpec.kind: _encoder_fingerprint,
+    TwinSpec.kind: _twin_fingerprint,
 }

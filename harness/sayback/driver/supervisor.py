@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from sayback.driver import identity
+from sayback.driver import for_models, identity
 from sayback.driver.memo import Exchange, Memo
 from sayback.errors import (
     Broken,
@@ -201,6 +201,9 @@ class Supervisor:
     def _model(self, name: str) -> Model:
         if self.settings.any_model:
             return self._own_models[name]
+        if (model := for_models.model_named(name, self.settings)) and model.spec:
+            self.specs[name] = model.spec
+            return model
         own_name, launches = parted(name)
         if own_name not in self.specs and name.startswith(PREFIX):
             hint = "So it is not judged. Add it with --fixture, as docs/miniatures.md shows."

@@ -14,11 +14,13 @@ from sayback.driver.decode import Decode
 from sayback.driver.embed import Embed
 from sayback.driver.logits import Logits
 from sayback.driver.say import Say
-from sayback.exchange import GENERATION, Api, Route
+from sayback.driver.twin.speaking import Twin
+from sayback.exchange import CHAT, GENERATION, Api, Route
 from sayback.features import FEATURE_NAMES, OPENAI_FIELDS, Feature
 from sayback.judge import miniatures
 from sayback.models.catalogue import ECHO, ENCODER
 from sayback.models.spec_file import standard_names
+from sayback.models.user_model import REAL, TWIN, user_models
 from sayback.paths import SUITES
 from sayback.protocols.dialects import dialects_of
 from sayback.results.record import Outcome, Result
@@ -44,6 +46,7 @@ INSTRUMENTS = {
     "embed": Instrument(Embed, ENCODER, (Route.EMBEDDINGS,)),
     "decode": Instrument(Decode, ECHO, (Route.DECODE,)),
     "logits": Instrument(Logits, "", (Route.LOGITS,)),
+    "twin": Instrument(Twin, TWIN, CHAT),
 }
 
 
@@ -112,6 +115,8 @@ def places_of(function: Function, instrument: Instrument, settings: Settings) ->
     models, routes = check.models or [instrument.model], check.routes or instrument.routes
     if not (check.models or instrument.model):
         models = miniatures.names_in(suite_of(function), settings)
+    if instrument.model in (TWIN, REAL) and settings.for_models:
+        models = [f"{instrument.model}-{model.name}" for model in user_models(settings.for_models)]
     places = [Place(model, route, api) for api in check.apis or Api for model in models for route in routes]
     return [place for place in places if place.api is Api.OPENAI or _is_worth_a_case(place, check)]
 

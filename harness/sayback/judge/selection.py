@@ -7,8 +7,8 @@ from typing import Any
 from sayback.checks import check_of
 from sayback.exchange import Api
 from sayback.judge import any_model
-from sayback.judge.cases import Case, Function, is_opt_in, suite_of
-from sayback.models.user_model import UserModel, user_models
+from sayback.judge.cases import Case, Function, is_opt_in, is_shipped, suite_of
+from sayback.models.user_model import FOR_SUITES, UserModel, user_models
 from sayback.results.record import Result, Selection
 from sayback.settings import Settings, apis_named
 
@@ -71,6 +71,8 @@ class Selector:
         suite = suite_of(function)
         if self.suites:
             return suite in self.suites
+        if suite in FOR_SUITES and is_shipped(function):
+            return bool(self.for_models)
         if suite == any_model.SUITE:
             return own_model
         return self.all or not is_opt_in(function)

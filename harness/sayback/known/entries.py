@@ -11,6 +11,7 @@ from typing import Any
 from sayback.errors import Harm, UsageError, suggestion
 from sayback.known.ids import IdTree, leading_parts
 from sayback.known.versions import check_version, covers
+from sayback.models.user_model import FOR_SUITES
 from sayback.paths import GOLDEN
 from sayback.results.editions import Editions, check_edition
 from sayback.results.harm import FAULTS, HARMS, harm_of, is_worse
@@ -118,7 +119,7 @@ class Known:
         for entry in self.entries:
             for pattern in entry.patterns:
                 suite = pattern.partition("/")[0]
-                if (entry.place, pattern) not in used and suite != FUZZ and in_scope(suite):
+                if (entry.place, pattern) not in used and suite not in (FUZZ, *FOR_SUITES) and in_scope(suite):
                     yield entry, pattern
 
     def stale(self, cases: Sequence[Result], in_scope: Callable[[str], bool]) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sayback.errors import UsageError
+from sayback.errors import Declined, UsageError
 from sayback.files import read_json, read_text
 
 _NAME = re.compile(r"(?:(?:([\w][\w.:-]*)/)?([\w][\w.-]*)/)?([\w][\w.-]*)(?::([\w][\w.-]*))?")
@@ -23,6 +23,15 @@ class OllamaRecipe:
     renderer: str = ""
     parser: str = ""
     stops: tuple[str, ...] = ()
+
+    def modelfile_lines(self) -> list[str]:
+        if any('"""' in text or text.endswith('"') for text in (self.template, *self.stops)):
+            raise Declined("a Modelfile cannot quote this model's template or its stop strings")
+        words = {"RENDERER": self.renderer, "PARSER": self.parser}
+        lines = [f"{key} {word}" for key, word in words.items() if word]
+        if self.template:
+            lines.append(f'TEMPLATE """{self.template}"""')
+        return [*lines, *(f'PARAMETER stop """{stop}"""' for stop in self.stops)]
 
 
 def stores() -> list[Path]:

@@ -12,11 +12,14 @@ from sayback.models import ollama_store
 from sayback.models.gguf_header import Header, read_header
 from sayback.models.ollama_store import OllamaRecipe
 
+TWIN, REAL = "twin", "real"  # in an id, one of these stands before the name of the model
+TWIN_SUITES, REAL_SUITES = ("template", "tokenizer"), ("model", "speed")
+FOR_SUITES = (*TWIN_SUITES, *REAL_SUITES)
 _FORMS = "--for takes a GGUF file, a Hugging Face folder, a .jinja file, or a name that `ollama list` shows."
 _TEMPLATE_SUFFIXES = (".jinja", ".jinja2", ".j2")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class UserModel:
     """Without a header it is a folder or a template."""
 
@@ -34,6 +37,14 @@ class UserModel:
     def tensor_types(self) -> frozenset[str]:
         """Such as F32 and Q4_K."""
         return self.header.tensor_types if self.header else frozenset()
+
+    @property
+    def embeds(self) -> bool:
+        """Whether it gives vectors, and no text."""
+        if not self.header:
+            return False
+        is_causal = self.header.get(f"{self.architecture}.attention.causal", bool, True)
+        return not is_causal or self.header.get(f"{self.architecture}.pooling_type", int, 0) > 0
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -57,8 +68,7 @@ def user_model(given: str) -> UserModel:
         status = path.stat()
         return _at(path, (status.st_mtime_ns, status.st_size))
     if stored := ollama_store.stored_model(given):
-        file, recipe = stored
-        return UserModel(_plain(given.rpartition("/")[2].removesuffix(":latest")), file, _header_of(file), recipe)
+        return _stored(_plain(given.rpartition("/")[2].removesuffix(":latest")), *stored)
     raise UsageError(f"--for {given!r}: no such file, folder or Ollama model", _FORMS)
 
 
@@ -79,9 +89,14 @@ def _at(path: Path, version: object) -> UserModel:
 
 
 @cache
-def _header_of(blob: Path) -> Header:
+def _stored(name: str, blob: Path, recipe: OllamaRecipe) -> UserModel:
     """A blob is named by its content, and so never changes."""
-    return read_header(blob)
+    return UserModel(name, blob, read_header(blob), recipe)
+
+
+def guessed_names(given: Sequence[str]) -> set[str]:
+    """The names of those that are a template alone. No file is read, so this serves for a saved report too."""
+    return {_plain(path.stem) for path in map(Path, given) if path.suffix.lower() in _TEMPLATE_SUFFIXES}
 
 
 def _plain(name: str) -> str:

@@ -65,6 +65,12 @@ def logits(request: pytest.FixtureRequest, sayback_judge: Judge) -> Caller:
 
 
 @pytest.fixture
+def twin(request: pytest.FixtureRequest, sayback_judge: Judge) -> Caller:
+    """Makes the twin of each model that --for names say token ids."""
+    return sayback_judge.caller(request.node.stash[CASE])
+
+
+@pytest.fixture
 def decode(request: pytest.FixtureRequest, sayback_judge: Judge) -> Caller:
     """Puts batches straight into the echo model, and gets logits. For bindings."""
     return sayback_judge.caller(request.node.stash[CASE])

@@ -10,7 +10,9 @@ from sayback.results.values import contrast
 from sayback.results.verdict import findings, plural, variant
 from sayback.text import clipped, shown, some
 
-FIXTURES_HINT = "The commands need the model files in the current folder: `sayback fixtures .` writes them."
+FIXTURES_HINT = (
+    "The commands need the model files in the current folder: `sayback fixtures .` writes them, and --for a twin."
+)
 _LONGEST_VALUE, _MOST_CHANGED_VALUES, _MOST_CHECKS = 600, 8, 5
 
 

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sayback.results.for_models import ModelCoverage
+
+_MOST_NAMED = 4
 NOT_COUNTED = "not-counted"  # it ran, and is newer than the known-failures file
 NOT_COMPARED = "not-compared"  # the sides of a gate do not share it
 
@@ -22,12 +25,25 @@ class Coverage:
     judged: int  # in a gate, on both sides
     total: int
     gaps: tuple[Gap, ...] = ()
+    models: tuple[ModelCoverage, ...] = ()
+
+    @property
+    def of_models(self) -> str:
+        """The end of a verdict, which names each model of --for."""
+        if len(self.models) > _MOST_NAMED:
+            return f"; for {len(self.models)} models, of which {sum(not each.ran for each in self.models)} ran no suite"
+        return "".join(f"; {model}" for model in self.models)
+
+    @property
+    def unjudged_model(self) -> str:
+        """Why a pass would mislead: it would say nothing about a model that was asked for."""
+        return next((f"nothing was judged for {model.name}" for model in self.models if not model.judged), "")
 
     def __str__(self) -> str:
         return f"{self.judged} of {self.total} {'result' if self.total == 1 else 'results'} judged"
 
 
-def coverage_of(judged: int, gaps: Sequence[Gap]) -> Coverage:
+def coverage_of(judged: int, gaps: Sequence[Gap], models: tuple[ModelCoverage, ...] = ()) -> Coverage:
     """With gaps of one kind and reason as one, and those that may hide a fault first."""
     merged: dict[tuple[str, str], Gap] = {}
     for gap in gaps:
@@ -37,4 +53,4 @@ def coverage_of(judged: int, gaps: Sequence[Gap]) -> Coverage:
         )
     order = ["error", NOT_COUNTED, NOT_COMPARED, "not-run", "unsupported"]
     listed = sorted(merged.values(), key=lambda gap: (order.index(gap.kind), -gap.count))
-    return Coverage(judged, judged + sum(gap.count for gap in listed), tuple(listed))
+    return Coverage(judged, judged + sum(gap.count for gap in listed), tuple(listed), models)

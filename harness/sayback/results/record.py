@@ -11,6 +11,7 @@ import msgspec
 
 from sayback import __version__
 from sayback.results.coverage import NOT_COUNTED, Coverage, Gap, coverage_of
+from sayback.results.for_models import ModelCoverage, models_covered
 from sayback.results.parting import Parting
 from sayback.results.setup import Setup
 
@@ -183,7 +184,11 @@ class Report:
                 gaps.append(Gap(1, NOT_COUNTED, "newer than the known-failures file", int(result.outcome == "fail")))
             else:
                 judged += 1
-        return coverage_of(judged, gaps)
+        return coverage_of(judged, gaps, self.models_covered(each for each in self.results if each.outcome in JUDGED))
+
+    def models_covered(self, judged: Iterable[Result]) -> tuple[ModelCoverage, ...]:
+        pairs = ((result.model, result.check) for result in judged)
+        return models_covered((result.model for result in self.results), pairs, self.selection.for_models)
 
     def dumps(self) -> str:
         return json.dumps({"format": FORMAT, "coverage": asdict(self.coverage), **asdict(self)}, indent=1) + "\n"

@@ -47,11 +47,13 @@ def verdict_of(report: Report) -> Verdict:
         (3, _errors),
         (3, _nothing_judged),
         (3, _unmet_requirement),
+        (3, lambda report: report.coverage.unjudged_model),
     )
+    of_models = report.coverage.of_models if report.selection.for_models else ""
     for exit_code, rule in rules:
         if reason := rule(report):
-            return Verdict(exit_code, reason)
-    return Verdict(0, (_warnings(report) or "nothing unexpected") + _scope(report))
+            return Verdict(exit_code, reason + of_models if exit_code == 1 else reason)
+    return Verdict(0, (_warnings(report) or "nothing unexpected") + _scope(report) + of_models)
 
 
 def _scope(report: Report) -> str:

@@ -11,6 +11,7 @@ from sayback.exchange import Api
 from sayback.known.entries import Entry, Known
 from sayback.known.ids import IdTree
 from sayback.known.update import Update, update_for
+from sayback.models.user_model import FOR_SUITES
 from sayback.results import snapshots
 from sayback.results.editions import Editions
 from sayback.results.record import SKIPPED, Report, Result
@@ -112,7 +113,8 @@ def snapshot_update(
     existing = {case.id for case in cases if case.level == "observed" or case.edition > report.edition}
 
     def is_gone(result_id: str) -> bool:
-        return result_id not in existing and in_scope(result_id.partition("/")[0])
+        suite = result_id.partition("/")[0]  # one of --for may be about a model that this run was not given
+        return result_id not in existing and suite not in FOR_SUITES and in_scope(suite)
 
     known_here = [case for case in cases if case.edition <= report.edition]
     pending = {result.id for result in (*known_here, *report.results) if not editions.cover(result)}

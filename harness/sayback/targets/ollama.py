@@ -8,6 +8,7 @@ from sayback.errors import UsageError, WouldNotStart
 from sayback.files import write_atomically
 from sayback.models.catalogue import Model
 from sayback.models.decoder import DecoderSpec
+from sayback.models.twin.spec import TwinSpec
 from sayback.protocols.dialects.ollama import DIALECT
 from sayback.protocols.http_client import HttpClient
 from sayback.redaction import public_name
@@ -49,6 +50,8 @@ def modelfile(model: Model, path: str) -> str:
                 f"{model.spec.name}: a Modelfile cannot hold an ollama_template with three quotes in a row"
             )
         lines.append(f'TEMPLATE """{model.spec.ollama_template}"""')
+    if isinstance(model.spec, TwinSpec) and model.spec.recipe:
+        lines += model.spec.recipe.modelfile_lines()
     return "\n".join(lines) + "\n"
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sayback.errors import UsageError, suggestion
-from sayback.models.user_model import user_models
+from sayback.models.twin.usable import check_usable
 from sayback.redaction import public_name
 from sayback.results.record import TargetInfo
 from sayback.results.setup import Setup
@@ -108,7 +108,7 @@ def resolve(settings: Settings, *, latest: str = "") -> Resolved:
     """`latest` is what `@latest` has already been found to mean, by the process that shares out the work."""
     resolved = _configured(settings)
     settings = resolved.settings
-    user_models(settings.for_models)  # one that cannot be used is refused before any engine is fetched
+    check_usable(settings.for_models, settings.suites)
     if not is_by_name(settings.target):
         return resolved
     engine = installable(settings.target, settings.build_command, latest)

@@ -1,0 +1,20 @@
+"""The files that stand for the models that --for names."""
+
+from sayback.driver.twin import files
+from sayback.errors import Declined, NotRun
+from sayback.models.catalogue import Model
+from sayback.models.twin.spec import twin_of, why_no_twin
+from sayback.models.user_model import REAL, TWIN, user_models
+from sayback.settings import Settings
+
+
+def model_named(name: str, settings: Settings) -> Model | None:
+    """The twin that an id names, if it names one."""
+    if name in (TWIN, REAL):
+        raise NotRun("this suite is about a model of your own", "Name one with --for MODEL")
+    for model in user_models(settings.for_models):
+        if name == f"{TWIN}-{model.name}":
+            if why := why_no_twin(model):
+                raise Declined(why)
+            return files.cached(twin_of(model))
+    return None

@@ -1,0 +1,92 @@
+"""The reference tokenizer: the ids that a vocabulary's own rules make of a text."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import pairwise
+
+import regex
+
+from sayback.errors import Unsupported
+from sayback.models.twin.keys import GGML
+from sayback.models.twin.splitting import splitting_named
+from sayback.models.twin.vocabulary import BPE_ALPHABET, SPACE, RealVocabulary
+from sayback.script import bytes_of
+
+Rank = Callable[[str, str], float | None]  # of merging two neighbours: the lowest goes first, and None never
+
+
+class Reference:
+    def __init__(self, vocabulary: RealVocabulary) -> None:
+        self._vocabulary, header = vocabulary, vocabulary.header
+        self._pre = header.get(f"{GGML}pre", str, "")
+        self._adds_space = header.get(f"{GGML}add_space_prefix", bool, True)
+        # Phi-3's special tokens swallow the white space after them. GGUF has no key for that, so it goes by name.
+        self._strips = bool(regex.search(r"(?i)phi-?3", header.get("general.name", str, "")))
+
+    def encode(self, text: str) -> list[int]:
+        """Without BOS. Raises Unsupported where the file does not say enough."""
+        ids: list[int] = []
+        for part in self._vocabulary.parts(text):
+            if isinstance(part, int):
+                ids.append(part)
+            elif plain := part.lstrip(" \t\n\r\v\f") if ids and self._swallows_space(ids[-1]) else part:
+                ids += self._plain(plain)
+        return ids
+
+    def _swallows_space(self, special: int) -> bool:
+        return self._strips and self._vocabulary.tokens[special] not in ("<unk>", "<s>", "<|endoftext|>")
+
+    def _plain(self, text: str) -> list[int]:
+        family = self._vocabulary.family
+        if family == "llama":
+            return self._ids(_merged((" " * self._adds_space + text).replace(" ", SPACE), self._by_score))
+        if family == "gemma4":
+            lines = regex.findall(r"[^\n]+|\n+", text.replace(" ", SPACE))
+            return [number for line in lines for number in self._word(line, whole=line.startswith("\n"))]
+        splitting = splitting_named(self._pre)
+        if not splitting:
+            raise Unsupported(f"sayback has no reference for the pre-tokenizer {self._pre or 'default'!r}")
+        words = ("".join(BPE_ALPHABET[byte] for byte in bytes_of(word)) for word in splitting.words(text))
+        return [number for word in words for number in self._word(word, whole=splitting.whole_words)]
+
+    def _word(self, word: str, *, whole: bool) -> list[int]:
+        if whole and word in self._numbers:
+            return [self._numbers[word]]
+        return self._ids(_merged(word, lambda left, right: self._ranks.get(f"{left} {right}")))
+
+    def _ids(self, symbols: Sequence[str]) -> list[int]:
+        ids = []
+        for symbol in symbols:
+            names = [symbol] if symbol in self._numbers else [f"<0x{byte:02X}>" for byte in bytes_of(symbol)]
+            if not all(name in self._numbers for name in names):
+                raise Unsupported("the vocabulary has no token for a byte of this text")
+            ids += [self._numbers[name] for name in names]
+        return ids
+
+    def _by_score(self, left: str, right: str) -> float | None:
+        number = self._numbers.get(left + right)
+        return None if number is None else -self._scores[number]
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {text: number for number, text in enumerate(self._vocabulary.tokens)}
+
+    @cached_property
+    def _ranks(self) -> dict[str, int]:
+        merges = self._vocabulary.listed("merges", str)
+        return dict(zip(reversed(merges), reversed(range(len(merges))), strict=True))
+
+    @cached_property
+    def _scores(self) -> list[float]:
+        return self._vocabulary.listed("scores", float) or [0.0] * len(self._vocabulary.tokens)
+
+
+def _merged(text: str, rank: Rank) -> list[str]:
+    symbols = list(text)
+    ranks = [rank(*pair) for pair in pairwise(symbols)]
+    while found := [(each, place) for place, each in enumerate(ranks) if each is not None]:
+        _, place = min(found)
+        symbols[place : place + 2] = [symbols[place] + symbols[place + 1]]
+        start = max(place - 1, 0)
+        ranks[start : place + 2] = [rank(*pair) for pair in pairwise(symbols[start : place + 2])]
+    return symbols

@@ -1,0 +1,155 @@
+"""The twin of a user's model: its file, and the prompts that make it speak."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+
+from gguf import LlamaFileType, TokenType
+
+from sayback.errors import UsageError
+from sayback.models.gguf_header import Header
+from sayback.models.ollama_store import OllamaRecipe
+from sayback.models.spec import Purpose, Spec
+from sayback.models.twin import keys, weights
+from sayback.models.twin.chat_template import ChatTemplate
+from sayback.models.twin.folder import folder_keys, read_template
+from sayback.models.twin.guessing import guessed_keys
+from sayback.models.twin.keys import GGML, TEMPLATE
+from sayback.models.twin.reference import Reference
+from sayback.models.twin.vocabulary import FAMILIES, RealVocabulary
+from sayback.models.twin.weights import DELAY, SPAN, Layout
+from sayback.models.user_model import TWIN, UserModel
+from sayback.models.vocabulary import FINGERPRINT_MARK
+
+PAD = "@pad@"
+_DESIGN = b"twin, first design"  # part of each fingerprint: raise it with any change to the weights or the added tokens
+_CUE = re.compile(r"@([0-9a-f]{3})@")
+_NO_TEMPLATE = "{% for message in messages %}{{ message.content or '' }}{% endfor %}"
+_FEWEST_TOKENS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class TwinSpec(Spec):
+    kind = TWIN
+    purpose = Purpose.GENERATE
+
+    name: str
+    header: Header = field(repr=False)  # the keys that the twin takes over
+    recipe: OllamaRecipe | None = None
+    is_guessed: bool = False  # its vocabulary is made up, because only a template was given
+    context: int = weights.CONTEXT
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(_DESIGN + repr(self.recipe).encode(errors="replace"))
+        for key, value in sorted(self.header.encoded.items()):
+            digest.update(key.encode(errors="replace") + value)
+        return digest.hexdigest()[:10]
+
+    @cached_property
+    def vocabulary(self) -> RealVocabulary:
+        vocabulary = RealVocabulary(self.header)
+        if len(vocabulary.tokens) < _FEWEST_TOKENS or not vocabulary.ends:
+            raise UsageError(f"{self.header.path}: its vocabulary has no end token, or too few tokens to spell text")
+        if PAD in vocabulary.specials:
+            raise UsageError(f"{self.header.path}: this is a twin itself", "Give --for the model that it was made of.")
+        return vocabulary
+
+    @cached_property
+    def reference(self) -> Reference:
+        return Reference(self.vocabulary)
+
+    @property
+    def has_template(self) -> bool:
+        return bool(self.header.get(TEMPLATE, str, "").strip())
+
+    @cached_property
+    def template(self) -> ChatTemplate:
+        """Without one of its own, one that knows plain content alone."""
+        header, named = self.header, self.vocabulary.named
+        source = header.get(TEMPLATE, str, "") if self.has_template else _NO_TEMPLATE
+        return ChatTemplate(
+            str(header.path), source, named("bos"), named("eos"), header.get(f"{TEMPLATE}.tool_use", str, "")
+        )
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(len(self.vocabulary.tokens))
+
+    @property
+    def signature(self) -> str:
+        """The token that makes the twin say the same token."""
+        return FINGERPRINT_MARK + self.fingerprint
+
+    def cue_text(self, ids: Sequence[int], tail: int) -> str:
+        """The text that makes the twin say these ids, if `tail` tokens follow it in the prompt."""
+        high, low = zip(*(divmod(number, self.layout.base) for number in ids), strict=True)
+        return _plane(high, SPAN) + _plane(low, DELAY - tail)
+
+    @property
+    def ruler(self) -> str:
+        """The text that makes the twin's first token the cue n, if n tokens follow it in the prompt."""
+        high, low = zip(*(divmod(self.mark(digit), self.layout.base) for digit in range(SPAN)), strict=True)
+        return _plane(high, SPAN) + _plane(low, DELAY)
+
+    def cue(self, digit: int) -> str:
+        return _cue(digit)
+
+    def mark(self, digit: int) -> int:
+        """The id of a cue, for the twin to say: `marks_in` finds it in any reply."""
+        return self.layout.first_cue + digit
+
+    def write(self, path: Path) -> None:
+        added = [*map(_cue, range(self.layout.base)), PAD, self.signature]
+        own = {**self.header.encoded}
+        own.setdefault(f"{GGML}token_type", keys.encoded({"": self.vocabulary.kinds})[""])
+        more: Mapping[str, Sequence[object]] = {
+            f"{GGML}tokens": added,
+            f"{GGML}token_type": [TokenType.USER_DEFINED.value] * len(added),
+            f"{GGML}scores": [0.0] * len(added),
+        }
+        own |= {key: keys.extended(own[key], items) for key, items in more.items() if key in own}
+        shape = {f"llama.{key}": value for key, value in {**weights.SHAPE, "vocab_size": self.layout.size}.items()}
+        general = {"general.architecture": "llama", "general.file_type": LlamaFileType.MOSTLY_F16.value}
+        with path.open("wb") as file:
+            file.writelines(keys.file_parts(keys.encoded(general | shape) | own, weights.tensors(self.layout)))
+
+
+def marks_in(text: str) -> list[int]:
+    return [int(digit, 16) for digit in _CUE.findall(text)]
+
+
+def why_no_twin(model: UserModel) -> str:
+    if not model.header:
+        return ""
+    if model.embeds:
+        return "an embedding model writes no text, and so has no twin"
+    family = model.header.get(f"{GGML}model", str, "none")
+    return "" if family in FAMILIES else f"a tokenizer of the kind {family[:20]!r} has no twin"
+
+
+@cache
+def twin_of(model: UserModel) -> TwinSpec:
+    if model.header:  # `general.name` too, because llama.cpp picks some tokenizer rules by it
+        taken = {
+            key: value
+            for key, value in model.header.encoded.items()
+            if key.startswith((GGML, TEMPLATE)) or key == "general.name"
+        }
+    elif model.path.is_dir():
+        taken = keys.encoded(folder_keys(model.path))
+    else:
+        taken = keys.encoded(guessed_keys(str(model.path), read_template(model.path)))
+    is_guessed = not model.header and not model.path.is_dir()
+    return TwinSpec(f"{TWIN}-{model.name}", Header(model.path, taken, (), False), model.recipe, is_guessed)
+
+
+def _cue(digit: int) -> str:
+    return f"@{digit:03x}@"
+
+
+def _plane(digits: Sequence[int], size: int) -> str:
+    return "".join(map(_cue, digits)) + PAD * (size - len(digits))

@@ -1,0 +1,233 @@
+"""Every check of a twin can fail, and none raises a false alarm: a real engine, with faults planted round it."""
+
+import json
+import zipfile
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import pytest
+
+import engines
+from command import sayback
+from judging import _row
+from sayback import Api, Problem, Route, Settings
+from sayback.driver.supervisor import Supervisor
+from sayback.exchange import Logprob, Usage
+from sayback.judge.cases import check_id
+from sayback.judge.judge import Judge
+from sayback.models.twin.spec import twin_of
+from sayback.models.user_model import TWIN_SUITES, user_model
+from sayback.results.verdict import matches
+from sayback.runner import session
+from sayback.targets.resolve import resolve
+from small_models import TEMPLATE, write_folder
+
+pytestmark = pytest.mark.engine
+
+
+@dataclass
+class Faulty:
+    """A client, and the target that gives it. A fault takes a request and the function that really sends one."""
+
+    engine: object
+    fault: object
+    only_openai: bool = False
+
+    def load(self, model):
+        return replace(self.engine, client=self, process=None)
+
+    def close(self):
+        pass
+
+    @property
+    def offer(self):
+        return self.engine.client.offer
+
+    def speaking(self, api):
+        client = self.engine.client_for(api)
+        return None if self.only_openai else replace(self, engine=replace(self.engine, client=client))
+
+    def send(self, request):
+        return self.fault(request, self.engine.client.send)
+
+
+@pytest.fixture(scope="module")
+def judge(tmp_path_factory):
+    folder = str(write_folder(tmp_path_factory.mktemp("models") / "mine"))
+    resolved = resolve(Settings(target=engines.llama_server(9222), for_models=(folder,), suites=TWIN_SUITES))
+    cases = session.collect(session.Job(resolved))
+    checks = {check_id(case.function): case.function for case in cases}
+
+    def results(pattern, fault, **options):
+        judge = Judge(Supervisor(Faulty(engine, fault, **options), resolved.settings), checks)
+        for case in cases:
+            if matches(pattern, case.id):
+                yield judge.judge(case, {"twin": judge.caller(case), **_row(case)})[0]
+
+    with closing(resolved.open()) as target:
+        engine = Supervisor(target, resolved.settings).engine("twin-mine")
+        results.cases, results.twin = cases, twin_of(user_model(folder))
+        yield results
+
+
+def faithful(request, send):
+    return send(request)
+
+
+def in_deltas(change):
+    def fault(request, send):
+        reply = send(request)
+        return replace(reply, chunks=[replace(c, deltas=tuple(map(change, c.deltas))) for c in reply.chunks])
+
+    return fault
+
+
+def in_text(old, new):
+    return in_deltas(lambda delta: replace(delta, data=delta.data.replace(old.encode(), new.encode())))
+
+
+def in_calls(change):
+    return in_deltas(lambda delta: replace(delta, calls=tuple(filter(None, map(change, delta.calls)))))
+
+
+def in_arguments(old, new):
+    return in_calls(lambda call: replace(call, arguments=call.arguments.replace(old, new)))
+
+
+def in_fields(change):
+    return lambda request, send: send(replace(request, fields=change(dict(request.fields))))
+
+
+def in_prompt(old, new):
+    return in_fields(lambda fields: json.loads(json.dumps(fields).replace(old, new)))
+
+
+def when(condition, change):
+    def fault(request, send):
+        reply = send(request)
+        return change(reply) if condition(request, reply) else reply
+
+    return fault
+
+
+def error(reply):
+    return replace(reply, chunks=(), problem=Problem("refusal", "cannot parse", 500))
+
+
+def counting(**more):
+    def change(reply):
+        counts = {name: getattr(reply.usage, name) + extra for name, extra in more.items()}
+        return replace(reply, chunks=[replace(reply.chunks[0], usage=Usage(**counts))])
+
+    return when(lambda request, reply: reply.usage, change)
+
+
+def ending_at(text):
+    return in_fields(lambda fields: {**fields, "stop": [text]})
+
+
+def is_cut(request, reply):
+    return reply.finish_reason == "length" and request.fields["max_tokens"] == 3
+
+
+without_reasoning = in_deltas(lambda delta: replace(delta, reasoning=""))
+without_system = in_fields(
+    lambda f: {**f, "messages": [m for m in f["messages"] if m["role"] != "system"]} if "messages" in f else f
+)
+FAULTS = {
+    "template/twin_is_served": in_text("Hello", "Hell"),
+    "template/text_comes_back": in_text(".", ".<|im_end|>"),
+    "template/awkward_text_comes_back/lines": in_text("\n\n", "\n"),
+    "template/text_comes_back_when_tools_are_offered": when(lambda request, reply: "{x}" in reply.text, error),
+    "template/reasoning_comes_back": without_reasoning,
+    "template/call_comes_back": in_deltas(lambda delta: replace(delta, finish_reason=delta.finish_reason and "stop")),
+    "template/string_argument_comes_back/indent": in_arguments("    ", "   "),
+    "template/typed_arguments_come_back/boolean": in_arguments("false", "0"),
+    "template/names_that_start_alike_are_told_apart": in_calls(lambda call: replace(call, name=call.name[:4])),
+    "template/several_calls_come_back": in_calls(lambda call: None if call.index else call),
+    "template/text_beside_a_call_comes_back": in_text("Saving it.", ""),
+    "template/reasoning_before_a_call_comes_back": lambda r, send: (
+        without_reasoning if "tools" in r.fields else faithful
+    )(r, send),
+    "template/budget_may_end_within_reasoning": when(is_cut, error),
+    "template/budget_may_end_within_a_call": when(is_cut, error),
+    "template/prompt_is_the_templates_own/system": without_system,
+    "template/prompt_is_the_templates_own/question": counting(prompt_tokens=1),
+    "template/prompt_with_tools_is_the_templates_own/result": in_prompt("Saved.", "Saved!"),
+    "tokenizer/script_comes_back": in_text("world", "word"),
+    "tokenizer/text_gives_the_reference_ids/digits": in_prompt("1234", "2134"),
+    "tokenizer/text_comes_back_unchanged/spaces": in_text(" ,", ","),
+    "tokenizer/bos_is_added_as_the_file_says": counting(prompt_tokens=1),
+    "tokenizer/declared_end_token_ends_the_reply/eot": in_text("one", "one two"),
+    "tokenizer/ordinary_token_does_not_end_the_reply": ending_at("<think>"),
+    "tokenizer/text_named_like_an_end_does_not_end_the_reply": ending_at("</s>"),
+    "tokenizer/other_control_token_does_not_end_the_reply": when(
+        lambda request, reply: request.fields["max_tokens"] == 7, lambda reply: replace(reply, chunks=())
+    ),
+    "tokenizer/partial_character_tokens_come_back_whole": in_deltas(
+        lambda delta: replace(delta, data=delta.data.decode("ascii", "replace").encode())
+    ),
+    "tokenizer/stop_string_cuts_a_real_token": in_fields(lambda fields: {**fields, "stop": []}),
+    "tokenizer/budget_counts_real_tokens": in_fields(lambda f: {**f, "max_tokens": f["max_tokens"] + 1}),
+    "tokenizer/usage_counts_real_tokens": counting(completion_tokens=2),
+}
+
+
+@pytest.mark.parametrize("only_openai", [False, True])
+def test_sound_engine_raises_no_alarm(judge, only_openai):
+    """llama.cpp really ends a reply at the plain token `</s>`."""
+    results = list(judge("*/prompt_*" if only_openai else "*", faithful, only_openai=only_openai))
+    others = {(each.check, each.outcome) for each in results if each.outcome != "pass"}
+    expected = {
+        ("tokenizer/declared_end_token_ends_the_reply", "unsupported"),
+        ("tokenizer/text_named_like_an_end_does_not_end_the_reply", "fail"),
+    }
+    assert results and others == (set() if only_openai else expected)
+
+
+@pytest.mark.parametrize("pattern", FAULTS)
+def test_planted_fault_is_caught(judge, pattern):
+    assert any(result.outcome == "fail" for result in judge(pattern, FAULTS[pattern]))
+
+
+def test_every_check_has_a_planted_fault(judge):
+    checks = {check_id(case.function) for case in judge.cases if case.check.level != "observed"}
+    assert checks == {"/".join(pattern.split("/")[:2]) for pattern in FAULTS}
+
+
+def test_prompt_is_read_back_where_the_engine_does_not_show_it(judge):
+    (result,) = judge("*/prompt_with_tools_*/result", in_prompt("Saved.", "Saved!"), only_openai=True)
+    assert (result.outcome, result.message) == ("fail", "the model read other tokens in its prompt")
+
+
+def test_steered_script_does_not_pass_by_luck(judge):
+    barred = (Logprob("x", -40.0, top=(Logprob("{", 0.0),)),)
+    steered = in_deltas(lambda delta: replace(delta, logprobs=delta.logprobs and barred))
+    for result in judge("template/call_comes_back", steered):
+        assert result.outcome == "unsupported" and "grammar bars '{'" in result.message
+
+
+def test_checks_have_cases_on_other_apis(tmp_path):
+    settings = Settings(for_models=(str(write_folder(tmp_path / "mine")),), suites=("template",), apis=("messages",))
+    places = {(case.place.api, case.place.route) for case in session.collect(session.Job(resolve(settings)))}
+    assert places == {(Api.MESSAGES, Route.CHAT), (Api.MESSAGES, Route.CHAT_STREAM)}
+
+
+def test_gate_with_another_template_is_red_and_its_bundle_holds_the_twin(tmp_path):
+    (tmp_path / "mine.jinja").write_text("Be brief.\n" + TEMPLATE)
+    engine, selection = engines.llama_server(9222), ["--suite=template", "-k", "own/question"]
+    done = sayback(
+        "gate",
+        engine,
+        f"{engine} --chat-template chatml",
+        "--for=mine.jinja",
+        *selection,
+        "--json=g.json",
+        cwd=tmp_path,
+    )
+    assert done.returncode == 1, done.output
+    assert "for mine (special tokens guessed): ran template, not tokenizer, model, speed" in done.stdout
+    (tmp_path / "mine.jinja").unlink()
+    assert sayback("bundle", "g.json", "-o", "b.zip", cwd=tmp_path).returncode == 0
+    with zipfile.ZipFile(tmp_path / "b.zip") as bundle:
+        assert b"Be brief." in bundle.read("b/twin-mine.gguf")
