@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from sayback.driver.embed import Embed
     from sayback.driver.logits import Logits
     from sayback.driver.markup import Cut, Marker
+    from sayback.driver.rerank import Rerank
     from sayback.driver.say import Say
     from sayback.errors import Failure, Harm, NotRun, NoVerdict, SaybackError, Unsupported, UsageError
     from sayback.exchange import (
@@ -48,7 +49,7 @@ if TYPE_CHECKING:
 _HOMES = (
     "errors", "script", "exchange", "features", "settings", "checks", "results.record", "models.echo", "models.encoder",
     "models.catalogue", "protocols.client", "targets.base", "driver.markup", "driver.say", "driver.embed",
-    "driver.decode", "launches", "driver.logits", "runner.run",
+    "driver.decode", "launches", "driver.logits", "driver.rerank", "runner.run",
 )  # fmt: skip
 
 __all__ = [
@@ -89,6 +90,7 @@ __all__ = [
     "Reply",
     "Report",
     "Request",
+    "Rerank",
     "Result",
     "Route",
     "Say",

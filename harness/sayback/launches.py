@@ -23,13 +23,13 @@ class Launch(Enum):
     NGRAMS = "ngrams"  # drafts come from the text so far
     ADAPTER = "adapter"
     PROJECTOR = "projector"
-    RERANK = "rerank"
 
     def of(self, *models: str) -> tuple[str, ...]:
         """The names of these models when they are started with this too, for a check's `models`."""
         return tuple(f"{model}+{self.value}" for model in models)
 
 
+DRAFTS = (Launch.DRAFT, Launch.WRONG_DRAFT, Launch.NGRAMS)
 _BY_VALUE = {launch.value: launch for launch in Launch}
 
 

@@ -19,14 +19,26 @@ INSTALL = (
 )
 
 
-def llama_arguments(load: Mapping[str, Any], call: Mapping[str, Any]) -> dict[str, Any]:
+LAUNCHES: dict[str, dict[str, Any]] = {
+    "cpu": {"n_gpu_layers": 0, "offload_kqv": False, "op_offload": False},
+    "flash-on": {"flash_attn": True},
+    "flash-off": {"flash_attn": False, "type_v": 1},
+    "q8-cache": {"flash_attn": True, "type_k": 8, "type_v": 8},
+    "adapter": {},
+}
+
+
+def llama_arguments(load: Mapping[str, Any], call: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """What `Llama` is made with. One thread, because a tiny model gains nothing from more."""
     arguments = {"model_path": load["path"], "n_ctx": load["context"], "n_threads": 1, "n_threads_batch": 1}
     if load["embeddings"]:
         arguments.update(embedding=True, n_batch=load["context"], n_ubatch=load["context"])
     if call.get("logprobs") is not None and call["logprobs"] is not False:  # a flag in chat, a count in a completion
         arguments.update(logits_all=True)
-    return {**arguments, "verbose": False}
+    arguments = {**arguments, "verbose": False, **overrides}
+    for launch, path in load.get("launches", {}).items():
+        arguments.update({"lora_path": path} if launch == "adapter" else LAUNCHES.get(launch, {}))
+    return arguments
 
 
 def call_for(route: str, fields: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -113,12 +125,14 @@ class Adapter:
         fields = sorted({name for method in methods for name in inspect.signature(method).parameters})
         routes = [*routes, "tokenize", *([] if load["embeddings"] else ["decode"])]
         features = [*FEATURES, *(["batch"] if load["embeddings"] else ["embd", "sequences", "token_ids"]), *fields]
-        yield {"ready": {"routes": routes, "features": features, "version": llama_cpp.__version__}}
+        yield {
+            "ready": {"routes": routes, "features": features, "version": llama_cpp.__version__, "launches": [*LAUNCHES]}
+        }
 
     def _llama(self, call: Mapping[str, Any]) -> Any:
         from llama_cpp import Llama
 
-        arguments = {**llama_arguments(self._load, call), **self._overrides}
+        arguments = llama_arguments(self._load, call, self._overrides)
         if arguments.get("n_gpu_layers") and "verbose" not in self._overrides:  # the log then says where they went
             arguments["verbose"] = True
         if repr(arguments) not in self._llamas:

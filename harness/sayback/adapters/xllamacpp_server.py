@@ -335,12 +335,17 @@ def help_command() -> str:
 
 
 def usage() -> Iterator[str]:
-    params = xllamacpp.CommonParams()
+    params, speculation = xllamacpp.CommonParams(), getattr(xllamacpp, "common_speculative_type", None)
+    kinds = [name.removeprefix("COMMON_SPECULATIVE_TYPE_") for name in speculation.__members__] if speculation else []
+    choices = {
+        "flash_attn_type": " [on|off|auto]",
+        "speculative.types": " " + ",".join(kinds).lower().replace("_", "-"),
+    }
     yield f"The flags of llama-server that reach xllamacpp {xllamacpp.__version__}:\n"
     yield from ("-h, --help", "--version", "--list-devices", "--host VALUE")
     for flag in FLAGS:
         if holder(params, flag.field):
-            argument = {"flash_attn_type": " [on|off|auto]"}.get(flag.field, " VALUE")
+            argument = choices.get(flag.field, " VALUE")
             yield ", ".join(flag.names.split()) + (argument if flag.takes_argument else "")
 
 

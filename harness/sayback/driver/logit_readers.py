@@ -42,6 +42,12 @@ class Reading:
         timings = self.reply.timings
         return self.first + 1 - timings.prompt_tokens if timings and timings.prompt_tokens is not None else None
 
+    @property
+    def origin(self) -> str:
+        if self.reused is None:
+            return "the engine does not say what it took from the cache"
+        return "partly from the cache" if self.reused > 1 else "read again"
+
 
 class Reader(Protocol):
     @property

@@ -8,7 +8,9 @@ from sayback.errors import Declined
 from sayback.models.miniatures.design import F32, Design
 from sayback.models.miniatures.seeded import Array
 
-PLAIN, LOSSY_CACHE, QUANTIZED = 0.02, 0.06, 0.15
+PLAIN = 0.02
+ON_GPU = 0.05  # whose kernels may multiply, and add up, in half precision
+QUANTIZED = 0.15  # matrices, or a cache
 FARTHEST = 10.0  # for rows that hold something other than numbers, or have next to no token in common
 _LEAST_IN_COMMON = 5
 _CACHE_TYPE = re.compile(r"(?i)(?:-ct[kv]|cache[-_]type(?:[-_][kv])?|type_[kv])[ =]+(\w+)")
@@ -30,13 +32,20 @@ def distances(rows: Array, expected: Array) -> list[float]:
     return found
 
 
-def tolerance_for(design: Design, flags: str) -> float:
-    """`flags` holds the engine's flags and variables, which may make its cache lossy, or the model another one."""
+def tolerance_for(design: Design, flags: str, *, on_gpu: bool) -> float:
+    """`flags` holds the engine's flags and variables."""
+    if design.type not in (F32, "F16") or _lossy_caches(flags):
+        return QUANTIZED
+    return ON_GPU if on_gpu else PLAIN
+
+
+def check_comparable(flags: str) -> None:
+    """Some flags make the model another one, or its cache too coarse."""
     if other := _ANOTHER_MODEL.search(flags):
         raise Declined(f"{other[0].strip()} belongs to your own model, so miniatures are not judged with it")
-    caches = {name.lower() for name in _CACHE_TYPE.findall(flags)}.difference(_EXACT_CACHES)
-    if coarse := caches.difference(_MILD_CACHES):
+    if coarse := _lossy_caches(flags).difference(_MILD_CACHES):
         raise Declined(f"a cache of the type {min(coarse)} rounds too much to judge logits by: use f16 or q8_0")
-    if design.type not in (F32, "F16"):
-        return QUANTIZED
-    return LOSSY_CACHE if caches else PLAIN
+
+
+def _lossy_caches(flags: str) -> set[str]:
+    return {name.lower() for name in _CACHE_TYPE.findall(flags)}.difference(_EXACT_CACHES)

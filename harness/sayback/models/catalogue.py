@@ -11,7 +11,8 @@ from sayback.files import write_atomically
 from sayback.launches import Launch
 from sayback.models.echo import EchoSpec, LastIdSpec
 from sayback.models.encoder import EncoderSpec
-from sayback.models.miniatures import table
+from sayback.models.miniatures import agreed, table
+from sayback.models.reranker import RERANKER, RerankerSpec
 from sayback.models.spec import Purpose, Spec
 from sayback.models.spec_file import read_spec, standard_names
 
@@ -38,8 +39,8 @@ class Model:
 
 def load_spec(source: str | Path) -> Spec:
     """Read a spec from a TOML file, or a standard fixture's by its name."""
-    if source in table.shipped():
-        return table.shipped()[str(source)]
+    if source in opt_in_specs():
+        return opt_in_specs()[str(source)]
     return read_spec(source, {spec_class.kind: spec_class for spec_class in KINDS})
 
 
@@ -52,15 +53,24 @@ def standard_specs() -> list[Spec]:
     return [standard(name) for name in standard_names()]
 
 
+@cache
+def opt_in_specs() -> dict[str, Spec]:
+    """The models of the opt-in suites. They are written only for those, or when they are named."""
+    return {**table.shipped(), RERANKER: RerankerSpec(name=RERANKER)}
+
+
 def specs_in(source: str) -> Sequence[Spec]:
     """One, but for a table of miniatures."""
-    return table.read_table(source) if table.is_table(source) else [load_spec(source)]
+    if not table.is_table(source):
+        return [load_spec(source)]
+    agreed.beside((source,))  # a damaged file is refused before any engine is started
+    return table.read_table(source)
 
 
 def specs_with(sources: Sequence[str]) -> dict[str, Spec]:
     """The standard fixtures and the user's own, by name. The user's first echo spec stands in for the echo model."""
     own = [spec for source in sources for spec in specs_in(source)]
-    specs = {spec.name: spec for spec in (*standard_specs(), *table.shipped().values(), *own)}
+    specs = {spec.name: spec for spec in (*standard_specs(), *opt_in_specs().values(), *own)}
     specs[ECHO] = next((spec for spec in own if spec.kind == EchoSpec.kind), specs[ECHO])
     return specs
 

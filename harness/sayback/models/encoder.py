@@ -59,7 +59,7 @@ class EncoderSpec(Spec):
         return Encoder(self)
 
     def write(self, path: Path) -> None:
-        _write(path, self.encoder)
+        finish_file(start_encoder(path, self.encoder), self.encoder.weights)
 
 
 def fingerprint_in(vector: Sequence[float]) -> str | None:
@@ -144,7 +144,8 @@ class Encoder:
         return self._dense(up / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (up + 0.044715 * up**3))), "ffn_down")
 
 
-def _write(path: Path, model: Encoder) -> None:
+def start_encoder(path: Path, model: Encoder) -> gguf.GGUFWriter:
+    """A file with all but its tensors."""
     spec, tokens = model.spec, model.wordpiece.tokens
     writer = start_file(path, spec.architecture, spec.name, spec.context, WIDTH, FEED_FORWARD, HEADS)
     writer.add_layer_norm_eps(EPSILON)
@@ -164,7 +165,7 @@ def _write(path: Path, model: Encoder) -> None:
     writer.add_uint32("tokenizer.ggml.cls_token_id", wordpiece.CLS)
     writer.add_sep_token_id(wordpiece.SEP)
     writer.add_eos_token_id(wordpiece.SEP)
-    finish_file(writer, model.weights)
+    return writer
 
 
 def _rope(heads: Matrix) -> Matrix:

@@ -47,7 +47,9 @@ def plainest(route: Route) -> Request:
         return Request(route, {"input": "hello"})
     if route is Route.DETOKENIZE:
         return Request(route, {"tokens": [0]})
-    if route in (Route.MODEL_INFO, Route.MODEL_LIST):
+    if route is Route.RERANK:
+        return Request(route, {"query": "hello", "documents": ["hello"]})
+    if route in (Route.MODEL_INFO, Route.MODEL_LIST, Route.SLOT, Route.ADAPTERS):
         return Request(route, {})
     is_chat = route.chat or route in (Route.TEMPLATE, Route.COUNT)
     text = {"messages": [{"role": "user", "content": "hello"}]} if is_chat else {"prompt": "hello"}

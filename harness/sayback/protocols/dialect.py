@@ -12,7 +12,7 @@ from sayback.protocols.contracts.common import Contract
 @dataclass(frozen=True)
 class Post:
     path: str
-    fields: Mapping[str, Any] | None  # with None it is a GET
+    fields: Mapping[str, Any] | list[Any] | None  # with None it is a GET
 
 
 @dataclass(frozen=True)

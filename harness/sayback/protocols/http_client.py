@@ -63,7 +63,8 @@ class HttpClient:
         post = self.dialect.write(request, self.model)
         if request.body is not None or post.fields is None:
             return post.path, request.body
-        return post.path, json.dumps(merged(post.fields, request.extra)).encode()
+        fields = post.fields if isinstance(post.fields, list) else merged(post.fields, request.extra)
+        return post.path, json.dumps(fields).encode()
 
     def _admits(self, request: Request) -> bool:
         try:

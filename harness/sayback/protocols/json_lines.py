@@ -4,11 +4,13 @@ import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
 from sayback.errors import NotRun, WouldNotStart, suggestion
 from sayback.exchange import Chunk, Delta, Frame, Problem, Reply, Request, Route
 from sayback.features import Feature
+from sayback.launches import Launch
 from sayback.models.catalogue import Model
 from sayback.protocols.client import MAX_CHUNKS, Offer
 from sayback.protocols.json_values import Malformed, parse, typed
@@ -34,7 +36,11 @@ class Interrupted(Exception):
 
 
 def load_message(model: Model, path: str) -> Message:
-    return {"load": {"name": model.name, "path": path, "embeddings": model.embeds, "context": model.context}}
+    load: dict[str, Any] = {"name": model.name, "path": path, "embeddings": model.embeds, "context": model.context}
+    if model.launches:  # the file that one takes lies beside the model's
+        files = {launch: str(Path(path).with_name(file.name)) for launch, file in model.companions.items()}
+        load["launches"] = {launch.value: files.get(launch, "") for launch in model.launches}
+    return {"load": load}
 
 
 def request_message(request: Request) -> Message:
@@ -53,7 +59,8 @@ def load(ask: Ask, model: Model, repro: Repro) -> "AdapterClient":
             raise WouldNotStart(f"cannot load {model.path.name}: {problem}", hint)
         ready = typed(answer, "ready", dict) or {}
         version, own_model = typed(ready, "version", str) or "", bool(typed(ready, "own_model", bool))
-        return AdapterClient(ask, _offer(ready), model, repro, object(), version, own_model)
+        launches = tuple(each for each in model.launches if each.value in (typed(ready, "launches", list) or []))
+        return AdapterClient(ask, _offer(ready), model, repro, object(), version, own_model, launches)
     except Malformed as error:
         hint = 'It must answer with one line such as {"ready": {"routes": ["completion"], "features": []}}.'
         raise WouldNotStart(f"the adapter's answer to `load` is not usable: {error}", hint) from None
@@ -83,6 +90,7 @@ class AdapterClient:
     life: object
     version: str
     own_model: bool  # it holds a model of its own choice, whatever it was told to load
+    launches: tuple[Launch, ...] = ()  # those of the model's that it says it followed
 
     def send(self, request: Request) -> Reply:
         message, start = request_message(request), time.perf_counter()

@@ -47,7 +47,13 @@ class _InProcess:
 
     def load(self, model: Model) -> Engine:
         client = json_lines.load(self._ask, model, self._repro)
-        return Engine(client, version=client.version, setup=self._setup, read_device=lambda: self._device)
+        return Engine(
+            client,
+            version=client.version,
+            setup=self._setup,
+            read_device=lambda: self._device,
+            launches=client.launches,
+        )
 
     def close(self) -> None:
         self._adapter.close()
@@ -81,7 +87,7 @@ def _repro(python: str, overrides: Mapping[str, Any], model: Model, request: Req
         method, arguments = llama_cpp_python.call_for(request.route.value, request.fields)
         step = f"reply = llama.{method}({_keywords(arguments)})\n" + _printing(request)
     load = json_lines.load_message(model, model.path.name)["load"]
-    lines.append(f"llama = Llama({_keywords({**llama_cpp_python.llama_arguments(load, arguments), **overrides})})")
+    lines.append(f"llama = Llama({_keywords(llama_cpp_python.llama_arguments(load, arguments, overrides))})")
     return Frame("\n".join([f"{python} - <<'EOF'", *lines, ""]), "\nEOF"), step
 
 

@@ -71,7 +71,15 @@ class AdapterTarget:
             log = f"\nThe end of its log:\n{process.log(12)}" if process.log() else ""
             raise WouldNotStart(f"the adapter did not answer `load`: {interruption.problem}", hint + log) from None
         setup = self._environment.setup(self._flags)
-        return Engine(client, process, client.version, given=not client.own_model, setup=setup, read_device=device)
+        return Engine(
+            client,
+            process,
+            client.version,
+            given=not client.own_model,
+            setup=setup,
+            read_device=device,
+            launches=client.launches,
+        )
 
     def close(self) -> None:
         if self._pipe:

@@ -9,18 +9,21 @@ from itertools import pairwise
 from pathlib import Path
 
 from sayback.errors import UsageError
+from sayback.launches import Launch
 from sayback.models.catalogue import Model
+from sayback.models.reranker import RerankerSpec
 from sayback.paths import ADAPTERS
 from sayback.protocols.dialects.llama_server import DIALECT
 from sayback.protocols.http_client import LLAMA_CPP_FIELDS, HttpClient
 from sayback.results.setup import Device
 from sayback.settings import Settings
-from sayback.targets import devices, launch
+from sayback.targets import devices, keeper, launch
 from sayback.targets.base import Engine, Target
 from sayback.targets.engine_log import DeviceLog, config_files
 from sayback.targets.environment import Environment, Inheritance, variables_among
 from sayback.targets.install import conda
 from sayback.targets.install.cache import cache_folder
+from sayback.targets.llama_flags import Help, flags_for
 from sayback.targets.process import Process
 
 _KEY = "LLAMA_API_KEY"
@@ -31,6 +34,8 @@ def serving_flags(model: Model, path: str, port: int) -> list[str]:
     """One thread, because a tiny model gains nothing from more and loses much on busy cores."""
     context = str(model.context)
     mode = ["--embeddings", "-b", context, "-ub", context] if model.embeds else ["--jinja"]
+    if isinstance(model.spec, RerankerSpec):
+        mode[0] = "--reranking"
     return ["-m", path, "-c", context, "-t", "1", *mode, "--host", launch.HOST, "--port", str(port)]
 
 
@@ -73,6 +78,8 @@ class LlamaServer:
     def load(self, model: Model) -> Engine:
         process, port = self._start(model)
         device = DeviceLog(process)()
+        if Launch.CPU in model.launches:
+            device = Device()
         if not device and self._has_gpu and self._added != _TELL_OF_LOADING:
             self._added = _TELL_OF_LOADING
             return self.load(model)
@@ -80,10 +87,12 @@ class LlamaServer:
             device = Device()
         address = launch.local_address(port, self._settings, key=self._key)
         client = HttpClient(address, model.name, self._settings.timeout, LLAMA_CPP_FIELDS, native=lambda: DIALECT)
-        line = self._environment.launch_line(self._argv(model, model.path.name, launch.SHOWN_PORT))
+        line = self._environment.launch_line(self._argv(model, launch.SHOWN_PORT, shown=True))
         setup = self._environment.setup(self._flags, self._package.build if self._package else "")
         setup = replace(setup, files=config_files(process))
-        return Engine(client, process, self._version, line, setup=setup, read_device=lambda: device)
+        return Engine(
+            client, process, self._version, line, setup=setup, read_device=lambda: device, launches=model.launches
+        )
 
     def close(self) -> None:
         if self._process:
@@ -92,14 +101,27 @@ class LlamaServer:
     def _start(self, model: Model) -> tuple[Process, int]:
         self.close()
         self._process, port = launch.launch(
-            lambda port: self._environment.start(self._argv(model, str(model.path), port)),
+            lambda port: self._environment.start(self._argv(model, port)),
             lambda port: launch.answers(port, "/health"),
             self._settings.timeout,
         )
         return self._process, port
 
-    def _argv(self, model: Model, path: str, port: int) -> list[str]:
-        return [*self._program, *serving_flags(model, path, port), *self._added, *self._flags]
+    def _argv(self, model: Model, port: int, *, shown: bool = False) -> list[str]:
+        """What a check asks for comes last, and so wins. A line that is `shown` has its files in the current folder."""
+        paths = {each: path.name if shown else str(path) for each, path in model.companions.items()}
+        if Launch.SAVED_SLOTS in model.launches:
+            paths[Launch.SAVED_SLOTS] = "." if shown else str(keeper.scratch())
+        asked = [flag for each in model.launches for flag in flags_for(each, self._help, paths)]
+        serving = serving_flags(model, model.path.name if shown else str(model.path), port)
+        return [*self._program, *serving, *self._added, *self._flags, *asked]
+
+    @cached_property
+    def _help(self) -> Help:
+        process = self._environment.start([*self._program, "--help"])
+        process.ending(wait=self._settings.timeout)
+        process.stop()
+        return Help(b"".join(process.lines_from(0)).decode(errors="replace"))
 
     def _line(self) -> str:
         return " ".join([*self._environment.words, *self._added, *self._flags])

@@ -69,7 +69,10 @@ def _mixed(layer: Layer, query: Array, key: Array, value: Array) -> Array:
     back = np.subtract.outer(np.arange(count), np.arange(count))
     reach = layer.keys["attention.sliding_window"] if _is_windowed(layer) else count
     scores = layer.capped(query @ key.swapaxes(1, 2), "attn_logit_softcapping")
-    scores = np.where((back >= 0) & (back < reach), scores, np.float32(-np.inf))
+    visible = back >= 0
+    if layer.pictures is not None:  # the parts of a picture all see each other
+        visible |= np.equal.outer(layer.pictures, layer.pictures) & (layer.pictures > 0)
+    scores = np.where(visible & (back < reach), scores, np.float32(-np.inf))
     if "attn_sinks" in layer:  # a sink takes its share of the weight, and has no value
         sinks = np.broadcast_to(layer["attn_sinks"][:, None, None], (heads, count, 1))
         scores = np.concatenate([scores, sinks], axis=-1)

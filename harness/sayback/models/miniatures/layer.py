@@ -18,6 +18,7 @@ class Layer:
     keys: Mapping[str, Any]
     habits: Habits
     number: int | None = None
+    pictures: Array | None = None  # for each position, the number of the picture that it is part of, or 0
 
     def __contains__(self, name: str) -> bool:
         return self._full(name) in self.weights

@@ -68,6 +68,8 @@ def _random(kind: TensorType, label: str) -> Array:
 def _solved(places: Sequence[int], kind: TensorType, label: str, row: int) -> Array:
     """`places` are those of the block's F16 scale and, if it has one, of its F16 minimum."""
     blocks = _random(kind, label)
+    if len(places) == 2:
+        _tie_minimums_to_scales(blocks, kind)
 
     def decoded(*scales: Array | float) -> Array:
         for place, scale in zip(places, scales, strict=False):
@@ -82,6 +84,15 @@ def _solved(places: Sequence[int], kind: TensorType, label: str, row: int) -> Ar
     scale = (np.copysign(0.6, varied) + 0.8 * varied) / spread / math.sqrt(row)
     decoded(scale, scale * ratio)
     return blocks
+
+
+def _tie_minimums_to_scales(blocks: Array, kind: TensorType) -> None:
+    """Each sub-block's minimum gets the high bits of its scale. With any minimum, offsets would drown the weights."""
+    if kind is TYPES["Q2_K"]:
+        blocks[:, :16] = (blocks[:, :16] & 0x1F) | ((blocks[:, :16] & 0x0E) << 4)
+    else:
+        blocks[:, 8:12] = (blocks[:, 4:8] & 0xF8) | (blocks[:, 8:12] & 0x07)
+        blocks[:, 12:16] = (blocks[:, 12:16] & 0x7F) | ((blocks[:, 12:16] & 0x08) << 4)
 
 
 def _put_scale(blocks: Array, place: int, half: Array, kind: TensorType) -> None:

@@ -15,24 +15,35 @@ from sayback.models.miniatures.layer import Layer, gelu
 from sayback.models.miniatures.seeded import Array
 from sayback.models.miniatures.weights import tensors_of
 
+SEEN = -1  # in place of an id: a part of a picture
 
-def logits(design: Design, ids: Sequence[int], added: Mapping[str, Array] | None = None) -> Array:
-    """A row for each token: the logits of the one after it. `added` holds what an adapter adds to some tensors."""
+
+def logits(
+    design: Design, ids: Sequence[int], added: Mapping[str, Array] | None = None, seen: Array | None = None
+) -> Array:
+    """A row for each token: the logits of the one after it.
+
+    `added` holds what an adapter adds to some tensors, and `seen` the projector's row for each `SEEN` among the ids.
+    """
     assert design.habits
     values = {name: tensor.values for name, tensor in tensors_of(design).items()}
     values |= {name: values[name] + change for name, change in (added or {}).items()}
     model = Layer({name.removesuffix(".weight"): each for name, each in values.items()}, design.keys, design.habits)
     try:
-        return _logits(model, list(ids))
+        return _logits(model, list(ids), seen)
     except (LookupError, TypeError, ValueError) as error:
         cause = f"the NumPy pass cannot compute this {design.architecture}: {type(error).__name__}: {error}"
         raise UsageError(cause, "Correct its keys and shapes, or leave `numpy` out of its entry.") from None
 
 
-def _logits(model: Layer, ids: list[int]) -> Array:
+def _logits(model: Layer, ids: list[int], seen: Array | None) -> Array:
     keys = model.keys
     scale = math.sqrt(keys["embedding_length"]) if model.habits.scales_embeddings else keys.get("embedding_scale", 1.0)
     x = model["token_embd"][ids] * scale
+    if seen is not None:
+        is_seen = np.array(ids) == SEEN
+        x[is_seen] = seen
+        model = replace(model, pictures=np.cumsum(~is_seen) * is_seen)
     inputs = _inputs_per_layer(model, x, ids) if "per_layer_token_embd" in model else None
     shared: Shared = {}
     for number in range(keys["block_count"]):

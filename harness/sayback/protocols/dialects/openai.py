@@ -1,4 +1,4 @@
-"""OpenAI's completions, chat completions and embeddings."""
+"""OpenAI's completions, chat completions and embeddings, and the /v1/rerank that engines put beside them."""
 
 from sayback.exchange import GENERATION, Api, Chunk, Request, Route
 from sayback.features import Feature
@@ -7,11 +7,17 @@ from sayback.protocols.client import Offer
 from sayback.protocols.contracts.openai import CONTRACT
 from sayback.protocols.dialect import Dialect, Post, Reading, Response
 from sayback.protocols.openai_objects import read_chunk
+from sayback.protocols.ranking import read_ranking
 from sayback.protocols.reading import Json, read_events, read_whole
 
-_PATHS = {Route.COMPLETION: "/completions", Route.CHAT: "/chat/completions", Route.EMBEDDINGS: "/embeddings"}
+_PATHS = {
+    Route.COMPLETION: "/completions",
+    Route.CHAT: "/chat/completions",
+    Route.EMBEDDINGS: "/embeddings",
+    Route.RERANK: "/rerank",
+}
 _OFFER = Offer(
-    frozenset({*GENERATION, Route.EMBEDDINGS, Route.MODEL_LIST}),
+    frozenset({*GENERATION, Route.EMBEDDINGS, Route.RERANK, Route.MODEL_LIST}),
     frozenset(
         {
             Feature.ANY_FIELD,
@@ -45,6 +51,8 @@ def write(request: Request, model: str) -> Post:
 
 def read(response: Response, route: Route) -> Reading:
     def chunk(value: Json) -> Chunk:
+        if route is Route.RERANK:
+            return read_ranking(value)
         return Chunk(b"") if route is Route.MODEL_LIST else read_chunk(b"", value, route)
 
     return read_events(response, chunk) if route.streamed else read_whole(response, chunk)
