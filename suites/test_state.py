@@ -8,6 +8,7 @@ from sayback import (
     OMIT,
     STREAMED,
     WHOLE,
+    Api,
     Failure,
     Feature,
     Harm,
@@ -140,13 +141,16 @@ def test_parallel_requests_keep_their_own_state(say: Say) -> None:
     """Of requests made at once, each has its own stop string, unfinished character and counts."""
     script, places = (*spell("é人😀" * 2), *LETTERS[:PARALLEL]), range(PARALLEL)
     requests = [say.request(*script, before=say.padding(place), stop=[LETTERS[place]], usage=True) for place in places]
-    counts: set[tuple[int, int]] = set()
+    counts: set[tuple[int | None, int]] = set()
     for place, reply in enumerate(say.together(requests)):
         if reply.problem or (reply.states_finish and not reply.finish_reason):
             continue  # whether all are served in full is another check's business
         if reply.text != "é人😀" * 2 + LETTERS[:place]:
             raise Failure(f"request {place} gave {reply.text!r}", expected="its own text", observed="other text")
         usage = reply.usage or Usage()
+        if usage.prompt_tokens is None and say.api is Api.MESSAGES:  # it is in message_start, which a check asks for
+            counts.add((None, (usage.completion_tokens or 0) - place))
+            continue
         counts.add(((usage.prompt_tokens or 0) - place, (usage.completion_tokens or 0) - place))
     if not counts:
         raise Failure(expected="a reply", observed="none of the requests was served in full")

@@ -103,7 +103,10 @@ def test_exactly_one_finish_reason_and_nothing_after_it(say: Say) -> None:
     }
     for ending, options in endings.items():
         if all(map(say.offer.takes, options)):
-            *earlier, last = [delta.finish_reason for delta in say(*SCRIPT, **options).deltas] or [None]
+            reply = say(*SCRIPT, **options)
+            if not reply.states_finish:
+                continue
+            *earlier, last = [delta.finish_reason for delta in reply.deltas] or [None]
             reasons = {"earlier": [reason for reason in earlier if reason is not None], "last": last}
             assert reasons == {"earlier": [], "last": "length" if ending == "budget" else "stop"}, f"at the {ending}"
 

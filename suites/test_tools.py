@@ -31,7 +31,7 @@ def test_call_is_labelled(say: Say) -> None:
     reply = say(*say.call("get", KEY), tools=[GET])
     parts = [part for delta in reply.deltas for part in delta.calls]
     labels: dict[str, object] = {"ids": len({part.id for part in parts if part.id})}
-    wanted: dict[str, object] = {"ids": 1}
+    wanted: dict[str, object] = {"ids": 0 if say.has(Feature.OPTIONAL_CALL_IDS) and not labels["ids"] else 1}
     if say.has(Feature.OPENAI):  # other protocols have no type, and number their parts in their own way
         indexes = {part.index for part in parts} if say.route.streamed else {0}
         labels |= {"types": [each.type for each in reply.choice.calls], "indexes": indexes}
@@ -113,9 +113,11 @@ def test_every_spelling_gives_the_same_arguments(say: Say, offered: Tool, spelt:
 
 def is_never_said(say: Say, text: str, tokens: Tokens, offered: Tool) -> bool:
     """Whether a grammar steers the model away from a text of its script: as a stop string, it then never comes."""
-    if not (say.offer.takes("stop") and say.has(Feature.FINISH_REASON)):
+    try:
+        chat = say.wherever(Route.CHAT, "stop", Feature.FINISH_REASON)
+    except Unsupported:
         return False
-    probe = say.on(Route.CHAT).tries(*tokens, tools=[offered], stop=[text], max_tokens=len(tokens) - 1)
+    probe = chat.tries(*tokens, tools=[offered], stop=[text], max_tokens=len(tokens) - 1)
     return probe.finish_reason == "length"
 
 
@@ -141,7 +143,9 @@ def test_several_calls(say: Say) -> None:
     """Two calls come back as two, in order, each with an id of its own."""
     reply = say(*say.call("get", KEY), *say.call("get", {"key": "j"}), tools=[GET], **in_parallel(say))
     expect_calls(reply, ("get", KEY), ("get", {"key": "j"}))
-    assert len({each.id for each in reply.choice.calls}) == 2, "different ids"
+    ids = {each.id for each in reply.choice.calls}
+    if ids != {""} or not say.has(Feature.OPTIONAL_CALL_IDS):
+        assert len(ids) == 2, "different ids"
 
 
 @must(openai("tool_calls"), routes=CHAT, after="tools/several_calls", optional=True)

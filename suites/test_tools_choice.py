@@ -40,7 +40,7 @@ def expect_no_plain_answer(say: Say) -> str:
     reply = say("Hello", tools=[GET_ALL], tool_choice="required", max_tokens=40)
     if reply.choice.calls:
         return "a call"
-    if reply.finish_reason == "length":
+    if reply.finish_reason == "length" or not reply.states_finish:
         return "length"
     harm = Harm.IGNORED if reply.text == "Hello" else Harm.TEXT
     raise Failure(

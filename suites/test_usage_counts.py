@@ -50,6 +50,11 @@ def assert_prompt_counted(say: Say, **options: Any) -> None:
     assert counts(say.send(request, say.script("one"))).prompt_tokens == expected
 
 
+def needs_sums(say: Say) -> None:
+    if say.has(Feature.USAGE_BY_CHOICE):
+        raise Unsupported("this API counts each choice by itself")
+
+
 @must(report("localai", "issues/1920"), harm=Harm.SHAPE)
 def test_counts_are_reported(say: Say) -> None:
     """A reply states its prompt and completion tokens, and so does a stream with include_usage."""
@@ -98,6 +103,7 @@ def test_new_prompt_is_not_counted_as_cached(say: Say) -> None:
 @must(OPENAI_OBJECT, routes=Route.COMPLETION, after=(REPORTED, "prompt/list_of_prompts"), edition=2)
 def test_list_of_prompts_counts_them_all(say: Say) -> None:
     """The counts for a list of prompts are the sums over its prompts."""
+    needs_sums(say)
     one = counts(say("one", usage=True))
     both = counts(say.send(say.asking("", prompt=[say.prompt(say.script(word)) for word in ("one", "x")], usage=True)))
     doubled = {"prompt_tokens": 2 * (one.prompt_tokens or 0), "completion_tokens": 2 * (one.completion_tokens or 0)}
@@ -220,6 +226,7 @@ def test_n_gives_that_many_choices(say: Say) -> None:
 @must(openai("n"), optional=True, after=(REPORTED, CHOICES))
 def test_n_counts_the_prompt_once_and_every_choice(say: Say) -> None:
     """With n=2, prompt_tokens stays the same and completion_tokens doubles."""
+    needs_sums(say)
     one, two = (counts(say("Hello", " world", usage=True, **options)) for options in ({}, two_choices(say)))
     assert (two.prompt_tokens, two.completion_tokens) == (one.prompt_tokens, 2 * (one.completion_tokens or 0))
     if one.total_tokens:

@@ -3,7 +3,7 @@
 from contextlib import closing, contextmanager
 from functools import cache
 
-from sayback import Settings
+from sayback import Api, Settings
 from sayback.driver.supervisor import Supervisor
 from sayback.judge.cases import check_id, instrument_of
 from sayback.judge.judge import Judge
@@ -13,9 +13,14 @@ from sayback.targets.resolve import resolve
 
 
 @cache
-def all_cases():
+def cases_of_every_api():
     """With those of --any-model, which an ordinary run leaves out."""
-    return session.collect(session.Job(resolve(Settings(any_model=True))))
+    return session.collect(session.Job(resolve(Settings(any_model=True, apis=("all",)))))
+
+
+@cache
+def all_cases():
+    return [case for case in cases_of_every_api() if case.place.api is Api.OPENAI]
 
 
 @cache
@@ -25,7 +30,7 @@ def _cases_by_id():
 
 @cache
 def _checks():
-    return {check_id(case.function): case.function for case in all_cases()}
+    return {check_id(case.function): case.function for case in cases_of_every_api()}
 
 
 def cases_under(pattern, routes=()):

@@ -28,6 +28,7 @@ class Feature(str, Enum):
     STOP_STRING = "stop_string"  # a reply names the stop string that ended it
     TIMINGS = "timings"  # a reply tells how long its prompt and its tokens took
     LOGPROB_IDS = "logprob_ids"  # each logprob has its token's id
+    USAGE_BY_CHOICE = "usage_by_choice"  # each choice states its own counts, and nothing states their sum
     OPTIONAL_CALL_IDS = "optional_call_ids"  # a tool call needs no id
 
     def __str__(self) -> str:

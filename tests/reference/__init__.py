@@ -1,4 +1,4 @@
-"""A correct OpenAI-style engine for the standard fixtures, in which faults can be planted.
+"""A correct engine for the standard fixtures, with every API, in which faults can be planted.
 
     with serving("stop-list-order") as url:
         ...
@@ -9,23 +9,27 @@ for one step and names the checks that have to catch it. variations.py does the 
 
 from contextlib import contextmanager
 
-from reference import faults, variations
+from reference import dialects, faults, variations
 from reference.job import Engine
-from reference.planting import FAULTS, VARIATIONS, Change
+from reference.planting import API_FAULTS, FAULTS, VARIATIONS, Change
 from reference.server import Server
 from sayback.errors import UsageError, suggestion
 from sayback.models.catalogue import standard_specs
 
-__all__ = ["FAULTS", "VARIATIONS", "Change", "faults", "serving", "variations"]
+__all__ = ["API_FAULTS", "FAULTS", "VARIATIONS", "Change", "faults", "serving", "variations"]
 
 
 @contextmanager
-def serving(*changes, models=None, port=0):
-    """The URL of an engine with these faults and variations, each a name or a `Change`. `models` holds specs."""
-    engine, known = Engine({spec.name: spec for spec in models or standard_specs()}), FAULTS | VARIATIONS
+def serving(*changes, models=None, port=0, native="llama-server", errors=None):
+    """The URL of an engine with these faults and variations, each a name or a `Change`.
+
+    `models` holds specs, and `native` says whose own API it speaks. The list `errors` gets what a step raises.
+    """
+    specs, known = {spec.name: spec for spec in models or standard_specs()}, FAULTS | API_FAULTS | VARIATIONS
+    engine = Engine(specs, (*dialects.COMMON, dialects.NATIVE[native]))
     for change in changes:
         if isinstance(change, str) and change not in known:
             raise UsageError(f"there is no fault or variation {change!r}", suggestion(change, known))
         (known[change] if isinstance(change, str) else change).plant(engine)
-    with Server(engine, port) as server:
+    with Server(engine, port, errors) as server:
         yield server.url

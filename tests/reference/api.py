@@ -33,6 +33,9 @@ def frame(job, payload):
 
 @step
 def events(job, chunks):
+    if job.dialect:
+        yield from (job.dialect.frame(job, chunk) for chunk in chunks)
+        return
     for chunk in chunks:
         yield frame(job, serialise(job, chunk))
     yield frame(job, DONE)
@@ -44,7 +47,8 @@ def error_object(message, status):
 
 @step
 def refuse(job, refusal):
-    return Response(serialise(job, error_object(str(refusal), refusal.status)), refusal.status)
+    error = job.dialect.error if job.dialect else error_object
+    return Response(serialise(job, error(str(refusal), refusal.status)), refusal.status)
 
 
 @step
@@ -74,18 +78,29 @@ def answer(job, fields):
     if job.route is Route.EMBEDDINGS:
         return Response(serialise(job, embeddings.listing(job, fields)))
     job.options = options.read_options(job, fields)
+    if job.dialect:
+        return job.dialect.answer(job)
     choices, rule = replies.choices_of(job), generation.constraint(job)
     if job.route.streamed:
         return Response(events(job, replies.chunks(job, choices, rule)), content_type="text/event-stream")
     return Response(serialise(job, replies.whole(job, choices, rule)))
 
 
+def model_list(job):
+    owner = job.engine.dialects[-1].owner
+    return {
+        "object": "list",
+        "data": [{"id": name, "object": "model", "owned_by": owner} for name in job.engine.models],
+    }
+
+
 @step
 def respond(job):
     try:
+        if job.dialect:
+            return job.dialect.endpoints[job.path](job)
         if job.path == "/v1/models":
-            models = [{"id": name, "object": "model", "owned_by": "llamacpp"} for name in job.engine.models]
-            return Response(serialise(job, {"object": "list", "data": models}))
+            return Response(serialise(job, model_list(job)))
         if job.path not in ROUTES:
             raise Refusal(f"there is nothing at {job.path}", 404)
         fields, name = read_fields(job), ROUTES[job.path]

@@ -41,6 +41,8 @@ def with_next(items):
 
 
 def error_event(job, message):
+    if job.dialect:
+        return job.dialect.frame(job, job.dialect.error(message, 500))
     return api.frame(job, api.serialise(job, api.error_object(message, 500)))
 
 

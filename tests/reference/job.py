@@ -23,6 +23,7 @@ class Engine:
     """What outlives a request."""
 
     models: dict[str, Spec]
+    dialects: tuple[Any, ...]  # the APIs beside OpenAI's; its own comes last
     planted: dict[Callable, Callable] = field(default_factory=dict)  # what runs in place of a step
     memory: dict[Any, Any] = field(default_factory=dict)  # the slots, and whatever a fault keeps
 
@@ -41,6 +42,11 @@ class Job:
     options: Any = None
 
     @property
+    def dialect(self):
+        """None for OpenAI's chat, completions and embeddings."""
+        return next((dialect for dialect in self.engine.dialects if self.path in dialect.endpoints), None)
+
+    @property
     def vocabulary(self):
         if "_vocabulary" not in vars(self):
             self._vocabulary = self.spec.vocabulary
@@ -55,6 +61,7 @@ class Choice:
     sampled: list[int] = field(default_factory=list)  # the end token too
     ending: str = ""  # "end token", "stop string", "budget" or "context"
     calls: int = 0
+    stop: str | None = None  # the stop string that ended it
 
 
 @dataclass(frozen=True)

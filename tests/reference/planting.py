@@ -16,18 +16,22 @@ class Change:
     routes: Sequence[Route] = ()  # default: all
     source: str = ""  # the public report or released engine that it is modelled on, if in another place or parameter
     caught_by: Sequence[str] = ()  # each of these checks, or leading parts of result ids, has to fail
+    dialects: Sequence[str] = ()  # the APIs on which it shows, by their names in dialects/; default: all
 
     def plant(self, engine):
         correct = engine.planted.get(self.step, self.step.__wrapped__)
         changed = partial(self.function, correct)
 
         def either(job, *arguments):
-            return (changed if job.route in self.routes else correct)(job, *arguments)
+            on_route = not self.routes or job.route in self.routes
+            in_dialect = not self.dialects or (job.dialect and job.dialect.name in self.dialects)
+            return (changed if on_route and in_dialect else correct)(job, *arguments)
 
-        engine.planted[self.step] = either if self.routes else changed
+        engine.planted[self.step] = either
 
 
 FAULTS: dict[str, Change] = {}
+API_FAULTS: dict[str, Change] = {}  # those that OpenAI's chat, completions and embeddings do not show
 VARIATIONS: dict[str, Change] = {}
 
 
@@ -38,7 +42,7 @@ def routes_of(on):
 def _register(table, step, routes, *details):
     def register(function):
         name = function.__name__.replace("_", "-")
-        assert name not in FAULTS | VARIATIONS, f"{name} is declared twice"
+        assert name not in FAULTS | API_FAULTS | VARIATIONS, f"{name} is declared twice"
         table[name] = Change(step, function, routes_of(routes), *details)
         return function
 
@@ -47,6 +51,11 @@ def _register(table, step, routes, *details):
 
 def fault(step, source, *caught_by, on=()):
     return _register(FAULTS, step, on, source, caught_by)
+
+
+def api_fault(dialects, step, source, *caught_by, on=()):
+    """`dialects` holds their names, between spaces."""
+    return _register(API_FAULTS, step, on, source, caught_by, tuple(dialects.split()))
 
 
 def variation(step, *, on=()):

@@ -71,7 +71,7 @@ def envelope(job):
 
 @step
 def logprobs_object(job, entries, offset):
-    if job.route.chat:
+    if job.route.chat or job.dialect:
         return {"content": list(entries)}
     return {
         "tokens": [entry["token"] for entry in entries],

@@ -1,6 +1,7 @@
 """The engine on a loopback port."""
 
 import contextlib
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
@@ -49,12 +50,18 @@ class _Handler(BaseHTTPRequestHandler):
 class Server(ThreadingTCPServer):
     daemon_threads, request_queue_size = True, 128
 
-    def __init__(self, engine, port=0):
+    def __init__(self, engine, port=0, errors=None):
         super().__init__(("127.0.0.1", port), _Handler)
-        self.engine = engine
+        self.engine, self.errors = engine, errors
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         engine.memory["server"] = self
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def handle_error(self, *details):
+        if self.errors is None:
+            super().handle_error(*details)
+        else:
+            self.errors.append(sys.exc_info()[1])
 
     def __exit__(self, *details):
         self.stop()

@@ -51,6 +51,7 @@ def cut(job, choice, parts):
         held += part.text
         if (place := find_stop(job, held)) is not None:
             choice.ending = "stop string"
+            choice.stop = next((stop for stop in job.options.stops if held.startswith(stop, place)), None)
             yield Part(held[:place], logprobs=part.logprobs if place else ())
             return
         free = len(held) - hold(job, held)

@@ -17,7 +17,7 @@ from sayback.settings import Settings
 @selection_options
 @click.option("--ids", is_flag=True, help="Print the id of every result, one a line.")
 @click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
-@click.option("--markdown", is_flag=True, help="Print the list as a Markdown page.")
+@click.option("--markdown", is_flag=True, help="Print a Markdown page, by default of every check.")
 def listing(
     suites: tuple[str, ...],
     apis: tuple[str, ...],
@@ -35,6 +35,7 @@ def listing(
     from sayback.runner.run import catalogue
 
     user_models(for_models)
+    everything = everything or (markdown and not (suites or apis))
     results = catalogue(Settings(suites=suites, apis=apis, all=everything, for_models=for_models), **selection)
     groups = sorted(findings(results), key=lambda group: group[0].suite)
     if ids:

@@ -96,13 +96,18 @@ def expect_no_breach(reply: Reply, breaches: Iterable[str], message: str = "") -
 def expect_kept_so_far(say: Say) -> None:
     """Assert the rules for each finished reply that a check has had through its own API."""
     for exchange in list(say.supervisor.trail):
-        request, reply = exchange.request, exchange.reply
-        is_finished = not reply.problem and request.hang_up_after is None and reply.finish_reason
-        if request.route not in GENERATION or exchange.api is not say.api or not is_finished:
-            continue
-        own = say.on(request.route)
-        if breaches := _breaches(own, reply, own.contract.rules):
-            expect_no_breach(reply, breaches - _shown_by_occasions(own), "the claim holds, but the reply breaks a rule")
+        expect_no_breach(exchange.reply, new_breaches(say, exchange), "the claim holds, but the reply breaks a rule")
+
+
+def new_breaches(say: Say, exchange: Exchange) -> set[str]:
+    """Those of a reply that no occasion shows."""
+    request, reply = exchange.request, exchange.reply
+    is_finished = not reply.problem and request.hang_up_after is None and reply.finish_reason
+    if request.route not in GENERATION or exchange.api is not say.api or not is_finished:
+        return set()
+    own = say.on(request.route)
+    breaches = _breaches(own, reply, own.contract.rules)
+    return breaches and breaches - _shown_by_occasions(own)
 
 
 def _breaches(say: Say, reply: Reply, rules: Iterable[Rule]) -> set[str]:

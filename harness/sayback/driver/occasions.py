@@ -86,18 +86,23 @@ def expect_shape(say: Say, occasion: Occasion) -> None:
 def expect_shapes_so_far(say: Say) -> None:
     """Assert the shape of each whole reply that a check has had. A flaw that an occasion shows is left to it."""
     for exchange in list(say.supervisor.trail):
-        request, reply = exchange.request, exchange.reply
-        is_whole = not reply.problem and request.hang_up_after is None and reply.finish_reason
-        if request.route not in GENERATION or not is_whole:  # a reply that was cut off is its own check's business
-            continue
-        if exchange.api is not say.api:
-            continue
-        flaws = flaws_of(request, reply, say.offer.features)
-        for occasion in (ON_ANY_ROUTE | IN_A_CHAT if request.route.chat else ON_ANY_ROUTE).values():
-            if flaws and occasion.includes(exchange):
-                flaws -= _remembered_flaws(say.on(request.route), occasion)
-        if flaws:
-            raise _failure(flaws, reply, "the claim holds, but the reply has lost its shape")
+        if flaws := new_flaws(say, exchange):
+            raise _failure(flaws, exchange.reply, "the claim holds, but the reply has lost its shape")
+
+
+def new_flaws(say: Say, exchange: Exchange) -> set[Flaw]:
+    """Those of a reply that no occasion shows."""
+    request, reply = exchange.request, exchange.reply
+    is_whole = not reply.problem and request.hang_up_after is None and reply.finish_reason
+    if request.route not in GENERATION or not is_whole:  # a reply that was cut off is its own check's business
+        return set()
+    if exchange.api is not say.api:
+        return set()
+    flaws = flaws_of(request, reply, say.offer.features)
+    for occasion in (ON_ANY_ROUTE | IN_A_CHAT if request.route.chat else ON_ANY_ROUTE).values():
+        if flaws and occasion.includes(exchange):
+            flaws -= _remembered_flaws(say.on(request.route), occasion)
+    return flaws
 
 
 def _flaws(say: Say, occasion: Occasion) -> set[Flaw]:

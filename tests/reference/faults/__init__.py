@@ -1,12 +1,17 @@
 """The planted faults, one file a topic. Importing a file registers its faults."""
 
 from reference.faults import (
+    apis,
     connections,
     embedding,
+    every_api,
     framing,
     logprobs,
+    messages,
+    native,
     objects,
     prompts,
+    responses,
     sampling,
     state,
     stops,
@@ -17,12 +22,17 @@ from reference.faults import (
 )
 
 __all__ = [
+    "apis",
     "connections",
     "embedding",
+    "every_api",
     "framing",
     "logprobs",
+    "messages",
+    "native",
     "objects",
     "prompts",
+    "responses",
     "sampling",
     "state",
     "stops",

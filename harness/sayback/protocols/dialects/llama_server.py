@@ -67,6 +67,7 @@ _OFFER = Offer(
             Feature.STOP_STRING,
             Feature.USAGE,
             Feature.STREAM_USAGE,
+            Feature.USAGE_BY_CHOICE,
             Feature.TIMINGS,
             Feature.HTTP,
             Feature.SSE,
