@@ -132,3 +132,10 @@ def test_the_next_command_shows_the_worst_finding_in_full():
         command = first.stdout.partition("see the worst in full: ")[2].splitlines()[0]
         second = sayback(*shlex.split(command)[1:])
     assert (second.returncode, "\ncurl " in second.stdout) == (1, True)
+
+
+@pytest.mark.slow
+def test_a_run_in_one_process_shows_its_progress_in_a_log():
+    with serving() as url:
+        done = sayback("run", url, "--suite", "utf8")
+    assert done.stderr.count(", 0 failed\n") == 10

@@ -57,7 +57,7 @@ class _Hooks:
         self.recorder: Recorder | None = None
         self.selected: list[Case] = []
         self.broken = ""  # why a file of checks could not be collected
-        self._job, self._stdout = job, sys.stdout
+        self._job, self._stdout, self._stderr = job, sys.stdout, sys.stderr
         self._progress = progress
 
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -84,7 +84,9 @@ class _Hooks:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         carried: Any = getattr(report, "sayback", None)
         if carried and self._progress and self.recorder:
-            self._progress(self.recorder.finished + 1, self.recorder.total, Result.from_json(carried["results"][0]))
+            latest = Result.from_json(carried["results"][0])
+            with contextlib.redirect_stderr(self._stderr):  # the session's own is silenced
+                self._progress(self.recorder.finished + 1, self.recorder.total, latest)
 
 
 def _pytest(job: Job, arguments: Sequence[str], hooks: _Hooks) -> Recorder:
