@@ -14,7 +14,7 @@ def test_token_by_token(logits: Logits) -> None:
 
 @must(sources.GGUF, after=STEPWISE, harm=Harm.TEXT, edition=2)
 def test_past_the_window(logits: Logits) -> None:
-    """It still does so once the first tokens have left its sliding window, or would have if it had one."""
+    """The logits are still the golden ones once the first tokens have left the sliding window, if there is one."""
     logits.expect(logits("", logits.text(24)))
 
 

@@ -13,5 +13,5 @@ def test_single_token(logits: Logits) -> None:
 
 @must(sources.GGUF, after="quantization/single_token", harm=Harm.TEXT, edition=2)
 def test_batch(logits: Logits) -> None:
-    """They do so for a small batch and for a larger one, which take other kernels."""
+    """Matrices of this type give the logits of their dequantized values, for a small batch and for a larger one."""
     logits.expect(*(logits(logits.text(length), logits.text(2, length)) for length in (3, 35)))

@@ -12,7 +12,8 @@ from sayback.bundle.readme import readme
 from sayback.bundle.scripts import scripts_of
 from sayback.bundle.subject import Subject
 from sayback.errors import UsageError, suggestion
-from sayback.models.catalogue import build
+from sayback.launches import parted
+from sayback.models.companions import build_with
 from sayback.models.spec import Spec
 from sayback.render.findings import finding_of, raw_reply
 from sayback.results.for_models import model_name
@@ -62,7 +63,8 @@ def _model(report: Report, result: Result, specs: Mapping[str, Spec]) -> dict[st
     """Built again, and held to the fingerprint of the file that the run used."""
     if model_name(result.model):
         return files_for(report, result)
-    used, spec = report.fixtures.get(result.model), specs.get(result.model)
+    own_name, launches = parted(result.model)
+    used, spec = report.fixtures.get(result.model), specs.get(own_name)
     if used:
         spec = next((each for each in (spec, *specs.values()) if each and each.fingerprint == used), None)
         if not spec:
@@ -73,8 +75,8 @@ def _model(report: Report, result: Result, specs: Mapping[str, Spec]) -> dict[st
     if not spec or (result.repro and not used):  # a request went to a model of the user's own
         return {}
     with tempfile.TemporaryDirectory() as folder:
-        model = replace(build(spec, Path(folder, f"{spec.name}.gguf")), name=result.model)
-        files = {model.path.name: model.path.read_bytes()}
+        model = replace(build_with(launches, spec, Path(folder)), name=result.model)
+        files = {path.name: path.read_bytes() for path in (model.path, *model.companions.values())}
     name = ollama.modelfile_name(model)
     if name in result.launch or (not result.launch and ollama.model_name(model) in result.repro):
         files[name] = ollama.modelfile(model, f"./{model.path.name}").encode()

@@ -31,6 +31,7 @@ class Fault:
     whole: Traits = field(default_factory=dict)  # where the signs prove little: the reply must also be just this
     may_fail: bool = False  # an error is a right answer to the request
     crashes: bool = False  # the engine on PORT is watched for a moment after its reply
+    logprob: Traits = field(default_factory=dict)  # of wrong logits: one value, as it was and as it ought to be
 
     def dumps(self) -> str:
         return json.dumps(asdict(self), indent=1) + "\n"
@@ -50,6 +51,10 @@ def fault_of(result: Result, bad: Traits | None, good: Traits | None = None) -> 
         return Fault()
     if result.fault:
         return Fault(FAILS, crashes=result.fault == "crash" and bool(result.launch))
+    if result.parting:
+        example = result.parting.example
+        can_tell = example and re.search(r"\bcurl ", result.repro)
+        return Fault({"failed": False}, logprob=asdict(example)) if example and can_tell else Fault()
     if bad is None:
         return Fault(FAILS) if result.expected == "a reply" else Fault()
     may_fail = good["failed"] if good else bool(re.search(r"error|refus|4xx", str(result.expected)))

@@ -62,6 +62,8 @@ class _Engine:
 
 
 def tried(result: Result, bad: Settings, good: Settings | None) -> Tried:
+    if result.route == Route.LOGITS.value:
+        raise CannotTry("the fault is in the values of logits, which depend on every token of the request")
     fields = _fields(result)
     with contextlib.ExitStack() as stack:
         faulty = stack.enter_context(_engine(bad, result))

@@ -59,6 +59,28 @@ def verdict(fault: dict[str, Any], traits: dict[str, Any]) -> tuple[int, str]:
     return GOOD, "The fault does not show."
 
 
+def logprob_verdict(example: dict[str, Any], output: str) -> tuple[int, str]:
+    """Rounding moves every logprob a little, so the last reply's is held against the right one and the wrong one."""
+    rows = [row for value in list(_values(output))[-1:] for row in _alternatives(value)]
+    listed = rows[example["row"]] if example["row"] < len(rows) else []
+    value = next((each.get("logprob") for each in listed if each.get("token") == example["token"]), None)
+    if value is None:
+        return SKIP, f"The reply has no logprob for {example['token']!r}."
+    sentence = f"{example['token']!r} has the logprob {value:.3f}, where {example['expected']} is right."
+    if abs(value - example["expected"]) < abs(example["observed"] - example["expected"]) / 2:
+        return GOOD, f"The fault does not show: {sentence}"
+    return BAD, f"The fault shows: {sentence}"
+
+
+def _alternatives(value: Any) -> Iterator[list[dict[str, Any]]]:
+    """Each list of them, in the order of the reply's tokens."""
+    if isinstance(value, dict) and isinstance(value.get("top_logprobs"), list):
+        yield value["top_logprobs"]
+    elif isinstance(value, (dict, list)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _alternatives(item)
+
+
 def _values(output: str) -> Iterator[Any]:
     """Whole JSON, server-sent events, lines of JSON, and the dicts that a Python binding prints."""
     place = 0
@@ -125,6 +147,8 @@ def main() -> int:
     if not is_complete or (fault["crashes"] and _dies_soon()):
         traits["failed"] = True
     status, sentence = verdict(fault, traits)
+    if status == BAD and fault.get("logprob"):
+        status, sentence = logprob_verdict(fault["logprob"], output)
     print(f"\n{sentence}", file=sys.stderr)
     return status
 

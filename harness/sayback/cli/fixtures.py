@@ -16,19 +16,24 @@ from sayback.errors import UsageError
 def fixtures(folder: Path, specs: tuple[str, ...], more: tuple[str, ...], for_models: tuple[str, ...]) -> None:
     """Write the model files, and show how to serve them.
 
-    Each SPEC is a TOML file of your own, or a standard fixture's name. The default is all standard fixtures.
+    Each SPEC is a TOML file of your own, or a model's name in a result's id, such as mini-llama+adapter. The default is
+    all standard fixtures.
     """
     from sayback.files import write_atomically
-    from sayback.models.catalogue import ECHO, ENCODER, build, load_spec, standard_specs
+    from sayback.launches import parted
+    from sayback.models.catalogue import ECHO, ENCODER, specs_in, standard_specs
+    from sayback.models.companions import build_with
     from sayback.models.twin.usable import twins_of
     from sayback.targets import llama_cpp_python_server, llama_server, ollama
 
-    chosen = [load_spec(source) for source in (*specs, *more)] or standard_specs()
+    asked_for = [(spec, each) for source, each in map(parted, (*specs, *more)) for spec in specs_in(source)]
+    launches = {spec.name: each for spec, each in asked_for}
+    chosen = [spec for spec, _ in asked_for] or standard_specs()
     twins = twins_of(for_models)
     chosen += twins
     if len({spec.name for spec in chosen}) < len(chosen):
         raise UsageError("two specs have the same name, so one file would replace the other", "Give each a `name`.")
-    models = {spec.name: build(spec, folder / f"{spec.name}.gguf") for spec in chosen}
+    models = {spec.name: build_with(launches.get(spec.name, ()), spec, folder) for spec in chosen}
     for spec in chosen:
         model = models[spec.name]
         write_atomically(folder / ollama.modelfile_name(model), ollama.modelfile(model, f"./{model.path.name}"))

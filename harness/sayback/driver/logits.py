@@ -142,15 +142,16 @@ class Logits(Caller):
             return
         rows, first = sum(len(reading.rows) for reading in readings), parting.wrong[0][0]
         message = f"{len(parting.wrong)} of {rows} rows of logits are off, by up to {parting.greatest:.2g}"
+        at = next(at for at, each in enumerate(parting.stretches) if max(each.distances) > parting.tolerance)
+        example = tolerances.example_of(readings[at].rows, expected[at])
         failure = Failure(
-            f"{message}; {self._subject}",
+            f"{message}; {self._subject}. {example or ''}".strip(),
             expected=f"logits within {parting.tolerance:g} of {whose}",
-            observed=f"they part at position {first}",
+            observed=f"those of {parted(self.model)[0]} part at position {first}",
             harm=Harm.TEXT,
         )
-        failure.parting = parting
-        stretches = zip(readings, parting.stretches, strict=True)
-        failure.reply = next(each.reply for each, stretch in stretches if max(stretch.distances) > parting.tolerance)
+        failure.parting = replace(parting, example=example)
+        failure.reply = readings[at].reply
         raise failure
 
     def parting(self, readings: Sequence[Reading], expected: Sequence[Array]) -> Parting:

@@ -13,12 +13,14 @@ from sayback.driver.caller import Caller
 from sayback.driver.decode import Decode
 from sayback.driver.embed import Embed
 from sayback.driver.logits import Logits
+from sayback.driver.rerank import Rerank
 from sayback.driver.say import Say
 from sayback.driver.twin.speaking import Twin
 from sayback.exchange import CHAT, GENERATION, Api, Route
 from sayback.features import FEATURE_NAMES, OPENAI_FIELDS, Feature
 from sayback.judge import miniatures
 from sayback.models.catalogue import ECHO, ENCODER
+from sayback.models.reranker import RERANKER
 from sayback.models.spec_file import standard_names
 from sayback.models.user_model import REAL, TWIN, user_models
 from sayback.paths import SUITES
@@ -46,6 +48,7 @@ INSTRUMENTS = {
     "embed": Instrument(Embed, ENCODER, (Route.EMBEDDINGS,)),
     "decode": Instrument(Decode, ECHO, (Route.DECODE,)),
     "logits": Instrument(Logits, "", (Route.LOGITS,)),
+    "rerank": Instrument(Rerank, RERANKER, (Route.RERANK,)),
     "twin": Instrument(Twin, TWIN, CHAT),
 }
 

@@ -19,6 +19,7 @@ from sayback.judge.cases import INSTRUMENTS, Case, Function, check_id, instrumen
 from sayback.judge.context import for_lack_of_context
 from sayback.judge.late_crashes import late_crashes_of
 from sayback.judge.prerequisites import prerequisites
+from sayback.judge.second_opinion import reconsidered
 from sayback.known.entries import Known
 from sayback.models.catalogue import ECHO
 from sayback.results.record import Result
@@ -158,6 +159,16 @@ class Judge:
         return result if self.supervisor.fatal else replace(blocked, folded=result)
 
     def _run(self, case: Case, arguments: Arguments) -> Result:
+        def elsewhere(model: str) -> Result:
+            other = replace(case, place=replace(case.place, model=model))
+            result = self._attempt(other, {**(arguments or {}), instrument_of(case.function) or "": self.caller(other)})
+            self.supervisor.unload()  # whatever becomes of that engine is no case's result
+            self.supervisor.take_death()
+            return result
+
+        return reconsidered(case, self._outlasting_crashes(case, arguments), self.supervisor, elsewhere)
+
+    def _outlasting_crashes(self, case: Case, arguments: Arguments) -> Result:
         result = self._attempt(case, arguments)
         while death := self.supervisor.take_death(LATEST_CRASH if case.id in self._watched else 0):
             blamed = self._blame(death, result)

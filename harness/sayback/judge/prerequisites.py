@@ -13,6 +13,7 @@ from sayback.errors import BadCheck, suggestion
 from sayback.exchange import Api
 from sayback.judge import any_model, controls
 from sayback.judge.cases import INSTRUMENTS, Case, Function, check_id, instrument_of, suite_in
+from sayback.launches import parted
 from sayback.models.catalogue import ECHO
 from sayback.models.spec import Purpose
 from sayback.paths import SUITES
@@ -66,7 +67,7 @@ def _controls(case: Case, supervisor: Supervisor, checks: Mapping[str, Function]
     spec = supervisor.specs.get(case.place.model)
     if supervisor.settings.any_model:
         return [Prerequisite(any_model.CONTROLS[spec.purpose if spec else Purpose.GENERATE])]
-    if not spec or not spec.control:
+    if not spec or not spec.control or parted(case.place.model)[1]:  # a launch's suite has a control of its own
         return []
     control = checks[spec.control]
     instrument = instrument_of(control)

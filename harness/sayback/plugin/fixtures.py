@@ -71,6 +71,12 @@ def twin(request: pytest.FixtureRequest, sayback_judge: Judge) -> Caller:
 
 
 @pytest.fixture
+def rerank(request: pytest.FixtureRequest, sayback_judge: Judge) -> Caller:
+    """Has the reranker score documents."""
+    return sayback_judge.caller(request.node.stash[CASE])
+
+
+@pytest.fixture
 def decode(request: pytest.FixtureRequest, sayback_judge: Judge) -> Caller:
     """Puts batches straight into the echo model, and gets logits. For bindings."""
     return sayback_judge.caller(request.node.stash[CASE])

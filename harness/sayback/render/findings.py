@@ -1,9 +1,12 @@
 """One check's failures or differences, as the facts that every format shows of them."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from sayback.compare.record import STOPPED, Difference, Group, grouped
+from sayback.launches import parted
+from sayback.models.catalogue import opt_in_specs
 from sayback.results.harm import HARMS, harm_of
 from sayback.results.record import FAILED, Evidence, Result
 from sayback.results.values import contrast
@@ -62,8 +65,15 @@ def facts_of(result: Result) -> tuple[Fact, ...]:
         Fact("harm", harm_of(result) if result.outcome in FAILED else "", literal=False),
         Fact("rate", result.rate and f"{result.rate} attempts", literal=False),
         _sentence("known", result.known),
+        Fact("files", _files(result)),
     )
     return tuple(fact for fact in facts if fact.text)
+
+
+def _files(result: Result) -> str:
+    """The command that writes a model which is not among the standard fixtures."""
+    is_shipped = parted(result.model)[0] in opt_in_specs() or parted(result.model)[1]
+    return shlex.join(["sayback", "fixtures", ".", result.model]) if result.outcome in FAILED and is_shipped else ""
 
 
 def _sentence(name: str, text: str) -> Fact:

@@ -12,10 +12,24 @@ class Stretch:
 
 
 @dataclass(frozen=True)
+class Example:
+    """One wrong logprob, which can be looked up in the reply at fault."""
+
+    row: int  # of that reply, from 0
+    token: str
+    observed: float
+    expected: float
+
+    def __str__(self) -> str:
+        return f"In row {self.row + 1}, {self.token!r} has the logprob {self.observed}, not {self.expected}."
+
+
+@dataclass(frozen=True)
 class Parting:
     tolerance: float
     stretches: tuple[Stretch, ...]
     window: int = 0  # the model's sliding window, if it has one
+    example: Example | None = None
 
     @property
     def wrong(self) -> list[tuple[int, float]]:

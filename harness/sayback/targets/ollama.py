@@ -4,8 +4,9 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from sayback.errors import UsageError, WouldNotStart
+from sayback.errors import Unsupported, UsageError, WouldNotStart
 from sayback.files import write_atomically
+from sayback.launches import SLOTS, Launch
 from sayback.models.catalogue import Model
 from sayback.models.decoder import DecoderSpec
 from sayback.models.twin.spec import TwinSpec
@@ -27,6 +28,14 @@ _NEW_ENGINE = "OLLAMA_NEW_ENGINE"
 _LAYERS = "num_gpu"  # a parameter of each model, and no variable
 _DEVICES = ("OLLAMA_VULKAN", "OLLAMA_IGPU_ENABLE", "OLLAMA_LLM_LIBRARY", "OLLAMA_LIBRARY_PATH")
 _INHERITANCE = Inheritance(withheld=(*LLAMA_CPP, "OLLAMA_*"), kept=(_NEW_ENGINE, *_DEVICES))
+_LAUNCHES: dict[Launch, dict[str, str]] = {
+    Launch.CPU: {},
+    Launch.ADAPTER: {},
+    Launch.FLASH_ON: {"OLLAMA_FLASH_ATTENTION": "1"},
+    Launch.FLASH_OFF: {"OLLAMA_FLASH_ATTENTION": "0"},
+    Launch.Q8_CACHE: {"OLLAMA_FLASH_ATTENTION": "1", "OLLAMA_KV_CACHE_TYPE": "q8_0"},
+    Launch.PARALLEL: {"OLLAMA_NUM_PARALLEL": str(SLOTS)},
+}
 
 
 def model_name(model: Model) -> str:
@@ -52,6 +61,8 @@ def modelfile(model: Model, path: str) -> str:
         lines.append(f'TEMPLATE """{model.spec.ollama_template}"""')
     if isinstance(model.spec, TwinSpec) and model.spec.recipe:
         lines += model.spec.recipe.modelfile_lines()
+    if adapter := model.companions.get(Launch.ADAPTER):
+        lines.append(f'ADAPTER "{path.removesuffix(model.path.name)}{adapter.name}"')
     return "\n".join(lines) + "\n"
 
 
@@ -72,12 +83,17 @@ class Ollama:
         self._environment = Environment(variables, _INHERITANCE)
         self._home: Path | None = None
         self._server: tuple[Process, int] | None = None
+        self._asked: dict[str, str] = {}  # the variables for the launches that the server was started with
         self._created: dict[str, Path] = {}
         self._version = self._package.version if self._package else ""
 
     def load(self, model: Model) -> Engine:
-        if not self._server or self._server[0].ending():
+        if lacking := [each.value for each in model.launches if each not in _LAUNCHES]:
+            raise Unsupported(f"sayback cannot start this target with {lacking[0]}")
+        asked = {name: value for each in model.launches for name, value in _LAUNCHES[each].items()}
+        if not self._server or self._server[0].ending() or asked != self._asked:
             self.close()
+            self._asked = asked
             self._server = launch.launch(
                 lambda port: self._run(port, "serve"),
                 lambda port: launch.answers(port, "/api/version"),
@@ -90,7 +106,15 @@ class Ollama:
         address = launch.local_address(port, self._settings)
         client = HttpClient(address, model_name(model), self._settings.timeout, native=lambda: DIALECT)
         line, device = self._launch_line(model), DeviceLog(process, process.log_size())
-        return Engine(client, process, self._version, line, setup=self._setup(process), read_device=device)
+        return Engine(
+            client,
+            process,
+            self._version,
+            line,
+            setup=self._setup(process),
+            read_device=device,
+            launches=model.launches,
+        )
 
     def close(self) -> None:
         if self._server:
@@ -100,7 +124,7 @@ class Ollama:
         self._home = self._home or keeper.scratch()
         own = {"HOME": str(self._home), "OLLAMA_MODELS": str(self._home / "models"), "OLLAMA_NO_CLOUD": "1"}
         own |= {"OLLAMA_HOST": f"{launch.HOST}:{port}", "OLLAMA_MAX_LOADED_MODELS": "1"}
-        return self._environment.start([self._program, *arguments], own)
+        return self._environment.start([self._program, *arguments], own | self._asked)
 
     def _setup(self, server: Process) -> Setup:
         """The server starts its log with the variables that it reads. From 0.30 on, there is one runner alone."""
@@ -113,7 +137,9 @@ class Ollama:
 
     def _create(self, model: Model, port: int) -> None:
         path, text = keeper.scratch() / "Modelfile", modelfile(model, str(model.path.absolute()))
-        if self._layers or (self._package and self._package.is_cpu_build):
+        if Launch.CPU in model.launches:
+            text += f"PARAMETER {_LAYERS} 0\n"
+        elif self._layers or (self._package and self._package.is_cpu_build):
             text += f"PARAMETER {_LAYERS} {self._layers or 0}\n"
         write_atomically(path, text)
         creation = self._run(port, "create", model_name(model), "-f", str(path))
@@ -126,7 +152,7 @@ class Ollama:
 
     def _launch_line(self, model: Model) -> str:
         start = ["env", f"OLLAMA_HOST={launch.HOST}:{launch.SHOWN_PORT}"]
-        serve = [*start, *self._environment.words, self._program, "serve"]
+        serve = [*start, *self._environment.words, *map("=".join, self._asked.items()), self._program, "serve"]
         create = [*start, self._program, "create", model_name(model), "-f", modelfile_name(model)]
         ready = f"{launch.shown([*start, self._program, 'list'])} >/dev/null 2>&1"
         return f"{launch.shown(serve)} & until {ready}; do sleep 1; done; {launch.shown(create)}"

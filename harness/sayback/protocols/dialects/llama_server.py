@@ -9,6 +9,7 @@ from sayback.protocols import sse
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.llama_server import CONTRACT
 from sayback.protocols.dialect import Dialect, Post, Reading, Response, Sign
+from sayback.protocols.dialects import llama_server_state as state
 from sayback.protocols.json_values import Malformed, objects, required, typed
 from sayback.protocols.openai_objects import read_logprob, read_timings, read_vector
 from sayback.protocols.reading import Json, ids_in, read_events, read_whole
@@ -46,6 +47,7 @@ _GENERATION: Translations = {
     "logit_bias": lambda biases: {"logit_bias": [[int(token), bias] for token, bias in biases.items()]},
     "logprobs": _alternatives,
     "response_format": _format,
+    "scales": lambda scales: {"lora": state.scales_of(scales)},
 }
 _TRANSLATIONS: dict[Route, Translations] = {
     Route.COMPLETION: _GENERATION,
@@ -54,15 +56,16 @@ _TRANSLATIONS: dict[Route, Translations] = {
 }
 _AS_THEY_ARE = (
     "temperature", "top_p", "top_k", "min_p", "seed", "presence_penalty", "frequency_penalty", "repeat_penalty",
-    "ignore_eos", "grammar", "stream", "suffix", "return_tokens", "cache_prompt",
+    "ignore_eos", "grammar", "stream", "suffix", "return_tokens", "cache_prompt", "id_slot", "n_keep", "n_discard",
     "embd_normalize", "add_special", "parse_special", "with_pieces", "tools",
 )  # fmt: skip
 _OFFER = Offer(
-    frozenset({*COMPLETION, *_PATHS, *_DESCRIPTIONS}),
+    frozenset({*COMPLETION, *_PATHS, *_DESCRIPTIONS, *state.ROUTES}),
     frozenset(
         {
             *_GENERATION,
             *_AS_THEY_ARE,
+            *state.FIELDS,
             Feature.FINISH_REASON,
             Feature.STOP_STRING,
             Feature.USAGE,
@@ -85,6 +88,8 @@ _OFFER = Offer(
 
 def write(request: Request, model: str) -> Post:
     route = request.route.whole
+    if route in state.ROUTES:
+        return state.write(request, model)
     if route in _DESCRIPTIONS:
         return Post(_DESCRIPTIONS[route], None)
     fields = {"model": model, **translated(request.fields, _TRANSLATIONS.get(route, {}))}
