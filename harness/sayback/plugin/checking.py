@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from sayback.driver.supervisor import Supervisor
 from sayback.errors import BadCheck, SaybackError, UsageError, suggestion
 from sayback.exchange import Route
 from sayback.judge import miniatures
-from sayback.judge.cases import INSTRUMENTS, Case, check_id, instrument_of, places_of, suite_of
+from sayback.judge.cases import INSTRUMENTS, Case, check_id, instrument_of, is_shipped, places_of, suite_of
 from sayback.judge.evidence import kept, obstacle_of
 from sayback.judge.judge import Judge, Suspicions, is_hazard
 from sayback.judge.prerequisites import check_after
@@ -23,6 +23,7 @@ from sayback.judge.selection import Selector
 from sayback.known.entries import Known, load_known
 from sayback.models.catalogue import ECHO
 from sayback.plugin.scope import scope_of
+from sayback.plugin.sparing import may_run, rows_of
 from sayback.protocols.client import HasApis
 from sayback.redaction import Mask
 from sayback.render.findings import finding_of
@@ -49,9 +50,11 @@ class Checking:
         self.misuse: SaybackError | None = None
         self.stale: list[str] = []
         self.silent = False  # nobody reads pytest's own outcomes, and it is slow to format a failure
+        self.only: Collection[str] | None = None  # the ids to run
         self.suspicions = Suspicions()
         self.known = Known()
         self.judge: Judge | None = None
+        self._spared: list[Case] = []  # of the checks for which no test was made
         self._following: pytest.Item | None = None  # the test after the current one
 
     @pytest.hookimpl(tryfirst=True)
@@ -60,6 +63,23 @@ class Checking:
             self.known = load_known(self.settings.known)
         except UsageError as error:
             raise pytest.UsageError(str(error)) from None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(
+        self, collector: pytest.Collector, name: str, obj: object
+    ) -> list[pytest.Item] | None:
+        """No tests for a shipped check that will not run. Plain pytest gets them all, to count them as deselected."""
+        if not (self.silent and name.startswith("test_") and inspect.isfunction(obj) and is_shipped(obj)):
+            return None
+        instrument, rows = instrument_of(obj), rows_of(obj)
+        if not instrument or rows is None:
+            return None
+        places = places_of(obj, INSTRUMENTS[instrument], self.settings)
+        wanted = [Case(obj, place, row) for place in places if self._wanted(Case(obj, place)) for row in rows]
+        if not places or may_run(wanted, collector.config.option.keyword, self.only):
+            return None
+        self._spared += [Case(obj, places[0], row) for row in rows]
+        return []
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if name := instrument_of(metafunc.function):
@@ -75,7 +95,8 @@ class Checking:
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
         for item in items:
             _note_case(item)
-        self.cases = _on_every_api([item.stash[CASE] for item in items if CASE in item.stash], self.settings)
+        collected = [item.stash[CASE] for item in items if CASE in item.stash]
+        self.cases = _on_every_api([*collected, *self._spared], self.settings)
         self.omitted = {
             "omitted_apis": self.selector.omitted_apis(self.cases, own_model=self.settings.any_model),
             "omitted_suites": self.selector.omitted_suites(self.cases),

@@ -63,7 +63,7 @@ class _Hooks:
     def pytest_configure(self, config: pytest.Config) -> None:
         self.recorder = register(config, self._job.target)
         self.recorder.checking.silent, self.recorder.checking.turns = True, self._job.turns
-        self.recorder.checking.suspicions = self._job.suspicions
+        self.recorder.checking.suspicions, self.recorder.checking.only = self._job.suspicions, self._job.only
 
     def pytest_sessionstart(self) -> None:
         if self._job.target.settings.in_process:
