@@ -56,8 +56,23 @@ class Settings:
         "Also judge for this GGUF file, Hugging Face folder, .jinja file or Ollama model. Repeatable.",
         "for",
     )
+    texts: str = _option("", "FILE", "With --for: compare the real weights on these texts too, one a line.")
+    speed_tolerance: float = _option(
+        20.0, "PERCENT", "With --for: by how much NEW may be slower or larger. Default: 20."
+    )
+    time_budget: float = _option(
+        300.0,
+        "SECONDS",
+        "With --for: how long one side may spend on the real weights, and as long again on timing them. Default: 300.",
+    )
 
     def __post_init__(self) -> None:
+        if not 0 <= self.speed_tolerance <= 10_000:
+            raise UsageError(f"--speed-tolerance is a percentage from 0 up, not {self.speed_tolerance:g}")
+        if not 0 < self.time_budget <= 86_400:
+            raise UsageError(
+                f"--time-budget is a number of seconds above 0 and at most a day, not {self.time_budget:g}"
+            )
         if self.repeat < 1:
             raise UsageError("--repeat takes a number from 1 up")
         for name in self.apis:

@@ -17,6 +17,7 @@ from sayback.results import record
 from sayback.results.coverage import Coverage, Gap
 from sayback.results.for_models import ModelCoverage
 from sayback.results.loading import load_report
+from sayback.results.measurements import Measurement
 from sayback.results.setup import Device, Setup
 from sayback.results.verdict import Verdict, verdict_of
 
@@ -39,6 +40,7 @@ KINDS = {
     "verdict": Verdict,
     "coverage": Coverage,
     "gap": Gap,
+    "measurement": Measurement,
     "model_coverage": ModelCoverage,
 }
 

@@ -3,14 +3,15 @@
 import json
 import zipfile
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pytest
 
 import engines
 from command import sayback
+from faulty_client import Faulty, error, in_deltas, when
 from judging import _row
-from sayback import Api, Problem, Route, Settings
+from sayback import Api, Route, Settings
 from sayback.driver.supervisor import Supervisor
 from sayback.exchange import Logprob, Usage
 from sayback.judge.cases import check_id
@@ -23,32 +24,6 @@ from sayback.targets.resolve import resolve
 from small_models import TEMPLATE, write_folder
 
 pytestmark = pytest.mark.engine
-
-
-@dataclass
-class Faulty:
-    """A client, and the target that gives it. A fault takes a request and the function that really sends one."""
-
-    engine: object
-    fault: object
-    only_openai: bool = False
-
-    def load(self, model):
-        return replace(self.engine, client=self, process=None)
-
-    def close(self):
-        pass
-
-    @property
-    def offer(self):
-        return self.engine.client.offer
-
-    def speaking(self, api):
-        client = self.engine.client_for(api)
-        return None if self.only_openai else replace(self, engine=replace(self.engine, client=client))
-
-    def send(self, request):
-        return self.fault(request, self.engine.client.send)
 
 
 @pytest.fixture(scope="module")
@@ -74,14 +49,6 @@ def faithful(request, send):
     return send(request)
 
 
-def in_deltas(change):
-    def fault(request, send):
-        reply = send(request)
-        return replace(reply, chunks=[replace(c, deltas=tuple(map(change, c.deltas))) for c in reply.chunks])
-
-    return fault
-
-
 def in_text(old, new):
     return in_deltas(lambda delta: replace(delta, data=delta.data.replace(old.encode(), new.encode())))
 
@@ -100,18 +67,6 @@ def in_fields(change):
 
 def in_prompt(old, new):
     return in_fields(lambda fields: json.loads(json.dumps(fields).replace(old, new)))
-
-
-def when(condition, change):
-    def fault(request, send):
-        reply = send(request)
-        return change(reply) if condition(request, reply) else reply
-
-    return fault
-
-
-def error(reply):
-    return replace(reply, chunks=(), problem=Problem("refusal", "cannot parse", 500))
 
 
 def counting(**more):

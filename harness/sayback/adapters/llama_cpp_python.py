@@ -30,7 +30,9 @@ LAUNCHES: dict[str, dict[str, Any]] = {
 
 def llama_arguments(load: Mapping[str, Any], call: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """What `Llama` is made with. One thread, because a tiny model gains nothing from more."""
-    arguments = {"model_path": load["path"], "n_ctx": load["context"], "n_threads": 1, "n_threads_batch": 1}
+    arguments = {"model_path": load["path"], "n_ctx": load["context"]}
+    if not load.get("own_threads"):
+        arguments.update(n_threads=1, n_threads_batch=1)
     if load["embeddings"]:
         arguments.update(embedding=True, n_batch=load["context"], n_ubatch=load["context"])
     if call.get("logprobs") is not None and call["logprobs"] is not False:  # a flag in chat, a count in a completion

@@ -10,7 +10,21 @@ from sayback.settings import Settings, options
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Settings that mean nothing to a command that runs no suite.
-JUDGING = ("label", "suites", "apis", "all", "for_models", "require", "strict", "known", "repeat", "any_model")
+JUDGING = (
+    "label",
+    "suites",
+    "apis",
+    "all",
+    "for_models",
+    "texts",
+    "speed_tolerance",
+    "time_budget",
+    "require",
+    "strict",
+    "known",
+    "repeat",
+    "any_model",
+)
 TARGETS = """\b
 TARGET is one of:
   llama.cpp@9222, ollama@0.24.0, xllamacpp@latest, llama-cpp-python@VERSION, node-llama-cpp@VERSION

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from sayback.compare.measured import held_against
 from sayback.compare.pairing import Pair, Pairing, is_broken, is_cut_off, paired
 from sayback.compare.record import Comparison, Difference, LeftOut, counted
 from sayback.compare.rules import (
@@ -21,6 +22,7 @@ from sayback.results.verdict import matches, only_controls_failed
 
 def compare(old: Report, new: Report, *, require: Sequence[str] = (), strict: bool = False) -> Comparison:
     """The comparison as first seen. `concluded` finishes it, after any difference has been run again."""
+    old, new = held_against(old, new)
     pairing = paired(old, new)
     found: dict[Kind, list[Difference]] = {kind: [] for kind in KINDS}
     same, errors, cut_off = [], [], []

@@ -70,7 +70,10 @@ class _Reruns:
         """A few of a check's alike differences go first. If each of them repeats every time, they prove the rest."""
         families: dict[Hashable, list[Ruling]] = {}
         for each in waiting:
-            families.setdefault(_family(each), []).append(each)
+            if each.difference.old.measured and each.difference.new.measured:  # its noise has been measured already
+                self.settled.append(each)
+            else:
+                families.setdefault(_family(each), []).append(each)
         self._run_again([each for family in families.values() for each in family[:_FEW]])
         unproven = []
         for family in families.values():

@@ -3,13 +3,14 @@
 from sayback.driver.twin import files
 from sayback.errors import Declined, NotRun
 from sayback.models.catalogue import Model
+from sayback.models.real import real_model
 from sayback.models.twin.spec import twin_of, why_no_twin
 from sayback.models.user_model import REAL, TWIN, user_models
 from sayback.settings import Settings
 
 
 def model_named(name: str, settings: Settings) -> Model | None:
-    """The twin that an id names, if it names one."""
+    """The twin or the real weights that an id names, if it names either."""
     if name in (TWIN, REAL):
         raise NotRun("this suite is about a model of your own", "Name one with --for MODEL")
     for model in user_models(settings.for_models):
@@ -17,4 +18,6 @@ def model_named(name: str, settings: Settings) -> Model | None:
             if why := why_no_twin(model):
                 raise Declined(why)
             return files.cached(twin_of(model))
+        if name == f"{REAL}-{model.name}":
+            return real_model(model)
     return None

@@ -13,6 +13,7 @@ from sayback.driver.caller import Caller
 from sayback.driver.decode import Decode
 from sayback.driver.embed import Embed
 from sayback.driver.logits import Logits
+from sayback.driver.real.asking import RealModel
 from sayback.driver.rerank import Rerank
 from sayback.driver.say import Say
 from sayback.driver.twin.speaking import Twin
@@ -50,6 +51,7 @@ INSTRUMENTS = {
     "logits": Instrument(Logits, "", (Route.LOGITS,)),
     "rerank": Instrument(Rerank, RERANKER, (Route.RERANK,)),
     "twin": Instrument(Twin, TWIN, CHAT),
+    "real_model": Instrument(RealModel, REAL, (Route.COMPLETION,)),
 }
 
 

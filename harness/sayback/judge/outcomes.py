@@ -14,12 +14,16 @@ from sayback.judge.cases import Case
 from sayback.judge.evidence import evidence_of, kept, mask_for, plain
 from sayback.redaction import redact_own
 from sayback.results.harm import inferred_harm
+from sayback.results.measurements import Measurement
 from sayback.results.record import Result
 
 _MOST_EXCHANGES, _MOST_COMMANDS = 3, 8  # of a sequence: shown in full, and in the commands that reproduce it
 
 
 def passed(case: Case, value: object, supervisor: Supervisor) -> Result:
+    if isinstance(value, Measurement):
+        text = kept(value.text, mask=mask_for(supervisor.trail))
+        return case.result("pass", observed="measured", measured=replace(value, text=text))
     return case.result("pass", observed=plain(value, mask_for(supervisor.trail)))
 
 

@@ -77,6 +77,12 @@ def rerank(request: pytest.FixtureRequest, sayback_judge: Judge) -> Caller:
 
 
 @pytest.fixture
+def real_model(request: pytest.FixtureRequest, sayback_judge: Judge) -> Caller:
+    """Asks the real weights of each model that --for names."""
+    return sayback_judge.caller(request.node.stash[CASE])
+
+
+@pytest.fixture
 def decode(request: pytest.FixtureRequest, sayback_judge: Judge) -> Caller:
     """Puts batches straight into the echo model, and gets logits. For bindings."""
     return sayback_judge.caller(request.node.stash[CASE])

@@ -12,6 +12,7 @@ from sayback.exchange import Chunk, Delta, Frame, Problem, Reply, Request, Route
 from sayback.features import Feature
 from sayback.launches import Launch
 from sayback.models.catalogue import Model
+from sayback.models.real import is_real
 from sayback.protocols.client import MAX_CHUNKS, Offer
 from sayback.protocols.json_values import Malformed, parse, typed
 from sayback.protocols.openai_objects import read_chunk, read_usage, read_vector
@@ -37,6 +38,8 @@ class Interrupted(Exception):
 
 def load_message(model: Model, path: str) -> Message:
     load: dict[str, Any] = {"name": model.name, "path": path, "embeddings": model.embeds, "context": model.context}
+    if is_real(model):
+        load["own_threads"] = True
     if model.launches:  # the file that one takes lies beside the model's
         files = {launch: str(Path(path).with_name(file.name)) for launch, file in model.companions.items()}
         load["launches"] = {launch.value: files.get(launch, "") for launch in model.launches}

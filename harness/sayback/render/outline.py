@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sayback.compare.record import Comparison, grouped
-from sayback.render import advice, setup
+from sayback.render import advice, measured, setup
 from sayback.render.advice import Step
 from sayback.render.causes import Cause, causes_of
 from sayback.render.findings import Finding, findings_of, findings_of_differences
@@ -101,7 +101,7 @@ def _of_report(report: Report) -> Outline:
         verdict=verdict,
         coverage=report.coverage,
         summary=f"{report.coverage}: {tally(results)}, in {report.seconds:.1f} s",
-        notes=(*notes, *_worsenings(results), *setup.of_run(report.target.setup)),
+        notes=(*notes, *_worsenings(results), *measured.notes_of(report), *setup.of_run(report.target.setup)),
         sections=tuple(section for section in sections if section.causes),
         omissions=() if verdict.exit_code == 3 else advice.omissions(report),
         steps=advice.after_run(report, found or known),
@@ -163,6 +163,7 @@ def _gate_notes(comparison: Comparison) -> list[str]:
     if old.sayback != new.sayback and old.sayback and new.sayback:
         notes.append(f"The reports were made by different versions of sayback: {old.sayback} and {new.sayback}.")
     notes += advice.on_renewing(comparison)
+    notes += measured.notes_of(comparison)
     return [*notes, *surprises(new), *_worsenings(new.results), *setup.of_gate(old.target.setup, new.target.setup)]
 
 

@@ -12,6 +12,7 @@ import msgspec
 from sayback import __version__
 from sayback.results.coverage import NOT_COUNTED, Coverage, Gap, coverage_of
 from sayback.results.for_models import ModelCoverage, models_covered
+from sayback.results.measurements import Measurement
 from sayback.results.parting import Parting
 from sayback.results.setup import Setup
 
@@ -81,6 +82,7 @@ class Result:
     seconds: float = field(default=0.0, compare=False)
     api: str = "openai"  # which also stands for a protocol that is not HTTP
     parting: Parting | None = None  # of wrong logits
+    measured: Measurement | None = None  # on a model's real weights, for a gate to hold against OLD's
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Result":

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from sayback.compare.comparing import compare, concluded
+from sayback.compare.measured import held_against
 from sayback.compare.record import Comparison
 from sayback.compare.reruns import confirmed
 from sayback.errors import NoVerdict
@@ -32,7 +33,8 @@ def run_gate(old: Side, new: Side, check_set: CheckSet, watch: Watch = lambda ti
     stale = reports[1].stale if known.entries else ()
     if known.entries and new.saved:
         stale = tuple(known.stale(check_set.cases(new.saved), check_set.scope(new.saved)))
-    judged = known.applied_to_gate(reports[0]), known.applied_to_gate(reports[1], stale)
+    before, after = held_against(*reports)
+    judged = known.applied_to_gate(before), known.applied_to_gate(after, stale)
     comparison = compare(*judged, require=rules.require, strict=rules.strict)
     check_set = replace(check_set, suspicions=_suspicions(comparison))
 

@@ -6,18 +6,23 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sayback.driver import replay
+from sayback.driver.real.texts import own_texts
 from sayback.errors import NoVerdict, UsageError
 from sayback.judge.judge import Suspicions
 from sayback.known.entries import load_known
 from sayback.models.catalogue import specs_with
+from sayback.models.user_model import REAL_SUITES, user_models
 from sayback.results.merging import merged
 from sayback.results.record import Obstacle, Report, Result, Stopwatch
 from sayback.runner import parallel, session
+from sayback.runner.rounds import alternated
 from sayback.runner.session import Job, Progress
 from sayback.runner.shares import Share
 from sayback.settings import Settings
 from sayback.targets import keeper
 from sayback.targets.resolve import Resolved, resolve
+
+Parts = list[Report | None]  # of one target's run
 
 
 @dataclass(frozen=True)
@@ -48,29 +53,67 @@ def run(
 
 
 def run_one(target: Resolved, work: Work, progress: Progress | None = None) -> Report:
-    job, count = _job(target, work), _worker_count(target, work)
-    if count == 1:
-        return _merged([session.execute(job, progress)])
-    turns = str(keeper.scratch())
-    jobs = [replace(job, share=Share(number, count), turns=turns) for number in range(count)]
-    return _merged(parallel.execute_all(jobs, progress))
+    return run_together([target], work, progress)[0]
 
 
 def run_together(targets: Sequence[Resolved], work: Work, progress: Progress | None = None) -> list[Report]:
-    """A report for each target. They run at the same time if none of them can disturb another."""
+    """A report for each target. Real weights come last, and have the machine to themselves."""
+    if not targets or not _loads_real_weights(targets[0].settings):
+        return [_merged(parts) for parts in _on_fixtures(targets, work, progress, Share())]
+    settings, stopwatch = targets[0].settings, Stopwatch()
+    sides: list[Parts] = [[] for _ in targets]
+    if not settings.suites or set(settings.suites).difference(REAL_SUITES):
+        sides = _on_fixtures(targets, work, progress, Share(real_weights=False))
+    patient = [_patient(target) for target in targets]
+    for target, parts in zip(patient, sides, strict=True):
+        job = replace(_job(target, work), share=Share(real_weights=True))
+        parts.append(unstarted(target) if _was_interrupted(sides) else session.execute(job, progress))
+    reports = [_merged(parts) for parts in sides]
+    if len(targets) == 2 and not _was_interrupted(sides):
+        reports = alternated(patient, reports, progress)
+    return [stopwatch.stamped(report) for report in reports]
+
+
+def _on_fixtures(targets: Sequence[Resolved], work: Work, progress: Progress | None, share: Share) -> list[Parts]:
+    """The targets run at the same time if none of them can disturb another."""
     independent = all(target.can_run_beside_another for target in targets)
     if len(targets) > 1 and independent and not work.workers and parallel.cores() > 1:
-        jobs = [_job(target, work) for target in targets]
+        jobs = [replace(_job(target, work), share=share) for target in targets]
         if work.only is None and not work.keyword and not targets[0].settings.suites:
             replay.preload(targets[0].settings.named_apis)
-        return [_merged([report]) for report in parallel.execute_all(jobs, progress)]
-    reports: list[Report] = []
+        return [[report] for report in parallel.execute_all(jobs, progress)]
+    sides: list[Parts] = []
     for target in targets:
-        if reports and reports[-1].partial:
-            reports.append(unstarted(target))
-        else:
-            reports.append(run_one(target, work, progress))
-    return reports
+        sides.append([unstarted(target)] if _was_interrupted(sides) else _shared_out(target, work, progress, share))
+    return sides
+
+
+def _shared_out(target: Resolved, work: Work, progress: Progress | None, share: Share) -> Parts:
+    job, count = replace(_job(target, work), share=share), _worker_count(target, work)
+    if count == 1:
+        return [session.execute(job, progress)]
+    turns = str(keeper.scratch())
+    jobs = [replace(job, share=replace(share, number=number, of=count), turns=turns) for number in range(count)]
+    return parallel.execute_all(jobs, progress)
+
+
+def _was_interrupted(sides: Sequence[Parts]) -> bool:
+    return any(report.partial for parts in sides for report in parts if report)
+
+
+def _loads_real_weights(settings: Settings) -> bool:
+    is_selected = not settings.suites or set(settings.suites).intersection(REAL_SUITES)
+    return bool(is_selected) and any(
+        each.header and each.header.has_weights for each in user_models(settings.for_models)
+    )
+
+
+def _patient(target: Resolved) -> Resolved:
+    """A large model takes far longer to load and to answer than a fixture does."""
+    settings = target.settings
+    return (
+        target if settings.was_given("timeout") else target.changed(timeout=max(settings.timeout, settings.time_budget))
+    )
 
 
 def unstarted(target: Resolved, obstacle: Obstacle | None = None) -> Report:
@@ -88,6 +131,8 @@ def _job(target: Resolved, work: Work) -> Job:
     """Wrong usage is raised here. A target that cannot be had is for the report to tell."""
     specs_with(target.settings.fixtures)
     load_known(target.settings.known)
+    if target.settings.texts:
+        own_texts(target.settings.texts)
     with contextlib.suppress(NoVerdict):
         target.open().close()
     only = None if work.only is None else set(work.only)

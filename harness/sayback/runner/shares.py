@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from sayback.exchange import Route
 from sayback.judge.cases import Case, Place
+from sayback.models.user_model import REAL
 
 _START = 15  # starting an engine takes about as long as this many cases
 
@@ -14,6 +15,7 @@ _START = 15  # starting an engine takes about as long as this many cases
 class Share:
     number: int = 0
     of: int = 1
+    real_weights: bool | None = None  # only the cases on a model's real weights, or only the others
 
     def cases(self, cases: Sequence[Case]) -> list[bool]:
         """For each case, whether it is this worker's. The largest lot goes first, to whoever has least."""
@@ -22,7 +24,10 @@ class Share:
         for lot, size in Counter(lots).most_common():
             owners[lot] = loads.index(min(loads))
             loads[owners[lot]] += size + _START
-        return [owners[lot] == self.number for lot in lots]
+        return [owners[lot] == self.number and self._takes(case) for lot, case in zip(lots, cases, strict=True)]
+
+    def _takes(self, case: Case) -> bool:
+        return self.real_weights in (None, case.place.model.startswith(f"{REAL}-"))
 
 
 def _lots(places: Sequence[Place], workers: int) -> list[Hashable]:

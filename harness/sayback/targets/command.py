@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from sayback.errors import NotRun
 from sayback.models.catalogue import Model
+from sayback.models.real import is_real
 from sayback.settings import Settings
 from sayback.targets import launch
 from sayback.targets.base import Engine
@@ -36,7 +37,7 @@ class CommandedServer:
 
         def start(port: int) -> Process:
             argv = _filled([program, *flags], model, str(model.path), port)
-            return environment(str(model.path), port).start(argv, gently=True)
+            return environment(str(model.path), port).start(argv, gently=True, threads=is_real(model))
 
         self._process, port = launch.launch(
             start, lambda port: launch.answers(port, command.ready, settings), settings.timeout

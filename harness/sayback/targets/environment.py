@@ -71,11 +71,17 @@ class Environment:
         return self._recorded.get(name, "")
 
     def start(
-        self, argv: Sequence[str], own: Mapping[str, str] | None = None, *, pipes: bool = False, gently: bool = False
+        self,
+        argv: Sequence[str],
+        own: Mapping[str, str] | None = None,
+        *,
+        pipes: bool = False,
+        gently: bool = False,
+        threads: bool = False,
     ) -> Process:
         """`own` holds the variables that sayback sets. The target's own win over them."""
         variables = {**self._config_home, **(own or {}), **self._stated}
-        return Process(argv, variables, without=self._withheld, pipes=pipes, gently=gently)
+        return Process(argv, variables, without=self._withheld, pipes=pipes, gently=gently, threads=threads)
 
     @property
     def words(self) -> list[str]:

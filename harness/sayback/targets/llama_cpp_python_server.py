@@ -2,11 +2,13 @@
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sayback.errors import UsageError
 from sayback.models.catalogue import Model, model_of, standard_specs
+from sayback.models.real import is_real
 from sayback.protocols.http_client import HttpClient
 from sayback.settings import Settings
 from sayback.targets import keeper, launch
@@ -40,7 +42,8 @@ def serving_flags(model: Model, path: str, port: int) -> list[str]:
 
 def _model_settings(model: Model) -> dict[str, Any]:
     mode = {"embedding": "true", "n_batch": model.context, "n_ubatch": model.context} if model.embeds else {}
-    return {"n_ctx": model.context, "n_threads": 1, "n_threads_batch": 1, **mode}
+    threads = {} if is_real(model) else {"n_threads": 1, "n_threads_batch": 1}
+    return {"n_ctx": model.context, **threads, **mode}
 
 
 class LlamaCppPythonServer:
@@ -89,8 +92,7 @@ class LlamaCppPythonServer:
         others = [model_of(spec, Path()) for spec in standard_specs()]
         models = [first, *(model for model in others if model.name != first.name)]
         self._slots = {
-            model.name: Model(model.name, folder / f"{number}.gguf", model.embeds, model.context)
-            for number, model in enumerate(models)
+            model.name: replace(model, path=folder / f"{number}.gguf") for number, model in enumerate(models)
         }
         self._link(first)
         config = folder / "config.json"

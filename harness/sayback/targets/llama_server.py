@@ -11,6 +11,7 @@ from pathlib import Path
 from sayback.errors import UsageError
 from sayback.launches import Launch
 from sayback.models.catalogue import Model
+from sayback.models.real import is_real
 from sayback.models.reranker import RerankerSpec
 from sayback.paths import ADAPTERS
 from sayback.protocols.dialects.llama_server import DIALECT
@@ -36,7 +37,8 @@ def serving_flags(model: Model, path: str, port: int) -> list[str]:
     mode = ["--embeddings", "-b", context, "-ub", context] if model.embeds else ["--jinja"]
     if isinstance(model.spec, RerankerSpec):
         mode[0] = "--reranking"
-    return ["-m", path, "-c", context, "-t", "1", *mode, "--host", launch.HOST, "--port", str(port)]
+    threads = [] if is_real(model) else ["-t", "1"]
+    return ["-m", path, "-c", context, *threads, *mode, "--host", launch.HOST, "--port", str(port)]
 
 
 def llama_server(line: str, settings: Settings) -> Target:
@@ -101,7 +103,7 @@ class LlamaServer:
     def _start(self, model: Model) -> tuple[Process, int]:
         self.close()
         self._process, port = launch.launch(
-            lambda port: self._environment.start(self._argv(model, port)),
+            lambda port: self._environment.start(self._argv(model, port), threads=is_real(model)),
             lambda port: launch.answers(port, "/health"),
             self._settings.timeout,
         )

@@ -9,6 +9,7 @@ from sayback.files import write_atomically
 from sayback.launches import SLOTS, Launch
 from sayback.models.catalogue import Model
 from sayback.models.decoder import DecoderSpec
+from sayback.models.real import RealSpec, is_real
 from sayback.models.twin.spec import TwinSpec
 from sayback.protocols.dialects.ollama import DIALECT
 from sayback.protocols.http_client import HttpClient
@@ -52,6 +53,8 @@ def modelfile(model: Model, path: str) -> str:
     An encoder gets no `num_ctx`: that would hide how Ollama itself fits long input to the model.
     """
     parameters = {"num_thread": 1, **({} if model.embeds else {"num_ctx": model.context, **_NEUTRAL_SAMPLERS})}
+    if is_real(model):
+        del parameters["num_thread"]
     lines = [f'FROM "{path}"', *(f"PARAMETER {name} {value}" for name, value in parameters.items())]
     if isinstance(model.spec, DecoderSpec) and model.spec.ollama_template:
         if '"""' in model.spec.ollama_template:
@@ -59,7 +62,7 @@ def modelfile(model: Model, path: str) -> str:
                 f"{model.spec.name}: a Modelfile cannot hold an ollama_template with three quotes in a row"
             )
         lines.append(f'TEMPLATE """{model.spec.ollama_template}"""')
-    if isinstance(model.spec, TwinSpec) and model.spec.recipe:
+    if isinstance(model.spec, TwinSpec | RealSpec) and model.spec.recipe:
         lines += model.spec.recipe.modelfile_lines()
     if adapter := model.companions.get(Launch.ADAPTER):
         lines.append(f'ADAPTER "{path.removesuffix(model.path.name)}{adapter.name}"')

@@ -13,7 +13,7 @@ from sayback.targets import keeper
 _LOG_BYTES = 16_000
 # Maths libraries keep idle threads spinning, which doubles the cost of a tiny model.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-_DEFAULTS = {**ONE_THREAD, "GGML_NO_BACKTRACE": "1"}  # or an abort starts a debugger, and looks like a hang
+_DEFAULTS = {"GGML_NO_BACKTRACE": "1"}  # or an abort starts a debugger, and looks like a hang
 
 
 class Process:
@@ -25,12 +25,15 @@ class Process:
         without: Collection[str] = (),
         pipes: bool = False,
         gently: bool = False,
+        threads: bool = False,
     ) -> None:
         """It inherits this process's variables but those that `without` names, and gets `env` too.
 
         With `pipes`, standard input and output are the protocol, and only standard error is logged.
 
         With `gently`, SIGTERM comes before SIGKILL, so that a wrapper such as `docker run` can end what it started.
+
+        With `threads`, maths libraries use as many as they like.
         """
         self.name, self._gently = argv[0], gently
         folder = keeper.scratch()
@@ -40,7 +43,13 @@ class Process:
             try:
                 self.popen = subprocess.Popen(
                     argv,
-                    env={**_DEFAULTS, **inherited, "TMPDIR": str(folder), **(env or {})},
+                    env={
+                        **({} if threads else ONE_THREAD),
+                        **_DEFAULTS,
+                        **inherited,
+                        "TMPDIR": str(folder),
+                        **(env or {}),
+                    },
                     stdin=subprocess.PIPE if pipes else subprocess.DEVNULL,
                     stdout=subprocess.PIPE if pipes else log,
                     stderr=log,

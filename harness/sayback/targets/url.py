@@ -9,6 +9,7 @@ from typing import Any
 from sayback.errors import Broken, NotRun, NoVerdict, OtherModel, Unreachable
 from sayback.exchange import Api, Problem
 from sayback.models.catalogue import ECHO, ENCODER, Model
+from sayback.models.real import is_real
 from sayback.protocols.address import Address, address_of
 from sayback.protocols.dialect import Dialect
 from sayback.protocols.dialects import dialects_of
@@ -108,6 +109,10 @@ class RunningServer:
         server = self._encoder if model.embeds else self._generator
         chosen = {ECHO: self._settings.model, ENCODER: self._settings.embedding_model}.get(model.name)
         name = chosen or server.find(model.name)
+        if is_real(model):  # it is served under a name of its own
+            name = server.find(model.path.stem) or server.find(model.name.partition("-")[2])
+            if not name:
+                raise NotRun(f"the server does not hold {model.path.name}", server.contents())
         if not name and (model.name == ECHO or (model.name == ENCODER and self._settings.embedding_url)):
             if len(server.listing) > 1:  # a guess could make it load a large model
                 hint = SERVE_ENCODER if model.embeds else SERVE_ECHO

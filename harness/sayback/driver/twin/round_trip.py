@@ -119,7 +119,7 @@ def _check_not_steered(twin: Twin, ids: Sequence[int], tools: Sequence[Json]) ->
 
 
 def _barred_token(twin: Twin, ids: Sequence[int], tools: Sequence[Json]) -> str | None:
-    """As far as logprobs tell. The end token is not asked for: a model that may not end is a fault."""
+    """As far as logprobs tell. A grammar that bars the end token, or forces it early, is at fault itself."""
     try:
         asker = twin.wherever(twin.route, "logprobs")
         reply = asker.tries(ids, tools, limit=len(ids) - 1, logprobs=True, top_logprobs=1)
@@ -127,6 +127,8 @@ def _barred_token(twin: Twin, ids: Sequence[int], tools: Sequence[Json]) -> str 
         return None
     for entry in reply.choice.logprobs:
         if entry.top and (entry.logprob is None or entry.logprob < _MASKED):
+            if entry.id in twin.vocabulary.ends:
+                return None
             wanted = entry.top[0]
             return twin.vocabulary.text([wanted.id]) if wanted.id and wanted.id in ids else wanted.token
     return None

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from sayback.errors import Unsupported
 from sayback.exchange import Call, Chunk, Delta, Logprob, Request, Route, Usage, Vector
 from sayback.models.catalogue import Model
+from sayback.models.real import is_real
 from sayback.protocols.json_values import Malformed, parse, typed
 from sayback.protocols.localai.messages import EMBEDDING, LOAD_MODEL, PREDICT, PREDICT_STREAM, TOKENIZE, Method
 from sayback.protocols.openai_objects import read_logprob
@@ -40,7 +41,8 @@ _BATCH = 512  # LocalAI's own default
 def load_options(model: Model, path: str, overrides: Mapping[str, Any]) -> Any:
     """An encoder's batch spans its context, because that is also the longest text that it embeds."""
     batch = model.context if model.embeds else _BATCH
-    fields = {"ContextSize": model.context, "NBatch": batch, "MMap": True, "Threads": 1, **overrides}
+    threads = {} if is_real(model) else {"Threads": 1}
+    fields = {"ContextSize": model.context, "NBatch": batch, "MMap": True, **threads, **overrides}
     return LOAD_MODEL.request(Model=path, ModelFile=path, Embeddings=model.embeds, **fields)
 
 

@@ -1,0 +1,123 @@
+"""What was measured on the real weights: as sentences for every format, and as drawings for the page."""
+
+import math
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sayback.compare.costs import COSTS, Ratio, ratio_of
+from sayback.compare.measured import is_comparable, odds_limit
+from sayback.compare.record import Comparison
+from sayback.results.for_models import model_name
+from sayback.results.measurements import Measurement, spreads, vector_errors
+from sayback.results.record import Report, Result
+from sayback.text import shared_start
+
+_LOWEST, _HIGHEST = 0.25, 4.0  # the ratios at the ends of the axis
+_TICKS = (0.25, 0.5, 1, 2, 4)
+
+
+@dataclass(frozen=True)
+class CostRow:
+    """Places are per cent of the axis."""
+
+    title: str
+    old: str
+    new: str
+    ratio: Ratio | None
+
+    @property
+    def state(self) -> str:
+        if self.ratio and self.ratio.is_worse:
+            return "worse"
+        return "fine" if self.ratio and self.ratio.is_fine else "unsure"
+
+    @staticmethod
+    def place(ratio: float) -> float:
+        return round(100 * math.log(min(max(ratio, _LOWEST), _HIGHEST) / _LOWEST, _HIGHEST / _LOWEST), 1)
+
+
+@dataclass(frozen=True)
+class Bars:
+    """How far NEW is from OLD at each place in the texts, or for each text."""
+
+    title: str
+    values: tuple[float, ...]
+    distance: float
+    limit: float
+    noise: float
+
+    @property
+    def state(self) -> str:
+        return "worse" if self.distance > self.limit else "fine"
+
+    def height(self, value: float) -> float:
+        top = max(*self.values, 1.3 * self.limit) or 1
+        return round(100 * value / top, 1)
+
+
+@dataclass(frozen=True)
+class Replies:
+    question: str
+    shared: str
+    old: str  # from where they part
+    new: str
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """All that was measured on one model."""
+
+    model: str
+    costs: tuple[CostRow, ...]
+    bars: tuple[Bars, ...]
+    replies: tuple[Replies, ...]
+    ticks: tuple[float, ...] = _TICKS
+
+
+def sheets_of(subject: Report | Comparison) -> list[Sheet]:
+    new = subject if isinstance(subject, Report) else subject.new
+    olds = {} if isinstance(subject, Report) else {result.id: result.measured for result in subject.old.results}
+    sheets = []
+    for model in sorted({result.model for result in new.results if result.measured}):
+        mine = [
+            (each, olds.get(each.id), each.measured) for each in new.results if each.model == model and each.measured
+        ]
+        pairs = [(result, old, own) for result, old, own in mine if old and is_comparable(old, own)]
+        costs = tuple(_cost(old, own) for _, old, own in mine if own.subject in COSTS and own.samples)
+        bars = tuple(_bars(*pair) for pair in pairs if pair[2].odds or pair[2].vectors)
+        replies = tuple(_replies(old, own) for _, old, own in pairs if own.kind == "reply")
+        if costs or bars or replies:
+            sheets.append(Sheet(model_name(model), costs, bars, replies))
+    return sheets
+
+
+def notes_of(subject: Report | Comparison) -> Iterator[str]:
+    for sheet in sheets_of(subject):
+        if sheet.bars:
+            parts = [f"{bars.title} {bars.distance:.2g} (limit {bars.limit:.2g})" for bars in sheet.bars]
+            yield f"{sheet.model}, distance from OLD: {', '.join(parts)}"
+        for replies in sheet.replies:
+            if replies.old != replies.new:
+                after = f"part after {replies.shared[-30:]!r}"
+                yield f"{sheet.model}, greedy replies {after}: OLD {replies.old[:40]!r}, NEW {replies.new[:40]!r}"
+        for row in sheet.costs:
+            yield f"{sheet.model}, {row.title}: {row.new}" + (f", {row.ratio}" if row.ratio else "")
+
+
+def _cost(old: Measurement | None, new: Measurement) -> CostRow:
+    cost = COSTS[new.subject]
+    before = cost.shown(statistics.median(old.samples)) if old and old.samples else ""
+    return CostRow(cost.title, before, cost.shown(statistics.median(new.samples)), ratio_of(old, new) if old else None)
+
+
+def _bars(result: Result, old: Measurement, new: Measurement) -> Bars:
+    title = result.check.partition("/")[2].removesuffix("_are_as_before").replace("_", " ")
+    values = spreads(old.odds, new.odds) or vector_errors(old.vectors, new.vectors)
+    distance = statistics.median(values) if new.odds else max(values)
+    return Bars(title, tuple(values), distance, odds_limit(old, new), max(old.noise, new.noise))
+
+
+def _replies(old: Measurement, new: Measurement) -> Replies:
+    place = shared_start(old.text, new.text)
+    return Replies(new.subject, new.text[:place], old.text[place:], new.text[place:])
