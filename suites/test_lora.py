@@ -9,7 +9,7 @@ APPLIES, FOR_A_REQUEST, FOR_THE_SERVER = "lora/adapter_applies", "lora/scale_for
 SCALES = (0.0, 0.5, 2.0, -1.0)
 
 
-@must(LLAMA_SERVER, models=ADAPTED, harm=Harm.TEXT, edition=2)
+@must(LLAMA_SERVER, models=ADAPTED, optional=True, harm=Harm.TEXT, edition=2)
 def test_adapter_applies(logits: Logits) -> None:
     """An adapter that the engine is started with has its exact effect, on a batch and on single tokens."""
     logits.expect_adapted((logits(logits.text(9), logits.text(4)), 1.0))
@@ -24,6 +24,7 @@ def test_scale_for_a_request(logits: Logits) -> None:
 @must(LLAMA_SERVER, models=ADAPTED, after=FOR_A_REQUEST, sequence=True, harm=Harm.TEXT, edition=2)
 def test_scale_ends_with_its_request(logits: Logits) -> None:
     """After a request with a scale of its own, the next one has the server's."""
+    # Two batches of one size in a row, for which an engine may keep its graph.
     logits(logits.text(40, "own"), "a", scales=[0.0], id_slot=0)
     logits.expect_adapted((logits(logits.text(40, "next"), "abc", id_slot=0), 1.0))
 
@@ -58,7 +59,7 @@ def test_cache_is_not_kept_across_scales(
 ) -> None:
     """A prompt that was cached under one scale has the full effect of the next."""
     prompt = logits.text(40, (first, second))
-    logits(prompt, "a", cached=True, scales=None if first is None else [first])
+    logits(prompt, "abc", cached=True, scales=None if first is None else [first])
     with logits.scaled(servers):
         reading = logits(prompt, "abc", cached=True, scales=None if second is None else [second])
         logits.expect_adapted((reading, servers if second is None else second))

@@ -64,7 +64,7 @@ def test_file_holds_what_the_pass_computes_with(tmp_path):
 @pytest.mark.parametrize("name", ["mini-mixtral", "mini-type-iq4_xs", "mini-type-q1_0"])
 def test_no_token_is_near_a_tie_between_experts(name):
     tensors = tensors_of(table.shipped()[name].design)
-    tokens = tensors["token_embd.weight"].values[[BOS, *range(32, 128)]]
+    tokens = tensors["token_embd.weight"].values[[BOS, *range(33, 127)]]
     scores = tokens @ tensors["blk.1.ffn_gate_inp.weight"].values.T
     assert (np.diff(np.sort(scores)) / np.abs(scores).max(1, keepdims=True)).min() > 0.003
     assert len(set(scores.argmax(1))) == 4
@@ -89,6 +89,7 @@ def test_users_table_adds_a_model_from_shipped_parts(tmp_path):
     ("text", "cause"),
     [
         ('kind = "miniatures"', "has no model"),
+        (MINE.replace("miniatures", "miniature") + LAYERS, "starts with the line kind"),
         (MINE, "from 1 to 64 layers"),
         (MINE + 'layers = ["attn ffn"]', "not a count of layers"),
         (MINE + 'layers = ["1 atn"]', "no part 'atn'\nDid you mean 'attn'"),

@@ -191,7 +191,7 @@ class Logits(Caller):
     @property
     def plain(self) -> Caller:
         """The same engine and model, on a route of its own."""
-        return Caller(self.supervisor, self.model, Route.COMPLETION)
+        return Caller(self.supervisor, self.model, Route.COMPLETION, self.optional)
 
     def answer(self, caller: Caller, request: Request) -> Reply:
         """The reply to a valid request. Some engines load a model only now."""

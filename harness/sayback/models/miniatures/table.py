@@ -37,12 +37,15 @@ def names_in(suite: str) -> tuple[str, ...]:
 
 
 def is_table(source: str | Path) -> bool:
-    return Path(source).is_file() and read_toml(Path(source)).values.get("kind") == KIND
+    values = read_toml(Path(source)).values if Path(source).is_file() else {}
+    return values.get("kind") == KIND or "model" in values
 
 
 def read_table(source: str | Path) -> list[MiniatureSpec]:
     """A user's models, which may use the shipped sizes and parts."""
     table = read_toml(Path(source))
+    if table.values.get("kind") != KIND:
+        raise table.complaint(f'a table of miniatures starts with the line kind = "{KIND}"')
     specs = list(_specs(table))
     if not specs:
         raise table.complaint("the table has no model", "Start one with a line [model.NAME].")

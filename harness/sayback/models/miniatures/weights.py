@@ -17,7 +17,7 @@ from functools import lru_cache
 import numpy as np
 
 from sayback.models.miniatures import quants
-from sayback.models.miniatures.design import BOS, F32, VOCABULARY, Design
+from sayback.models.miniatures.design import BOS, F32, Design
 from sayback.models.miniatures.seeded import Array, matrix, noise
 
 _ROUTING = slice(96, 128)
@@ -26,7 +26,7 @@ _TRIES = 100
 _ADDS_TO_THE_STREAM = re.compile(r"\.(attn_output|ffn_down\w*|ssm_out|shortconv\.out_proj|proj)\.")
 _NEVER_QUANTIZED = re.compile(r"norm|conv1d|conv\.conv|gate_inp|bias|ssm_[ad]$")
 _EMBEDDINGS = "token_embd.weight"
-_SPACE = 32  # the first id that is no control character
+_VISIBLE = range(ord("!"), ord("~") + 1)
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,9 @@ def plain_weights(label: str, shape: tuple[int, ...]) -> Array:
 
 
 def _keep_unlikely(tensor: Tensor, *, is_read: bool) -> None:
-    """An engine that picks its own tokens must never pick a control character, which could end or garble its reply."""
-    _clear(tensor, slice(BOS + 1 if is_read else BOS, _SPACE))
+    """An engine that picks its own tokens must pick visible characters: any other could end or garble its reply."""
+    _clear(tensor, slice(BOS + 1 if is_read else BOS, _VISIBLE.start))
+    _clear(tensor, slice(_VISIBLE.stop, None))
     if tensor.blocks is None:
         tensor.values[BOS] /= 4
 
@@ -107,7 +108,7 @@ def _steady_the_routing(design: Design, tensors: dict[str, Tensor]) -> None:
 
 def _routing_lanes(embeddings: Array) -> Array:
     """Those of each token that can be read."""
-    return embeddings[[BOS, *range(_SPACE, VOCABULARY)], _ROUTING].astype(np.float64)
+    return embeddings[[BOS, *_VISIBLE], _ROUTING].astype(np.float64)
 
 
 def _router(label: str, experts: int, lanes: Array) -> Array:
