@@ -11,6 +11,7 @@ nox.options.sessions = ["pinned"]
 nox.options.reuse_venv = "yes"
 
 PINNED_LLAMA_CPP, PINNED_BINDING, PINNED_NODE, PINNED_XLLAMACPP = "9222", "0.3.38", "3.22.3", "11549"
+PINNED_TRANSFORMERS, PINNED_TORCH = "5.19.0", "2.13.0"
 COMPARED_RELEASE = "c751d55"  # the benchmark holds the gate's time against this one's
 LLAMA_CPP_BUILDS = (5649, 6191, 6402, 6441, 6999, 7126, 7327, 7423, 7700, 7880, 8224, 8606, 8646, 9222)
 OLLAMA_VERSIONS, OLLAMA_GO_VERSIONS = ("0.9.6", "0.12.3", "0.13.5", "0.24.0"), ("0.12.3", "0.24.0")
@@ -153,6 +154,16 @@ def benchmark(session: nox.Session) -> None:
     release = f"sayback[openai] @ git+{Path.cwd().as_uri()}@{COMPARED_RELEASE}"
     session.run(earlier / "bin" / "pip", "install", "--quiet", release, external=True)
     session.run("python", "benchmarks/speed.py", *places, earlier / "bin" / "python", *session.posargs)
+
+
+@nox.session
+def transformers(session: nox.Session) -> None:
+    """Judge `transformers serve`, on Hugging Face folders. It is no part of CI, because PyTorch is large."""
+    install(session, "-e", ".[hf,openai]", f"torch=={PINNED_TORCH}", f"transformers[serving]=={PINNED_TRANSFORMERS}")
+    home = Path(session.create_tmp()).resolve()
+    (home / "hub").mkdir(exist_ok=True)  # without it, the server cannot list its models
+    target = ["transformers", "--config", "examples/transformers.toml"]
+    session.run("sayback", "run", *target, *session.posargs, env={"HF_HOME": str(home)})
 
 
 @nox.session

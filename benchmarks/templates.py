@@ -13,12 +13,12 @@ from sayback.results.record import Result
 _INTRODUCTION = """\
 # Chat templates against builds
 
-The suite [`template`](../docs/your-model.md#template) on the templates in llama-cpp-python's source package. `nox -s templates`
-writes this page. The templates are their publishers' work, so only results are here.
+The suite [`template`](../docs/your-model.md#template) on the templates in llama-cpp-python's source package.
+`nox -s templates` writes this page. The templates are their publishers' work, so only results are here.
 
 A cell counts the results that pass, and then those that fail. The others are unsupported, or build on one that fails.
-A dash means that the pair was not run. Each template's special tokens were guessed, so a failure on every build is a lead, and a
-difference between builds is a verdict."""
+A dash means that the pair was not run. Each template's special tokens were guessed, so a failure on every build is a
+lead, and a difference between builds is a verdict."""
 
 
 def cell(results: Sequence[Result]) -> str:

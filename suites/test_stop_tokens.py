@@ -101,6 +101,8 @@ def test_end_token_still_ends_with_stop_strings(say: Say) -> None:
 @cases("name", WELL_KNOWN)
 def test_well_known_end_token_ends_the_reply(say: Say, name: str) -> None:
     """A control token with a well-known end-token name ends the reply, though the file does not declare it."""
+    if say.folder_precision:
+        raise Unsupported(f"the target does not offer {Feature.GGUF}")
     expect(say("one", Control(name), " two"), "one", "stop")
 
 

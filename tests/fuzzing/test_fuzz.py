@@ -10,6 +10,7 @@ from command import sayback
 from reference import Change, serving, text
 from reference.job import Part
 from sayback import STREAMED
+from small_models import write_folder
 
 pytestmark = pytest.mark.slow
 
@@ -53,10 +54,10 @@ def found(faulty, tmp_path_factory):
 
 def test_correct_engine_raises_no_alarm_and_nothing_is_left_behind(tmp_path):
     with serving() as url:
-        done = fuzz(tmp_path, url, cases=1000)
+        done = fuzz(tmp_path, url, "--api", "all", cases=1000)
     assert done.returncode == 0, done.output
     assert "# 1000 trials" in done.stdout
-    assert {result["outcome"] for result in done.results} == {"pass"}
+    assert {result["outcome"] for result in done.results if result["suite"] == "fuzz"} == {"pass"}
     assert [path.name for path in tmp_path.iterdir()] == ["fuzz.json"]
 
 
@@ -99,12 +100,32 @@ def test_known_findings_are_skipped_under_another_seed_and_new_ones_are_not(tmp_
         assert fuzz(tmp_path, url, "--known", "known.toml").causes == {"text_leaked_with_several_stops"}
 
 
+def test_finding_is_known_if_the_check_that_reports_it_is(tmp_path):
+    (tmp_path / "known.toml").write_text(
+        '[[failure]]\nid = "stop/earliest_stop_string_wins"\nreason = "It goes by the order of the list."\n'
+    )
+    with serving(LIST_ORDER) as url:
+        done = fuzz(tmp_path, url, "--known", "known.toml")
+    assert done.returncode == 0, done.output
+    assert {r["check"] for r in done.results if r["outcome"] == "known"} == {"stop/earliest_stop_string_wins"}
+
+
+def test_options_are_shrunk_on_any_api(tmp_path):
+    with serving("call-after-reasoning-ends-in-stop") as url:
+        done = fuzz(tmp_path, url, "--api", "messages", cases=300)
+        (tmp_path / "test_pasted.py").write_text(done.stdout[done.stdout.index("# The findings as checks") :])
+        pasted = sayback("run", url, "--checks", "test_pasted.py", "--suite", "pasted", cwd=tmp_path)
+    name = "fuzz/wrong_finish_reason_with_call_and_reasoning/messages"
+    assert {result["id"] for result in done.failed} == {f"{name}/chat", f"{name}/chat-stream"}
+    assert (pasted.returncode, "MUST pasted/wrong_finish_reason" in pasted.stdout) == (1, True)
+
+
 def test_two_targets_show_only_where_they_differ(tmp_path):
     with serving(LIST_ORDER) as old, serving(LIST_ORDER, HELD_TEXT_LOST) as new:
         assert fuzz(tmp_path, old, old, cases=200).returncode == 0
         done = fuzz(tmp_path, old, new, cases=300)
     assert done.causes == {"text_lost_with_held_prefix"}
-    assert {result["message"] for result in done.failed} == {f"{new} departs"}
+    assert {result["message"].split("; ")[0] for result in done.failed} == {f"{new} departs"}
 
 
 def test_an_output_never_replaces_the_known_failures(faulty, tmp_path):
@@ -144,3 +165,13 @@ def test_it_rediscovers_the_faults_of_real_engines(tmp_path, target, causes):
     done = fuzz(tmp_path, target(), cases=1500)
     assert causes <= done.causes
     assert longest_script(done.failed) <= 6
+
+
+@pytest.mark.engine
+def test_twin_is_fuzzed_and_known_failures_are_skipped(tmp_path):
+    model = write_folder(tmp_path / "mine")
+    done = fuzz(tmp_path, engines.llama_server(9222), "--for", model, cases=200)
+    assert {result["model"] for result in done.results} == {"twin-mine"}
+    assert "wrong_count_with_n" in done.causes
+    done = fuzz(tmp_path, engines.llama_server(9222), "--for", model, "--known", "llama.cpp@9222", cases=200)
+    assert "wrong_count_with_n" not in done.causes

@@ -5,17 +5,21 @@ import time
 import hypothesis
 
 from sayback import Route
+from sayback.fuzzing.inventing import RUNS, trials
 from sayback.fuzzing.search import Search
-from sayback.fuzzing.trial import RUNS, trials
+from sayback.judge.cases import Place
+from sayback.protocols.dialects.openai import DIALECT
+
+CHAT = Place("echo", Route.CHAT)
 
 
 def test_slow_trial_is_no_error():
     """Hypothesis has a deadline of its own, except where CI is set or a profile lifts it."""
     hypothesis.settings.register_profile("hasty", deadline=1)
     hypothesis.settings.load_profile("hasty")
-    search = Search(lambda trial: time.sleep(0.01) or "", [Route.CHAT], 60, 10)
+    search = Search(lambda trial: time.sleep(0.01) or [], [CHAT], 60, 10)
     try:
-        assert list(search.findings(trials([Route.CHAT], RUNS, stops=True, budgets=True), 0)) == []
+        assert list(search.findings(trials({CHAT: DIALECT.offer}, RUNS), 0)) == []
     finally:
         hypothesis.settings.load_profile("seeded")
     assert search.played == 10

@@ -1,14 +1,22 @@
 """The executable specification, on cases worked out from the API reference."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 
 from sayback import Route
 from sayback.fuzzing.cause import cause_of
+from sayback.fuzzing.inventing import RUNS, trials
+from sayback.fuzzing.oracle import Symptom
 from sayback.fuzzing.specification import allowed
-from sayback.fuzzing.trial import RUNS, Trial, trials
+from sayback.fuzzing.trial import Trial
+from sayback.judge.cases import Place
+from sayback.protocols.dialects.openai import DIALECT
 from sayback.script import script_of, spell, text_of, undamaged
 
+CHAT = Place("echo", Route.CHAT)
+TRIALS = trials({CHAT: DIALECT.offer}, RUNS)
 STRADDLE = (b"a\xe4", b"\xba\xba\xe7", b"\x94\x9fz")
 
 
@@ -37,8 +45,10 @@ def test_allowed_replies(tokens, stops, budget, texts, reasons, counts):
     assert {count for reply in replies for count in reply.counts} == counts
 
 
-@given(trials([Route.CHAT], RUNS, stops=True, budgets=True))
+@given(TRIALS)
 def test_some_reply_is_allowed_and_none_invents_text_or_overruns(trial):
+    assert trial.is_sound
+    trial = replace(trial, budget=trial.answer_budget)
     replies = allowed(trial.tokens, trial.stops, trial.budget)
     assert replies
     for reply in replies:
@@ -47,15 +57,16 @@ def test_some_reply_is_allowed_and_none_invents_text_or_overruns(trial):
         assert trial.damaged or not any(stop in reply.text for stop in trial.stops)
 
 
-@given(trials([Route.CHAT], RUNS, stops=True, budgets=True))
+@given(TRIALS)
 def test_polishing_always_ends(trial):
     def size(each):
         return (
-            len(each.tokens),
-            len(b"".join(each.tokens)),
-            sum(token != b"a" for token in each.tokens),
-            len("".join(each.stops)),
-            bool(each.budget),
+            len(each.settings),
+            len(each.tokens + each.thoughts) + len(each.calls),
+            len(b"".join(each.tokens + each.thoughts)),
+            sum(token != b"a" for token in each.tokens + each.thoughts),
+            len("".join(each.stops + each.calls)),
+            each.budget or 0,
         )
 
     assert all(size(smaller) < size(trial) for smaller in trial.smaller())
@@ -64,12 +75,13 @@ def test_polishing_always_ends(trial):
 @pytest.mark.parametrize(
     ("trial", "traits"),
     [
-        (Trial(Route.CHAT, (b"a",)), set()),
-        (Trial(Route.CHAT, (b"\xa3",)), {"invalid-bytes"}),
-        (Trial(Route.CHAT, STRADDLE), {"split-character", "straddling-token"}),
-        (Trial(Route.CHAT, (b"a",), ("ab",), 1), {"held-prefix", "budget"}),
-        (Trial(Route.CHAT, (b"a", b"b"), ("ab", "b")), {"stop-string", "stop-across-tokens", "several-stops"}),
+        (Trial(CHAT, (b"a",)), set()),
+        (Trial(CHAT, (b"\xa3",)), {"invalid-bytes"}),
+        (Trial(CHAT, STRADDLE), {"split-character", "straddling-token"}),
+        (Trial(CHAT, (b"a",), ("ab",), 1), {"held-prefix", "budget"}),
+        (Trial(CHAT, (b"a", b"b"), ("ab", "b")), {"stop-string", "stop-across-tokens", "several-stops"}),
+        (Trial(CHAT, (), tools=True, calls=("",), logprobs=True), {"tools", "call", "logprobs"}),
     ],
 )
 def test_traits(trial, traits):
-    assert cause_of("error", trial).traits == traits
+    assert cause_of(Symptom.ERROR, trial).traits == traits

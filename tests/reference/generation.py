@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reference import grammar, model, sampler, slots
+from reference import grammar, markup, model, sampler, slots
 from reference.job import step
 from sayback.script import Control
 
@@ -88,7 +88,7 @@ def prompt_logprobs(job, ids):
 def tokens(job, choice, rule):
     """The bytes of each token before the end token, with its logprobs."""
     ends, banned, dice = end_tokens(job), list(banned_tokens(job)), sampler.generator(job, choice)
-    state = rule and grammar.start(rule)
+    state, is_free = rule and grammar.start(rule), False
     with slots.take_slot(job, choice.prompt) as slot:
         choice.cached = slots.load_prompt(job, slot, choice.prompt)
         while not (ending := spent(job, choice)):
@@ -96,7 +96,8 @@ def tokens(job, choice, rule):
             logits = sampler.adjust(job, raw.copy(), choice.sampled)
             if banned:
                 logits[banned] = -np.inf
-            if rule:
+            is_free = is_free or (not choice.sampled and _starts_to_reason(job, logits))
+            if rule and not is_free:
                 logits[_ungrammatical(job, state, ends)] = -np.inf
             token = sampler.draw(job, logits, dice)
             choice.sampled.append(token)
@@ -105,9 +106,15 @@ def tokens(job, choice, rule):
                 break
             slot.tokens.append(token)
             data = piece(job, token)
-            state = state and grammar.advance(state, data)
+            state = state if is_free else state and grammar.advance(state, data)
+            is_free = is_free and data != markup.THOUGHT.encode()
             yield data, () if job.options.alternatives is None else (logprob_entry(job, raw, token),)
     choice.ending = ending
+
+
+def _starts_to_reason(job, logits):
+    """A schema or a forced call holds only for what follows the reasoning."""
+    return job.route.chat and job.options.grammar is None and piece(job, int(logits.argmax())) == markup.THINK.encode()
 
 
 def _ungrammatical(job, state, ends):

@@ -13,16 +13,23 @@ from sayback.errors import UsageError
 @click.argument("specs", nargs=-1, metavar="[SPEC]...")
 @click.option("--spec", "--fixture", "more", multiple=True, metavar="SPEC", help="The same as a SPEC argument.")
 @click.option("--for", "for_models", multiple=True, metavar="MODEL", help="Also write this model's twin. Repeatable.")
-def fixtures(folder: Path, specs: tuple[str, ...], more: tuple[str, ...], for_models: tuple[str, ...]) -> None:
+@click.option(
+    "--format", "form", type=click.Choice(["gguf", "hf"]), help="GGUF files (the default), or Hugging Face folders."
+)
+def fixtures(
+    folder: Path, specs: tuple[str, ...], more: tuple[str, ...], for_models: tuple[str, ...], form: str | None
+) -> None:
     """Write the model files, and show how to serve them.
 
     Each SPEC is a TOML file of your own, or a model's name in a result's id, such as mini-llama+adapter. The default is
     all standard fixtures.
     """
+    from sayback.cli.hf_fixtures import write_folders
     from sayback.files import write_atomically
     from sayback.launches import parted
     from sayback.models.catalogue import ECHO, ENCODER, specs_in, standard_specs
     from sayback.models.companions import build_with
+    from sayback.models.hf_folder import has_folder
     from sayback.models.twin.usable import twins_of
     from sayback.targets import llama_cpp_python_server, llama_server, ollama
 
@@ -33,6 +40,9 @@ def fixtures(folder: Path, specs: tuple[str, ...], more: tuple[str, ...], for_mo
     chosen += twins
     if len({spec.name for spec in chosen}) < len(chosen):
         raise UsageError("two specs have the same name, so one file would replace the other", "Give each a `name`.")
+    if form == "hf":
+        write_folders(chosen if asked_for or twins else list(filter(has_folder, chosen)), folder)
+        return
     models = {spec.name: build_with(launches.get(spec.name, ()), spec, folder) for spec in chosen}
     for spec in chosen:
         model = models[spec.name]

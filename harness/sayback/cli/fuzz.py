@@ -18,10 +18,10 @@ from sayback.errors import UsageError
 @click.option("--seconds", type=click.FloatRange(0, min_open=True), help="How long to search. Default: 60.")
 @click.option("--cases", type=click.IntRange(1), help="Stop after about this many trials, however long they take.")
 @click.option("--seed", type=int, help="Replay the search that printed this seed. Default: a new one.")
-@settings_options(without=("suites", "apis", "all", "require", "strict", "any_model", "repeat"))
+@settings_options(without=("suites", "all", "require", "strict", "any_model", "repeat"))
 @output_options
 def fuzz(other: str | None, seconds: float | None, cases: int | None, seed: int | None, **values: Any) -> None:
-    """Invent scripts, stop strings and budgets, and shrink what fails.
+    """Invent scripts with any features in combination, and shrink what fails.
 
     With two targets, only trials on which they differ are reported.
     """

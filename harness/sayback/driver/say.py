@@ -11,13 +11,15 @@ from sayback.driver.caller import Caller
 from sayback.driver.markup import Cut, Marker
 from sayback.driver.prompts import filler, prompt_for, request_for
 from sayback.driver.reading import Reader
-from sayback.errors import Failure, NotRun, Unsupported, UsageError
+from sayback.errors import Declined, Failure, NotRun, Unsupported, UsageError
 from sayback.exchange import OMIT, Api, Reply, Request, Route, Usage
 from sayback.features import Feature
 from sayback.models import template
 from sayback.models.catalogue import ECHO, standard
 from sayback.models.echo import EchoSpec, HandMadeSpec
+from sayback.models.hf_folder import EXACT, PROBE, ROUNDED, has_folder
 from sayback.models.vocabulary import BOS_COUNTS, FUSE_PIECE, Vocabulary
+from sayback.protocols.http_client import HttpClient
 from sayback.results.repeats import Rate
 from sayback.script import COUNT_BOS, DELAY, END, Role, Script, Token, name_of, script_of, text_of, undamaged
 
@@ -180,6 +182,20 @@ class Say(Caller):
         return self.once("suffix", self._calibrate, lasting=True)
 
     @property
+    def folder_precision(self) -> str:
+        """What a model from a Hugging Face folder says of its weights. One from a GGUF file says nothing."""
+        engine = self.supervisor.engine(self.model)
+        is_llama_cpp = isinstance(engine.client, HttpClient) and engine.client.extensions
+        if (engine.given and engine.reads_gguf) or is_llama_cpp or not has_folder(self.vocabulary.spec):
+            return ""
+
+        def ask() -> str:
+            text = self.attempt(self.asking(PROBE + filler(DELAY - self.suffix - 1), limit=1)).text[:1]
+            return text if text in (EXACT, ROUNDED) else ""
+
+        return self.once("precision", ask, lasting=True)
+
+    @property
     def template_tail(self) -> str:
         return template.tail(self.vocabulary.spec)
 
@@ -236,6 +252,8 @@ class Say(Caller):
         return super().attempt(request).finish_reason != "stop"
 
     def _require(self, token: Token) -> None:
+        if token is Role.DICE and self.folder_precision == ROUNDED:
+            raise Declined("the engine computes in bfloat16, where the dice have other odds", "Serve it in float32.")
         if self.vocabulary.can_say(token):
             return
         usual = standard(ECHO)

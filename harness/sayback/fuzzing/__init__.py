@@ -1,1 +1,1 @@
-"""Searching a live engine for faults: a specification, invented trials, and shrinking."""
+"""Features in combination: trials, the oracle that judges them, and the searches of the suite and of the fuzzer."""

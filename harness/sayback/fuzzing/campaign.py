@@ -10,19 +10,28 @@ from sayback.checks import must
 from sayback.driver.memo import Exchange
 from sayback.driver.say import Say
 from sayback.driver.supervisor import Supervisor
-from sayback.errors import Failure, NoVerdict, UsageError
-from sayback.exchange import GENERATION, Route
+from sayback.driver.twin.speaking import Twin
+from sayback.errors import NoVerdict, UsageError
+from sayback.exchange import GENERATION, Api
+from sayback.features import OPENAI_FIELDS
 from sayback.fuzzing import snippet
-from sayback.fuzzing.cause import Cause
+from sayback.fuzzing.cause import Cause, features_in
+from sayback.fuzzing.combining import row_that_reports
+from sayback.fuzzing.inventing import RUNS, trials
+from sayback.fuzzing.oracle import Departure, Symptom
 from sayback.fuzzing.search import Finding, Search
-from sayback.fuzzing.subject import Departure, Subject
-from sayback.fuzzing.trial import RUNS, Trial, trials
+from sayback.fuzzing.simpler import Simpler, cases_of, checks_for, shipped_check, simpler_check
+from sayback.fuzzing.subject import Subject
+from sayback.fuzzing.trial import Trial
 from sayback.judge import controls
-from sayback.judge.cases import Case, Function, Place
+from sayback.judge.cases import Case, Function, Place, check_id
 from sayback.judge.evidence import obstacle_of
 from sayback.judge.judge import Judge
 from sayback.known.entries import FUZZ, load_known
 from sayback.models.catalogue import ECHO
+from sayback.models.user_model import TWIN, user_models
+from sayback.protocols.client import Offer
+from sayback.protocols.dialects import dialects_of
 from sayback.results.record import Report, Result, Selection, Stopwatch, TargetInfo
 from sayback.results.repeats import Rate
 from sayback.settings import Settings
@@ -67,7 +76,7 @@ def fuzz(sides: Sequence[Settings], plan: Plan, found: Callable[[str], None] = l
         for target in targets:
             opened = stack.enter_context(contextlib.closing(target.open()))
             subjects.append(Subject(target.name, Supervisor(opened, target.settings)))
-        campaign = _Campaign(subjects, plan, lambda name: known.lists(name, info()))
+        campaign = _Campaign(subjects, _places(targets[-1].settings), plan, lambda name: known.lists(name, info()))
         try:
             for name in campaign.run():
                 found(name)
@@ -88,77 +97,129 @@ def fuzz(sides: Sequence[Settings], plan: Plan, found: Callable[[str], None] = l
 
 
 class _Campaign:
-    def __init__(self, subjects: Sequence[Subject], plan: Plan, listed: Callable[[str], bool]) -> None:
+    def __init__(
+        self, subjects: Sequence[Subject], places: Sequence[Place], plan: Plan, listed: Callable[[str], bool]
+    ) -> None:
         self.results: dict[str, Result] = {}
         self.sources: dict[str, str] = {}
         self.search: Search | None = None
-        self._subjects, self._plan, self._listed = subjects, plan, listed
-        self._causes: dict[str, tuple[Cause, Route]] = {}  # by result id
+        self._subjects, self._places, self._plan, self._listed = subjects, places, plan, listed
+        self._causes: dict[str, tuple[Cause, Place]] = {}  # by result id
+        self._firsts: dict[str, Finding] = {}  # by the id of the suites' check that fails for the same reason
         self._judges = {subject: Judge(subject.supervisor, {}) for subject in subjects}
-        self._seen: dict[Trial, tuple[Subject, Departure]] = {}
+        self._seen: dict[tuple[Trial, Symptom], tuple[Subject, Departure]] = {}
 
     def run(self) -> Iterator[str]:
-        routes = [route for route in GENERATION if self._passes_controls(route)]
-        if not routes:
+        places = [place for place in self._places if self._passes_controls(place)]
+        if not places:
             return
-        says = [subject.say(routes[0]) for subject in self._subjects]
-        runs = [run for run in RUNS if all(say.vocabulary.can_say(token) for say in says for token in run)]
-        stops, budgets = (all(say.offer.takes(field) for say in says) for field in ("stop", "max_tokens"))
-        self.search = Search(self._probe, routes, self._plan.seconds, self._plan.cases)
-        for finding in self.search.findings(trials(routes, runs, stops=stops, budgets=budgets), self._plan.seed):
+        runs = [run for run in RUNS if all(each.can_say(places[0], token) for each in self._subjects for token in run)]
+        offers = {place: self._common_offer(place) for place in places}
+        self.search = Search(self._probe, places, self._plan.seconds, self._plan.cases)
+        for finding in self.search.findings(trials(offers, runs), self._plan.seed):
             yield from self._record(finding)
         if not self.search.played:
             raise UsageError("the time ran out before the first trial", "Give more --seconds.")
-        for route in routes:
-            case = Case(
-                _check("other_trials", "Each other trial got an allowed reply.", lambda: None), Place(ECHO, route)
-            )
+        for place in places:
+            case = Case(_check("other_trials", "Each other trial got an allowed reply.", lambda: None), place)
             self.results[case.id] = case.result("pass")
 
-    def _passes_controls(self, route: Route) -> bool:
+    def _common_offer(self, place: Place) -> Offer:
+        offers = [subject.say(place).offer for subject in self._subjects]
+        fields = (field for field in OPENAI_FIELDS if all(offer.takes(field) for offer in offers))
+        return Offer(frozenset([place.route]), frozenset(fields))
+
+    def _passes_controls(self, place: Place) -> bool:
         for subject, judge in self._judges.items():
-            for control in (controls.test_script_comes_back, controls.test_prompt_ends_as_written):
-                result = judge.judge(Case(control, Place(ECHO, route)))[0]
+            for control in _controls(place):
+                result = judge.judge(Case(control, place))[0]
                 if subject.supervisor.fatal:
                     raise subject.supervisor.fatal
                 if result.id not in self.results or result.outcome != "pass":
                     self.results[result.id] = result
-                if result.outcome != "pass" and control is controls.test_script_comes_back:
+                if result.outcome != "pass" and control is not controls.test_prompt_ends_as_written:
                     return False
         return True
 
-    def _probe(self, trial: Trial) -> str:
+    def _probe(self, trial: Trial) -> list[Symptom]:
         """Two targets that depart in the same way do not differ, and neither do two allowed replies."""
-        departures = [subject.departure(trial) for subject in self._subjects]
-        kinds = {(d.symptom, d.observed if d.aspect else "") if d else None for d in departures}
-        if len(departures) == 2 and len(kinds) == 1:
-            return ""
-        for subject, departure in reversed(list(zip(self._subjects, departures, strict=True))):
-            if departure:
-                self._seen[trial] = (subject, departure)
-                return departure.symptom
-        return ""
+        sides = {subject: subject.departures(trial) for subject in self._subjects}
+        shown = []
+        for symptom in Symptom:
+            found = [(subject, departures[symptom]) for subject, departures in sides.items() if symptom in departures]
+            if found and not (len(found) == 2 and found[0][1].is_like(found[1][1])):
+                self._seen[trial, symptom] = found[-1]
+                shown.append(symptom)
+        return shown
 
     def _record(self, finding: Finding) -> set[str]:
         """The check ids of what is new. A finding replaces the narrower ones that it explains."""
-        for result_id, (cause, route) in self._causes.items():
-            if finding.explains(cause, route) and cause != finding.cause:
+        for result_id, (cause, place) in self._causes.items():
+            if finding.explains(cause, place) and cause != finding.cause:
                 self.results.pop(result_id, None)
-        new = set()
-        for route in finding.routes:
-            listed = (each for each in finding.cause.wider() if self._listed(f"{SUITE}/{each.name}/{route.value}"))
-            known = next(listed, None)
-            trial = replace(finding.trial, route=route)
-            subject, departure = self._seen[trial]
-            check = _check((known or finding.cause).name, snippet.claim(finding), _replay(subject, trial, departure))
-            result = self._judges[subject].judge(Case(check, Place(ECHO, route)))[0]
-            whose = f"{subject.name} departs" if len(self._subjects) == 2 else ""
-            self.results.setdefault(result.id, replace(result, message=whose or result.message))
-            if not known:
-                self._causes[result.id] = (finding.cause, route)
-                self.sources.setdefault(result.check, snippet.check_source(finding, departure, self._plan.seed))
-                new.add(result.check)
-        return new
+        return {name for place in finding.places if (name := self._record_at(finding, place))}
+
+    def _record_at(self, finding: Finding, place: Place) -> str:
+        trial = finding.at(place)
+        subject, departure = self._seen[trial, finding.cause.symptom]
+        judge, say = self._judges[subject], subject.say(place)
+        known = next((each for each in finding.cause.wider() if self._listed(f"{SUITE}/{each.name}/{place}")), None)
+        if isinstance(say, Twin) and not known and self._is_known_of_the_echo_model(trial, departure.symptom):
+            return ""
+        simpler = None if known or isinstance(say, Twin) else _reported_by(say, trial, departure.symptom)
+        if simpler and not simpler.fails:
+            return ""  # the target does not offer the feature
+        if simpler and self._listed(simpler.case.id):
+            own = {"say": judge.caller(simpler.case), **simpler.row}
+            self.results[simpler.case.id] = judge.judge(simpler.case, own)[0]
+            return ""
+        notes = [f"{subject.name} departs"] if len(self._subjects) == 2 else []
+        first = finding
+        if simpler:
+            first = self._first_for(simpler, finding)
+            notes.append(f"{check_id(simpler.case.function)} fails too")
+        check = _check((known or first.cause).name, snippet.claim(first), _replay(subject, trial, departure))
+        result = judge.judge(Case(check, place))[0]
+        self.results.setdefault(result.id, replace(result, message="; ".join(notes) or result.message))
+        if known or first is not finding:
+            return ""
+        self._causes[result.id] = (finding.cause, place)
+        self.sources.setdefault(result.check, snippet.check_source(finding, departure, self._plan.seed))
+        return result.check
+
+    def _is_known_of_the_echo_model(self, trial: Trial, symptom: Symptom) -> bool:
+        """The checks are not run, because the engine would have to be started anew for each."""
+        place = replace(trial.place, model=ECHO)
+        return any(self._listed(each.case.id) for name in checks_for(trial, symptom) for each in cases_of(place, name))
+
+    def _first_for(self, simpler: Simpler, finding: Finding) -> Finding:
+        """Findings that one check of the suites reports go by one name: the first one's, or a wider one's."""
+        key = check_id(simpler.case.function)
+        if "features" in simpler.row:  # that check reports any number of faults
+            key += str(sorted(features_in(finding.trial, finding.cause.symptom))) + finding.cause.symptom.value
+        if key not in self._firsts or finding.cause.explains(self._firsts[key].cause):
+            self._firsts[key] = finding
+        return self._firsts[key]
+
+
+def _reported_by(say: Say, trial: Trial, symptom: Symptom) -> Simpler | None:
+    return simpler_check(say, trial, symptom) or row_that_reports(say, trial, symptom)
+
+
+def _controls(place: Place) -> list[Function]:
+    if place.model == ECHO:
+        return [controls.test_script_comes_back, controls.test_prompt_ends_as_written]
+    return [shipped_check("template/text_comes_back" if place.route.chat else "template/twin_is_served")]
+
+
+def _places(settings: Settings) -> list[Place]:
+    """Of one model, because most engines hold one at a time."""
+    if len(settings.for_models) > 1:
+        raise UsageError("the fuzzer takes one model with --for", "Run it once for each.")
+    model = next((f"{TWIN}-{each.name}" for each in user_models(settings.for_models)), ECHO)
+    apis = settings.named_apis or [Api.OPENAI]
+    offered = [(api, route) for api in apis for each in dialects_of(api) for route in each.offer.routes]
+    return [Place(model, route, api) for api in apis for route in GENERATION if (api, route) in offered]
 
 
 def _replay(subject: Subject, trial: Trial, first: Departure) -> Callable[[], None]:
@@ -168,14 +229,13 @@ def _replay(subject: Subject, trial: Trial, first: Departure) -> Callable[[], No
         trail: list[Exchange] = []
         failed = 0
         for attempt in range(1, _REPLAYS + 1):
-            departs = subject.departure(trial) is not None
+            departs = first.symptom in subject.departures(trial)
             failed += departs
             trail = list(subject.supervisor.trail) if departs or not failed else trail
             if first.fault or failed == attempt == 2:
                 break
         subject.supervisor.trail[:] = trail
-        expected = first.expected[0] if len(first.expected) == 1 else {"one of": first.expected}
-        failure = Failure(expected=expected, observed=first.observed, fault=first.fault)
+        failure = replace(first, reply=None).failure()
         failure.rate = "" if failed == attempt else str(Rate(failed + 1, attempt + 1))
         raise failure
 

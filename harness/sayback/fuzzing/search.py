@@ -11,11 +11,12 @@ import hypothesis
 from hypothesis.errors import NoSuchExample
 from hypothesis.strategies import SearchStrategy
 
-from sayback.exchange import Route
 from sayback.fuzzing.cause import Cause, cause_of
+from sayback.fuzzing.oracle import COUNTS, Symptom
 from sayback.fuzzing.trial import Trial
+from sayback.judge.cases import Place
 
-Probe = Callable[[Trial], str]  # the symptom that a trial shows, or nothing
+Probe = Callable[[Trial], Sequence[Symptom]]
 _ROUND, _SHRINK_STEPS = 200, 30
 _GRACE = 10  # seconds beyond the deadline in which the last finding may still be shrunk
 
@@ -24,10 +25,18 @@ _GRACE = 10  # seconds beyond the deadline in which the last finding may still b
 class Finding:
     cause: Cause
     trial: Trial
-    routes: tuple[Route, ...]
+    places: tuple[Place, ...]
 
-    def explains(self, cause: Cause, route: Route) -> bool:
-        return route in self.routes and self.cause.explains(cause)
+    def explains(self, cause: Cause, place: Place) -> bool:
+        return place in self.places and self.cause.explains(cause)
+
+    def at(self, place: Place) -> Trial:
+        return _moved(self.trial, self.cause.symptom, place)
+
+
+def _moved(trial: Trial, symptom: Symptom, place: Place) -> Trial:
+    """A stream shows its counts only on request."""
+    return replace(trial, place=place, usage=trial.usage or (symptom in COUNTS and place.route.streamed))
 
 
 class _Enough(BaseException):
@@ -35,33 +44,34 @@ class _Enough(BaseException):
 
 
 class Search:
-    def __init__(self, probe: Probe, routes: Sequence[Route], seconds: float, cases: int | None) -> None:
+    def __init__(self, probe: Probe, places: Sequence[Place], seconds: float, cases: int | None) -> None:
         self.played = 0
-        self._probe, self._routes, self._cases = probe, routes, cases
+        self._probe, self._places, self._cases = probe, places, cases
         self._deadline = time.monotonic() + seconds
-        self._symptoms: dict[Trial, str] = {}  # also keeps a racing engine consistent for Hypothesis
+        self._symptoms: dict[Trial, Sequence[Symptom]] = {}  # also keeps a racing engine consistent for Hypothesis
         self._found: list[Finding] = []
 
     def findings(self, strategy: SearchStrategy[Trial], seed: int) -> Iterator[Finding]:
         for round_number in itertools.count():
             played = self.played
-            if trial := self._find(strategy, random.Random(f"{seed} {round_number}")):
-                yield self._record(self._polished(trial))
+            if found := self._find(strategy, random.Random(f"{seed} {round_number}")):
+                trial, symptom = found
+                yield self._record(self._polished(trial, symptom), symptom)
             if self._spent() or self.played == played:
                 return
 
-    def _find(self, strategy: SearchStrategy[Trial], rng: random.Random) -> Trial | None:
-        failing: list[Trial] = []
+    def _find(self, strategy: SearchStrategy[Trial], rng: random.Random) -> tuple[Trial, Symptom] | None:
+        failing: list[tuple[Trial, Symptom]] = []
         limit = None
 
         def wanted(trial: Trial) -> bool:
             nonlocal limit
             if trial not in self._symptoms and (self._spent() or self.played == limit):
                 raise _Enough
-            symptom = self._unexplained(trial := self._root(trial))
-            if not symptom or (failing and symptom != self._symptom(failing[0])):
+            symptoms = self._unexplained(trial := self._root(trial))
+            if not symptoms or (failing and failing[0][1] not in symptoms):
                 return False
-            failing.append(trial)
+            failing.append((trial, failing[0][1] if failing else symptoms[0]))
             limit = limit or self.played + _SHRINK_STEPS
             return True
 
@@ -76,36 +86,33 @@ class Search:
         )
         with contextlib.suppress(NoSuchExample, _Enough):
             hypothesis.find(strategy, wanted, settings=settings, random=rng)
-        return min(failing, key=lambda trial: (len(trial.tokens), len("".join(trial.stops))), default=None)
+        return min(failing, key=lambda each: _size(each[0]), default=None)
 
-    def _polished(self, trial: Trial) -> Trial:
-        """Hypothesis shrinks its own choices; this goes on with single tokens, which it chose only in runs."""
-        symptom = self._symptom(trial)
+    def _polished(self, trial: Trial, symptom: Symptom) -> Trial:
+        """Hypothesis shrinks its own choices; this goes on with single options and single tokens."""
         while True:
             neighbours = itertools.takewhile(lambda _: time.monotonic() < self._deadline + _GRACE, trial.smaller())
-            alike = (each for each in neighbours if self._unexplained(each) == symptom and self._root(each) == each)
+            alike = (each for each in neighbours if symptom in self._unexplained(each) and self._root(each) == each)
             if not (smaller := next(alike, None)):
                 return trial
             trial = smaller
 
     def _root(self, trial: Trial) -> Trial:
-        """A script that comes back wrong with no stop string and no budget proves nothing about those."""
-        bare = Trial(trial.route, trial.tokens)
-        return bare if self._symptom(trial) and self._symptom(bare) else trial
+        """A script that comes back wrong with no option at all proves nothing about those."""
+        bare = Trial(trial.place, trial.tokens)
+        return bare if self._shown(trial) and self._shown(bare) else trial
 
-    def _record(self, trial: Trial) -> Finding:
-        symptom = self._symptom(trial)
-        routes = tuple(route for route in self._routes if self._symptom(replace(trial, route=route)) == symptom)
-        self._found.append(Finding(cause_of(symptom, trial), trial, routes))
+    def _record(self, trial: Trial, symptom: Symptom) -> Finding:
+        moved = {place: _moved(trial, symptom, place) for place in self._places}
+        places = tuple(place for place, each in moved.items() if each.is_sound and symptom in self._shown(each))
+        self._found.append(Finding(cause_of(symptom, trial), trial, places))
         return self._found[-1]
 
-    def _unexplained(self, trial: Trial) -> str:
-        if not (symptom := self._symptom(trial)):
-            return ""
-        cause = cause_of(symptom, trial)
-        return "" if any(finding.explains(cause, trial.route) for finding in self._found) else symptom
+    def _unexplained(self, trial: Trial) -> list[Symptom]:
+        causes = [cause_of(symptom, trial) for symptom in self._shown(trial)]
+        return [each.symptom for each in causes if not any(found.explains(each, trial.place) for found in self._found)]
 
-    def _symptom(self, trial: Trial) -> str:
+    def _shown(self, trial: Trial) -> Sequence[Symptom]:
         if trial not in self._symptoms:
             self.played += 1
             self._symptoms[trial] = self._probe(trial)
@@ -113,3 +120,7 @@ class Search:
 
     def _spent(self) -> bool:
         return time.monotonic() > self._deadline or (self._cases is not None and self.played >= self._cases)
+
+
+def _size(trial: Trial) -> tuple[int, ...]:
+    return len(trial.settings), len(trial.tokens), len("".join(trial.stops))

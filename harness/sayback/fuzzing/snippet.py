@@ -1,11 +1,14 @@
 """A finding as a check that is ready to paste."""
 
+from sayback.exchange import Api
+from sayback.fuzzing.oracle import TEXTS, Departure, Symptom
 from sayback.fuzzing.search import Finding
-from sayback.fuzzing.subject import Departure
+from sayback.fuzzing.trial import Trial
+from sayback.models.catalogue import ECHO
 from sayback.script import text_of, undamaged
 
-_IMPORTS = "from sayback import Route, must\nfrom sayback.script import undamaged"
-_ASPECTS = {"finish_reason": "reply.finish_reason", "completion_tokens": "reply.usage.completion_tokens"}
+_VALUES = {Symptom.FINISH: "reply.finish_reason", Symptom.COUNT: "reply.usage.completion_tokens"}
+_IMPORTS = {"undamaged": "sayback.script", "expect_allowed": "sayback.fuzzing.oracle"}
 
 
 def claim(finding: Finding) -> str:
@@ -14,21 +17,38 @@ def claim(finding: Finding) -> str:
 
 
 def check_source(finding: Finding, departure: Departure, seed: int) -> str:
-    trial = finding.trial
-    tokens = [repr(text if undamaged(text := text_of(token)) == text else token) for token in trial.tokens]
-    options = {**trial.options, **({"usage": True} if departure.aspect == "completion_tokens" else {})}
-    call = f"say({', '.join([*tokens, *(f'{name}={value!r}' for name, value in options.items())])})"
-    routes = ", ".join(f"Route.{route.name}" for route in finding.routes)
-    value = _ASPECTS.get(departure.aspect, "undamaged(reply.text)" if trial.damaged else "reply.text")
-    first, *others = departure.expected
-    body = [f"reply = {call}", f"assert {value} " + (f"in {departure.expected!r}" if others else f"== {first!r}")]
+    """It runs on the routes of the API and the model on which the finding was made."""
+    trial, own = finding.trial, finding.trial.place
+    places = [place for place in finding.places if (place.model, place.api) == (own.model, own.api)]
+    where = [f"routes=[{', '.join(f'Route.{place.route.name}' for place in places)}]"]
+    if own.api is not Api.OPENAI:
+        where.append(f"apis=[{own.api.value!r}]")
+    speaker = "say" if own.model == ECHO else "twin"
+    is_plain = trial.settings.keys() <= {"stops", "budget", "usage"} and departure.symptom in (*TEXTS, *_VALUES)
+    body = _assertion(trial, departure) if is_plain and own.model == ECHO else [_asking_the_oracle(speaker, trial)]
     return "\n".join(
         [
-            _IMPORTS if "undamaged" in value else _IMPORTS.partition("\n")[0],
+            "from sayback import Route, must",
+            *(f"from {module} import {name}" for name, module in _IMPORTS.items() if f"{name}(" in body[-1]),
             "\n",
-            f'@must("sayback fuzz --seed {seed}", routes=[{routes}])',
-            f"def test_{finding.cause.name}(say):",
+            f'@must("sayback fuzz --seed {seed}", {", ".join(where)})',
+            f"def test_{finding.cause.name}({speaker}):",
             f'    """{claim(finding)}"""',
             *(f"    {line}" for line in body),
         ]
     )
+
+
+def _assertion(trial: Trial, departure: Departure) -> list[str]:
+    tokens = [repr(text if undamaged(text := text_of(token)) == text else token) for token in trial.tokens]
+    usage = trial.usage or departure.symptom is Symptom.COUNT
+    options = {"stop": list(trial.stops), "max_tokens": trial.budget, "usage": usage}
+    call = f"say({', '.join([*tokens, *(f'{name}={value!r}' for name, value in options.items() if value)])})"
+    value = _VALUES.get(departure.symptom, "undamaged(reply.text)" if trial.damaged else "reply.text")
+    first, *others = departure.expected
+    return [f"reply = {call}", f"assert {value} " + (f"in {departure.expected!r}" if others else f"== {first!r}")]
+
+
+def _asking_the_oracle(speaker: str, trial: Trial) -> str:
+    settings = (f"{name}={value!r}" for name, value in trial.settings.items())
+    return f"expect_allowed({', '.join([speaker, *map(repr, trial.tokens), *settings])})"

@@ -1,87 +1,129 @@
-"""One invented request, its smaller neighbours, and the strategy that invents it."""
+"""One request with any features in combination, and its smaller neighbours."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
 
-from hypothesis import strategies
+from sayback.driver.caller import Caller
+from sayback.judge.cases import Place
+from sayback.script import text_of, undamaged
 
-from sayback.exchange import Route
-from sayback.script import script_of, spell, text_of, undamaged
-
-_WORDS = ("a", "b", "c", "ab", "aab", "aba", " ", "\n", " ST", "OP", "STOP", "1A2B3", "?\n", "é", "人生", "😀")
-_FRAMING = ('"', "\\", "\r\n", "\u2028", "data: ", "\n\ndata: [DONE]\n\n")
-_SPLIT = (
-    *map(spell, "é人😀"),
-    (b"\xe4\xba", b"\xba"),
-    (b"\xe4", b"\xba\xba"),
-    (b"\xf0\x9f", b"\x98\x80"),
-    (b"\xf0", b"\x9f\x98\x80"),
-    (b"a\xe4", b"\xba\xba"),
-    (b"a\xe4", b"\xba\xba\xe7", b"\x94\x9fz"),
-)
-_BAD = (b"\xa3", b"\xff", b"\xe4", b"\xf0\x9f", b"a\xe4", b"p\xffq")
-RUNS: tuple[Any, ...] = (*(script_of(word) for word in (*_WORDS, *_FRAMING)), *_SPLIT, *((bad,) for bad in _BAD))
+Part = Literal["reasoning", "answer", "call"]
+ToolChoice = Literal["", "required", "named", "none"]
+_SWITCHES = ("cached", "two_choices", "logprobs", "schema", "usage")
 
 
 @dataclass(frozen=True)
 class Trial:
-    route: Route
-    tokens: tuple[bytes, ...]
+    """The model says its thoughts, then its tokens, then its calls."""
+
+    place: Place
+    tokens: tuple[bytes, ...]  # the answer; with `schema`, a string within it
     stops: tuple[str, ...] = ()
-    budget: int | None = None
+    budget: int | None = None  # how many tokens of the part `cut` are allowed; a call is cut inside its arguments
+    cut: Part = "answer"
+    thoughts: tuple[bytes, ...] = ()
+    tools: bool = False  # one is on offer
+    calls: tuple[str, ...] = ()  # a text within each one's arguments
+    tool_choice: ToolChoice = ""
+    schema: bool = False
+    two_choices: bool = False
+    logprobs: bool = False
+    usage: bool = False  # a stream is asked for its counts; a whole reply always has them
+    cached: bool = False  # the same request has just been served
 
     @property
-    def options(self) -> dict[str, Any]:
-        options: dict[str, Any] = {"stop": list(self.stops), "max_tokens": self.budget}
-        return {name: value for name, value in options.items() if value}
+    def answer_budget(self) -> int | None:
+        return self.budget if self.cut == "answer" else None
 
     @property
     def damaged(self) -> bool:
         """Whether the model says bytes that are not text."""
-        text = text_of(b"".join(self.tokens[: self.budget]))
-        return undamaged(text) != text
+        return not _is_text(self.tokens[: self.answer_budget])
+
+    @property
+    def forces_a_call(self) -> bool:
+        return self.tool_choice in ("required", "named")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What it has beside its place and its tokens."""
+        own = (each for each in fields(self) if each.name not in ("place", "tokens"))
+        return {each.name: getattr(self, each.name) for each in own if getattr(self, each.name) != each.default}
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether the specification says what the reply is."""
+        rules = (
+            self.place.route.chat or not (self.thoughts or self.tools or self.schema),
+            self.tools or not self.calls,
+            self.calls or not self.tool_choice,
+            not (self.forces_a_call and (self.tokens or len(self.calls) > 1)),
+            not (self.schema and self.calls),
+            _is_text(self.thoughts),
+            _is_text(self.tokens) or not (self.calls or self.schema),
+            not self.schema or all(byte >= 32 and byte not in b'"\\' for byte in b"".join(self.tokens)),
+        )
+        return all(rules) and self._budget_fits
+
+    @property
+    def _budget_fits(self) -> bool:
+        if self.budget is None:
+            return self.cut == "answer"
+        if self.cut == "call":
+            return bool(self.calls) and self.budget == 1
+        if self.cut == "reasoning":
+            return self.budget <= len(self.thoughts)
+        return self.budget <= len(self.tokens) or not (self.calls or self.schema)
 
     def smaller(self) -> Iterator["Trial"]:
-        """Its neighbours with a part left out or made plain."""
-        if self.budget:
-            yield replace(self, budget=None)
-        for width in (4, 3, 2, 1):
-            for place in range(len(self.tokens) - width + 1):
-                for put in ((), (b"a",)) if self.tokens[place : place + width] != (b"a",) else ((),):
-                    tokens = (*self.tokens[:place], *put, *self.tokens[place + width :])
-                    lowered = self.budget and max(1, self.budget - width + len(put))
-                    yield from (
-                        replace(self, tokens=tokens, budget=each) for each in dict.fromkeys((lowered, self.budget))
-                    )
-        for place, token in enumerate(self.tokens):
-            for byte in dict.fromkeys(bytes([each]) for each in token if len(token) > 1):
-                yield replace(self, tokens=(*self.tokens[:place], byte, *self.tokens[place + 1 :]))
+        """Its neighbours with an option or a part left out or made plain."""
+        neighbours = (*self._with_fewer_options(), *self._with_fewer_tokens(), *self._with_shorter_texts())
+        return (each for each in dict.fromkeys(neighbours) if each.is_sound and each != self)
+
+    def _with_fewer_options(self) -> Iterator["Trial"]:
+        whole = replace(self, budget=None, cut="answer")
+        for name in _SWITCHES:
+            switched_off: dict[str, Any] = {name: False}
+            yield replace(self, **switched_off)
+        for each in (self, whole):
+            yield replace(each, tools=False, calls=(), tool_choice="")
+            yield replace(each, thoughts=())
+        yield from (whole, replace(self, stops=()), replace(self, tool_choice=""))
+        yield from (replace(self, calls=self.calls[:-1]), replace(self, calls=self.calls[1:]))
+
+    def _with_fewer_tokens(self) -> Iterator["Trial"]:
+        for tokens in _fewer(self.tokens):
+            yield from self._with_lower_budget("answer", len(self.tokens) - len(tokens), tokens=tokens)
+        for thoughts in filter(None, _fewer(self.thoughts)):
+            yield from self._with_lower_budget("reasoning", len(self.thoughts) - len(thoughts), thoughts=thoughts)
+
+    def _with_lower_budget(self, part: Part, gone: int, **changes: Any) -> Iterator["Trial"]:
+        if self.budget and self.cut == part:
+            yield replace(self, budget=max(1, self.budget - gone), **changes)
+        yield replace(self, **changes)
+
+    def _with_shorter_texts(self) -> Iterator["Trial"]:
         for place, stop in enumerate(self.stops):
-            for put_stop in ((), (stop[1:],), (stop[:-1],)) if len(stop) > 1 else ((),):
-                yield replace(self, stops=(*self.stops[:place], *put_stop, *self.stops[place + 1 :]))
+            for put in ((), (stop[1:],), (stop[:-1],)) if len(stop) > 1 else ((),):
+                yield replace(self, stops=(*self.stops[:place], *put, *self.stops[place + 1 :]))
+        yield replace(self, calls=("",) * len(self.calls))
 
 
-@strategies.composite
-def trials(
-    draw: strategies.DrawFn, routes: Sequence[Route], runs: Sequence[tuple[bytes, ...]], *, stops: bool, budgets: bool
-) -> Trial:
-    route = draw(strategies.sampled_from(routes))
-    tokens = tuple(token for run in draw(strategies.lists(strategies.sampled_from(runs), max_size=6)) for token in run)
-    budget = draw(strategies.none() | strategies.integers(1, len(tokens) + 1)) if budgets else None
-    return Trial(route, tokens, tuple(dict.fromkeys(draw(_stops(tokens, budget)))) if stops else (), budget)
+def place_of(say: Caller) -> Place:
+    return Place(say.model, say.route, say.api)
 
 
-def _stops(tokens: Sequence[bytes], budget: int | None) -> strategies.SearchStrategy[list[str]]:
-    """Stop strings are cut from the script's own text, because random ones never match."""
-    text, said, longest = (
-        undamaged(text_of(data)) or "a"
-        for data in (b"".join(tokens), b"".join(tokens[:budget]), max(tokens, key=len, default=b""))
-    )
-    places, sizes = strategies.integers(0, len(text) - 1), strategies.integers(1, 5)
-    part = strategies.builds(lambda at, size: text[at : at + size], places, sizes)
-    near_miss = part.map(lambda stop: f"{stop}c")
-    anywhere = strategies.lists(part | near_miss, max_size=3)
-    in_one_token = strategies.permutations(sorted(set(longest))).map(lambda letters: letters[:2])
-    held_at_the_end = sizes.map(lambda size: [f"{said[-size:]}c"])
-    return strategies.sampled_from([anywhere, anywhere, in_one_token, held_at_the_end]).flatmap(lambda kind: kind)
+def _fewer(tokens: tuple[bytes, ...]) -> Iterator[tuple[bytes, ...]]:
+    for width in (4, 3, 2, 1):
+        for place in range(len(tokens) - width + 1):
+            yield (*tokens[:place], *tokens[place + width :])
+            yield (*tokens[:place], b"a", *tokens[place + width :])
+    for place, token in enumerate(tokens):
+        for byte in token if len(token) > 1 else b"":
+            yield (*tokens[:place], bytes([byte]), *tokens[place + 1 :])
+
+
+def _is_text(tokens: tuple[bytes, ...]) -> bool:
+    text = text_of(b"".join(tokens))
+    return undamaged(text) == text

@@ -23,12 +23,15 @@ class HandMadeSpec(DecoderSpec):
     def tensors(self) -> dict[str, weights.Matrix]: ...
 
     def write(self, path: Path) -> None:
+        self.check_size()
+        gguf_file.write_decoder(path, self.vocabulary, self.tensors())
+
+    def check_size(self) -> None:
         count, most = len(self.vocabulary.entries), 2**weights.BITS
         if count > most:
             raise UsageError(f"{self.name}: {count} tokens, cues included; the most is {most}")
         if len(self.vocabulary.tokenize(template.tail(self))) > DELAY // 2:
             raise UsageError(f"{self.name}: its template puts over {DELAY // 2} tokens after the user's message")
-        gguf_file.write_decoder(path, self.vocabulary, self.tensors())
 
 
 @dataclass(frozen=True, kw_only=True)

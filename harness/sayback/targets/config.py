@@ -21,7 +21,8 @@ PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _PLACEHOLDERS = ("model", "port", "context", "name")
 _FORMS = ("url", "target", "command")
 _TEXTS = ("label", "model", "embedding_model", "embedding_url", "api_key_env", "build_command")
-_COMMAND_KEYS = ("embedding_command", "env", "ready", "path")
+_COMMAND_KEYS = ("embedding_command", "env", "ready", "path", "format")
+_FORMATS = ("gguf", "hf")
 _SELECTING = ("suites", "apis", "all", "for")
 _KEYS = (*_FORMS, *_TEXTS, "headers", "engine_args", "fixtures", "timeout", "any_model", *_SELECTING, *_COMMAND_KEYS)
 
@@ -35,6 +36,7 @@ class Command:
     env: Mapping[str, str] = field(repr=False)
     ready: str  # a path that answers GET with 200 once the server is ready
     path: str  # what comes before /chat/completions
+    format: str = "gguf"  # with "hf", {model} is a Hugging Face folder
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,9 @@ class Entry:
                 raise table.complaint(f"{key!r} must be a path that starts with a slash", 'For example: "/health"')
         base = paths["path"].rstrip("/")
         embedding = self._line("embedding_command", env) if "embedding_command" in table.values else ()
-        return Command(self._line("command", env), embedding, env, paths["ready"] or f"{base}/models", base)
+        if (kind := table.get("format", str, "gguf")) not in _FORMATS:
+            raise table.complaint(f"'format' must be one of {', '.join(_FORMATS)}")
+        return Command(self._line("command", env), embedding, env, paths["ready"] or f"{base}/models", base, kind)
 
     def _selection(self, settings: Settings) -> dict[str, Any]:
         """An --api on the command line replaces `all` too, or it would have no effect."""

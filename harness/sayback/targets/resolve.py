@@ -20,6 +20,7 @@ from sayback.targets.command import CommandedServer
 from sayback.targets.config import Command, Config, read_config
 from sayback.targets.devices import asks_for_gpu, may_use_gpu
 from sayback.targets.environment import chosen_devices, public_line
+from sayback.targets.hf_command import OnFolders
 from sayback.targets.install.packages import PACKAGES
 from sayback.targets.kinds import KINDS, SCHEMES, Kind, Starter
 
@@ -86,6 +87,8 @@ class Resolved:
         if self.installable:
             rest = shlex.join([str(self.installable.install()), *self.installable.flags])
         target = CommandedServer(self.command, settings) if self.command else self._kind().open(rest, settings)
+        if self.command and self.command.format == "hf":
+            target = OnFolders(target)
         return OwnFiles(target, settings) if settings.any_model else target
 
     @property

@@ -2,6 +2,7 @@
 
 from reference.faults import (
     apis,
+    combinations,
     connections,
     embedding,
     every_api,
@@ -23,6 +24,7 @@ from reference.faults import (
 
 __all__ = [
     "apis",
+    "combinations",
     "connections",
     "embedding",
     "every_api",

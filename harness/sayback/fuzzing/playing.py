@@ -1,0 +1,165 @@
+"""A trial as tokens and request fields, in the reply format of the model that is to play it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+from typing import Any, Generic
+
+from sayback.driver.caller import C
+from sayback.driver.dice import two_choices
+from sayback.driver.say import Say
+from sayback.driver.tools import GET
+from sayback.errors import Unsupported
+from sayback.exchange import Reply
+from sayback.features import Feature
+from sayback.fuzzing.trial import Trial
+from sayback.script import Script, Token, spell, text_of
+
+_PROPERTIES = {"a": {"type": "string", "enum": ["r"]}, "k": {"type": "string"}}
+_SCHEMA = {"type": "object", "properties": _PROPERTIES, "required": ["a", "k"], "additionalProperties": False}
+_WISH, _FORCED, _CLOSING = '{"a": "b", "k": "', '{"a": "r", "k": "', '"}'
+_MARK = "Q"  # each call's key starts with it, and no markup has it
+
+
+@dataclass(frozen=True)
+class Play(ABC, Generic[C]):
+    say: C
+    trial: Trial
+
+    @cached_property
+    @abstractmethod
+    def head(self) -> Script:
+        """What comes before the answer: the reasoning, with its markup."""
+
+    @cached_property
+    @abstractmethod
+    def opening(self) -> int:
+        """How many tokens of the head come before the thoughts."""
+
+    @cached_property
+    @abstractmethod
+    def tail(self) -> Script:
+        """What comes after the answer: the calls, with their markup."""
+
+    @abstractmethod
+    def _send(self, options: dict[str, Any]) -> Reply: ...
+
+    def _two_choices(self) -> dict[str, Any]:
+        return {"n": 2}
+
+    def check_not_steered(self) -> None:
+        """Raise `Unsupported` if the engine's grammar rightly bars the markup."""
+
+    @property
+    def extra_tokens(self) -> int:
+        """How many tokens the prompt has beyond those that every trial's has."""
+        return 0
+
+    def text(self, *tokens: Token) -> str:
+        return text_of(b"".join(token for token in tokens if isinstance(token, bytes)))
+
+    @property
+    def answer(self) -> tuple[bytes, ...]:
+        """As it is to come back. A schema forces one token on the model."""
+        return self._answer(_FORCED)
+
+    @property
+    def answer_budget(self) -> int | None:
+        budget = self.trial.answer_budget
+        return budget and budget + (len(_FORCED) if self.trial.schema else 0)
+
+    @property
+    def arguments(self) -> list[dict[str, str]]:
+        return [{"key": f"{_MARK}{text}z"} for text in self.trial.calls]
+
+    @property
+    def tokens(self) -> Script:
+        return (*self.head, *self.answer, *self.tail)
+
+    @property
+    def limit(self) -> int | None:
+        if self.trial.budget is None:
+            return None
+        if self.trial.cut == "reasoning":
+            return self.opening + self.trial.budget
+        if self.trial.cut == "answer":
+            return len(self.head) + (self.answer_budget or 0)
+        marked = next(n for n, token in enumerate(self.tail) if isinstance(token, bytes) and _MARK.encode() in token)
+        return len(self.head) + len(self.answer) + marked + 1
+
+    @property
+    def has_counts(self) -> bool:
+        if self.say.route.streamed:
+            return self.trial.usage and self.say.has(Feature.STREAM_USAGE)
+        return self.say.has(Feature.USAGE)
+
+    def reply(self) -> Reply:
+        """It may be an error."""
+        self._check_stops()
+        if self.trial.cached:
+            self._send(self._options())
+        return self._send(self._options())
+
+    def _answer(self, opening: str) -> tuple[bytes, ...]:
+        if not self.trial.schema:
+            return self.trial.tokens
+        return tuple(
+            token for token in (*spell(opening), *self.trial.tokens, *spell(_CLOSING)) if isinstance(token, bytes)
+        )
+
+    def _check_stops(self) -> None:
+        head, answer, tail = (self.text(*tokens) for tokens in (self.head, self.answer, self.tail))
+        for stop in self.trial.stops:
+            start = (head + answer + tail).find(stop)
+            if start >= 0 and not len(head) <= start <= len(head + answer) - len(stop):
+                raise Unsupported("engines differ on a stop string within reasoning or a call")
+
+    def _options(self) -> dict[str, Any]:
+        trial, say = self.trial, self.say
+        named = {"type": "function", "function": {"name": "get"}}
+        options = {
+            "stop": list(trial.stops),
+            "max_tokens": self.limit,
+            "tools": [GET] if trial.tools else None,
+            "tool_choice": named if trial.tool_choice == "named" else trial.tool_choice,
+            "parallel_tool_calls": len(trial.calls) > 1 and say.offer.takes("parallel_tool_calls"),
+            "logprobs": trial.logprobs and (True if say.route.chat else 1),
+            "top_logprobs": int(trial.logprobs and say.route.chat and say.offer.takes("top_logprobs")),
+            "usage": self.has_counts,
+        }
+        if trial.schema:
+            options["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": _SCHEMA}}
+        return {name: value for name, value in options.items() if value} | (
+            self._two_choices() if trial.two_choices else {}
+        )
+
+
+@dataclass(frozen=True)
+class EchoPlay(Play[Say]):
+    @cached_property
+    def head(self) -> Script:
+        return self.say.thinking(*self.trial.thoughts) if self.trial.thoughts else ()
+
+    @cached_property
+    def opening(self) -> int:
+        return next(n for n, (a, b) in enumerate(zip(*map(self.say.thinking, "ab"), strict=True)) if a != b)
+
+    @cached_property
+    def tail(self) -> Script:
+        return tuple(token for arguments in self.arguments for token in self.say.call("get", arguments))
+
+    @property
+    def extra_tokens(self) -> int:
+        return len(self.say.ids(self._before))
+
+    @cached_property
+    def _before(self) -> str:
+        """Text with which no recent prompt starts, so that a prompt is cached only where the trial says so."""
+        return f"{next(self.say.supervisor.once('trials', count)) % 1000:03}"[::-1]
+
+    def _send(self, options: dict[str, Any]) -> Reply:
+        return self.say.tries(*self.head, *self._answer(_WISH), *self.tail, before=self._before, **options)
+
+    def _two_choices(self) -> dict[str, Any]:
+        return two_choices(self.say)
