@@ -12,9 +12,13 @@ nox.options.reuse_venv = "yes"
 
 PINNED_LLAMA_CPP, PINNED_BINDING, PINNED_NODE, PINNED_XLLAMACPP = "9222", "0.3.38", "3.22.3", "11549"
 PINNED_TRANSFORMERS, PINNED_TORCH = "5.19.0", "2.13.0"
+NEWEST_LLAMA_CPP = f"xllamacpp@{PINNED_XLLAMACPP}"  # conda-forge has no such build yet
 COMPARED_RELEASE = "c751d55"  # the benchmark holds the gate's time against this one's
 LLAMA_CPP_BUILDS = (5649, 6191, 6402, 6441, 6999, 7126, 7327, 7423, 7700, 7880, 8224, 8606, 8646, 9222)
 OLLAMA_VERSIONS, OLLAMA_GO_VERSIONS = ("0.9.6", "0.12.3", "0.13.5", "0.24.0"), ("0.12.3", "0.24.0")
+# The engines that the matrix also judges on the opt-in suites and on every API.
+WITH_ALL = ("llama.cpp 7880", "llama.cpp 9222", "llama.cpp 11549", "Ollama 0.24.0")
+TEMPLATE_BUILDS = ("llama.cpp@8224", "llama.cpp@9222", NEWEST_LLAMA_CPP)
 # Without the vision library and at -O1, the binding compiles in a third of the time.
 LEAN_BUILD = "-DLLAVA_BUILD=OFF -DCMAKE_C_FLAGS_RELEASE=-O1 -DCMAKE_CXX_FLAGS_RELEASE=-O1"
 COMPILING = {"CMAKE_ARGS": os.environ.get("CMAKE_ARGS", LEAN_BUILD)}
@@ -28,6 +32,10 @@ def install(session: nox.Session, *packages: str) -> None:
 
 def pytest(session: nox.Session, marks: str) -> None:
     session.run("pytest", "-m", marks, *(session.posargs or ["-n", "auto"]), env=CACHING)
+
+
+def record_run(session: nox.Session, *arguments: str) -> None:
+    session.run("sayback", "run", *arguments, success_codes=[0, 1], silent=True)
 
 
 def two_versions(session: nox.Session) -> tuple[list[str], list[str]]:
@@ -169,9 +177,9 @@ def transformers(session: nox.Session) -> None:
 @nox.session
 def matrix(session: nox.Session) -> None:
     """Judge every engine of the published matrix, and write reports/."""
-    install(session, "-e", ".[binding,openai]", f"llama-cpp-python[server]=={PINNED_BINDING}")
+    install(session, "-e", ".[anthropic,binding,ollama,openai]", f"llama-cpp-python[server]=={PINNED_BINDING}")
     targets = {f"llama.cpp {build}": f"llama.cpp@{build}" for build in LLAMA_CPP_BUILDS}
-    targets[f"xllamacpp {PINNED_XLLAMACPP}"] = f"xllamacpp@{PINNED_XLLAMACPP}"
+    targets[f"llama.cpp {PINNED_XLLAMACPP}"] = NEWEST_LLAMA_CPP
     for version in OLLAMA_VERSIONS:
         targets[f"Ollama {version}"] = f"ollama@{version}"
     for version in OLLAMA_GO_VERSIONS:
@@ -181,6 +189,18 @@ def matrix(session: nox.Session) -> None:
     targets[f"node-llama-cpp {PINNED_NODE}"] = f"node-llama-cpp@{PINNED_NODE}"
     records = [f"reports/local/{label}.json" for label in targets]
     for (label, target), record in zip(targets.items(), records, strict=True):
-        session.run("sayback", "run", target, "--label", label, "--json", record, success_codes=[0, 1], silent=True)
-    pages = ["--html", "reports/matrix.html", "--markdown", "reports/matrix.md", "--faults", "reports/faults.md"]
+        record_run(session, target, "--label", label, "--json", record, *(["--all"] if label in WITH_ALL else []))
+    pages = ["--html", "reports/matrix.html", "--markdown", "reports/matrix.md", "--causes", "reports/faults.md"]
     session.run("sayback", "matrix", *records, *pages, silent=True)
+
+
+@nox.session
+def templates(session: nox.Session) -> None:
+    """Judge llama.cpp on the chat templates that it ships, and write reports/templates.md."""
+    install(session, "-e", ".")
+    models = Path(str(session.run("python", "tests/source_package.py", silent=True, stderr=None)).strip())
+    selection = ["--suite=template", *(f"--for={path}" for path in sorted(models.glob("templates/*.jinja")))]
+    records = {target: f"reports/local/templates/{target}.json" for target in TEMPLATE_BUILDS}
+    for target, record in records.items():
+        record_run(session, target, "--json", record, *selection)
+    session.run("python", "benchmarks/templates.py", "reports/templates.md", *records.values())

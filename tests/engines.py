@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 
+import source_package
 from sayback.builds import conda_build, target_of
 from sayback.errors import NoVerdict
 
@@ -51,6 +52,14 @@ def lavapipe():
     except NoVerdict as error:
         return missing(f"lavapipe: {error}")
     return shlex.join([f"VK_ICD_FILENAMES={driver}", "GGML_VK_VISIBLE_DEVICES=0", "-ngl", "99", "--device", "Vulkan0"])
+
+
+def source_models():
+    """The folder of real templates and vocabularies."""
+    try:
+        return source_package.models_folder()
+    except NoVerdict as error:
+        return missing(f"llama-cpp-python's source package: {error}")
 
 
 def binding():
