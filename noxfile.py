@@ -31,7 +31,7 @@ def install(session: nox.Session, *packages: str) -> None:
 
 
 def pytest(session: nox.Session, marks: str) -> None:
-    session.run("pytest", "-m", marks, *(session.posargs or ["-n", "auto"]), env=CACHING)
+    session.run("pytest", "-m", marks, *(session.posargs or ["-n", "auto", "--dist", "loadgroup"]), env=CACHING)
 
 
 def record_run(session: nox.Session, *arguments: str) -> None:
@@ -77,7 +77,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def heavy(session: nox.Session) -> None:
-    """The tests that need the compiled binding, many builds or a GPU back end."""
+    """The tests that take long, or need the compiled binding, many builds or a GPU back end."""
     install(session, "-e", ".[test,binding]", "llama-cpp-python[server]")
     pytest(session, "heavy")
 

@@ -52,6 +52,7 @@ def server(name, folder):
         process.stop()
 
 
+@pytest.mark.heavy
 @pytest.mark.engine
 @pytest.mark.parametrize(
     "page",

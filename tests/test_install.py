@@ -13,7 +13,7 @@ import pytest
 import engines
 from reference import serving
 
-pytestmark = [pytest.mark.engine, pytest.mark.xdist_group("install")]
+pytestmark = [pytest.mark.engine, pytest.mark.heavy, pytest.mark.xdist_group("install")]
 ROOT = Path(__file__).parents[1]
 OUTSIDE = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "PYTHONPATH"))}
 

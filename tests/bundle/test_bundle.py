@@ -51,6 +51,7 @@ def streamed(output):
     return "".join(chunk["choices"][0]["delta"].get("content") or "" for chunk in chunks)
 
 
+@pytest.mark.heavy
 @pytest.mark.engine
 def test_the_script_shows_a_fault_of_llama_server_and_not_on_a_good_build(tmp_path):
     folder, port = bundled(tmp_path, engines.llama_server(9222), f"{HELD}/chat-stream"), free_port()

@@ -53,6 +53,7 @@ def test_crash_after_a_reply_is_traced_to_its_request(checks, tmp_path, keyword)
     assert (crash.repro.count("curl"), "[[=STOP]]" in crash.repro) == (1, True)
 
 
+@pytest.mark.heavy
 @pytest.mark.slow
 def test_crash_after_a_reply_blocks_a_gate(checks, tmp_path):
     options = ["--config", named(tmp_path, "crashes_later"), "--checks", checks, "-k", "late/trigger"]

@@ -12,7 +12,7 @@ from reference.job import Part
 from sayback import STREAMED
 from small_models import write_folder
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.heavy]
 
 
 def first_listed_stop(correct, job, said):
@@ -152,11 +152,7 @@ def test_seconds_must_be_a_real_time(seconds):
     ("target", "causes"),
     [
         (lambda: engines.llama_server(9222), {"error_with_invalid_bytes", "text_lost_with_budget_and_held_prefix"}),
-        pytest.param(
-            engines.binding,
-            {"text_leaked_with_several_stops", "text_lost_with_split_character"},
-            marks=pytest.mark.heavy,
-        ),
+        (engines.binding, {"text_leaked_with_several_stops", "text_lost_with_split_character"}),
         (lambda: engines.ollama("0.24.0"), {"text_leaked_with_several_stops", "text_lost_with_invalid_bytes"}),
     ],
     ids=["llama.cpp", "binding", "ollama"],

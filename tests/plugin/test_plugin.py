@@ -55,6 +55,7 @@ def plain_pytest(folder, target, *arguments):
     return done
 
 
+@pytest.mark.heavy
 def test_suites_give_the_same_results_with_and_without_workers(tmp_path):
     with serving(Change(text.release, lambda *_: "", STREAMED)) as url:
         alone, shared = (plain_pytest(tmp_path, url, SUITES / "test_stop_strings.py", *n) for n in ([], ["-n", 2]))

@@ -5,6 +5,8 @@ import runpy
 import signal
 import sys
 
+import psutil  # noqa: F401  # it goes by sys.platform, and its part for Linux needs what is taken away below
+
 LACKING = {
     os: "killpg fork setsid getpgid setpgid sched_getaffinity getuid geteuid mkfifo",
     signal: "SIGKILL SIGBUS SIGHUP SIGPIPE SIGALRM SIGQUIT SIGCHLD SIGUSR1 pthread_sigmask alarm setitimer pause",

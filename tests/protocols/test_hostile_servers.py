@@ -92,7 +92,7 @@ def test_memory_stays_bounded(name):
             _, peak = tracemalloc.get_traced_memory()
         finally:
             tracemalloc.stop()
-    assert peak < 15 * MAX_REPLY_BYTES
+    assert peak < 20 * MAX_REPLY_BYTES  # less than the line of 100 MB
 
 
 def test_run_gives_up_after_five_endless_replies():

@@ -76,6 +76,7 @@ def test_configuration_starts_an_engine(name):
     assert done.returncode == 0, done.output
 
 
+@pytest.mark.heavy
 @pytest.mark.engine
 def test_baseline_known_failures_and_snapshots_pass_on_a_live_engine(tmp_path):
     target = engines.llama_server(9222)

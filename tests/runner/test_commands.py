@@ -16,7 +16,7 @@ from reference import Change, api, serving, text
 from reference.job import Refusal
 from sayback.paths import SUITES
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.heavy]
 
 HELD = "stop/held_prefix_is_released_at_the_budget"
 COUNTED = "usage/end_token_is_counted"

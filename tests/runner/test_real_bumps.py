@@ -65,7 +65,8 @@ def test_bisect_finds_8606_among_the_14_builds(tmp_path):
     assert (done.returncode, done.stdout.endswith("Found in 6 runs.\n")) == (1, True), done.output
 
 
-@pytest.mark.parametrize("name", ["llama.cpp-9222", pytest.param("llama-cpp-python-0.3.38", marks=pytest.mark.heavy)])
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", ["llama.cpp-9222", "llama-cpp-python-0.3.38"])
 def test_golden_files_hold_for_their_engine(name):
     target = engines.llama_server(9222) if name.startswith("llama.cpp") else engines.binding()
     known, snapshots = GOLDEN / f"known/{name}.toml", GOLDEN / f"snapshots/{name}.ambr"

@@ -45,6 +45,7 @@ def test_fault_is_found_where_it_is(pattern, bad, good):
     assert good is None or outcomes(good) == {"pass"}
 
 
+@pytest.mark.heavy
 def test_two_runs_agree_on_every_result():
     settings = Settings(target=engines.llama_server(9222))
     first, second = ({r.id: (r.outcome, r.expected, r.observed) for r in run(settings).results} for _ in range(2))

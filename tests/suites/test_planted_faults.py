@@ -76,6 +76,7 @@ def test_clean_engine_passes_every_check():
     assert verdict_of(report).exit_code == 0
 
 
+@pytest.mark.heavy
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ENGINES)
 def test_correct_variations_raise_no_alarm(name):

@@ -113,6 +113,7 @@ def send(run, number):
     (os.killpg if number == signal.SIGINT else os.kill)(run.pid, number)
 
 
+@pytest.mark.heavy
 @pytest.mark.engine
 @pytest.mark.parametrize("workers", ["0", "2"], ids=["alone", "forks"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)

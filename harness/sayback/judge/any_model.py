@@ -12,6 +12,7 @@ from sayback.models.spec import Purpose
 from sayback.results.verdict import matches
 
 SUITE = "any-model"
+UNTESTED = "untested without the fixtures: the exact checks of stop, utf8, sampling, tools and the other suites"
 # Checks of the other suites that hold whatever the model says.
 SCRIPT_FREE = (
     "stream/object_names_the_kind_of_reply",

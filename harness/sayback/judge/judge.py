@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import pytest
@@ -107,12 +106,7 @@ class Judge:
             return case.result("not-run", message="it needs --any-model") if mine else None
         if any_model.can_run(case.id):
             return None
-        return case.result("not-run", message=self._untested)
-
-    @cached_property
-    def _untested(self) -> str:
-        suites = sorted({suite_of(function) for function in self._checks.values()} - {any_model.SUITE, controls.SUITE})
-        return f"untested without the fixtures: the exact checks of {', '.join(suites)}"
+        return case.result("not-run", message=any_model.UNTESTED)
 
     def _judged(self, case: Case, arguments: Arguments, earlier: list[Result]) -> Result:
         unmet, edition = self._unmet(case, earlier)
