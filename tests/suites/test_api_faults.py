@@ -53,8 +53,9 @@ def is_caught(fault, cases, dialect):
 
 
 def can_fail(check, dialect):
-    """A fault that is planted on one of OpenAI's routes is here planted on any."""
-    for fault in (*API_FAULTS.values(), *(replace(each, routes=()) for each in FAULTS.values())):
+    """A fault that is planted on one of OpenAI's routes is also tried on all, since an API may lack that one."""
+    on_all = [replace(each, routes=()) for each in FAULTS.values() if each.routes]
+    for fault in (*API_FAULTS.values(), *FAULTS.values(), *on_all):
         for pattern in fault.caught_by:
             cases = cases_for(fault, pattern, dialect) if matches(check, pattern) else ()
             if cases and is_caught(fault, cases, dialect):

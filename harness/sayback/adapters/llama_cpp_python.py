@@ -57,15 +57,23 @@ def call_for(route: str, fields: Mapping[str, Any]) -> tuple[str, dict[str, Any]
 
 
 def decode(llama: Any, batches: Sequence[Mapping[str, Any]]) -> Iterator[list[float]]:
-    """The logits that each batch asks for, through the low-level API, in a new context with two sequences."""
+    """The logits that each batch asks for, through the low-level API, in a new context with two sequences.
+
+    An adapter belongs to the binding's own context, so with one that is emptied and used.
+    """
     import llama_cpp
 
     def array(kind: Any, values: Any) -> Any:
         return None if values is None else (kind * len(values))(*values)
 
-    params = llama_cpp.llama_context_params.from_buffer_copy(llama.context_params)
-    params.n_seq_max, params.n_batch = 2, params.n_ctx
-    context = llama_cpp.llama_init_from_model(llama.model, params)
+    if llama.lora_path:
+        context = llama.ctx
+        llama.reset()
+        llama_cpp.llama_memory_clear(llama_cpp.llama_get_memory(context), True)
+    else:
+        params = llama_cpp.llama_context_params.from_buffer_copy(llama.context_params)
+        params.n_seq_max, params.n_batch = 2, params.n_ctx
+        context = llama_cpp.llama_init_from_model(llama.model, params)
     if not context:
         raise RuntimeError("llama_init_from_model failed")
     try:
@@ -88,7 +96,8 @@ def decode(llama: Any, batches: Sequence[Mapping[str, Any]]) -> Iterator[list[fl
             for place in given.get("logits", [count - 1]):
                 yield llama_cpp.llama_get_logits_ith(context, place)[: llama.n_vocab()]
     finally:
-        llama_cpp.llama_free(context)
+        if not llama.lora_path:
+            llama_cpp.llama_free(context)
 
 
 class Adapter:

@@ -40,6 +40,12 @@ def cached_prompt_with_logprobs_is_counted_short(correct, job, choices):
     return correct(job, [replace(each, prompt=each.prompt[each.cached :]) for each in choices] if is_hit else choices)
 
 
+@fault(replies.usage, OPENAI_CHAT, ANY)
+def cached_prompt_with_a_stop_string_is_counted_twice(correct, job, choices):
+    is_hit = job.options.stops and choices[0].cached > 200
+    return correct(job, [replace(each, prompt=each.prompt * 2) for each in choices] if is_hit else choices)
+
+
 @fault(replies.usage, OPENAI_CHAT, ANY, on=STREAMED)
 def streamed_choices_at_the_budget_count_as_one(correct, job, choices):
     return correct(job, choices[:1] if choices[0].ending == "budget" else choices)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from reference import api, embeddings, generation, markup, prompt, server, slots, text
+from reference import api, embeddings, generation, markup, prompt, replies, server, slots, text
 from reference.dialects.common import Said, written
 from reference.dialects.editing import EVERY, edits_stream
 from reference.editing import swap
@@ -96,6 +96,11 @@ def chat_with_tools_has_no_ending(correct, job):
 def call_without_an_id(correct, job, index, name, arguments):
     head, *rest = correct(job, index, name, arguments)
     return [replace(head, call=head.call | {"id": ""}), *rest]
+
+
+@api_fault("ollama", replies.finish_reason, OLLAMA_API, "tools/call_is_labelled")
+def call_ends_in_length(correct, job, choice):
+    return correct(job, choice).replace("tool_calls", "length")
 
 
 @edits_stream("llama-server", LLAMA_SERVER, "usage/each_streamed_choice_finishes_once")
