@@ -159,8 +159,8 @@ def benchmark(session: nox.Session) -> None:
     ]
     earlier = Path(session.create_tmp(), "earlier")
     session.run("python", "-m", "venv", earlier)
-    release = f"sayback[openai] @ git+{Path.cwd().as_uri()}@{COMPARED_RELEASE}"
-    session.run(earlier / "bin" / "pip", "install", "--quiet", release, external=True)
+    release = f"git+{Path.cwd().as_uri()}@{COMPARED_RELEASE}"
+    session.run(earlier / "bin" / "pip", "install", "--quiet", release, "openai", external=True)
     session.run("python", "benchmarks/speed.py", *places, earlier / "bin" / "python", *session.posargs)
 
 
