@@ -20,12 +20,14 @@ from sayback.judge.late_crashes import late_crashes_of
 from sayback.judge.prerequisites import prerequisites
 from sayback.judge.second_opinion import reconsidered
 from sayback.known.entries import Known
-from sayback.models.catalogue import ECHO
+from sayback.models.catalogue import ECHO, ENCODER
 from sayback.results.record import Result
 from sayback.results.verdict import is_control, matches
 
 Arguments = Mapping[str, Any] | None
-_LINGER = 0.3  # seconds for which an engine is watched after its last request
+# Seconds for which an engine is watched after its last request. Echo and the encoder get every kind of request. The
+# other models are many, and get the same kinds.
+_LINGER, _BRIEF_LINGER = 0.3, 0.05
 # These have crashed or wedged released engines. A running server cannot be restarted, so they come after all else.
 _HAZARDS = (
     "embeddings/oversized_input_*",
@@ -87,17 +89,21 @@ class Judge:
         self.supervisor.forget()
         return self._excused(case) or self._judged(case, arguments, [])
 
-    def late_crashes(self, *, linger: bool = False, last: bool = False) -> list[Result]:
+    def late_crashes(self, case: Case, *, linger: bool = False, last: bool = False) -> list[Result]:
         """New results for cases that had been judged when their request turned out to kill the engine.
 
-        With `linger`, the engine is first watched for a moment: nothing else is going to be sent to it.
+        With `linger`, the engine is first watched for a moment: after this case nothing is going to be sent to it.
         `last` says that the run ends here.
         """
-        wait = LATEST_CRASH if last and self._suspicions.watch_the_end else _LINGER
-        if linger and (death := self.supervisor.take_death(wait)):
+        if linger and (death := self.supervisor.take_death(self._watching_time(case, last))):
             self._blame(death, None)
         late, self._late = self._late, []
         return late
+
+    def _watching_time(self, case: Case, last: bool) -> float:
+        if last and self._suspicions.watch_the_end:
+            return LATEST_CRASH
+        return _LINGER if last or case.place.model in (ECHO, ENCODER) else _BRIEF_LINGER
 
     def _excused(self, case: Case) -> Result | None:
         """A result for a case that is meant for the other kind of model: the fixtures, or the user's own."""

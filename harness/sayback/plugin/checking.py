@@ -163,7 +163,7 @@ class Checking:
                 break
             runs.append(judge.again(case, arguments))
         linger = self._leaves_the_engine(case, judge.supervisor)
-        for crash in judge.late_crashes(linger=linger, last=not self._following):
+        for crash in judge.late_crashes(case, linger=linger, last=not self._following):
             if crash.id == case.id:
                 runs[-1] = crash
             else:
