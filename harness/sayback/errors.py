@@ -5,6 +5,8 @@ from difflib import get_close_matches
 from enum import Enum
 from typing import Any
 
+AS_DESCRIBED = "what the reference describes"  # expected of a reply whose breaches of its contract are observed
+
 
 class Harm(str, Enum):
     """How a check failed, the most harmful way first."""

@@ -8,6 +8,7 @@ import pytest
 
 from command import sayback
 from saved import FORMAT_1, HELD, failure, report, result, saved
+from sayback.errors import AS_DESCRIBED
 from sayback.matrix import causes, faults, html
 from sayback.matrix.columns import columns_of
 from sayback.matrix.grid import Filter, grid_of
@@ -130,6 +131,28 @@ def test_causes_page_puts_what_is_still_open_first(tmp_path):
     assert '| text | `stop/held`, `utf8/cut` | `expected "one ST", got "one"` | llama-server 1, llama-' in still
     assert ("a/unjudged" in still, "a/mended" in still) == (True, False)
     assert "| crash | `a/mended` | `SIGSEGV` | llama-server 1 |" in gone
+
+
+def test_version_with_a_remark_continues_its_series(tmp_path):
+    def labelled(each, label):
+        return replace(each, target=replace(each.target, label=label))
+
+    breach = result("a/shaped/chat", "fail", expected=AS_DESCRIBED, observed=["the reply lacks `id`"])
+    old = labelled(report(breach, version="1"), "llama.cpp 1")
+    new = labelled(report(result(breach.id), name="xllamacpp@2", version="2 (xllamacpp-0.2)"), "llama.cpp 2")
+    page = causes.render(grid(tmp_path, old, new))
+    assert ("## Open" in page, "## No longer seen" in page, "`` the reply lacks `id` ``" in page) == (False, True, True)
+
+
+def test_long_values_are_shown_where_they_part(tmp_path):
+    expected, observed = (f"{'a' * 50}{word}{'z' * 50}" for word in ("RIGHT", "WRONG"))
+    page = causes.render(grid(tmp_path, report(result("a/long/chat", "fail", expected=expected, observed=observed))))
+    assert ("expected …RIGHT" in page, "got …WRONG" in page) == (True, True)
+
+
+def test_note_names_a_program_without_its_folder(tmp_path):
+    unloaded = result("a/loads/chat", "fail", message="/home/me/bin/llama-server exited with status 1")
+    assert "<dd>llama-server exited with status 1" in html.render(grid(tmp_path, report(unloaded)))
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from sayback.driver.memo import Exchange
 from sayback.driver.say import Say
 from sayback.driver.tools import GET, GET_ALL, KEY
-from sayback.errors import Failure, Harm, NotRun, Unsupported
+from sayback.errors import AS_DESCRIBED, Failure, Harm, NotRun, Unsupported
 from sayback.exchange import GENERATION, Reply
 from sayback.protocols.contracts.common import Rule
 from sayback.script import spell
@@ -88,7 +88,7 @@ def expect_always_kept(say: Say, rule: Rule) -> None:
 def expect_no_breach(reply: Reply, breaches: Iterable[str], message: str = "") -> None:
     __tracebackhide__ = True
     if found := sorted(set(breaches)):
-        failure = Failure(message, expected="what the reference describes", observed=found, harm=Harm.SHAPE)
+        failure = Failure(message, expected=AS_DESCRIBED, observed=found, harm=Harm.SHAPE)
         failure.reply = reply
         raise failure
 

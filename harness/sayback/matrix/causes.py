@@ -9,7 +9,7 @@ from sayback.render.findings import Finding, finding_of
 from sayback.results.record import JUDGED
 from sayback.text import clipped, some
 
-_MOST_CHECKS, _LONGEST_GIST = 3, 110
+_MOST_CHECKS, _LONGEST_GIST = 3, 180
 
 
 def render(grid: Grid) -> str:

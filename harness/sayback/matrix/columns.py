@@ -22,7 +22,9 @@ class Column:
     @property
     def series(self) -> tuple[str, str]:
         """What its versions share: the engine, and the rest of the title."""
-        return self.engine, self.title.replace(self.report.target.version, "")
+        version = self.report.target.version
+        number = version.partition(" ")[0]  # a label has no room for a remark such as "(xllamacpp-2026.10.11549)"
+        return self.engine, self.title.replace(version, "").replace(number, "")
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """The grid: a row for each check, a cell for each target, and the filter that chooses among them."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -227,7 +228,8 @@ def _facts(cell: Cell) -> Iterator[Fact]:
             yield Fact("observed", value)
     elif failures := cell.failures:
         yield Fact("on", listed(failures), literal=False)
-        yield from facts_of(failures[0])
+        message = re.sub(r"^/\S*/", "", failures[0].message)  # a program by its name alone
+        yield from facts_of(replace(failures[0], message=message))
     else:
         yield Fact(cell.outcome, next(each.message for each in cell.results if each.outcome == cell.outcome), False)
 

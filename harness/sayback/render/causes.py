@@ -4,12 +4,12 @@ import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
-from sayback.errors import Harm
+from sayback.errors import AS_DESCRIBED, Harm
 from sayback.render.findings import Finding, Symptom
 from sayback.results.harm import HARMS, harm_of
 from sayback.results.record import FAILED, Result
 from sayback.results.values import contrast
-from sayback.text import shown
+from sayback.text import shared_start, shown, some
 
 _LONGEST_VALUE = 60
 _ENGINES_WORDS = re.compile(r"(?:HTTP 5\d\d: )?([^:]{10,})")  # what follows a second colon quotes the input
@@ -90,11 +90,16 @@ def _gist(symptom: Symptom) -> str:
         return facts.get("value") or facts.get("what") or facts.get("observed", "")
     if isinstance(result.observed, str) and (result.fault or result.expected == "a reply"):
         return result.observed
+    if result.expected == AS_DESCRIBED and isinstance(result.observed, list):
+        return some(list(map(str, result.observed)), 2)
     changes = contrast(result.expected, result.observed)
     if not changes:
         return result.message.partition("\n")[0]
     place, expected, observed = changes[0]
     subject = f"{place}: " if place else ""
+    if _short(expected) == _short(observed):  # they differ only in what would be left out
+        start = shared_start(expected, observed)
+        expected, observed = f"…{expected[start:]}", f"…{observed[start:]}"
     return f"{subject}expected {_short(expected)}, got {_short(observed)}"
 
 
