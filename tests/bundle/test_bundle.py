@@ -63,6 +63,7 @@ def test_the_script_shows_a_fault_of_llama_server_and_not_on_a_good_build(tmp_pa
     assert (good.returncode, streamed(good.stdout)) == (0, "one ST")
 
 
+@pytest.mark.heavy
 @pytest.mark.engine
 def test_a_regression_between_releases_is_shrunk_and_fit_to_file(tmp_path):
     selection = ["--suite", "structured", "-k", "json_mode and prose-first and stream"]

@@ -10,7 +10,7 @@ from command import invoked
 from reference import Change, api, serving
 from reference.job import Refusal
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.heavy]
 
 CHECKS = """
 from sayback import Route, must, observed

@@ -159,6 +159,7 @@ def test_scrambled_block_is_caught_and_its_type_named(tensor):
     assert "Q4_K" in failed(results)[0].message
 
 
+@pytest.mark.heavy
 def test_newest_build_is_right_on_every_miniature():
     results = judged(engines.xllamacpp(), "architectures", "quantization")
     assert {result.model for result in results if result.outcome != "pass"} == {"mini-type-f8_e4m3"}

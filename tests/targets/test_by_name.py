@@ -63,6 +63,7 @@ def installing():
     return subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
+@pytest.mark.heavy
 @pytest.mark.slow
 def test_gate_installs_each_side_once_and_then_needs_no_network(channel, monkeypatch):
     done = sayback("gate", "llama.cpp@b100", "llama.cpp@latest", "-k", f"{HELD} and chat-stream", "--json", "gate.json")

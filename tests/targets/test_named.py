@@ -59,6 +59,7 @@ def test_without_an_embedding_command_embeddings_are_not_run(folder):
     assert (result.outcome, result.message) == ("not-run", "the target 'mine' has no embedding_command")
 
 
+@pytest.mark.heavy
 @pytest.mark.slow
 def test_a_name_works_in_every_command(folder):
     (folder / "texts.txt").write_text("hello\n")
