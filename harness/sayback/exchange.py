@@ -102,6 +102,7 @@ class Timings:
     accepted_tokens: int | None = None  # of the drafted ones
     prompt_seconds: float | None = None
     reply_seconds: float | None = None
+    load_seconds: float | None = None
 
 
 @dataclass(frozen=True)

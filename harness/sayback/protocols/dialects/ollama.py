@@ -209,6 +209,7 @@ def _timings(value: Json) -> Timings:
         reply_tokens=typed(value, "eval_count", int),
         prompt_seconds=seconds("prompt_eval_duration"),
         reply_seconds=seconds("eval_duration"),
+        load_seconds=seconds("load_duration"),
     )
 
 
