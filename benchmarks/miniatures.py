@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from sayback import Failure, Logits, Route, SaybackError, Settings
-from sayback.driver import tolerances
-from sayback.driver.supervisor import Supervisor
+from sayback.engine.session import Session
 from sayback.models.miniatures import quants, reference, seeded, table
 from sayback.models.miniatures.design import BOS, Design
 from sayback.models.miniatures.seeded import Array
 from sayback.models.miniatures.weights import tensors_of
+from sayback.probes import tolerances
 from sayback.targets.resolve import resolve
 
 TURNING = "llama qwen3 gemma2 gemma3 gemma4 phi3 gpt-oss deepseek2 glm4moe lfm2 qwen3next qwen35"
@@ -40,10 +40,10 @@ def noise(target: str, seeds: int, only: Sequence[str]) -> Iterator[tuple[str, f
     specs = [spec for spec in table.shipped().values() if spec.suite != "cache"]
     for seed in range(seeds):
         with closing(resolved.open()) as opened:
-            supervisor = Supervisor(opened, resolved.settings)
+            session = Session(opened, resolved.settings)
             for spec in (each for each in specs if not only or any(text in each.name for text in only)):
-                supervisor.specs[spec.name] = replace(spec, design=replace(spec.design, seed=seed))
-                logits = Logits(supervisor, spec.name, Route.LOGITS)
+                session.specs[spec.name] = replace(spec, design=replace(spec.design, seed=seed))
+                logits = Logits(session, spec.name, Route.LOGITS)
                 try:
                     readings = [logits("", logits.text(24))]
                     readings += [logits(logits.text(length), logits.text(2, length)) for length in (6, 37, 135)]

@@ -4,9 +4,9 @@ from collections import Counter
 from typing import Any
 
 from sayback import OMIT, STREAMED, Failure, Feature, Harm, Reply, Route, Usage, cases, must, observed
-from sayback.driver.any_model import LIMIT, LONG_QUESTIONS, AnyModelSay, Said
+from sayback.checks.any_model import SUITE, test_reply_is_bounded
 from sayback.errors import NotRun
-from sayback.judge.any_model import SUITE, test_reply_is_bounded
+from sayback.probes.any_model import LIMIT, LONG_QUESTIONS, AnyModelSay, Said
 from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, openai, report
 
 __all__ = ["SUITE", "test_reply_is_bounded"]

@@ -5,7 +5,7 @@ from itertools import combinations
 from math import dist, hypot
 
 from sayback import Embed, Failure, Feature, Harm, Reply, Usage, cases, expect_effect, must
-from sayback.judge.any_model import SUITE, test_vector_comes_back
+from sayback.checks.any_model import SUITE, test_vector_comes_back
 from sayback.sources import OPENAI_EMBEDDINGS, report
 
 __all__ = ["SUITE", "test_vector_comes_back"]
@@ -29,7 +29,7 @@ def separation(own: Sequence[Values]) -> float:
 
 def expect_own(embed: Embed, reply: Reply, places: Sequence[int]) -> None:
     """Assert that the vectors are those that these texts gave alone."""
-    own = embed.supervisor.once("vectors alone", lambda: alone(embed))
+    own = embed.session.once("vectors alone", lambda: alone(embed))
     allowed = NOISE * separation(own)
 
     def whose(values: Sequence[float]) -> str:

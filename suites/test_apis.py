@@ -20,9 +20,9 @@ from sayback import (
     must,
     should,
 )
-from sayback.driver.contract import Occasion, expect_no_breach, occasions, played
-from sayback.driver.replay import Message
-from sayback.driver.tools import GET, GET_ALL, KEY, calling, result, tool
+from sayback.probes.clients import ClientMessage
+from sayback.probes.contract import Occasion, expect_no_breach, occasions, played
+from sayback.probes.tools import GET, GET_ALL, KEY, calling, result, tool
 from sayback.protocols.contracts.common import error_flaws
 from sayback.sources import LLAMA_SERVER, MESSAGES, MESSAGES_ERRORS, RESPONSES, RESPONSES_OBJECT
 
@@ -163,8 +163,8 @@ def test_tools_give_the_same_prompt_through_each_api(say: Say) -> None:
 @cases("occasion", occasions("text", "budget", "reasoning", "reasoning-then-call"))
 def test_script_gives_the_same_reply_through_each_api(say: Say, occasion: Occasion) -> None:
     """The text, the reasoning, the calls and the counts are those that OpenAI's chat gives."""
-    there = Message.of(played(say.through(Api.OPENAI), occasion))
-    expect_alike(asdict(Message.of(played(say, occasion))), asdict(there))
+    there = ClientMessage.of(played(say.through(Api.OPENAI), occasion))
+    expect_alike(asdict(ClientMessage.of(played(say, occasion))), asdict(there))
 
 
 @should(LLAMA_SERVER, apis=Api.NATIVE, routes=Route.TEMPLATE, sequence=True)

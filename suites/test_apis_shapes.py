@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from sayback import OTHER_APIS, Api, Embed, Feature, Reply, Route, Say, observed
-from sayback.driver.json_shape import shape_of
-from sayback.driver.tools import GET, KEY
-from sayback.protocols.client import plainest
+from sayback.probes.json_shape import shape_of
+from sayback.probes.tools import GET, KEY
+from sayback.protocols.client import minimal_request
 from sayback.sources import LLAMA_SERVER, OLLAMA_SCHEMA, OPENAI_MODELS, RESPONSES_OBJECT
 
 SUITE = "apis"
@@ -38,7 +38,7 @@ def test_shape_of_an_embedding(embed: Embed) -> object:
 @observed(LLAMA_SERVER, apis=Api.NATIVE, routes=Route.MODEL_INFO)
 def test_shape_of_the_models_description(say: Say) -> object:
     """The keys and types of what the server tells of the model."""
-    return shape(say.send(plainest(say.route)))
+    return shape(say.send(minimal_request(say.route)))
 
 
 @observed(OPENAI_MODELS, routes=Route.MODEL_LIST, needs=Feature.HTTP, edition=2)
@@ -48,5 +48,5 @@ def test_shape_of_the_list_of_models(say: Say) -> object:
     def own(entries: Iterable[object]) -> list[object]:
         return [entry for entry in entries if say.model in str(entry)] or list(entries)
 
-    listing = say.send(plainest(say.route)).chunks[0].json
+    listing = say.send(minimal_request(say.route)).chunks[0].json
     return shape_of([{key: own(value) if isinstance(value, list) else value for key, value in listing.items()}])

@@ -6,8 +6,8 @@ Each reply is fed back a token at a time, so the right pick at every step is the
 from collections.abc import Sequence
 
 from sayback import cases, must
-from sayback.driver.decode import Batch, Decode
-from sayback.driver.prompts import filler
+from sayback.models.prompts import filler
+from sayback.probes.decode import Batch, Decode
 from sayback.sources import report
 
 LLAMA_BATCH = report("llama.cpp", "blob/master/include/llama.h") + " (llama_batch)"

@@ -19,11 +19,11 @@ from sayback import (
     observed,
     should,
 )
-from sayback.driver.embed import matches
+from sayback.checks.controls import ENCODER_MODELS
 from sayback.exchange import Vector
-from sayback.judge.controls import ENCODER_MODELS
 from sayback.models.golden import TEXTS
 from sayback.models.weights import Matrix
+from sayback.probes.embed import matches
 from sayback.sources import HTTP_STATUS, OPENAI_EMBEDDINGS, report
 
 THREE = ["hello world", "a", "the quick brown fox 42"]

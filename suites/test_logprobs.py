@@ -21,8 +21,8 @@ from sayback import (
     should,
     spell,
 )
-from sayback.driver.dice import unfiltered
 from sayback.exchange import Logprob
+from sayback.probes.say import unfiltered
 from sayback.script import DICE_FACES, RUNNER_UP, RUNNER_UP_LOGPROB, bytes_of
 from sayback.sources import OPENAI_COMPLETIONS, openai, report
 

@@ -4,11 +4,11 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from sayback import CHAT, OMIT, Api, Failure, Harm, Route, Say, cases, expect, must, observed, should
-from sayback.driver import anthropic_sdk
-from sayback.driver.contract import Occasion, expect_always_kept, expect_kept, occasions, played
-from sayback.driver.replay import Message
-from sayback.driver.tools import GET
 from sayback.errors import PathClosed
+from sayback.probes import clients
+from sayback.probes.clients import ClientMessage
+from sayback.probes.contract import Occasion, expect_always_kept, expect_kept, occasions, played
+from sayback.probes.tools import GET
 from sayback.protocols.contracts import common, messages
 from sayback.protocols.contracts.common import events_in, part
 from sayback.sources import ANTHROPIC_CLIENT, MESSAGES, MESSAGES_ERRORS, MESSAGES_STREAM
@@ -63,7 +63,7 @@ def test_blocks_come_one_at_a_time(say: Say, occasion: Occasion) -> None:
 def test_anthropic_client_accumulates_the_reply(say: Say, occasion: Occasion) -> None:
     """The anthropic client makes of a reply the text, the reasoning, the calls and the counts that are on the wire."""
     reply = played(say, occasion)
-    found, wanted = anthropic_sdk.message(reply, say.route), Message.of(reply)
+    found, wanted = clients.anthropic_message(reply, say.route), ClientMessage.of(reply)
     if any(not isinstance(arguments, dict) for _, arguments in wanted.calls):  # the client mends a call that was cut
         found = replace(found, calls=wanted.calls)
     assert asdict(found) == asdict(wanted)

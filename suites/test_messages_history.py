@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from sayback import CHAT, Api, Failure, Harm, Route, Say, Verbatim, cases, must
-from sayback.driver.tools import calling, result
+from sayback.probes.tools import calling, result
 from sayback.sources import MESSAGES
 
 SUITE = "messages"

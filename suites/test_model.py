@@ -1,10 +1,10 @@
 """The user's own weights. These checks run with --for. What they measure, a gate holds against OLD."""
 
 from sayback import Api, Route, cases, must, observed, sources
-from sayback.driver.real import odds, texts
-from sayback.driver.real.asking import RealModel
 from sayback.errors import Declined
 from sayback.models.twin.chat_template import undated
+from sayback.probes.weights import odds, texts
+from sayback.probes.weights.asking import RealModel
 from sayback.results.measurements import Measurement
 
 AS_BEFORE = "A bump must not change what the same model computes"

@@ -23,10 +23,10 @@ from sayback import (
     observed,
     spell,
 )
-from sayback.driver import ollama_sdk
-from sayback.driver.contract import OCCASIONS, Occasion, expect_kept, played
-from sayback.driver.replay import Message
-from sayback.driver.tools import json_value
+from sayback.probes import clients
+from sayback.probes.clients import ClientMessage
+from sayback.probes.contract import OCCASIONS, Occasion, expect_kept, played
+from sayback.probes.tools import json_value
 from sayback.script import DICE_FACES
 from sayback.sources import LLAMA_SERVER, OLLAMA_API, OLLAMA_CLIENT, OLLAMA_SCHEMA
 
@@ -55,7 +55,7 @@ def test_chat_has_its_fields_and_its_last_object(say: Say, occasion: Occasion) -
 def test_official_client_reads_the_reply(say: Say, occasion: Occasion) -> None:
     """The API's official client reads the text and the counts that are on the wire."""
     reply = played(say, occasion)
-    assert asdict(ollama_sdk.message(reply, say.route)) == asdict(Message.of(reply))
+    assert asdict(clients.ollama_message(reply, say.route)) == asdict(ClientMessage.of(reply))
 
 
 @must(OLLAMA_CLIENT, apis=Api.NATIVE, routes=CHAT, needs=Feature.JSON_LINES, harm=Harm.TEXT)
@@ -63,7 +63,7 @@ def test_official_client_reads_the_reply(say: Say, occasion: Occasion) -> None:
 def test_official_client_reads_reasoning_and_calls(say: Say, occasion: Occasion) -> None:
     """The API's official client reads the reasoning and the calls that are on the wire."""
     reply = played(say, occasion)
-    assert asdict(ollama_sdk.message(reply, say.route)) == asdict(Message.of(reply))
+    assert asdict(clients.ollama_message(reply, say.route)) == asdict(ClientMessage.of(reply))
 
 
 @must(OLLAMA_API, apis=Api.NATIVE, routes=STREAMED, needs=Feature.JSON_LINES, harm=Harm.SHAPE)
@@ -167,8 +167,8 @@ def test_prompt_that_is_not_raw_is_a_chat(say: Say, system: str) -> None:
     say.needs("raw")
     chat = say.on(Route.CHAT)
     in_a_chat = chat.reads_back("Say this back.", [{"role": "system", "content": system}] if system else [])
-    text = say.supervisor.trail[-1].request.fields["messages"][-1]["content"]
-    wanted = say.supervisor.trail[-1].reply.text
+    text = say.session.trail[-1].request.fields["messages"][-1]["content"]
+    wanted = say.session.trail[-1].reply.text
     in_a_chat.expect()
     expect(say.send(say.asking(text, limit=say.reach, system=system or OMIT, extra={"raw": OMIT})), wanted)
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from sayback import Api, Embed, Failure, Feature, Harm, Route, cases, must, should
-from sayback.driver import ollama_sdk
-from sayback.driver.embed import TOLERANCE
 from sayback.models.weights import Matrix
+from sayback.probes import clients
+from sayback.probes.embed import TOLERANCE
 from sayback.sources import LLAMA_SERVER, OLLAMA_API, OLLAMA_CLIENT, OLLAMA_SCHEMA
 
 SUITE = "native"
@@ -54,4 +54,4 @@ def test_oversized_input_is_not_cut_if_that_is_forbidden(embed: Embed) -> None:
 def test_official_client_reads_embeddings(embed: Embed) -> None:
     """The API's official client reads the vector that is on the wire."""
     reply = embed("hello world")
-    assert ollama_sdk.embeddings(reply, embed.route) == [list(vector.values) for vector in reply.vectors]
+    assert clients.ollama_embeddings(reply, embed.route) == [list(vector.values) for vector in reply.vectors]

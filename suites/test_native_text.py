@@ -3,7 +3,7 @@
 from typing import Any
 
 from sayback import BOS, END, Api, Harm, Request, Route, Say, cases, expect_effect, must, spell
-from sayback.driver.tools import GET, calling, result
+from sayback.probes.tools import GET, calling, result
 from sayback.script import text_of
 from sayback.sources import LLAMA_SERVER
 

@@ -4,10 +4,10 @@ from dataclasses import asdict
 from typing import Any
 
 from sayback import CHAT, OMIT, Api, Harm, Route, Say, cases, must, should
-from sayback.driver import openai_sdk
-from sayback.driver.contract import Occasion, expect_always_kept, expect_kept, occasions, played
-from sayback.driver.replay import Message
-from sayback.driver.tools import json_value
+from sayback.probes import clients
+from sayback.probes.clients import ClientMessage
+from sayback.probes.contract import Occasion, expect_always_kept, expect_kept, occasions, played
+from sayback.probes.tools import json_value
 from sayback.protocols.contracts import common, responses
 from sayback.protocols.contracts import responses_events as events
 from sayback.protocols.contracts.common import part, parts
@@ -108,7 +108,7 @@ def test_deltas_items_and_output_agree(say: Say, occasion: Occasion) -> None:
 def test_openai_client_accumulates_the_reply(say: Say, occasion: Occasion) -> None:
     """The openai client makes of a reply the text, the reasoning, the calls and the counts that are on the wire."""
     reply = played(say, occasion)
-    assert asdict(openai_sdk.response(reply, say.route)) == asdict(Message.of(reply))
+    assert asdict(clients.openai_response(reply, say.route)) == asdict(ClientMessage.of(reply))
 
 
 @must(RESPONSES_OBJECT, apis=Api.RESPONSES, after="apis/cut_reply_says_so", harm=Harm.SHAPE)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sayback import Api, Failure, Harm, Route, Say, Verbatim, cases, expect, must, should
-from sayback.driver.tools import calling, result
+from sayback.probes.tools import calling, result
 from sayback.sources import RESPONSES
 
 SUITE = "responses"

@@ -21,7 +21,7 @@ from sayback import (
     must,
     should,
 )
-from sayback.driver.dice import unfiltered
+from sayback.probes.say import unfiltered
 from sayback.script import DICE_FACES, RUNNER_UP
 from sayback.sources import LLAMA_SERVER, openai, report
 

@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from sayback import Api, Failure, Harm, Launch, Logits, Route, Say, Unsupported, expect, must, spell
-from sayback.checks import check_of
-from sayback.judge.cases import check_id
+from sayback.checks.catalogue import check_id
+from sayback.checks.declaring import check_of
 from sayback.launches import DRAFTS, parted
 from sayback.sources import LLAMA_SERVER
 

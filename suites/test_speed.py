@@ -1,8 +1,8 @@
 """What the user's own weights cost. These checks run with --for. In a gate the sides take turns for several rounds."""
 
 from sayback import Api, cases, observed, should, sources
-from sayback.driver.real import costs
-from sayback.driver.real.asking import RealModel
+from sayback.probes.weights import costs
+from sayback.probes.weights.asking import RealModel
 from sayback.results.measurements import Measurement
 
 NO_SLOWER = "A bump must not make the same model much dearer to run"

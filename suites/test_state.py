@@ -24,7 +24,7 @@ from sayback import (
     should,
     spell,
 )
-from sayback.checks import since
+from sayback.checks.declaring import since
 from sayback.sources import OPENAI_CHAT, report
 
 EXACT_LIMIT = "usage/limit_is_exact_every_time"

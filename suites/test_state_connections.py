@@ -4,15 +4,15 @@ A server may close a connection after any reply, with or without saying so. Each
 """
 
 from sayback import WHOLE, Embed, Feature, Harm, Request, Say, expect, must
-from sayback.driver.caller import Caller
+from sayback.probes.probe import Probe
 from sayback.sources import HTTP_PERSISTENCE
 
 SUITE = "state"
 SERVED = "state/kept_connection_serves_each_request"
 
 
-def habit(caller: Caller) -> str:
-    return "keeps the connection" if caller.reuses else "closes each connection"
+def habit(probe: Probe) -> str:
+    return "keeps the connection" if probe.reuses else "closes each connection"
 
 
 @must(HTTP_PERSISTENCE, needs=Feature.HTTP, harm=Harm.TEXT, edition=2)

@@ -6,7 +6,7 @@ Whenever a stop string applies, `say` first plays the same script without it, to
 from typing import Any
 
 from sayback import Say, cases, expect, must, observed, should, spell
-from sayback.driver.prompts import filler
+from sayback.models.prompts import filler
 from sayback.sources import openai, report
 
 SUITE = "stop"

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from sayback import CHAT, STREAMED, WHOLE, Failure, Feature, Harm, Say, must, observed, should
-from sayback.driver.prompts import filler
-from sayback.driver.shape import OBJECTS
+from sayback.models.prompts import filler
+from sayback.probes.shape import OBJECTS
 from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, report
 
 SUITE = "stream"

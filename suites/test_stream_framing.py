@@ -100,7 +100,7 @@ def test_error_before_a_stream_reaches_the_client(say: Say, cause: str) -> str:
 def refusal_of_a_bad_grammar(say: Say) -> str:
     """`grammar` is an extension of llama.cpp's, which another server may ignore altogether."""
     say.needs(Feature.HTTP)
-    if not (say.has("ignore_eos") or say.supervisor.engine(say.model).process):
+    if not (say.has("ignore_eos") or say.session.engine(say.model).process):
         raise Declined("a bad grammar crashes some servers, so it needs llama.cpp's or one that sayback can restart")
     reply = say.tries("one", grammar="root ::= (")
     ending = open_ending(say, reply)

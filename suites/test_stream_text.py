@@ -3,7 +3,7 @@
 from typing import Any
 
 from sayback import COMPLETION, STREAMED, Failure, Harm, Reply, Say, cases, expect, must, observed, should, spell
-from sayback.driver.prompts import filler
+from sayback.models.prompts import filler
 from sayback.sources import OPENAI_CHUNK, OPENAI_COMPLETIONS, SSE, openai, report
 
 SUITE = "stream"

@@ -9,7 +9,7 @@ import re
 from typing import Any
 
 from sayback import CHAT, Harm, Reply, Route, Say, cases, expect_effect, must, should, spell
-from sayback.driver.tools import json_value
+from sayback.probes.tools import json_value
 from sayback.sources import openai, report
 
 JSON_MODE = {"type": "json_object"}

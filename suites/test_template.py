@@ -3,10 +3,10 @@
 from typing import Any
 
 from sayback import CHAT, Route, cases, expect, must, observed, should, sources
-from sayback.driver.twin.prompts import expect_prompt
-from sayback.driver.twin.round_trip import expect_any_budget, expect_back
-from sayback.driver.twin.speaking import Twin
 from sayback.models.twin.turns import Turn
+from sayback.probes.twin.prompts import expect_prompt
+from sayback.probes.twin.round_trip import expect_any_budget, expect_back
+from sayback.probes.twin.speaking import Twin
 
 TEMPLATES = "https://huggingface.co/docs/transformers/main/en/chat_templating"
 TEXT, CALL, REASONING = (f"template/{name}_comes_back" for name in ("text", "call", "reasoning"))

@@ -16,9 +16,9 @@ from sayback import (
     should,
     sources,
 )
-from sayback.driver.twin import picking
-from sayback.driver.twin.speaking import Twin
 from sayback.models.twin.spec import PAD
+from sayback.probes.twin import picking
+from sayback.probes.twin.speaking import Twin
 
 CONTROL = "tokenizer/script_comes_back"
 WHOLE = {"routes": Route.COMPLETION, "after": CONTROL, "edition": 2}

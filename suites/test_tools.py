@@ -3,8 +3,8 @@
 from typing import Any
 
 from sayback import CHAT, Cut, Feature, Harm, Marker, Route, Say, Unsupported, cases, expect, must
-from sayback.checks import since
-from sayback.driver.tools import GET, GET_ALL, KEY, Tool, calls_in, expect_calls, tool
+from sayback.checks.declaring import since
+from sayback.probes.tools import GET, GET_ALL, KEY, Tool, calls_in, expect_calls, tool
 from sayback.sources import JSON_GRAMMAR, OPENAI_CHUNK, OPENAI_OBJECT, openai, report
 
 PARSED = "tools/call_is_parsed"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sayback import CHAT, Failure, Feature, Harm, Route, Say, cases, expect_effect, must
-from sayback.driver.tools import GET, GET_ALL, KEY, calls_in, expect_calls, tool
+from sayback.probes.tools import GET, GET_ALL, KEY, calls_in, expect_calls, tool
 from sayback.sources import openai
 
 SUITE = "tools"

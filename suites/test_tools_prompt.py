@@ -3,7 +3,7 @@
 from typing import Any
 
 from sayback import CHAT, Failure, Feature, Harm, Marker, Route, Say, cases, must
-from sayback.driver.tools import GET, Tool, calling, result, tool
+from sayback.probes.tools import GET, Tool, calling, result, tool
 from sayback.sources import openai, report
 
 SUITE = "tools"

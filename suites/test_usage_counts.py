@@ -23,8 +23,8 @@ from sayback import (
     observed,
     spell,
 )
-from sayback.driver.dice import two_choices
-from sayback.driver.prompts import filler
+from sayback.models.prompts import filler
+from sayback.probes.say import two_choices
 from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, openai, report
 
 SUITE = "usage"

@@ -1,7 +1,7 @@
 """A seeded projector on the gemma3 miniature. Pictures have the projector's own size, so nothing is resized."""
 
 from sayback import Harm, Launch, Logits, cases, must
-from sayback.driver.pictures import Picture, expect_seen, show
+from sayback.probes.pictures import Picture, expect_seen, show
 from sayback.sources import LLAMA_SERVER
 
 OPT_IN = True

@@ -4,7 +4,7 @@ import hypothesis
 import pytest
 
 import engines
-from sayback.targets import keeper
+from sayback.targets import reaper
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 hypothesis.settings.load_profile("seeded")
@@ -25,5 +25,5 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def quick_tests_start_no_process(request, monkeypatch):
     if request.node.get_closest_marker("quick"):
-        keeper.scratch()  # the one process that every test shares
+        reaper.scratch()  # the one process that every test shares
         monkeypatch.setattr(subprocess.Popen, "_execute_child", lambda *_: pytest.fail("mark this test as slow"))

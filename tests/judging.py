@@ -4,18 +4,18 @@ from contextlib import closing, contextmanager
 from functools import cache
 
 from sayback import Api, Settings
-from sayback.driver.supervisor import Supervisor
-from sayback.judge.cases import check_id, instrument_of
-from sayback.judge.judge import Judge
-from sayback.results.verdict import matches
-from sayback.runner import session
+from sayback.checks.catalogue import check_id, probe_name
+from sayback.checks.judge import Judge
+from sayback.engine.session import Session
+from sayback.policy.verdict import matches
+from sayback.runner import pytest_session
 from sayback.targets.resolve import resolve
 
 
 @cache
 def cases_of_every_api():
     """With those of --any-model, which an ordinary run leaves out."""
-    return session.collect(session.Job(resolve(Settings(any_model=True, apis=("all",)))))
+    return pytest_session.collect(pytest_session.Job(resolve(Settings(any_model=True, apis=("all",)))))
 
 
 @cache
@@ -45,8 +45,8 @@ def judging(settings):
     """A function from a case to its result."""
     resolved = resolve(settings)
     with closing(resolved.open()) as target:
-        judge = Judge(Supervisor(target, resolved.settings), _checks())
-        yield lambda case: judge.judge(case, {instrument_of(case.function): judge.caller(case), **_row(case)})[0]
+        judge = Judge(Session(target, resolved.settings), _checks())
+        yield lambda case: judge.judge(case, {probe_name(case.function): judge.probe(case), **_row(case)})[0]
 
 
 def judged(settings, pattern, routes=()):

@@ -9,8 +9,8 @@ from sayback.paths import PACKAGE
 
 # Each may import only those before it.
 LAYERS = """
-    adapters models results known compare render protocols targets driver judge plugin runner
-    fuzzing drift matrix bundle cli builds github_action bench __main__
+    adapters models results policy render protocols targets engine probes checks plugin runner
+    fuzzing drift matrix bundle cli builds github_action __main__
 """.split()  # noqa: SIM905
 
 

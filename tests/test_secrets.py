@@ -13,7 +13,7 @@ from reference.hostile import send
 from reference.job import Part
 from sayback import Settings, redaction, run
 from sayback.protocols.address import address_of
-from sayback.results.values import alike
+from sayback.results.harm import alike
 
 KEY, HEADER, PASSWORD, QUERY = "sk-Zq7Vw/Xr+4Ty<9Km>Pn2Hd=", 'Jb8Qc"Lf5\\Gs3Wu', "Mv6Ne@Rk1Dx", "Yh2Tz8Cp4Bw"
 BASIC = base64.b64encode(f"someone:{PASSWORD}".encode()).decode()

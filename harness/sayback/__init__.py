@@ -9,13 +9,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from sayback.checks import cases, expect, expect_effect, must, observed, should
-    from sayback.driver.decode import Batch, Decode
-    from sayback.driver.embed import Embed
-    from sayback.driver.logits import Logits
-    from sayback.driver.markup import Cut, Marker
-    from sayback.driver.rerank import Rerank
-    from sayback.driver.say import Say
+    from sayback.checks.declaring import cases, expect, expect_effect, must, observed, should
     from sayback.errors import Failure, Harm, NotRun, NoVerdict, SaybackError, Unsupported, UsageError
     from sayback.exchange import (
         CHAT,
@@ -39,6 +33,11 @@ if TYPE_CHECKING:
     from sayback.models.catalogue import Model, build, load_spec
     from sayback.models.echo import EchoSpec, LastIdSpec
     from sayback.models.encoder import EncoderSpec
+    from sayback.probes.decode import Batch, Decode
+    from sayback.probes.embed import Embed, Rerank
+    from sayback.probes.logits import Logits
+    from sayback.probes.markup import Cut, Marker
+    from sayback.probes.say import Say
     from sayback.protocols.client import Client, Offer
     from sayback.results.record import Report, Result
     from sayback.runner.run import run
@@ -47,9 +46,9 @@ if TYPE_CHECKING:
     from sayback.targets.base import Engine, Target
 
 _HOMES = (
-    "errors", "script", "exchange", "features", "settings", "checks", "results.record", "models.echo", "models.encoder",
-    "models.catalogue", "protocols.client", "targets.base", "driver.markup", "driver.say", "driver.embed",
-    "driver.decode", "launches", "driver.logits", "driver.rerank", "runner.run",
+    "errors", "script", "exchange", "features", "settings", "checks.declaring", "results.record", "models.echo",
+    "models.encoder", "models.catalogue", "protocols.client", "targets.base", "probes.markup", "probes.say",
+    "probes.embed", "probes.decode", "launches", "probes.logits", "runner.run",
 )  # fmt: skip
 
 __all__ = [

@@ -119,7 +119,7 @@ class Failure(AssertionError):
         self.harm = harm  # if it is known better here than the check declares
         self.rate = ""  # such as "9 of 60", for a fault that shows only now and then
         self.edition = 1  # the first that takes this for a failure
-        self.parting: Any = None  # where logits are wrong, as a `Parting`
+        self.parting: Any = None  # where logits are wrong, as a `LogitDivergence`
         self.reply: object = None  # the reply at fault, if it is not the last one
 
 

@@ -14,8 +14,8 @@ import engines
 from command import sayback
 from programs import run
 from sayback import Route, Settings
-from sayback.driver.decode import Batch, Decode
-from sayback.driver.supervisor import Supervisor
+from sayback.engine.session import Session
+from sayback.probes.decode import Batch, Decode
 from sayback.targets.resolve import open_target
 
 pytestmark = [pytest.mark.engine, pytest.mark.heavy]
@@ -104,10 +104,10 @@ def test_repro_of_a_sequence_runs_in_one_process(findings, folder):
 
 def test_repro_of_a_decode_runs(folder):
     with closing(open_target(Settings())) as target:
-        decode = Decode(Supervisor(target, Settings()), "echo", Route.DECODE)
+        decode = Decode(Session(target, Settings()), "echo", Route.DECODE)
         prompt, reply = decode.playing("a")
         decode(Batch(prompt, embd=True))
-    assert output_of(decode.supervisor.trail[-1].reply.repro, folder).startswith(f"id {reply[0]} leads")
+    assert output_of(decode.session.trail[-1].reply.repro, folder).startswith(f"id {reply[0]} leads")
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,9 @@ from reference import serving
 from saved import FORMAT_1, HELD, report, result, saved
 from sayback.bundle.scripts import scripts_of
 from sayback.bundle.signs import Fault
-from sayback.compare.comparing import compare
 from sayback.models.catalogue import build, load_spec, standard
 from sayback.paths import ADAPTERS
+from sayback.policy.gate import compare
 from sayback.results.loading import load_report
 
 CURRENT = replace(load_report(FORMAT_1), fixtures={"echo": standard("echo").fingerprint})

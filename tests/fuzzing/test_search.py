@@ -5,9 +5,9 @@ import time
 import hypothesis
 
 from sayback import Route
+from sayback.checks.catalogue import Place
 from sayback.fuzzing.inventing import RUNS, trials
 from sayback.fuzzing.search import Search
-from sayback.judge.cases import Place
 from sayback.protocols.dialects.openai import DIALECT
 
 CHAT = Place("echo", Route.CHAT)

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 
 from sayback import Route
+from sayback.checks.catalogue import Place
 from sayback.fuzzing.cause import cause_of
 from sayback.fuzzing.inventing import RUNS, trials
 from sayback.fuzzing.oracle import Symptom
 from sayback.fuzzing.specification import allowed
 from sayback.fuzzing.trial import Trial
-from sayback.judge.cases import Place
 from sayback.protocols.dialects.openai import DIALECT
 from sayback.script import script_of, spell, text_of, undamaged
 

@@ -14,11 +14,11 @@ from judging import all_cases, cases_under, judged, judging
 from reference import Change, api, server, serving
 from reference.hostile import BEHAVIOURS, send
 from sayback import Route, Settings, run
-from sayback.judge.cases import check_id
+from sayback.checks.catalogue import check_id
+from sayback.policy.verdict import verdict_of
 from sayback.protocols import http
 from sayback.protocols.address import Address
 from sayback.protocols.client import MAX_REPLY_BYTES
-from sayback.results.verdict import verdict_of
 
 CHECK = "stop/stop_string_ends_the_reply"
 HANG, LONG, CUT = "no complete reply within", "longer than 4 MB", "connection ended before the reply did"

@@ -11,7 +11,7 @@ import pytest
 
 from programs import command, run
 from sayback import Model, Request, Route, Settings, Usage
-from sayback.driver.supervisor import Supervisor
+from sayback.engine.session import Session
 from sayback.errors import CrashedAtStart, NotRun, WouldNotStart
 from sayback.exchange import repro_of
 from sayback.targets.exec import AdapterTarget
@@ -31,51 +31,51 @@ def request(code, route=Route.COMPLETION_STREAM):
 
 
 @pytest.fixture
-def supervisor():
+def session():
     with target() as adapter:
-        yield Supervisor(adapter, Settings())
+        yield Session(adapter, Settings())
 
 
-def reply_to(supervisor, code, route=Route.COMPLETION_STREAM):
-    return supervisor.send("echo", request(code, route))
+def reply_to(session, code, route=Route.COMPLETION_STREAM):
+    return session.send("echo", request(code, route))
 
 
-def test_text_and_bytes_are_kept_as_they_came(supervisor):
-    reply = reply_to(supervisor, f"say(text='é'); say(hex='e4ba'); say(hex='baff', reasoning='hm'); {DONE}")
+def test_text_and_bytes_are_kept_as_they_came(session):
+    reply = reply_to(session, f"say(text='é'); say(hex='e4ba'); say(hex='baff', reasoning='hm'); {DONE}")
     assert [chunk.data for chunk in reply.chunks] == [b"\xc3\xa9", b"\xe4\xba", b"\xba\xff"]
     assert (reply.choice.reasoning, reply.problem) == ("hm", None)
 
 
-def test_one_line_may_hold_the_whole_answer(supervisor):
-    reply = reply_to(supervisor, "say(text='a', finish_reason='stop', usage={'completion_tokens': 2}, done=True)")
+def test_one_line_may_hold_the_whole_answer(session):
+    reply = reply_to(session, "say(text='a', finish_reason='stop', usage={'completion_tokens': 2}, done=True)")
     assert (reply.text, reply.finish_reason, reply.usage) == ("a", "stop", Usage(completion_tokens=2))
 
 
-def test_nulls_and_a_false_done_end_nothing(supervisor):
-    reply = reply_to(supervisor, "say(text='a', done=False, error=None); say(text='b', vector=None, done=True)")
+def test_nulls_and_a_false_done_end_nothing(session):
+    reply = reply_to(session, "say(text='a', done=False, error=None); say(text='b', vector=None, done=True)")
     assert (reply.text, reply.problem) == ("ab", None)
 
 
-def test_counts_after_the_finish_reason_are_no_further_choice(supervisor):
-    reply = reply_to(supervisor, "say(finish_reason='stop'); say(usage={'prompt_tokens': 3}, done=True)")
+def test_counts_after_the_finish_reason_are_no_further_choice(session):
+    reply = reply_to(session, "say(finish_reason='stop'); say(usage={'prompt_tokens': 3}, done=True)")
     assert [delta.finish_reason for delta in reply.deltas] == ["stop"]
 
 
 @pytest.mark.parametrize("kind", ["refusal", "error"])
-def test_a_failure_ends_the_answer_and_keeps_the_text_before_it(supervisor, kind):
-    reply = reply_to(supervisor, f"say(text='a'); say({kind}='no')")
+def test_a_failure_ends_the_answer_and_keeps_the_text_before_it(session, kind):
+    reply = reply_to(session, f"say(text='a'); say({kind}='no')")
     assert (reply.text, reply.problem.kind, reply.problem.message) == ("a", kind, "no")
-    assert reply_to(supervisor, "say(text='b', done=True)").text == "b"
+    assert reply_to(session, "say(text='b', done=True)").text == "b"
 
 
-def test_other_output_is_passed_over(supervisor):
-    reply = reply_to(supervisor, r"""os.write(1, b'loading\n\xff\0\n\n[1]\n{"text": "a"}\r\n'); """ + DONE)
+def test_other_output_is_passed_over(session):
+    reply = reply_to(session, r"""os.write(1, b'loading\n\xff\0\n\n[1]\n{"text": "a"}\r\n'); """ + DONE)
     assert (reply.text, reply.problem) == ("a", None)
 
 
-def test_an_adapter_that_writes_before_it_reads_a_long_request_does_not_block(supervisor):
-    reply_to(supervisor, f"{DONE}; print('x' * 300_000, flush=True)")
-    assert reply_to(supervisor, "say(text='a', done=True)  #" + "x" * 300_000).text == "a"
+def test_an_adapter_that_writes_before_it_reads_a_long_request_does_not_block(session):
+    reply_to(session, f"{DONE}; print('x' * 300_000, flush=True)")
+    assert reply_to(session, "say(text='a', done=True)  #" + "x" * 300_000).text == "a"
 
 
 MISBEHAVIOUR = {
@@ -98,11 +98,11 @@ MISBEHAVIOUR = {
 
 
 @pytest.mark.parametrize(("code", "kind", "words"), MISBEHAVIOUR.values(), ids=MISBEHAVIOUR)
-def test_misbehaviour_spoils_one_reply_and_no_more(supervisor, code, kind, words):
-    problem = reply_to(supervisor, code).problem
+def test_misbehaviour_spoils_one_reply_and_no_more(session, code, kind, words):
+    problem = reply_to(session, code).problem
     assert problem.kind == kind
     assert words in problem.message
-    after = reply_to(supervisor, "say(text='next', done=True)")
+    after = reply_to(session, "say(text='next', done=True)")
     assert (after.text, after.problem) == ("next", None)
 
 
@@ -115,13 +115,13 @@ def test_misbehaviour_spoils_one_reply_and_no_more(supervisor, code, kind, words
         (Route.TOKENIZE, "say(tokens=['1'])"),
     ],
 )
-def test_wrong_types_on_the_other_routes_are_malformed(supervisor, route, code):
-    assert reply_to(supervisor, code, route).problem.kind == "malformed"
+def test_wrong_types_on_the_other_routes_are_malformed(session, route, code):
+    assert reply_to(session, code, route).problem.kind == "malformed"
 
 
-def test_a_line_after_the_end_is_not_taken_for_the_next_answer(supervisor):
-    reply_to(supervisor, r"""os.write(1, b'{"refusal": "no"}\n{"done": true}\n')""")
-    assert "after its last answer" in reply_to(supervisor, "say(text='a', done=True)").problem.message
+def test_a_line_after_the_end_is_not_taken_for_the_next_answer(session):
+    reply_to(session, r"""os.write(1, b'{"refusal": "no"}\n{"done": true}\n')""")
+    assert "after its last answer" in reply_to(session, "say(text='a', done=True)").problem.message
 
 
 def test_a_hang_names_an_unfinished_line():
@@ -169,11 +169,11 @@ def test_a_run_without_a_working_adapter_has_no_verdict(tmp_path, line, code, wo
     assert words in done.words
 
 
-def test_repro_gives_one_process_the_requests_that_one_process_served(supervisor):
+def test_repro_gives_one_process_the_requests_that_one_process_served(session):
     code = "say(text=str(os.getpid()), done=True)  # '$HOME' `id`"
-    replies = [reply_to(supervisor, code), reply_to(supervisor, code)]
-    supervisor.unload()
-    replies.append(reply_to(supervisor, code))
+    replies = [reply_to(session, code), reply_to(session, code)]
+    session.unload()
+    replies.append(reply_to(session, code))
     output = subprocess.run(["sh", "-c", repro_of(replies)], capture_output=True, text=True, check=True).stdout
     first, second, third = re.findall(r'"text": "(\d+)"', output)
     assert first == second != third

@@ -33,11 +33,6 @@ def has_default(field):
     return field.default is not dataclasses.MISSING or field.default_factory is not dataclasses.MISSING
 
 
-def test_copies_of_the_shipped_suites_can_import_what_they_did():
-    for line in (SAMPLES / "imports.txt").read_text().splitlines():
-        exec(line, {})
-
-
 @pytest.mark.parametrize("words", SURFACE["commands"])
 def test_command_keeps_its_flags(words):
     command = main

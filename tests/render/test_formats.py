@@ -7,11 +7,11 @@ import pytest
 
 from command import sayback
 from saved import AWKWARD, FORMAT_1, HELD, awkward_report, failure, report, result, saved
-from sayback.compare.comparing import compare
+from sayback.policy.gate import compare
+from sayback.policy.verdict import verdict_of
 from sayback.render import junit, markdown
 from sayback.results.loading import load_report
 from sayback.results.record import Obstacle, Selection
-from sayback.results.verdict import verdict_of
 
 FINE = result("stop/fine/chat")
 LOST = failure("stop/held/chat", [b"one", b" ST"], [b"one"], "one ST", repro="curl -d held", launch="serve it")

@@ -5,10 +5,10 @@ import re
 
 from sayback.render import html
 from sayback.render.logits_chart import chart_of
-from sayback.results.parting import Parting, Stretch
+from sayback.results.divergence import LogitDivergence, Stretch
 from sayback.results.record import Report, Result, TargetInfo
 
-PARTING = Parting(0.02, (Stretch(0, (0.0,) * 16 + (0.3, 0.2)), Stretch(135, (10.0,))), window=16)
+PARTING = LogitDivergence(0.02, (Stretch(0, (0.0,) * 16 + (0.3, 0.2)), Stretch(135, (10.0,))), window=16)
 
 
 def test_wrong_rows_lie_above_the_tolerance_and_from_the_window_on():
@@ -21,7 +21,7 @@ def test_wrong_rows_lie_above_the_tolerance_and_from_the_window_on():
 
 def test_nothing_is_drawn_without_rows():
     assert chart_of(None) is None
-    assert chart_of(Parting(0.02, (Stretch(0, ()),))) is None
+    assert chart_of(LogitDivergence(0.02, (Stretch(0, ()),))) is None
 
 
 def test_saved_report_shows_each_row():

@@ -7,10 +7,10 @@ import pytest
 
 import engines
 from saved import AWKWARD, FORMAT_1, HELD, awkward_report, report, result, saved
-from sayback.compare.comparing import compare
 from sayback.matrix import html as matrix_html
 from sayback.matrix.columns import columns_of
 from sayback.matrix.grid import Filter, grid_of
+from sayback.policy.gate import compare
 from sayback.render import html
 from sayback.results.loading import load_report
 

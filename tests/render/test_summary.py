@@ -9,7 +9,7 @@ from command import sayback
 from records import report, result
 from reference import serving
 from saved import failure
-from sayback.compare.comparing import compare
+from sayback.policy.gate import compare
 from sayback.render import html, markdown, terminal
 from sayback.render.outline import outline_of
 from sayback.results.record import Selection

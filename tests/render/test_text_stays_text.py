@@ -14,8 +14,8 @@ from command import sayback
 from reference import Change, serving
 from reference.server import serve
 from saved import AWKWARD, awkward_report, report, result, saved
-from sayback.compare.comparing import compare
-from sayback.judge.evidence import plain
+from sayback.checks.evidence import plain
+from sayback.policy.gate import compare
 from sayback.protocols.address import address_of
 from sayback.render import gfm, markdown
 from sayback.render.shell import portable

@@ -11,15 +11,15 @@ from referencing import Registry, Resource
 from command import sayback
 from reference import serving
 from saved import FORMAT_1, HELD, awkward_report, saved
-from sayback.compare.record import Difference
 from sayback.errors import UsageError
+from sayback.policy.comparison import Difference
+from sayback.policy.verdict import Verdict, verdict_of
 from sayback.results import record
 from sayback.results.coverage import Coverage, Gap
 from sayback.results.for_models import ModelCoverage
 from sayback.results.loading import load_report
 from sayback.results.measurements import Measurement
 from sayback.results.setup import Device, Setup
-from sayback.results.verdict import Verdict, verdict_of
 
 SCHEMAS = {
     name: json.loads((files("sayback") / "results" / "schemas" / f"{name}.schema.json").read_text())

@@ -13,11 +13,11 @@ from reference import Change, api, embeddings, generation, options, replies, tex
 from reference.job import Refusal
 from reference.trained import OTHER_SPEECH, SPEECH, at_random, behind_a_cache, in_turns, trained
 from sayback import COMPLETION, STREAMED, Route, Settings, build
-from sayback.driver.any_model import LIMIT
-from sayback.judge.any_model import SCRIPT_FREE, SUITE, can_run
-from sayback.judge.cases import check_id, suite_of
+from sayback.checks.any_model import SCRIPT_FREE, SUITE, can_run
+from sayback.checks.catalogue import check_id, suite_of
 from sayback.models.catalogue import standard
-from sayback.results.verdict import matches
+from sayback.policy.verdict import matches
+from sayback.probes.any_model import LIMIT
 from sayback.runner.run import catalogue
 from sayback.script import script_of
 

@@ -8,9 +8,9 @@ from judging import cases_under, judging
 from reference import Change, options, serving
 from reference.job import Refusal
 from sayback import Route, Settings
+from sayback.checks.catalogue import check_id
 from sayback.fuzzing.combining import FEATURES
 from sayback.fuzzing.simpler import named_checks, shipped_check
-from sayback.judge.cases import check_id
 
 CHOICES = {"required", "named", "none"}
 

@@ -9,7 +9,7 @@ from command import sayback
 from judging import cases_under, judged, judging
 from reference import Change, sampler, serving
 from sayback import Harm, Route, Settings, must, run
-from sayback.judge.cases import Case, Place
+from sayback.checks.catalogue import Case, Place
 
 RULES = "structured/each_rule_of_a_schema_is_enforced"
 OCCASION = "stream/shape_holds_on_every_occasion"

@@ -13,15 +13,15 @@ import engines
 from command import sayback
 from judging import _row
 from sayback import Launch, Route, Settings, build, run
-from sayback.driver.supervisor import Supervisor
-from sayback.judge.cases import check_id, instrument_of
-from sayback.judge.judge import Judge
+from sayback.checks.catalogue import check_id, probe_name
+from sayback.checks.judge import Judge
+from sayback.engine.session import Session
 from sayback.models.miniatures import agreed, projector, weights
 from sayback.models.miniatures import spec as miniature_file
+from sayback.policy.verdict import matches
 from sayback.protocols.http_client import HttpClient
 from sayback.results.setup import Device
-from sayback.results.verdict import matches
-from sayback.runner import session
+from sayback.runner import pytest_session
 from sayback.runner.agreement import agreement
 from sayback.targets.launch import claimed_port
 from sayback.targets.resolve import resolve
@@ -35,7 +35,7 @@ STEPWISE, WINDOW, BATCHED = (
 
 @cache
 def all_cases():
-    return session.collect(session.Job(resolve(Settings(suites=SUITES))))
+    return pytest_session.collect(pytest_session.Job(resolve(Settings(suites=SUITES))))
 
 
 def unchanged(value):
@@ -73,14 +73,14 @@ def judging(target, **tampering):
     resolved = resolve(Settings(target=target, timeout=120))
     with closing(resolved.open()) as opened:
         checks = {check_id(case.function): case.function for case in all_cases()}
-        judge = Judge(Supervisor(Tampered(opened, **tampering) if tampering else opened, resolved.settings), checks)
+        judge = Judge(Session(Tampered(opened, **tampering) if tampering else opened, resolved.settings), checks)
 
         def results(*patterns):
             cases = [case for case in all_cases() if any(matches(pattern, case.id) for pattern in patterns)]
             assert cases, patterns
             cases.sort(key=lambda case: case.place.model)
             return [
-                judge.judge(case, {instrument_of(case.function): judge.caller(case), **_row(case)})[0] for case in cases
+                judge.judge(case, {probe_name(case.function): judge.probe(case), **_row(case)})[0] for case in cases
             ]
 
         yield results
@@ -382,9 +382,9 @@ def test_users_architecture_is_judged_by_the_agreement_of_builds(tmp_path):
 
     def judge(**tampering):
         resolved = resolve(Settings(target=new, fixtures=(table,), suites=("architectures",)))
-        (case,) = session.collect(session.Job(resolved, "token_by_token and mini-own"))
+        (case,) = pytest_session.collect(pytest_session.Job(resolved, "token_by_token and mini-own"))
         with closing(resolved.open()) as opened:
-            return Judge(Supervisor(Tampered(opened, **tampering), resolved.settings), {}).judge(case)[0]
+            return Judge(Session(Tampered(opened, **tampering), resolved.settings), {}).judge(case)[0]
 
     assert judge(model=OTHER_BASE).outcome == "pass", "with no golden values, it only has to agree with itself"
     agreed.save(table, agreement(table, [old, new]))

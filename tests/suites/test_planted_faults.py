@@ -11,9 +11,9 @@ from command import sayback
 from judging import all_cases, cases_under, judged, judging
 from reference import FAULTS, VARIATIONS, serving
 from sayback import Route, Settings, run
+from sayback.checks.catalogue import check_id, suite_of
 from sayback.exchange import GENERATION
-from sayback.judge.cases import check_id, suite_of
-from sayback.results.verdict import verdict_of
+from sayback.policy.verdict import verdict_of
 
 RESTART = "sampling/no_seed_gives_fresh_samples_after_a_restart"
 # The other routes exist in bindings and gRPC backends alone, and test_adapter_faults.py plants faults there.

@@ -15,8 +15,8 @@ from programs import nobody_listening
 from programs.channel import serving
 from sayback import NoVerdict, Settings, UsageError, builds
 from sayback.errors import NotInstalled
-from sayback.known.entries import load_known
 from sayback.paths import GOLDEN, SUITES
+from sayback.policy.known import load_known
 from sayback.targets import devices
 from sayback.targets.install import condarc, packages
 from sayback.targets.install.packages import Package

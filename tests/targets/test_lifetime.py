@@ -95,7 +95,7 @@ def stalled(folder, target, *flags, copies=1):
             assert list((folder / "tmp").iterdir())
             yield run, family
             run.wait(60)
-            if run.returncode < 0:  # then the keeper is still at work
+            if run.returncode < 0:  # then the reaper is still at work
                 eventually(lambda: not any(map(alive, family)), 30)
             else:
                 eventually(lambda: not any(map(alive, family)), 2)

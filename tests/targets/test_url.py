@@ -12,8 +12,8 @@ from reference.job import Refusal
 from reference.trained import trained
 from sayback import Settings, run
 from sayback.models.catalogue import standard
+from sayback.policy.verdict import verdict_of
 from sayback.protocols.address import address_of
-from sayback.results.verdict import verdict_of
 from sayback.targets import launch
 
 CONTROLS = ["control/script_comes_back/chat", "control/vector_comes_back/embeddings"]

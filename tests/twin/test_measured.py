@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 from records import report, result
-from sayback.compare.comparing import compare
-from sayback.driver.real import texts
 from sayback.errors import UsageError
+from sayback.policy.gate import compare
+from sayback.probes.weights import texts
 from sayback.render import html
 from sayback.results.measurements import Measurement
 from sayback.results.record import Report, Selection

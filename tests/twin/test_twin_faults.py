@@ -12,14 +12,14 @@ from command import sayback
 from faulty_client import Faulty, error, in_deltas, when
 from judging import _row
 from sayback import Api, Route, Settings
-from sayback.driver.supervisor import Supervisor
+from sayback.checks.catalogue import check_id
+from sayback.checks.judge import Judge
+from sayback.engine.session import Session
 from sayback.exchange import Logprob, Usage
-from sayback.judge.cases import check_id
-from sayback.judge.judge import Judge
 from sayback.models.twin.spec import twin_of
 from sayback.models.user_model import TWIN_SUITES, user_model
-from sayback.results.verdict import matches
-from sayback.runner import session
+from sayback.policy.verdict import matches
+from sayback.runner import pytest_session
 from sayback.targets.resolve import resolve
 from small_models import TEMPLATE, write_folder
 
@@ -30,17 +30,17 @@ pytestmark = pytest.mark.engine
 def judge(tmp_path_factory):
     folder = str(write_folder(tmp_path_factory.mktemp("models") / "mine"))
     resolved = resolve(Settings(target=engines.llama_server(9222), for_models=(folder,), suites=TWIN_SUITES))
-    cases = session.collect(session.Job(resolved))
+    cases = pytest_session.collect(pytest_session.Job(resolved))
     checks = {check_id(case.function): case.function for case in cases}
 
     def results(pattern, fault, **options):
-        judge = Judge(Supervisor(Faulty(engine, fault, **options), resolved.settings), checks)
+        judge = Judge(Session(Faulty(engine, fault, **options), resolved.settings), checks)
         for case in cases:
             if matches(pattern, case.id):
-                yield judge.judge(case, {"twin": judge.caller(case), **_row(case)})[0]
+                yield judge.judge(case, {"twin": judge.probe(case), **_row(case)})[0]
 
     with closing(resolved.open()) as target:
-        engine = Supervisor(target, resolved.settings).engine("twin-mine")
+        engine = Session(target, resolved.settings).engine("twin-mine")
         results.cases, results.twin = cases, twin_of(user_model(folder))
         yield results
 
@@ -164,7 +164,9 @@ def test_steered_script_does_not_pass_by_luck(judge):
 
 def test_checks_have_cases_on_other_apis(tmp_path):
     settings = Settings(for_models=(str(write_folder(tmp_path / "mine")),), suites=("template",), apis=("messages",))
-    places = {(case.place.api, case.place.route) for case in session.collect(session.Job(resolve(settings)))}
+    places = {
+        (case.place.api, case.place.route) for case in pytest_session.collect(pytest_session.Job(resolve(settings)))
+    }
     assert places == {(Api.MESSAGES, Route.CHAT), (Api.MESSAGES, Route.CHAT_STREAM)}
 
 

@@ -15,10 +15,10 @@ from sayback.errors import UsageError, suggestion
 from sayback.launches import parted
 from sayback.models.companions import build_with
 from sayback.models.spec import Spec
+from sayback.policy.verdict import findings, matches
 from sayback.render.findings import finding_of, raw_reply
 from sayback.results.for_models import model_name
 from sayback.results.record import FAILED, Report, Result
-from sayback.results.verdict import findings, matches
 from sayback.targets import ollama
 from sayback.text import encodable
 

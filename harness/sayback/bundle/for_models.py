@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from sayback.driver.twin.files import cached, cached_path
+from sayback.engine.twin_files import cached, cached_path
 from sayback.errors import UsageError
 from sayback.models.catalogue import Model
 from sayback.models.twin.spec import twin_of

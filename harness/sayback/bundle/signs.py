@@ -7,8 +7,8 @@ from typing import Any
 
 from sayback.bundle.verdict import hold, traits_of
 from sayback.render.findings import raw_reply
+from sayback.results.harm import contrast
 from sayback.results.record import Result
-from sayback.results.values import contrast
 from sayback.script import undamaged
 from sayback.text import shown
 

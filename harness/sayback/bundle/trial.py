@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 from sayback.bundle.shrinking import Fields, smallest
 from sayback.bundle.signs import FAILS, Fault, Traits, fault_of, recorded_traits
 from sayback.bundle.verdict import hold, traits_of
-from sayback.driver.memo import Exchange
-from sayback.driver.supervisor import Supervisor
+from sayback.checks.evidence import evidence_of
+from sayback.engine.log import Exchange
+from sayback.engine.session import Session
 from sayback.errors import Failure, NotRun, Unsupported
 from sayback.exchange import Api, Route
-from sayback.judge.evidence import evidence_of
-from sayback.protocols.client import plainest
+from sayback.protocols.client import minimal_request
 from sayback.protocols.http_client import HttpClient
 from sayback.render.findings import at_fault
 from sayback.results.for_models import model_name
@@ -41,21 +41,21 @@ class Tried:
 
 @dataclass(frozen=True)
 class _Engine:
-    supervisor: Supervisor
+    session: Session
     result: Result
 
     def exchange(self, fields: Fields) -> Exchange:
         model, api = self.result.model, Api(self.result.api)
         try:
-            client = self.supervisor.engine(model).client_for(api)
+            client = self.session.engine(model).client_for(api)
         except (Failure, NotRun, Unsupported) as error:
-            raise CannotTry(f"{self.supervisor.settings.target}: {error}") from None
+            raise CannotTry(f"{self.session.settings.target}: {error}") from None
         if not isinstance(client, HttpClient):
-            raise CannotTry(f"{self.supervisor.settings.target} is no HTTP server")
+            raise CannotTry(f"{self.session.settings.target} is no HTTP server")
         body = json.dumps(fields | {"model": client.model} if "model" in fields else fields).encode()
-        self.supervisor.begin(self)
-        self.supervisor.send(model, replace(plainest(Route(self.result.route)), body=body), api=api)
-        return self.supervisor.trail[-1]
+        self.session.begin(self)
+        self.session.send(model, replace(minimal_request(Route(self.result.route)), body=body), api=api)
+        return self.session.trail[-1]
 
     def traits(self, fields: Fields) -> Traits:
         return _traits(self.exchange(fields))
@@ -106,7 +106,7 @@ def _shrunk(result: Result, fields: Fields, faulty: _Engine, sound: _Engine | No
 def _engine(settings: Settings, result: Result) -> Iterator[_Engine]:
     resolved = resolve(settings)
     with contextlib.closing(resolved.open()) as target:
-        yield _Engine(Supervisor(target, resolved.settings), result)
+        yield _Engine(Session(target, resolved.settings), result)
 
 
 def _fields(result: Result) -> Fields:

@@ -57,10 +57,10 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
     Give the oldest first. Each is a TARGET or a saved report, and one that will not start is skipped.
     Exit status: 1 a build fails, 0 none does, 3 none could be judged.
     """
+    from sayback.checks.planning import Selector
     from sayback.cli import console
-    from sayback.judge.selection import Selector
     from sayback.results.loading import load_report
-    from sayback.runner.bisect import Search, mark_commit
+    from sayback.runner.bisect import Bisection, mark_commit
     from sayback.runner.sides import CheckSet, side_of
 
     outputs, settings, patterns = take_outputs(values), take_settings(values), values.pop("patterns")
@@ -83,7 +83,7 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
     check_set = CheckSet.of(sides, **values)
     outputs.spare(*check_set.files, *(file for side in sides for file in side.files))
     with outputs.or_else(sides[-1].stand_in):
-        ending = Search(sides, check_set, patterns, partial(console.aside, err=False)).run()
+        ending = Bisection(sides, check_set, patterns, partial(console.aside, err=False)).run()
     outputs.publish(ending.subject, ending.lines)
     sys.exit(ending.exit_code)
 

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from sayback.cli.ending import drop_unwritable_output
 from sayback.results.record import Result
-from sayback.runner.session import Progress
+from sayback.runner.pytest_session import Progress
 from sayback.text import visible
 
 

@@ -1,11 +1,15 @@
 """`sayback fixtures`."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from sayback.errors import UsageError
+from sayback.models.catalogue import ECHO
+from sayback.models.hf_folder import write_folder
+from sayback.models.spec import Spec
 
 
 @click.command()
@@ -24,7 +28,6 @@ def fixtures(
     Each SPEC is a TOML file of your own, or a model's name in a result's id, such as mini-llama+adapter. The default is
     all standard fixtures.
     """
-    from sayback.cli.hf_fixtures import write_folders
     from sayback.files import write_atomically
     from sayback.launches import parted
     from sayback.models.catalogue import ECHO, ENCODER, specs_in, standard_specs
@@ -70,3 +73,16 @@ Ollama, while it runs (each model has a Modelfile beside it):
   sayback run http://127.0.0.1:11434
 
 Any other server: load the files under their own names, keep their chat template, and give `sayback run` its URL.""")
+
+
+def write_folders(specs: Sequence[Spec], folder: Path) -> None:
+    for spec in specs:
+        write_folder(spec, folder / spec.name)
+        click.echo(f"{folder / spec.name}  fingerprint {spec.fingerprint}")
+    if any(spec.name == ECHO for spec in specs):
+        path = shlex.quote(str(folder / ECHO))
+        click.echo(f"""
+Serve the echo model in float32, with the parser for Hermes-style tool calls:
+  transformers serve {path} --dtype float32 --host 127.0.0.1 --port 8000
+  vllm serve {path} --dtype float32 --enable-auto-tool-choice --tool-call-parser hermes --host 127.0.0.1 --port 8000
+  sayback run http://127.0.0.1:8000""")

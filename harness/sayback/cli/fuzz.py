@@ -29,8 +29,8 @@ def fuzz(other: str | None, seconds: float | None, cases: int | None, seed: int 
 
     from sayback.cli import console
     from sayback.fuzzing import campaign
+    from sayback.policy.verdict import verdict_of
     from sayback.render import terminal
-    from sayback.results.verdict import verdict_of
     from sayback.runner.sides import Side
     from sayback.targets.resolve import resolve
 
@@ -41,10 +41,10 @@ def fuzz(other: str | None, seconds: float | None, cases: int | None, seed: int 
     if seconds is not None and not seconds < float("inf"):
         raise UsageError("--seconds must be a finite number")
     seed = secrets.randbelow(10**6) if seed is None else seed
-    plan = campaign.Plan(seed, seconds or (float("inf") if cases else 60), cases)
+    budget = campaign.Budget(seed, seconds or (float("inf") if cases else 60), cases)
     console.aside(f"fuzzing with --seed {seed}")
     with outputs.or_else(resolved[-1].stand_in):
-        outcome = campaign.fuzz(sides, plan, lambda name: console.aside(f"found {name}"))
+        outcome = campaign.fuzz(sides, budget, lambda name: console.aside(f"found {name}"))
     failed = {result.check for result in outcome.report.results if result.outcome == "fail"}
     lines = list(terminal.render(outcome.report, details=True))
     if pastes := [Text(f"\n{source}") for check, source in outcome.sources.items() if check in failed]:

@@ -59,7 +59,7 @@ def record(
     from sayback.cli import console
     from sayback.drift import judging, layouts
     from sayback.drift.embedder import Embedder
-    from sayback.results.verdict import plural
+    from sayback.policy.verdict import plural
     from sayback.text import visible
 
     path = _place(texts, store, pair)
@@ -93,7 +93,7 @@ def check(texts: Path | None, store: Path | None, pair: Path | None, tolerance: 
     from sayback.drift import judging, layouts, terminal
     from sayback.drift.embedder import Embedder
     from sayback.drift.measure import Rule
-    from sayback.results.verdict import verdict_of
+    from sayback.policy.verdict import verdict_of
     from sayback.runner.sides import Side
     from sayback.targets.resolve import resolve
 

@@ -37,11 +37,10 @@ def known(file: Path | None, named: Path | None, pins: tuple[str, ...], dry_run:
     and comments stay. From a gate's JSON, every regression is accepted. FILE is known-failures.toml by default.
     """
     from sayback.cli import console
-    from sayback.known.editing import rewritten
-    from sayback.known.entries import Entry, load_known
-    from sayback.known.versions import check_version
+    from sayback.policy.known import Entry, check_version, load_known
+    from sayback.policy.known_text import rewritten
     from sayback.render import terminal
-    from sayback.runner.adopting import Wishes, known_update, side_or_gate
+    from sayback.runner.adopting import UpdateOptions, known_update, side_or_gate
     from sayback.runner.sides import CheckSet
     from sayback.text import encodable
 
@@ -56,7 +55,7 @@ def known(file: Path | None, named: Path | None, pins: tuple[str, ...], dry_run:
     side, lost = side_or_gate(take_settings(values))
     check_set = CheckSet.of([side], **values)
     with console.progress(str(side)) as progress:
-        found = known_update(side, check_set, entries, Wishes(pins, wording, lost), progress)
+        found = known_update(side, check_set, entries, UpdateOptions(pins, wording, lost), progress)
     update, after = found.update, before
     if update.revised or update.added or update.editions != entries.editions or not before.strip():
         after = rewritten(before.strip() and before, entries, update)

@@ -30,8 +30,8 @@ def listing(
 ) -> None:
     """List the checks, with claim, level and source."""
     from sayback.models.user_model import user_models
+    from sayback.policy.verdict import findings
     from sayback.render import checklist
-    from sayback.results.verdict import findings
     from sayback.runner.run import catalogue
 
     user_models(for_models)

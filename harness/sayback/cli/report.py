@@ -20,12 +20,12 @@ def report(paths: tuple[Path, ...], details: bool, verbose: bool, **values: Any)
 
     Several reports of one target, each with a part of the checks, are merged. The exit status is the run's.
     """
-    from sayback.compare.loading import load_record
+    from sayback.policy.comparison import load_record
+    from sayback.policy.verdict import verdict_of
     from sayback.render import terminal
     from sayback.results.loading import load_report
     from sayback.results.merging import merged, mismatch
     from sayback.results.record import Report
-    from sayback.results.verdict import verdict_of
 
     outputs = take_outputs(values)
     outputs.spare(*paths)

@@ -29,8 +29,8 @@ from sayback.errors import UsageError
 def run(flags: tuple[str, ...], details: bool, verbose: bool, **values: Any) -> None:
     """Run the suites against a target."""
     from sayback.cli import console
+    from sayback.policy.verdict import verdict_of
     from sayback.render import terminal
-    from sayback.results.verdict import verdict_of
     from sayback.runner.run import Work, run_one
     from sayback.runner.sides import CheckSet, Side
     from sayback.targets.resolve import resolve

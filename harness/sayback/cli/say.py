@@ -26,12 +26,12 @@ def say(
     A TOKEN is text, with escapes such as \n and \xf0; a cue such as [[F0]], [[END]] or [[DICE]]; or a control token
     such as <|endoftext|>. Text that is not one token of the echo model is spelt a byte at a time.
     """
-    from sayback.driver.notation import parse_tokens
-    from sayback.driver.say import Say
-    from sayback.driver.supervisor import Supervisor
+    from sayback.checks.evidence import Masking, mask_for, plain
+    from sayback.engine.session import Session
     from sayback.errors import Failure
-    from sayback.judge.evidence import Masking, mask_for, plain
     from sayback.models.catalogue import ECHO
+    from sayback.probes.markup import parse_tokens
+    from sayback.probes.say import Say
     from sayback.redaction import redact_own
     from sayback.script import END, name_of, text_of
     from sayback.targets.resolve import resolve
@@ -46,11 +46,11 @@ def say(
     options: dict[str, Any] = {"stop": list(stop)} if stop else {}
     options |= {} if max_tokens is None else {"max_tokens": max_tokens}
     with contextlib.closing(resolved.open()) as target:
-        supervisor = Supervisor(target, resolved.settings)
-        offered = supervisor.engine(ECHO).client.offer.routes
+        session = Session(target, resolved.settings)
+        offered = session.engine(ECHO).client.offer.routes
         preferred = (Route.CHAT_STREAM, Route.COMPLETION_STREAM, Route.CHAT, Route.COMPLETION)
         speaker = Say(
-            supervisor, ECHO, Route(route) if route else next((r for r in preferred if r in offered), Route.CHAT)
+            session, ECHO, Route(route) if route else next((r for r in preferred if r in offered), Route.CHAT)
         )
         tokens = parse_tokens(words, speaker.vocabulary)
         ended = tokens if tokens[-1:] == (END,) else (*tokens, END)
@@ -61,7 +61,7 @@ def say(
         except Failure as failure:
             line("failed", f"{failure.message} {shown(plain(failure.observed))}".strip())
             sys.exit(1)
-    mask = mask_for(supervisor.trail)
+    mask = mask_for(session.trail)
     for number, chunk in enumerate(reply.chunks, 1):
         notes = [f"finish_reason={delta.finish_reason}" for delta in chunk.deltas if delta.finish_reason]
         notes += [f"reasoning={shown(delta.reasoning)}" for delta in chunk.deltas if delta.reasoning]

@@ -22,9 +22,9 @@ from sayback.files import check_writable
 def snapshot(file: Path, update: bool, **values: Any) -> None:
     """Compare observed behaviour and wire shape with a syrupy snapshot file."""
     from sayback.cli import console
+    from sayback.policy.verdict import plural
     from sayback.render import terminal
     from sayback.results import snapshots
-    from sayback.results.verdict import plural
     from sayback.runner.adopting import snapshot_update
     from sayback.runner.sides import CheckSet, side_of
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from sayback.drift.layouts import Values, flaw
 from sayback.drift.model_file import model_file
-from sayback.driver.supervisor import Supervisor
+from sayback.engine.session import Session
 from sayback.errors import Broken, NotRun, NoVerdict, UsageError
 from sayback.exchange import Reply, Request, Route
 from sayback.models.catalogue import ENCODER, Model
@@ -47,7 +47,7 @@ class Embedder:
             self.sha256, self.quantized = file.sha256, file.quantized
         elif context:
             raise UsageError("--context has no effect on a server that is already running")
-        self._supervisor = Supervisor(self._resolved.open(), self._resolved.settings, {ENCODER: own})
+        self._supervisor = Session(self._resolved.open(), self._resolved.settings, {ENCODER: own})
 
     @property
     def info(self) -> TargetInfo:

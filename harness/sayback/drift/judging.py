@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from sayback.checks.evidence import evidence_of, kept, obstacle_of, plain
 from sayback.drift.embedder import Answer, Embedder
 from sayback.drift.layouts import Golden, Values
 from sayback.drift.measure import Drift, Rule, drift_of
-from sayback.driver.memo import Exchange
+from sayback.engine.log import Exchange
 from sayback.errors import NoVerdict
 from sayback.exchange import Request, Route
-from sayback.judge.evidence import evidence_of, kept, obstacle_of, plain
 from sayback.redaction import redact
 from sayback.results.record import Outcome, Report, Result, Stopwatch
 from sayback.text import clipped, visible

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from sayback.errors import UsageError
 from sayback.files import read_json, read_text
-from sayback.results.verdict import plural
+from sayback.policy.verdict import plural
 from sayback.text import clipped, encodable
 
 FORMAT = 1

@@ -9,9 +9,9 @@ from rich.text import Text
 
 from sayback.drift.judging import Checked
 from sayback.drift.measure import QUANTIZED, Drift
+from sayback.policy.verdict import plural, verdict_of
 from sayback.render import terminal
 from sayback.results.record import Result
-from sayback.results.verdict import plural, verdict_of
 from sayback.text import clipped, shown, visible
 
 _MOST_ROWS = 10

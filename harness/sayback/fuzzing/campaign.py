@@ -6,77 +6,96 @@ from dataclasses import dataclass, replace
 
 from hypothesis.configuration import set_hypothesis_home_dir
 
-from sayback.checks import must
-from sayback.driver.memo import Exchange
-from sayback.driver.say import Say
-from sayback.driver.supervisor import Supervisor
-from sayback.driver.twin.speaking import Twin
+from sayback.checks import controls
+from sayback.checks.catalogue import Case, Function, Place, check_id
+from sayback.checks.declaring import must
+from sayback.checks.evidence import obstacle_of
+from sayback.checks.judge import Judge
+from sayback.engine.log import Exchange
+from sayback.engine.session import Session
 from sayback.errors import NoVerdict, UsageError
 from sayback.exchange import GENERATION, Api
 from sayback.features import OPENAI_FIELDS
-from sayback.fuzzing import snippet
-from sayback.fuzzing.cause import Cause, features_in
+from sayback.fuzzing import oracle, snippet
+from sayback.fuzzing.cause import FuzzCause, features_in
 from sayback.fuzzing.combining import row_that_reports
 from sayback.fuzzing.inventing import RUNS, trials
 from sayback.fuzzing.oracle import Departure, Symptom
-from sayback.fuzzing.search import Finding, Search
+from sayback.fuzzing.search import FuzzFinding, Search
 from sayback.fuzzing.simpler import Simpler, cases_of, checks_for, shipped_check, simpler_check
-from sayback.fuzzing.subject import Subject
 from sayback.fuzzing.trial import Trial
-from sayback.judge import controls
-from sayback.judge.cases import Case, Function, Place, check_id
-from sayback.judge.evidence import obstacle_of
-from sayback.judge.judge import Judge
-from sayback.known.entries import FUZZ, load_known
 from sayback.models.catalogue import ECHO
 from sayback.models.user_model import TWIN, user_models
+from sayback.policy.known import FUZZ, load_known
+from sayback.probes.say import Say
+from sayback.probes.twin.speaking import Twin
 from sayback.protocols.client import Offer
 from sayback.protocols.dialects import dialects_of
+from sayback.results.merging import Rate
 from sayback.results.record import Report, Result, Selection, Stopwatch, TargetInfo
-from sayback.results.repeats import Rate
 from sayback.settings import Settings
 from sayback.sources import openai
-from sayback.targets import keeper
+from sayback.targets import reaper
 from sayback.targets.resolve import resolve
+
+
+@dataclass(frozen=True, eq=False)
+class FuzzedTarget:
+    name: str
+    session: Session
+
+    def say(self, place: Place) -> Say | Twin:
+        kind = Say if place.model == ECHO else Twin
+        return kind(self.session, place.model, place.route, api=place.api)
+
+    def can_say(self, place: Place, token: bytes) -> bool:
+        say = self.say(place)
+        return token in say.vocabulary.pieces if isinstance(say, Twin) else say.vocabulary.can_say(token)
+
+    def departures(self, trial: Trial) -> dict[Symptom, Departure]:
+        self.session.trail.clear()
+        found = oracle.departures(self.say(trial.place), trial)
+        return {symptom: each for symptom, each in found.items() if symptom is not Symptom.REFUSED}
+
 
 SUITE = FUZZ
 _REPLAYS = 20  # for the rate of a finding that does not come every time
 
 
 @dataclass(frozen=True)
-class Plan:
+class Budget:
     seed: int = 0
     seconds: float = 60.0
     cases: int | None = None
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Fuzzed:
     report: Report
     played: int
     sources: dict[str, str]  # a check to paste, by the finding's check id
 
 
-def fuzz(sides: Sequence[Settings], plan: Plan, found: Callable[[str], None] = lambda name: None) -> Outcome:
+def fuzz(sides: Sequence[Settings], budget: Budget, found: Callable[[str], None] = lambda name: None) -> Fuzzed:
     """Fuzz one target, or two for the trials on which they differ. `found` hears of each finding as it comes."""
     stopwatch, partial, obstacle = Stopwatch(), False, None
     targets, known = [resolve(side) for side in sides], load_known(sides[0].known)
-    set_hypothesis_home_dir(keeper.scratch())  # or it leaves a cache in the user's folder
+    set_hypothesis_home_dir(reaper.scratch())  # or it leaves a cache in the user's folder
 
     def info() -> TargetInfo:
         name = " against ".join(target.name for target in targets)
-        supervisor = subjects[-1].supervisor
+        session = subjects[-1].session
         label = " against ".join(map(str, targets)) if len({each.settings.label for each in targets}) > 1 else ""
         return replace(
-            targets[-1].info(supervisor.version, supervisor.setup), name=name, label=label or targets[0].settings.label
+            targets[-1].info(session.version, session.setup), name=name, label=label or targets[0].settings.label
         )
 
     with contextlib.ExitStack() as stack:
         subjects = []
         for target in targets:
             opened = stack.enter_context(contextlib.closing(target.open()))
-            subjects.append(Subject(target.name, Supervisor(opened, target.settings)))
-        campaign = _Campaign(subjects, _places(targets[-1].settings), plan, lambda name: known.lists(name, info()))
+            subjects.append(FuzzedTarget(target.name, Session(opened, target.settings)))
+        campaign = _Campaign(subjects, _places(targets[-1].settings), budget, lambda name: known.lists(name, info()))
         try:
             for name in campaign.run():
                 found(name)
@@ -87,27 +106,27 @@ def fuzz(sides: Sequence[Settings], plan: Plan, found: Callable[[str], None] = l
     report = Report(
         target=info(),
         results=tuple(campaign.results.values()),
-        fixtures=subjects[-1].supervisor.fingerprints,
+        fixtures=subjects[-1].session.fingerprints,
         selection=Selection(suites=(SUITE,)),
         partial=partial,
         obstacle=obstacle,
     )
     played = campaign.search.played if campaign.search else 0
-    return Outcome(known.applied_to_fuzz(stopwatch.stamped(report)), played, campaign.sources)
+    return Fuzzed(known.applied_to_fuzz(stopwatch.stamped(report)), played, campaign.sources)
 
 
 class _Campaign:
     def __init__(
-        self, subjects: Sequence[Subject], places: Sequence[Place], plan: Plan, listed: Callable[[str], bool]
+        self, subjects: Sequence[FuzzedTarget], places: Sequence[Place], budget: Budget, listed: Callable[[str], bool]
     ) -> None:
         self.results: dict[str, Result] = {}
         self.sources: dict[str, str] = {}
         self.search: Search | None = None
-        self._subjects, self._places, self._plan, self._listed = subjects, places, plan, listed
-        self._causes: dict[str, tuple[Cause, Place]] = {}  # by result id
-        self._firsts: dict[str, Finding] = {}  # by the id of the suites' check that fails for the same reason
-        self._judges = {subject: Judge(subject.supervisor, {}) for subject in subjects}
-        self._seen: dict[tuple[Trial, Symptom], tuple[Subject, Departure]] = {}
+        self._subjects, self._places, self._budget, self._listed = subjects, places, budget, listed
+        self._causes: dict[str, tuple[FuzzCause, Place]] = {}  # by result id
+        self._firsts: dict[str, FuzzFinding] = {}  # by the id of the suites' check that fails for the same reason
+        self._judges = {subject: Judge(subject.session, {}) for subject in subjects}
+        self._seen: dict[tuple[Trial, Symptom], tuple[FuzzedTarget, Departure]] = {}
 
     def run(self) -> Iterator[str]:
         places = [place for place in self._places if self._passes_controls(place)]
@@ -115,8 +134,8 @@ class _Campaign:
             return
         runs = [run for run in RUNS if all(each.can_say(places[0], token) for each in self._subjects for token in run)]
         offers = {place: self._common_offer(place) for place in places}
-        self.search = Search(self._probe, places, self._plan.seconds, self._plan.cases)
-        for finding in self.search.findings(trials(offers, runs), self._plan.seed):
+        self.search = Search(self._probe, places, self._budget.seconds, self._budget.cases)
+        for finding in self.search.findings(trials(offers, runs), self._budget.seed):
             yield from self._record(finding)
         if not self.search.played:
             raise UsageError("the time ran out before the first trial", "Give more --seconds.")
@@ -133,8 +152,8 @@ class _Campaign:
         for subject, judge in self._judges.items():
             for control in _controls(place):
                 result = judge.judge(Case(control, place))[0]
-                if subject.supervisor.fatal:
-                    raise subject.supervisor.fatal
+                if subject.session.fatal:
+                    raise subject.session.fatal
                 if result.id not in self.results or result.outcome != "pass":
                     self.results[result.id] = result
                 if result.outcome != "pass" and control is not controls.test_prompt_ends_as_written:
@@ -152,14 +171,14 @@ class _Campaign:
                 shown.append(symptom)
         return shown
 
-    def _record(self, finding: Finding) -> set[str]:
+    def _record(self, finding: FuzzFinding) -> set[str]:
         """The check ids of what is new. A finding replaces the narrower ones that it explains."""
         for result_id, (cause, place) in self._causes.items():
             if finding.explains(cause, place) and cause != finding.cause:
                 self.results.pop(result_id, None)
         return {name for place in finding.places if (name := self._record_at(finding, place))}
 
-    def _record_at(self, finding: Finding, place: Place) -> str:
+    def _record_at(self, finding: FuzzFinding, place: Place) -> str:
         trial = finding.at(place)
         subject, departure = self._seen[trial, finding.cause.symptom]
         judge, say = self._judges[subject], subject.say(place)
@@ -170,7 +189,7 @@ class _Campaign:
         if simpler and not simpler.fails:
             return ""  # the target does not offer the feature
         if simpler and self._listed(simpler.case.id):
-            own = {"say": judge.caller(simpler.case), **simpler.row}
+            own = {"say": judge.probe(simpler.case), **simpler.row}
             self.results[simpler.case.id] = judge.judge(simpler.case, own)[0]
             return ""
         notes = [f"{subject.name} departs"] if len(self._subjects) == 2 else []
@@ -184,7 +203,7 @@ class _Campaign:
         if known or first is not finding:
             return ""
         self._causes[result.id] = (finding.cause, place)
-        self.sources.setdefault(result.check, snippet.check_source(finding, departure, self._plan.seed))
+        self.sources.setdefault(result.check, snippet.check_source(finding, departure, self._budget.seed))
         return result.check
 
     def _is_known_of_the_echo_model(self, trial: Trial, symptom: Symptom) -> bool:
@@ -192,7 +211,7 @@ class _Campaign:
         place = replace(trial.place, model=ECHO)
         return any(self._listed(each.case.id) for name in checks_for(trial, symptom) for each in cases_of(place, name))
 
-    def _first_for(self, simpler: Simpler, finding: Finding) -> Finding:
+    def _first_for(self, simpler: Simpler, finding: FuzzFinding) -> FuzzFinding:
         """Findings that one check of the suites reports go by one name: the first one's, or a wider one's."""
         key = check_id(simpler.case.function)
         if "features" in simpler.row:  # that check reports any number of faults
@@ -222,7 +241,7 @@ def _places(settings: Settings) -> list[Place]:
     return [Place(model, route, api) for api in apis for route in GENERATION if (api, route) in offered]
 
 
-def _replay(subject: Subject, trial: Trial, first: Departure) -> Callable[[], None]:
+def _replay(subject: FuzzedTarget, trial: Trial, first: Departure) -> Callable[[], None]:
     """A step that fails with this trial's evidence. It was seen to fail once, so it counts even if it never repeats."""
 
     def replay() -> None:
@@ -231,10 +250,10 @@ def _replay(subject: Subject, trial: Trial, first: Departure) -> Callable[[], No
         for attempt in range(1, _REPLAYS + 1):
             departs = first.symptom in subject.departures(trial)
             failed += departs
-            trail = list(subject.supervisor.trail) if departs or not failed else trail
+            trail = list(subject.session.trail) if departs or not failed else trail
             if first.fault or failed == attempt == 2:
                 break
-        subject.supervisor.trail[:] = trail
+        subject.session.trail[:] = trail
         failure = replace(first, reply=None).failure()
         failure.rate = "" if failed == attempt else str(Rate(failed + 1, attempt + 1))
         raise failure

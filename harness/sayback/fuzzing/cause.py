@@ -24,7 +24,7 @@ _FEATURES = {"several-calls": "calls", "forced-call": "forced", "forbidden-call"
 
 
 @dataclass(frozen=True)
-class Cause:
+class FuzzCause:
     symptom: Symptom
     traits: frozenset[str]
 
@@ -36,19 +36,19 @@ class Cause:
     def name(self) -> str:
         return "_with_".join(filter(None, (self.symptom.value, "_and_".join(self.named_traits)))).replace("-", "_")
 
-    def explains(self, other: "Cause") -> bool:
+    def explains(self, other: "FuzzCause") -> bool:
         is_alike = self.symptom is other.symptom or (self.symptom in TEXTS and other.symptom is Symptom.TEXT_CHANGED)
         return is_alike and self.traits <= other.traits
 
-    def wider(self) -> Iterator["Cause"]:
+    def wider(self) -> Iterator["FuzzCause"]:
         """Every cause that explains this one, itself first."""
         for size in range(len(self.traits), -1, -1):
-            yield from (Cause(self.symptom, frozenset(kept)) for kept in combinations(sorted(self.traits), size))
+            yield from (FuzzCause(self.symptom, frozenset(kept)) for kept in combinations(sorted(self.traits), size))
 
 
-def cause_of(symptom: Symptom, trial: Trial) -> Cause:
+def cause_of(symptom: Symptom, trial: Trial) -> FuzzCause:
     present = _traits_of_the_text(trial) | _options(trial, symptom)
-    return Cause(symptom, frozenset(trait for trait, there in present.items() if there))
+    return FuzzCause(symptom, frozenset(trait for trait, there in present.items() if there))
 
 
 def features_in(trial: Trial, symptom: Symptom) -> set[str]:

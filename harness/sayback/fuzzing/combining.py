@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sayback.driver.memo import Exchange
-from sayback.driver.say import Say
+from sayback.engine.log import Exchange
 from sayback.errors import Failure, NotRun, Unsupported
 from sayback.features import Feature
 from sayback.fuzzing.cause import features_in
 from sayback.fuzzing.oracle import Departure, Symptom, departures
 from sayback.fuzzing.simpler import Simpler, cases_of, simpler_check
 from sayback.fuzzing.trial import Trial, place_of
+from sayback.probes.say import Say
 from sayback.script import spell
 
 Features = frozenset[str]
@@ -82,10 +82,10 @@ def expect_together(say: Say, features: Features) -> None:
     found = sorted(inquiry.faults(offered), key=lambda each: list(Symptom).index(each[1].symptom))
     if found:
         fewest, departure = found[0]
-        say.supervisor.trail[:] = inquiry.exchanges[fewest]
+        say.session.trail[:] = inquiry.exchanges[fewest]
         labels = dict.fromkeys(_label(each.symptom, own) for own, each in found)
         raise departure.failure("; ".join(labels))
-    say.supervisor.trail[:] = []
+    say.session.trail[:] = []
     if inquiry.refused:
         raise Unsupported(f"the rest holds, but the target does not take {'; nor '.join(sorted(inquiry.refused))}")
 
@@ -179,9 +179,9 @@ class _Inquiry:
 
     def _departures(self, features: Features) -> dict[Symptom, Departure]:
         if features not in self._seen:
-            self.say.supervisor.trail.clear()
+            self.say.session.trail.clear()
             self._seen[features] = found = departures(self.say, trial_of(self.say, features))
-            self.exchanges[features] = list(self.say.supervisor.trail)
+            self.exchanges[features] = list(self.say.session.trail)
             for departure in found.values():
                 if departure.fault:
                     raise departure.failure(f"with {_listed(features)}")

@@ -3,19 +3,18 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sayback.driver.say import Say
-from sayback.driver.twin.speaking import Twin
 from sayback.errors import Failure, Unsupported
 from sayback.exchange import Reply, Usage
-from sayback.fuzzing.playing import EchoPlay, Play
+from sayback.fuzzing.playing import EchoPlay, Play, TwinPlay
 from sayback.fuzzing.trial import Trial, place_of
-from sayback.fuzzing.twin_play import TwinPlay
+from sayback.probes.say import Say
+from sayback.probes.twin.speaking import Twin
 
 _WORDS = (b"a", b"b", b"c")
 
 
 @dataclass(frozen=True)
-class Habits:
+class EngineHabits:
     """Each is measured when it is first needed."""
 
     say: Say | Twin
@@ -50,7 +49,7 @@ class Habits:
     @property
     def prompts_again_for_a_schema(self) -> bool:
         """Whether the engine lets the model reason freely, and then starts it anew on a prompt with that reasoning."""
-        whole = Habits(self.say.through(self.say.api, self.say.route.whole))
+        whole = EngineHabits(self.say.through(self.say.api, self.say.route.whole))
         alone = replace(whole._plain, schema=True)
         counts = [whole._usage(each).prompt_tokens or 0 for each in (alone, replace(alone, thoughts=_WORDS))]
         return counts[0] < counts[1]

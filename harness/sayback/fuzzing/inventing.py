@@ -6,8 +6,8 @@ from typing import Any
 
 from hypothesis import strategies
 
+from sayback.checks.catalogue import Place
 from sayback.fuzzing.trial import Trial
-from sayback.judge.cases import Place
 from sayback.protocols.client import Offer
 from sayback.script import script_of, spell, text_of, undamaged
 

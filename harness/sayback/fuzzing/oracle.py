@@ -6,17 +6,17 @@ from enum import Enum
 from functools import cached_property
 from typing import Any
 
-from sayback.driver import contract, occasions
-from sayback.driver.say import Say
-from sayback.driver.tools import json_value
-from sayback.driver.twin.speaking import Twin
 from sayback.errors import Failure, Harm, Unsupported
 from sayback.exchange import Choice, Reply, Usage
 from sayback.features import Feature
-from sayback.fuzzing.habits import Habits, is_mostly_cached, play_of
+from sayback.fuzzing.habits import EngineHabits, is_mostly_cached, play_of
 from sayback.fuzzing.playing import Play
 from sayback.fuzzing.specification import Allowed, allowed
 from sayback.fuzzing.trial import Trial, place_of
+from sayback.probes import contract, occasions
+from sayback.probes.say import Say
+from sayback.probes.tools import json_value
+from sayback.probes.twin.speaking import Twin
 from sayback.script import text_of, undamaged
 
 _CERTAIN = -0.1  # the logprob of a scripted token is above this
@@ -83,7 +83,7 @@ class Departure:
 
 def departures(say: Say | Twin, trial: Trial) -> dict[Symptom, Departure]:
     """The first of each kind. What follows from wrong words, such as their count, is not judged."""
-    play, trail = play_of(say, trial), say.supervisor.trail
+    play, trail = play_of(say, trial), say.session.trail
     try:
         reply = play.reply()
     except Unsupported as refusal:
@@ -110,7 +110,7 @@ def _unless_derailed(play: Play[Twin], found: dict[Symptom, Departure]) -> dict[
     try:
         if found:
             play.check_not_steered()
-        if found and play.trial.thoughts and not Habits(play.say).splits_reasoning:
+        if found and play.trial.thoughts and not EngineHabits(play.say).splits_reasoning:
             raise Unsupported("the engine leaves this model's reasoning in the text")
     except Unsupported as refusal:
         return {Symptom.REFUSED: Departure(Symptom.REFUSED, (), refusal.message)}
@@ -136,8 +136,8 @@ class _Oracle:
         return self.play.trial
 
     @property
-    def _habits(self) -> Habits:
-        return Habits(self.play.say)
+    def _habits(self) -> EngineHabits:
+        return EngineHabits(self.play.say)
 
     def departures(self) -> Iterator[Departure]:
         if problem := self.reply.problem:

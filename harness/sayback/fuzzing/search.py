@@ -11,10 +11,10 @@ import hypothesis
 from hypothesis.errors import NoSuchExample
 from hypothesis.strategies import SearchStrategy
 
-from sayback.fuzzing.cause import Cause, cause_of
+from sayback.checks.catalogue import Place
+from sayback.fuzzing.cause import FuzzCause, cause_of
 from sayback.fuzzing.oracle import COUNTS, Symptom
 from sayback.fuzzing.trial import Trial
-from sayback.judge.cases import Place
 
 Probe = Callable[[Trial], Sequence[Symptom]]
 _ROUND, _SHRINK_STEPS = 200, 30
@@ -22,12 +22,12 @@ _GRACE = 10  # seconds beyond the deadline in which the last finding may still b
 
 
 @dataclass(frozen=True)
-class Finding:
-    cause: Cause
+class FuzzFinding:
+    cause: FuzzCause
     trial: Trial
     places: tuple[Place, ...]
 
-    def explains(self, cause: Cause, place: Place) -> bool:
+    def explains(self, cause: FuzzCause, place: Place) -> bool:
         return place in self.places and self.cause.explains(cause)
 
     def at(self, place: Place) -> Trial:
@@ -49,9 +49,9 @@ class Search:
         self._probe, self._places, self._cases = probe, places, cases
         self._deadline = time.monotonic() + seconds
         self._symptoms: dict[Trial, Sequence[Symptom]] = {}  # also keeps a racing engine consistent for Hypothesis
-        self._found: list[Finding] = []
+        self._found: list[FuzzFinding] = []
 
-    def findings(self, strategy: SearchStrategy[Trial], seed: int) -> Iterator[Finding]:
+    def findings(self, strategy: SearchStrategy[Trial], seed: int) -> Iterator[FuzzFinding]:
         for round_number in itertools.count():
             played = self.played
             if found := self._find(strategy, random.Random(f"{seed} {round_number}")):
@@ -102,10 +102,10 @@ class Search:
         bare = Trial(trial.place, trial.tokens)
         return bare if self._shown(trial) and self._shown(bare) else trial
 
-    def _record(self, trial: Trial, symptom: Symptom) -> Finding:
+    def _record(self, trial: Trial, symptom: Symptom) -> FuzzFinding:
         moved = {place: _moved(trial, symptom, place) for place in self._places}
         places = tuple(place for place, each in moved.items() if each.is_sound and symptom in self._shown(each))
-        self._found.append(Finding(cause_of(symptom, trial), trial, places))
+        self._found.append(FuzzFinding(cause_of(symptom, trial), trial, places))
         return self._found[-1]
 
     def _unexplained(self, trial: Trial) -> list[Symptom]:

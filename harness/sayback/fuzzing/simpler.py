@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
-from sayback.checks import check_of
-from sayback.driver.say import Say
+from sayback.checks.catalogue import Case, Function, Place, check_id
+from sayback.checks.declaring import check_of
 from sayback.errors import NotRun, Unsupported
 from sayback.exchange import Api
 from sayback.fuzzing.cause import features_in
 from sayback.fuzzing.oracle import TEXTS, Symptom
 from sayback.fuzzing.trial import Trial, place_of
-from sayback.judge.cases import Case, Function, Place, check_id
 from sayback.paths import SUITES
+from sayback.probes.say import Say
 
 _WORDS = (*TEXTS, Symptom.REASONING, Symptom.CALLS, Symptom.ERROR)
 _ENDING = (*_WORDS, Symptom.FINISH)

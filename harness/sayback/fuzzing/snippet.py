@@ -2,7 +2,7 @@
 
 from sayback.exchange import Api
 from sayback.fuzzing.oracle import TEXTS, Departure, Symptom
-from sayback.fuzzing.search import Finding
+from sayback.fuzzing.search import FuzzFinding
 from sayback.fuzzing.trial import Trial
 from sayback.models.catalogue import ECHO
 from sayback.script import text_of, undamaged
@@ -11,12 +11,12 @@ _VALUES = {Symptom.FINISH: "reply.finish_reason", Symptom.COUNT: "reply.usage.co
 _IMPORTS = {"undamaged": "sayback.script", "expect_allowed": "sayback.fuzzing.oracle"}
 
 
-def claim(finding: Finding) -> str:
+def claim(finding: FuzzFinding) -> str:
     traits = ", ".join(finding.cause.named_traits).replace("-", " ")
     return f"The reply is one that the specification allows{f', given: {traits}' if traits else ''}."
 
 
-def check_source(finding: Finding, departure: Departure, seed: int) -> str:
+def check_source(finding: FuzzFinding, departure: Departure, seed: int) -> str:
     """It runs on the routes of the API and the model on which the finding was made."""
     trial, own = finding.trial, finding.trial.place
     places = [place for place in finding.places if (place.model, place.api) == (own.model, own.api)]

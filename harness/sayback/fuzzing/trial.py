@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
-from sayback.driver.caller import Caller
-from sayback.judge.cases import Place
+from sayback.checks.catalogue import Place
+from sayback.probes.probe import Probe
 from sayback.script import text_of, undamaged
 
 Part = Literal["reasoning", "answer", "call"]
@@ -110,7 +110,7 @@ class Trial:
         yield replace(self, calls=("",) * len(self.calls))
 
 
-def place_of(say: Caller) -> Place:
+def place_of(say: Probe) -> Place:
     return Place(say.model, say.route, say.api)
 
 

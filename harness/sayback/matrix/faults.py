@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from sayback.matrix.grid import Grid, Row, listed
+from sayback.policy.verdict import plural, variant
 from sayback.render import gfm
 from sayback.render.findings import FIXTURES_HINT, finding_of, script_facts
 from sayback.render.markdown import fact_line, reproduction
 from sayback.render.shell import portable
-from sayback.results.verdict import plural, variant
 
 _MOST_GROUPS = 4
 

@@ -10,10 +10,10 @@ from string import ascii_uppercase
 
 from sayback.errors import UsageError, suggestion
 from sayback.matrix.columns import Column
+from sayback.policy.verdict import plural, variant, verdict_of
 from sayback.render.findings import Fact, facts_of
+from sayback.results.merging import worst_that_ran
 from sayback.results.record import FAILED, FORMAT, Result
-from sayback.results.repeats import worst_that_ran
-from sayback.results.verdict import plural, variant, verdict_of
 from sayback.text import clipped, shown, some
 
 ABSENT, VALUE = "absent", "value"

@@ -11,26 +11,26 @@ import msgspec
 import pytest
 from filelock import FileLock
 
-from sayback.driver.supervisor import Supervisor
+from sayback.checks import miniatures
+from sayback.checks.catalogue import PROBES, Case, check_id, is_shipped, places_of, probe_name, suite_of
+from sayback.checks.evidence import kept, obstacle_of
+from sayback.checks.judge import Judge, Suspicions, is_hazard
+from sayback.checks.planning import Selector
+from sayback.checks.prerequisites import check_after
+from sayback.engine.session import Session
 from sayback.errors import BadCheck, SaybackError, UsageError, suggestion
 from sayback.exchange import Route
-from sayback.judge import miniatures
-from sayback.judge.cases import INSTRUMENTS, Case, check_id, instrument_of, is_shipped, places_of, suite_of
-from sayback.judge.evidence import kept, obstacle_of
-from sayback.judge.judge import Judge, Suspicions, is_hazard
-from sayback.judge.prerequisites import check_after
-from sayback.judge.selection import Selector
-from sayback.known.entries import Known, load_known
 from sayback.models.catalogue import ECHO
 from sayback.plugin.scope import scope_of
 from sayback.plugin.sparing import may_run, rows_of
+from sayback.policy.known import Known, load_known
+from sayback.policy.verdict import blocks, matches, now_passes
 from sayback.protocols.client import HasApis
 from sayback.redaction import Mask
 from sayback.render.findings import finding_of
 from sayback.render.terminal import finding
+from sayback.results.merging import combined
 from sayback.results.record import Outcome, Result, TargetInfo
-from sayback.results.repeats import combined
-from sayback.results.verdict import blocks, matches, now_passes
 from sayback.settings import Settings
 from sayback.targets.resolve import Resolved
 
@@ -71,10 +71,10 @@ class Checking:
         """No tests for a shipped check that will not run. Plain pytest gets them all, to count them as deselected."""
         if not (self.silent and name.startswith("test_") and inspect.isfunction(obj) and is_shipped(obj)):
             return None
-        instrument, rows = instrument_of(obj), rows_of(obj)
+        instrument, rows = probe_name(obj), rows_of(obj)
         if not instrument or rows is None:
             return None
-        places = places_of(obj, INSTRUMENTS[instrument], self.settings)
+        places = places_of(obj, PROBES[instrument], self.settings)
         wanted = [Case(obj, place, row) for place in places if self._wanted(Case(obj, place)) for row in rows]
         if not places or may_run(wanted, collector.config.option.keyword, self.only):
             return None
@@ -82,8 +82,8 @@ class Checking:
         return []
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if name := instrument_of(metafunc.function):
-            places = places_of(metafunc.function, INSTRUMENTS[name], self.settings)
+        if name := probe_name(metafunc.function):
+            places = places_of(metafunc.function, PROBES[name], self.settings)
             if not places:
                 raise BadCheck(f"{check_id(metafunc.function)}: none of its `apis` has its routes and what it needs")
             # Making a test costs time, so those of other APIs and suites are not made only to be deselected.
@@ -131,7 +131,7 @@ class Checking:
         case = pyfuncitem.stash[CASE]
         arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(pyfuncitem.obj).parameters}
         try:
-            with self._turn(self.judge.supervisor):
+            with self._turn(self.judge.session):
                 own, earlier = self._results(self.judge, replace(case, function=pyfuncitem.obj), arguments)
         except BadCheck as error:
             self.misuse = error
@@ -159,27 +159,27 @@ class Checking:
         runs = [first]
         for _ in range(1, self.settings.repeat):
             hangs = sum(run.unfolded().fault == "hang" for run in runs)
-            if judge.supervisor.fatal or hangs >= _MOST_HANGS or first.unfolded().is_blocked:
+            if judge.session.fatal or hangs >= _MOST_HANGS or first.unfolded().is_blocked:
                 break
             runs.append(judge.again(case, arguments))
-        linger = self._leaves_the_engine(case, judge.supervisor)
+        linger = self._leaves_the_engine(case, judge.session)
         for crash in judge.late_crashes(case, linger=linger, last=not self._following):
             if crash.id == case.id:
                 runs[-1] = crash
             else:
                 earlier.append(crash)
-        target = TargetInfo(label=self.settings.label, version=judge.supervisor.version)
+        target = TargetInfo(label=self.settings.label, version=judge.session.version)
         own = combined([self.known.judged(run, target) for run in runs])
         return own, [self.known.judged(result, target) for result in earlier]
 
-    def _leaves_the_engine(self, case: Case, supervisor: Supervisor) -> bool:
+    def _leaves_the_engine(self, case: Case, session: Session) -> bool:
         """Whether the next test will not notice it if this case has made the engine die."""
         following = self._following.stash.get(CASE, None) if self._following else None
         if not following:
             return True
         if case.place.route is Route.LOGITS:  # a graph crashes before its reply, and there are many miniatures
             return False
-        one_server = not (supervisor.current and supervisor.current.process) and not self.settings.embedding_url
+        one_server = not (session.current and session.current.process) and not self.settings.embedding_url
         return following.place.model != case.place.model and not one_server
 
     def _wanted(self, case: Case) -> bool:
@@ -198,9 +198,9 @@ class Checking:
             hint = f"{suggestion(unknown[0], names)} Suites: {', '.join(suites)}.".strip()
             raise UsageError(f"there is no suite or check {unknown[0]!r}", hint)
 
-    def _turn(self, supervisor: Supervisor) -> contextlib.AbstractContextManager[object]:
+    def _turn(self, session: Session) -> contextlib.AbstractContextManager[object]:
         """Workers take turns at a server that they share: some servers cut one reply short to start the next."""
-        owns_engine = supervisor.current and supervisor.current.process
+        owns_engine = session.current and session.current.process
         if owns_engine or not self.turns or not Path(self.turns).is_dir():
             return contextlib.nullcontext()
         return FileLock(Path(self.turns, "turn")).acquire(poll_interval=0.005)
@@ -208,16 +208,16 @@ class Checking:
     def _facts(self) -> dict[str, Any]:
         if not self.judge:
             return {}
-        supervisor = self.judge.supervisor
-        fatal = supervisor.fatal and asdict(obstacle_of(supervisor.fatal))
+        session = self.judge.session
+        fatal = session.fatal and asdict(obstacle_of(session.fatal))
         engine = {
-            "version": kept(supervisor.version, 100, Mask(own=supervisor.version)),
-            "setup": msgspec.to_builtins(supervisor.setup),
+            "version": kept(session.version, 100, Mask(own=session.version)),
+            "setup": msgspec.to_builtins(session.setup),
         }
         omitted = dict(self.omitted)
-        if supervisor.current and not isinstance(supervisor.current.client, HasApis):
+        if session.current and not isinstance(session.current.client, HasApis):
             omitted["omitted_apis"] = ()  # it has no others
-        return {**engine, "omitted": omitted, "fixtures": dict(supervisor.fingerprints), "obstacle": fatal}
+        return {**engine, "omitted": omitted, "fixtures": dict(session.fingerprints), "obstacle": fatal}
 
     def _tell_pytest(self, result: Result) -> None:
         if result.outcome in ("unsupported", "not-run"):
@@ -249,7 +249,7 @@ def _on_every_api(collected: Sequence[Case], settings: Settings) -> list[Case]:
     """Each row of these checks, in all of its places."""
     cases = []
     for function, name in dict.fromkeys((case.function, case.name) for case in collected):
-        places = places_of(function, INSTRUMENTS[instrument_of(function) or ""], settings)
+        places = places_of(function, PROBES[probe_name(function) or ""], settings)
         cases += [Case(function, place, name) for place in places]
     return cases
 

@@ -10,12 +10,12 @@ import pytest
 from sayback.errors import UsageError
 from sayback.files import write_atomically
 from sayback.plugin.checking import CASE, Checking
+from sayback.policy.verdict import verdict_of
 from sayback.render.outline import outline_of
+from sayback.results.merging import worst_that_ran
 from sayback.results.record import Obstacle, Report, Result, Selection, Stopwatch, in_order
-from sayback.results.repeats import worst_that_ran
 from sayback.results.setup import Setup
-from sayback.results.verdict import verdict_of
-from sayback.targets import keeper
+from sayback.targets import reaper
 from sayback.text import visible
 
 
@@ -39,7 +39,7 @@ class Recorder:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        self._folder = self._folder or keeper.scratch()
+        self._folder = self._folder or reaper.scratch()
         node.workerinput["sayback_folder"] = str(self._folder)
         if engine := self.checking.target.installable:
             node.workerinput["sayback_latest"] = engine.version

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import pytest
 
-from sayback.judge.cases import Case, suite_in, suite_of
+from sayback.checks.catalogue import Case, suite_in, suite_of
 from sayback.paths import SUITES
 from sayback.settings import Settings
 

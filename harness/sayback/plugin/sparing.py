@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from sayback.judge.cases import Case, Function
+from sayback.checks.catalogue import Case, Function
 
 _KEPT_AS_IT_IS = re.compile(r"\w([\w.-]*\w)?", re.ASCII)  # pytest escapes other names
 _ALL_OF = re.compile(r"[\w/.-]+(?: and [\w/.-]+)*")

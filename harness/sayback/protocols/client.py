@@ -41,7 +41,7 @@ class HasApis(Protocol):
     def speaking(self, api: Api) -> Client | None: ...
 
 
-def plainest(route: Route) -> Request:
+def minimal_request(route: Route) -> Request:
     """A request that any server takes which has the route."""
     if route in (Route.EMBEDDINGS, Route.LEGACY_EMBEDDINGS):
         return Request(route, {"input": "hello"})

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from sayback.exchange import Api, Problem, Reply, Request
 from sayback.protocols.address import Address
-from sayback.protocols.client import Offer, plainest
+from sayback.protocols.client import Offer, minimal_request
 from sayback.protocols.dialect import Dialect, Reading, Response
 from sayback.protocols.dialects import dialects_of, openai
 from sayback.protocols.http import KeptConnection, TurnedAway, exchange
@@ -54,7 +54,7 @@ class HttpClient:
             problem = self.dialect.read(error.response, request.route).problem
             refusal = Problem("refusal", problem.message if problem else "forbidden", error.response.status)
             error.reply = self._reply(path, body, error.response, Reading(problem=refusal))
-            if error.response.status == 403 and self._admits(plainest(request.route.whole)):
+            if error.response.status == 403 and self._admits(minimal_request(request.route.whole)):
                 return error.reply  # a firewall may forbid one request, with a page of its own
             raise
         return self._reply(path, body, response, self.dialect.read(response, request.route))

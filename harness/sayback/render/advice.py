@@ -4,11 +4,11 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sayback.compare.record import STOPPED, Comparison, LeftOut
 from sayback.exchange import Api
+from sayback.policy.comparison import STOPPED, Comparison, LeftOut
+from sayback.policy.verdict import plural, verdict_of
 from sayback.render.causes import Cause
 from sayback.results.record import JUDGED, Report, Selection
-from sayback.results.verdict import plural, verdict_of
 
 _OF_OTHER_COMMANDS = ("fuzz", "golden")  # suites that `run` cannot select
 

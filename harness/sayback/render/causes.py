@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from sayback.errors import AS_DESCRIBED, Harm
 from sayback.render.findings import Finding, Symptom
-from sayback.results.harm import HARMS, harm_of
+from sayback.results.harm import HARMS, contrast, harm_of
 from sayback.results.record import FAILED, Result
-from sayback.results.values import contrast
 from sayback.text import shared_start, shown, some
 
 _LONGEST_VALUE = 60

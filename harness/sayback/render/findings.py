@@ -4,13 +4,12 @@ import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from sayback.compare.record import STOPPED, Difference, Group, grouped
 from sayback.launches import parted
 from sayback.models.catalogue import opt_in_specs
-from sayback.results.harm import HARMS, harm_of
+from sayback.policy.comparison import STOPPED, Difference, Group, grouped
+from sayback.policy.verdict import findings, plural, variant
+from sayback.results.harm import HARMS, contrast, harm_of
 from sayback.results.record import FAILED, Evidence, Result
-from sayback.results.values import contrast
-from sayback.results.verdict import findings, plural, variant
 from sayback.text import clipped, shown, some
 
 FIXTURES_HINT = (

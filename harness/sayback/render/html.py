@@ -1,6 +1,6 @@
 """A run or a gate as one self-contained page."""
 
-from sayback.compare.record import Comparison
+from sayback.policy.comparison import Comparison
 from sayback.render.findings import FIXTURES_HINT, at_fault, raw_reply, script_line
 from sayback.render.logits_chart import chart_of
 from sayback.render.measured import sheets_of

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from xml.etree import ElementTree
 
-from sayback.compare.record import Comparison, Difference
+from sayback.policy.comparison import Comparison, Difference
+from sayback.policy.verdict import blocks, is_error, now_passes
 from sayback.render.findings import Fact, at_fault, facts_of, facts_of_difference, raw_reply, script_line
 from sayback.render.outline import Outline, outline_of
 from sayback.results.record import FAILED, Report, Result
-from sayback.results.verdict import blocks, is_error, now_passes
 from sayback.text import clipped, visible
 
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from sayback.results.parting import Parting
+from sayback.results.divergence import LogitDivergence
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 628, 10, 154  # as templates/logits.html has them
 _LOWEST, _HIGHEST = -4, 1  # powers of ten
@@ -33,7 +33,7 @@ class Chart:
     window: Mark | None  # the first position that can no longer see BOS
 
 
-def chart_of(parting: Parting | None) -> Chart | None:
+def chart_of(parting: LogitDivergence | None) -> Chart | None:
     points = [point for each in parting.stretches for point in enumerate(each.distances, each.first)] if parting else []
     if not (parting and points):
         return None

@@ -5,9 +5,8 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sayback.compare.costs import COSTS, Ratio, ratio_of
-from sayback.compare.measured import is_comparable, odds_limit
-from sayback.compare.record import Comparison
+from sayback.policy.comparison import Comparison
+from sayback.policy.measurements import COSTS, Ratio, is_comparable, odds_limit, ratio_of
 from sayback.results.for_models import model_name
 from sayback.results.measurements import Measurement, spreads, vector_errors
 from sayback.results.record import Report, Result

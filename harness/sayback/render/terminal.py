@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
-from sayback.compare.record import Comparison
+from sayback.policy.comparison import Comparison
 from sayback.render.advice import Step
 from sayback.render.causes import Cause
 from sayback.render.findings import FIXTURES_HINT, Finding, Symptom, at_fault, script_line

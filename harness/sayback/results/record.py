@@ -11,9 +11,9 @@ import msgspec
 
 from sayback import __version__
 from sayback.results.coverage import NOT_COUNTED, Coverage, Gap, coverage_of
+from sayback.results.divergence import LogitDivergence
 from sayback.results.for_models import ModelCoverage, models_covered
 from sayback.results.measurements import Measurement
-from sayback.results.parting import Parting
 from sayback.results.setup import Setup
 
 FORMAT = 1
@@ -81,7 +81,7 @@ class Result:
     folded: "Result | None" = None  # of a result with a `cause`: how the check ended all the same, for a gate
     seconds: float = field(default=0.0, compare=False)
     api: str = "openai"  # which also stands for a protocol that is not HTTP
-    parting: Parting | None = None  # of wrong logits
+    parting: LogitDivergence | None = None  # of wrong logits
     measured: Measurement | None = None  # on a model's real weights, for a gate to hold against OLD's
 
     @classmethod

@@ -11,9 +11,9 @@ from syrupy.extensions.amber.serializer import AmberDataSerializer, MalformedAmb
 
 from sayback.errors import UsageError
 from sayback.files import read_text, write_atomically
-from sayback.results.editions import Editions, check_edition
+from sayback.policy.editions import Editions, check_edition
+from sayback.results.harm import alike
 from sayback.results.record import Report, Result
-from sayback.results.values import alike
 from sayback.text import visible
 
 Snapshots = Mapping[str, str]  # serialised values, by result id

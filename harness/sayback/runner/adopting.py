@@ -4,19 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sayback.compare.loading import load_record
-from sayback.compare.record import STOPPED, Comparison
 from sayback.errors import NoVerdict
 from sayback.exchange import Api
-from sayback.known.entries import Entry, Known
-from sayback.known.ids import IdTree
-from sayback.known.update import Update, update_for
 from sayback.models.user_model import FOR_SUITES
+from sayback.policy.comparison import STOPPED, Comparison, load_record
+from sayback.policy.editions import Editions
+from sayback.policy.known import Entry, Known
+from sayback.policy.known_update import Update, update_for
+from sayback.policy.verdict import findings
 from sayback.results import snapshots
-from sayback.results.editions import Editions
+from sayback.results.ids import IdTree
 from sayback.results.record import SKIPPED, Report, Result
-from sayback.results.verdict import findings
-from sayback.runner.session import Progress
+from sayback.runner.pytest_session import Progress
 from sayback.runner.sides import CheckSet, Side, ids_named, names_a_report, saved_side, side_of
 from sayback.settings import Settings
 
@@ -38,7 +37,7 @@ class SnapshotUpdate:
 
 
 @dataclass(frozen=True)
-class Wishes:
+class UpdateOptions:
     """What the user asks of an update, beside listing the failures."""
 
     pins: Sequence[str]  # patterns
@@ -75,23 +74,25 @@ def gate_as_run(gate: Comparison) -> tuple[Report, list[str]]:
     return replace(gate.new, results=tuple(results.values())), lost
 
 
-def known_update(side: Side, check_set: CheckSet, known: Known, wishes: Wishes, progress: Progress) -> KnownUpdate:
+def known_update(
+    side: Side, check_set: CheckSet, known: Known, options: UpdateOptions, progress: Progress
+) -> KnownUpdate:
     cases = check_set.cases(side.saved) if side.saved else check_set.cases()
     observing = [case for case in cases if case.level == "observed"]
-    ids_named(wishes.pins, observing, "`observed` check")  # before the long run
+    ids_named(options.pins, observing, "`observed` check")  # before the long run
     report = check_set.whole_report(side, progress)
     cases, in_scope = check_set.cases(report), check_set.scope(report)
     if not known.entries and known.editions == Editions():  # a new file
         known = replace(known, editions=Editions(report.edition))
     report = _without_obsolete(report, cases, known.editions)
     seen = [result for result in report.results if result.level == "observed" and result.outcome == "pass"]
-    pins = set(ids_named(wishes.pins, seen, "observed value in this run for"))
+    pins = set(ids_named(options.pins, seen, "observed value in this run for"))
     refused = [each.id for each in report.results if each.skipped_by == "target" and each.level != "observed"]
     adopted = replace(known, editions=_adopted(known.editions, report, check_set, cases))
     update = update_for(
-        adopted, report, cases, in_scope, pins=pins, unjudged={*refused, *wishes.lost}, wording=wishes.wording
+        adopted, report, cases, in_scope, pins=pins, unjudged={*refused, *options.lost}, wording=options.wording
     )
-    needed = update_for(known, report, cases, in_scope, pins=pins, unjudged=wishes.lost, name_harms=False)
+    needed = update_for(known, report, cases, in_scope, pins=pins, unjudged=options.lost, name_harms=False)
     unheld = [result for result in known.applied(report).results if result.pinned and result.outcome == "fail"]
     broken = findings(result for result in unheld if result.id not in pins)
     return KnownUpdate(update, bool(needed.revised or needed.added), [group[0].check for group in broken])

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
-from sayback.driver.logit_readers import Greedy, Reading, reader_for
-from sayback.driver.logits import Logits
-from sayback.driver.supervisor import Supervisor
+from sayback.checks.catalogue import Case
+from sayback.checks.miniatures import ARCHITECTURES, QUANTIZATION
+from sayback.engine.session import Session
 from sayback.errors import Failure, NoVerdict, Unsupported, UsageError
 from sayback.exchange import Route
-from sayback.judge.cases import Case
-from sayback.judge.miniatures import ARCHITECTURES, QUANTIZATION
 from sayback.models.miniatures import table
 from sayback.models.miniatures.agreed import Agreed, stored_rows
 from sayback.models.miniatures.spec import MiniatureSpec
-from sayback.runner import session
+from sayback.probes.logit_readers import Greedy, LogitRows, reader_for
+from sayback.probes.logits import Logits
+from sayback.runner import pytest_session
 from sayback.settings import Settings
 from sayback.targets.resolve import Resolved, resolve
 
@@ -23,9 +23,9 @@ from sayback.targets.resolve import Resolved, resolve
 class _Recording(Logits):
     """Keeps what a check would hold against golden values."""
 
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[LogitRows] = field(default_factory=list)
 
-    def expect(self, *readings: Reading) -> None:
+    def expect(self, *readings: LogitRows) -> None:
         self.readings.extend(readings)
 
 
@@ -40,23 +40,23 @@ def agreement(source: str, targets: Sequence[str]) -> list[Agreed]:
         raise UsageError(f"the NumPy pass reaches every model of {source}, so there is nothing to record")
     settings = Settings(fixtures=(source,), suites=(ARCHITECTURES, QUANTIZATION))
     builds = [resolve(replace(settings, target=target)) for target in targets]
-    cases = session.collect(session.Job(builds[0]))
+    cases = pytest_session.collect(pytest_session.Job(builds[0]))
     return [_agreed(spec, builds, [case for case in cases if case.place.model == spec.name]) for spec in specs]
 
 
 def _agreed(spec: MiniatureSpec, builds: Sequence[Resolved], cases: Sequence[Case]) -> Agreed:
-    first: list[Reading] = []
+    first: list[LogitRows] = []
     names = []
     for build in builds:
         with closing(build.open()) as target:
-            logits = _Recording(Supervisor(target, build.settings), spec.name, Route.LOGITS)
+            logits = _Recording(Session(target, build.settings), spec.name, Route.LOGITS)
             try:
                 _record(logits, cases)
                 first = first or logits.readings
                 logits.expect_same(logits.readings, first, f"those of {builds[0]}")
             except (Failure, Unsupported) as error:
                 raise NoVerdict(f"no agreement on {spec.name}, with {build}: {error}") from None
-            names.append(str(build.info(logits.supervisor.version, None)))
+            names.append(str(build.info(logits.session.version, None)))
     return Agreed(spec.name, spec.fingerprint, names, {reading.text: stored_rows(reading.rows) for reading in first})
 
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 
 from rich.text import Text
 
-from sayback.compare.bisection import Boundary, Mark, Standing, boundary, standing
-from sayback.compare.comparing import compare, concluded
-from sayback.compare.record import Comparison
 from sayback.errors import NoVerdict, UsageError
-from sayback.known.entries import Known
+from sayback.policy.bisection import Boundary, Mark, Standing, boundary, standing
+from sayback.policy.comparison import Comparison
+from sayback.policy.gate import compare, concluded
+from sayback.policy.known import Known
+from sayback.policy.verdict import matches, plural
 from sayback.render import terminal
 from sayback.results.record import JUDGED, Report, Result
-from sayback.results.verdict import matches, plural
 from sayback.runner.sides import CheckSet, Side, ids_named, side_of
 from sayback.settings import Settings
 from sayback.text import visible
@@ -64,7 +64,7 @@ def _builds(command: str) -> bool:
     return code == 0
 
 
-class Search:
+class Bisection:
     def __init__(
         self, sides: Sequence[Side], check_set: CheckSet, patterns: Sequence[str], tell: Callable[[str], None]
     ):

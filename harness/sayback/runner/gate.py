@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
-from sayback.compare.comparing import compare, concluded
-from sayback.compare.measured import held_against
-from sayback.compare.record import Comparison
-from sayback.compare.reruns import confirmed
+from sayback.checks.judge import Suspicions
 from sayback.errors import NoVerdict
-from sayback.judge.judge import Suspicions
-from sayback.known.entries import Known, load_known
+from sayback.policy.comparison import Comparison
+from sayback.policy.gate import compare, concluded
+from sayback.policy.known import Known, load_known
+from sayback.policy.measurements import compare_measurements
+from sayback.policy.reruns import confirmed
+from sayback.policy.verdict import matches, plural
 from sayback.results.record import Report
-from sayback.results.verdict import matches, plural
-from sayback.runner.session import Progress
+from sayback.runner.pytest_session import Progress
 from sayback.runner.sides import CheckSet, Side, ids_named
 
 Watch = Callable[[str], AbstractContextManager[Progress | None]]  # shows the progress of a stage, given its title
@@ -33,7 +33,7 @@ def run_gate(old: Side, new: Side, check_set: CheckSet, watch: Watch = lambda ti
     stale = reports[1].stale if known.entries else ()
     if known.entries and new.saved:
         stale = tuple(known.stale(check_set.cases(new.saved), check_set.scope(new.saved)))
-    before, after = held_against(*reports)
+    before, after = compare_measurements(*reports)
     judged = known.applied_to_gate(before), known.applied_to_gate(after, stale)
     comparison = compare(*judged, require=rules.require, strict=rules.strict)
     check_set = replace(check_set, suspicions=_suspicions(comparison))

@@ -1,4 +1,4 @@
-"""Running several jobs at once, each in a fork of this process, which has already paid for the imports."""
+"""Running jobs at once, each in a fork of this process, which has already paid for the imports."""
 
 import contextlib
 import gc
@@ -15,8 +15,8 @@ from typing import Any
 
 from sayback.errors import NoVerdict, SaybackError
 from sayback.results.record import Report
-from sayback.runner.session import Job, Progress, execute
-from sayback.targets import keeper
+from sayback.runner.pytest_session import Job, Progress, execute
+from sayback.targets import reaper
 
 CAN_FORK = sys.platform == "linux"  # elsewhere the system's libraries do not survive it
 
@@ -37,7 +37,7 @@ def cores() -> int:
 
 
 def execute_all(jobs: Sequence[Job], progress: Progress | None) -> list[Report | None]:
-    keeper.scratch()  # the forks share this process's keeper, which so outlives them all
+    reaper.scratch()  # the forks share this process's reaper, which so outlives them all
     gc.freeze()  # a fork's collector would touch, and so copy, every page of what is shared
     workers = [_start(job) for job in jobs]
     gc.unfreeze()

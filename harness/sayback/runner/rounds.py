@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
-from sayback.compare.costs import MOST_ROUNDS, ratio_of
-from sayback.driver.real.asking import RealModel
-from sayback.driver.real.costs import one_round
-from sayback.driver.supervisor import Supervisor
+from sayback.engine.session import Session
 from sayback.errors import Failure, SaybackError
 from sayback.exchange import Route
+from sayback.policy.measurements import MOST_ROUNDS, ratio_of
+from sayback.probes.weights.asking import RealModel
+from sayback.probes.weights.costs import one_round
 from sayback.results.measurements import Measurement
 from sayback.results.record import Report, Result
-from sayback.runner.session import Progress
+from sayback.runner.pytest_session import Progress
 from sayback.targets.resolve import Resolved
 
 Costs = dict[str, Measurement]  # of one side and one model, by the cost's name
@@ -46,10 +46,10 @@ def _rounds(targets: Sequence[Resolved], firsts: Sequence[list[Result]], progres
     with ExitStack() as stack, suppress(Failure, SaybackError):
         models = []
         for target in targets:
-            supervisor = Supervisor(stack.enter_context(closing(target.open())), target.settings)
-            models.append(RealModel(supervisor, shown.model, Route.COMPLETION))
+            session = Session(stack.enter_context(closing(target.open())), target.settings)
+            models.append(RealModel(session, shown.model, Route.COMPLETION))
             models[-1].greet()  # whatever an engine does only at its very first start
-            supervisor.unload()
+            session.unload()
         for number in range(MOST_ROUNDS):
             for place in (0, 1) if number % 2 else (1, 0):
                 _add_round(models[place], sides[place])
@@ -61,12 +61,12 @@ def _rounds(targets: Sequence[Resolved], firsts: Sequence[list[Result]], progres
 
 
 def _add_round(model: RealModel, costs: Costs) -> None:
-    model.supervisor.forget()
-    model.supervisor.begin(model)
+    model.session.forget()
+    model.session.begin(model)
     try:
         measured = one_round(model)
     finally:
-        model.supervisor.unload()  # a model may not fit in memory twice
+        model.session.unload()  # a model may not fit in memory twice
     for name in costs.keys() & measured.keys():
         costs[name] = replace(costs[name], samples=(*costs[name].samples, measured[name]))
 

@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sayback.driver import replay
-from sayback.driver.real.texts import own_texts
+from sayback.checks.judge import Suspicions
 from sayback.errors import NoVerdict, UsageError
-from sayback.judge.judge import Suspicions
-from sayback.known.entries import load_known
 from sayback.models.catalogue import specs_with
 from sayback.models.user_model import REAL_SUITES, user_models
+from sayback.policy.known import load_known
+from sayback.probes import clients
+from sayback.probes.weights.texts import own_texts
 from sayback.results.merging import merged
 from sayback.results.record import Obstacle, Report, Result, Stopwatch
-from sayback.runner import parallel, session
+from sayback.runner import parallel, pytest_session
+from sayback.runner.pytest_session import Job, Progress
 from sayback.runner.rounds import alternated
-from sayback.runner.session import Job, Progress
 from sayback.runner.shares import Share
 from sayback.settings import Settings
-from sayback.targets import keeper
+from sayback.targets import reaper
 from sayback.targets.resolve import Resolved, resolve
 
 Parts = list[Report | None]  # of one target's run
@@ -67,7 +67,7 @@ def run_together(targets: Sequence[Resolved], work: Work, progress: Progress | N
     patient = [_patient(target) for target in targets]
     for target, parts in zip(patient, sides, strict=True):
         job = replace(_job(target, work), share=Share(real_weights=True))
-        parts.append(unstarted(target) if _was_interrupted(sides) else session.execute(job, progress))
+        parts.append(unstarted(target) if _was_interrupted(sides) else pytest_session.execute(job, progress))
     reports = [_merged(parts) for parts in sides]
     if len(targets) == 2 and not _was_interrupted(sides):
         reports = alternated(patient, reports, progress)
@@ -80,7 +80,7 @@ def _on_fixtures(targets: Sequence[Resolved], work: Work, progress: Progress | N
     if len(targets) > 1 and independent and not work.workers and parallel.cores() > 1:
         jobs = [replace(_job(target, work), share=share) for target in targets]
         if work.only is None and not work.keyword and not targets[0].settings.suites:
-            replay.preload(targets[0].settings.named_apis)
+            clients.preload(targets[0].settings.named_apis)
         return [[report] for report in parallel.execute_all(jobs, progress)]
     sides: list[Parts] = []
     for target in targets:
@@ -91,8 +91,8 @@ def _on_fixtures(targets: Sequence[Resolved], work: Work, progress: Progress | N
 def _shared_out(target: Resolved, work: Work, progress: Progress | None, share: Share) -> Parts:
     job, count = replace(_job(target, work), share=share), _worker_count(target, work)
     if count == 1:
-        return [session.execute(job, progress)]
-    turns = str(keeper.scratch())
+        return [pytest_session.execute(job, progress)]
+    turns = str(reaper.scratch())
     jobs = [replace(job, share=replace(share, number=number, of=count), turns=turns) for number in range(count)]
     return parallel.execute_all(jobs, progress)
 
@@ -123,7 +123,7 @@ def unstarted(target: Resolved, obstacle: Obstacle | None = None) -> Report:
 
 def catalogue(settings: Settings, *, keyword: str = "", checks: Sequence[str | Path] = ()) -> list[Result]:
     """A result for each case that a run would have, marked as not run."""
-    cases = session.collect(Job(Resolved(settings.target, settings), keyword, checks))
+    cases = pytest_session.collect(Job(Resolved(settings.target, settings), keyword, checks))
     return [case.result("not-run") for case in cases]
 
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
+from sayback.checks.catalogue import Case, Place
 from sayback.exchange import Route
-from sayback.judge.cases import Case, Place
 from sayback.models.user_model import REAL
 
 _START = 15  # starting an engine takes about as long as this many cases

@@ -8,18 +8,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sayback.compare.pairing import narrowed
+from sayback.checks.evidence import obstacle_of
+from sayback.checks.judge import Suspicions
+from sayback.checks.planning import Selector
 from sayback.errors import NoVerdict, UsageError, suggestion
-from sayback.judge.evidence import obstacle_of
-from sayback.judge.judge import Suspicions
-from sayback.judge.selection import Selector
-from sayback.known.entries import Known
 from sayback.models.user_model import user_models
+from sayback.policy.known import Known
+from sayback.policy.pairing import narrowed
+from sayback.policy.verdict import matches, only_controls_failed
 from sayback.results.loading import load_report
 from sayback.results.record import Report, Result
-from sayback.results.verdict import matches, only_controls_failed
+from sayback.runner.pytest_session import Progress
 from sayback.runner.run import Work, catalogue, run_together, unstarted
-from sayback.runner.session import Progress
 from sayback.settings import Settings
 from sayback.targets.resolve import Resolved, resolve
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sayback.redaction import MASK, keep_secret, public_name
 from sayback.results.setup import Setup
-from sayback.targets import keeper
+from sayback.targets import reaper
 from sayback.targets.process import Process
 
 # These pass to every engine, because a machine's owner sets them to say which hardware a job may use.
@@ -101,7 +101,7 @@ class Environment:
         """The user's folder of settings without llama.cpp's. Drivers and container tools still find their own."""
         if not self._hidden_file:
             return {}
-        folder = keeper.scratch()
+        folder = reaper.scratch()
         for entry in self._hidden_file.parents[1].iterdir():
             if entry != self._hidden_file.parent:
                 (folder / entry.name).symlink_to(entry)

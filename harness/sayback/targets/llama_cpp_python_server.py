@@ -11,7 +11,7 @@ from sayback.models.catalogue import Model, model_of, standard_specs
 from sayback.models.real import is_real
 from sayback.protocols.http_client import HttpClient
 from sayback.settings import Settings
-from sayback.targets import keeper, launch
+from sayback.targets import launch, reaper
 from sayback.targets.base import Engine
 from sayback.targets.engine_log import DeviceLog
 from sayback.targets.environment import BINDING, Environment, Inheritance, variables_among
@@ -88,7 +88,7 @@ class LlamaCppPythonServer:
 
     def _start(self, first: Model) -> None:
         self.close()
-        folder = keeper.scratch()
+        folder = reaper.scratch()
         others = [model_of(spec, Path()) for spec in standard_specs()]
         models = [first, *(model for model in others if model.name != first.name)]
         self._slots = {

@@ -18,7 +18,7 @@ from sayback.protocols.dialects.llama_server import DIALECT
 from sayback.protocols.http_client import LLAMA_CPP_FIELDS, HttpClient
 from sayback.results.setup import Device
 from sayback.settings import Settings
-from sayback.targets import devices, keeper, launch
+from sayback.targets import devices, launch, reaper
 from sayback.targets.base import Engine, Target
 from sayback.targets.engine_log import DeviceLog, config_files
 from sayback.targets.environment import Environment, Inheritance, variables_among
@@ -113,7 +113,7 @@ class LlamaServer:
         """What a check asks for comes last, and so wins. A line that is `shown` has its files in the current folder."""
         paths = {each: path.name if shown else str(path) for each, path in model.companions.items()}
         if Launch.SAVED_SLOTS in model.launches:
-            paths[Launch.SAVED_SLOTS] = "." if shown else str(keeper.scratch())
+            paths[Launch.SAVED_SLOTS] = "." if shown else str(reaper.scratch())
         asked = [flag for each in model.launches for flag in flags_for(each, self._help, paths)]
         serving = serving_flags(model, model.path.name if shown else str(model.path), port)
         return [*self._program, *serving, *self._added, *self._flags, *asked]

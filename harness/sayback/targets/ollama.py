@@ -16,7 +16,7 @@ from sayback.protocols.http_client import HttpClient
 from sayback.redaction import public_name
 from sayback.results.setup import Setup
 from sayback.settings import Settings
-from sayback.targets import keeper, launch
+from sayback.targets import launch, reaper
 from sayback.targets.base import Engine
 from sayback.targets.engine_log import DeviceLog
 from sayback.targets.environment import LLAMA_CPP, Environment, Inheritance, variables_before
@@ -124,7 +124,7 @@ class Ollama:
             self._server[0].stop()
 
     def _run(self, port: int, *arguments: str) -> Process:
-        self._home = self._home or keeper.scratch()
+        self._home = self._home or reaper.scratch()
         own = {"HOME": str(self._home), "OLLAMA_MODELS": str(self._home / "models"), "OLLAMA_NO_CLOUD": "1"}
         own |= {"OLLAMA_HOST": f"{launch.HOST}:{port}", "OLLAMA_MAX_LOADED_MODELS": "1"}
         return self._environment.start([self._program, *arguments], own | self._asked)
@@ -139,7 +139,7 @@ class Ollama:
         return setup
 
     def _create(self, model: Model, port: int) -> None:
-        path, text = keeper.scratch() / "Modelfile", modelfile(model, str(model.path.absolute()))
+        path, text = reaper.scratch() / "Modelfile", modelfile(model, str(model.path.absolute()))
         if Launch.CPU in model.launches:
             text += f"PARAMETER {_LAYERS} 0\n"
         elif self._layers or (self._package and self._package.is_cpu_build):

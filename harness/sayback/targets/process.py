@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from sayback.errors import CrashedAtStart, WouldNotStart
 from sayback.redaction import redact
-from sayback.targets import keeper
+from sayback.targets import reaper
 
 _LOG_BYTES = 16_000
 # Maths libraries keep idle threads spinning, which doubles the cost of a tiny model.
@@ -36,7 +36,7 @@ class Process:
         With `threads`, maths libraries use as many as they like.
         """
         self.name, self._gently = argv[0], gently
-        folder = keeper.scratch()
+        folder = reaper.scratch()
         self._log = folder / "log"
         inherited = {name: value for name, value in os.environ.items() if name not in without}
         with self._log.open("ab") as log:
@@ -60,7 +60,7 @@ class Process:
                 hint = "Check the path, and that it is a program for this machine."
                 raise WouldNotStart(f"{self.name} cannot be executed: {error.strerror}", hint) from None
         self._stopped = False
-        keeper.watch(self.popen.pid)
+        reaper.watch(self.popen.pid)
 
     def ending(self, wait: float = 0.0) -> str:
         """How the process ended, or nothing if it still runs after `wait` seconds."""
@@ -101,9 +101,9 @@ class Process:
         """End it and everything that it started."""
         if not self._stopped:
             if self._gently:
-                keeper.ask_to_end(self.popen.pid)
-                self.ending(wait=keeper.GRACE)
-            keeper.kill(self.popen.pid)
+                reaper.ask_to_end(self.popen.pid)
+                self.ending(wait=reaper.GRACE)
+            reaper.kill(self.popen.pid)
             self._stopped = True
             self.popen.wait()
             for pipe in (self.popen.stdin, self.popen.stdout):

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from sayback.errors import NotInstalled
 from sayback.redaction import public_name
-from sayback.targets import keeper
+from sayback.targets import reaper
 from sayback.text import visible
 
 
@@ -85,11 +85,11 @@ def call(
         errors="replace",
         start_new_session=True,
     ) as process:
-        keeper.watch(process.pid)
+        reaper.watch(process.pid)
         try:
             output, errors = process.communicate(given)
         finally:
-            keeper.kill(process.pid)
+            reaper.kill(process.pid)
     return subprocess.CompletedProcess(argv, process.returncode, output or "", errors or "")
 
 

@@ -1,0 +1,1 @@
+"""Checks: how they are declared, listed, selected and planned, and how one case becomes a result."""

@@ -1,0 +1,105 @@
+"""From how a check ended to its result."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pytest
+
+from sayback.checks.catalogue import Case
+from sayback.checks.evidence import evidence_of, kept, mask_for, plain
+from sayback.engine.log import Exchange
+from sayback.engine.session import Session
+from sayback.errors import Declined, Failure, Harm, NotRun, SaybackError, Unsupported
+from sayback.exchange import repro_of
+from sayback.redaction import redact_own
+from sayback.results.harm import inferred_harm
+from sayback.results.measurements import Measurement
+from sayback.results.record import Result
+
+_MOST_EXCHANGES, _MOST_COMMANDS = 3, 8  # of a sequence: shown in full, and in the commands that reproduce it
+
+
+def passed(case: Case, value: object, session: Session) -> Result:
+    if isinstance(value, Measurement):
+        text = kept(value.text, mask=mask_for(session.trail))
+        return case.result("pass", observed="measured", measured=replace(value, text=text))
+    return case.result("pass", observed=plain(value, mask_for(session.trail)))
+
+
+def as_failure(error: BaseException, compared: tuple[object, object] | None) -> Failure:
+    """`compared` holds the sides of a plain `assert a == b`."""
+    if isinstance(error, Failure):
+        return error
+    if compared is None:
+        return Failure(str(error) or "an assertion failed")
+    observed, expected = compared
+    return Failure(re.split(r"(?m)^assert ", str(error))[0].strip(), expected=expected, observed=observed)
+
+
+def without_verdict(case: Case, error: BaseException, session: Session) -> Result:
+    if isinstance(error, Unsupported | pytest.skip.Exception):
+        asked = "target" if session.trail else ""
+        return case.result("unsupported", message=plain(str(error), mask_for(session.trail)), skipped_by=asked)
+    if isinstance(error, NotRun):
+        message = plain(f"{error.message}. {error.hint}".strip(". "), mask_for(session.trail))
+        return case.result("not-run", message=message, skipped_by="sayback" if isinstance(error, Declined) else "")
+    if isinstance(error, SaybackError):
+        return case.result(
+            "error", message=kept(error.message if error is session.fatal else str(error), mask=redact_own)
+        )
+    return case.result("error", message=kept(f"the check itself failed: {type(error).__name__}: {error}"))
+
+
+def failed(case: Case, failure: Failure, session: Session) -> Result:
+    if case.check.level == "observed" and not failure.fault:
+        result = passed(case, failure.observed or failure.message, session)
+    else:
+        shown = up_to_fault(failure, session.trail)[-(_MOST_COMMANDS if case.check.sequence else 1) :]
+        result = _failed(case, failure, shown, session, session.log() if shown else "")
+    return replace(result, edition=max(result.edition, failure.edition))
+
+
+def crashed_afterwards(case: Case, ending: str, exchanges: Sequence[Exchange], session: Session, log: str) -> Result:
+    """For an engine that died after its reply. Any of these exchanges may be the cause."""
+    note = "the reply came first, and the crash shortly after it"
+    if len(exchanges) > 1:
+        note += "; any of the last requests may be its cause, and the command repeats them"
+    failure = Failure(note, expected="it lives on", observed=ending, fault="crash")
+    return _failed(case, failure, exchanges[-_MOST_COMMANDS:], session, log)
+
+
+def up_to_fault(failure: Failure, trail: Sequence[Exchange]) -> Sequence[Exchange]:
+    """The exchanges up to the one that the failure names, or else all."""
+    for place, exchange in enumerate(trail):
+        if exchange.reply is failure.reply:
+            return trail[: place + 1]
+    return trail
+
+
+def _failed(case: Case, failure: Failure, shown: Sequence[Exchange], session: Session, log: str) -> Result:
+    engine, mask = session.current, mask_for([*session.trail, *shown])
+    result = case.result(
+        "fail",
+        expected=plain(failure.expected, mask),
+        observed=plain(failure.observed, mask),
+        message=plain(failure.message, mask),
+        fault=failure.fault,
+        rate=failure.rate,
+        parting=failure.parting,
+        repro=mask(repro_of([exchange.reply for exchange in shown])),
+        launch=engine.launch if engine and shown else "",
+        log=kept(log),
+        evidence=tuple(map(evidence_of, shown[-_MOST_EXCHANGES:])),
+    )
+    if failure.fault:
+        return replace(result, level="must", harm=failure.fault)
+    harm = _harm_of_reply(shown) or failure.harm or case.check.harm
+    return replace(result, harm=Harm(harm).value if harm else inferred_harm(result))
+
+
+def _harm_of_reply(shown: Sequence[Exchange]) -> Harm | None:
+    problem = shown[-1].reply.problem if shown else None
+    if problem and (problem.is_server_error or not problem.is_answer):
+        return Harm.SERVER_ERROR
+    return None

@@ -1,1 +1,0 @@
-"""Two reports side by side: pairing their results, the rules of a gate, reruns and bisection."""

@@ -1,1 +1,0 @@
-"""From a check and a target to a result: cases, controls and evidence."""

@@ -1,1 +1,0 @@
-"""The user's file of known failures and pins."""

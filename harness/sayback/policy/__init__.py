@@ -1,0 +1,1 @@
+"""What raw results mean: known failures, editions, the gate's rules and the verdict. Nothing here runs a check."""

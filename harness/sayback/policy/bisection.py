@@ -1,0 +1,105 @@
+"""Finding the first bad build in an ordered list, and saying what makes a build bad."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from sayback.policy.comparison import Difference
+from sayback.policy.gate import compare
+from sayback.policy.pairing import is_broken
+from sayback.results.record import FAILED, JUDGED, Report, Result
+
+Mark = Literal["good", "bad", "skip"]
+
+
+@dataclass(frozen=True)
+class Standing:
+    mark: Mark
+    why: str = ""
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """Places in the list. Any between `good` and `bad` were skipped, so each may be the first bad one."""
+
+    good: int | None
+    bad: int | None
+
+
+def standing(report: Report, ids: Collection[str], baseline: Report | None = None) -> Standing:
+    """How a build does on these cases. With a baseline, only a regression or another observed value is bad."""
+    if report.partial:
+        return Standing("skip", "its report is partial")
+    if report.obstacle:
+        return Standing("bad" if is_broken(report) else "skip", report.obstacle.message)
+    results = [result for result in report.results if result.id in ids]
+    if baseline:
+        worse, compared = _against(baseline, report)
+        results = [result for result in results if result.id in compared]
+        suspects = [result for result in results if result.id in worse]
+    else:
+        suspects = [result for result in results if result.outcome in FAILED or result.cause]
+    return _bad(suspects) or _unclear(suspects, results) or Standing("good")
+
+
+def _against(baseline: Report, report: Report) -> tuple[set[str], set[str]]:
+    """The ids that are worse than in the baseline, and all that could be compared."""
+    comparison = compare(baseline, replace(report, stale=()))
+    worse = {each.id for each in (*comparison.regressions, *filter(_is_bad_change, comparison.changes))}
+    differing = {each.id for each in (*comparison.changes, *comparison.fixes)}
+    return worse, worse | differing | {result.id for result in comparison.same}
+
+
+def _bad(suspects: Sequence[Result]) -> Standing | None:
+    for result in filter(_is_at_fault, suspects):
+        return Standing("bad", f"{result.cause} fails" if result.cause else f"{result.id}: {_state(result)}")
+    return None
+
+
+def _unclear(suspects: Sequence[Result], results: Sequence[Result]) -> Standing | None:
+    errors = [result for result in results if result.outcome == "error"]
+    if suspects or errors:
+        return Standing("skip", (suspects or errors)[0].message)
+    if not results:
+        return Standing("skip", "it has no result of this check to compare")
+    if not any(result.outcome in (*JUDGED, "unsupported") for result in results):
+        return Standing("skip", results[0].message)
+    return None
+
+
+def boundary(count: int, mark_of: Callable[[int], Mark]) -> Boundary:
+    """The first usable build is judged first. `mark_of` is asked again about builds that it has already judged."""
+    first = _usable(range(count), mark_of)
+    if first is None or mark_of(first) == "bad":
+        return Boundary(None, first)
+    last = _usable(range(count - 1, first, -1), mark_of)
+    if last is None or mark_of(last) == "good":  # the fault may have come and gone, and only a scan can tell
+        bad = next((place for place in range(first, last or first) if mark_of(place) == "bad"), None)
+        return Boundary(_usable(range((bad or count) - 1, -1, -1), mark_of), bad)
+    good, bad = first, last
+    while True:
+        middle = (good + bad) / 2
+        place = _usable(sorted(range(good + 1, bad), key=lambda place: abs(place - middle)), mark_of)
+        if place is None:
+            return Boundary(good, bad)
+        good, bad = (place, bad) if mark_of(place) == "good" else (good, place)
+
+
+def _is_bad_change(change: Difference) -> bool:
+    """Another observed value, or a failure that a prerequisite used to hide."""
+    if change.old.outcome == change.new.outcome == "pass":
+        return change.new.level == "observed"
+    return change.old.is_blocked and change.new.outcome in FAILED
+
+
+def _usable(places: Sequence[int], mark_of: Callable[[int], Mark]) -> int | None:
+    return next((place for place in places if mark_of(place) != "skip"), None)
+
+
+def _is_at_fault(result: Result) -> bool:
+    """A build that fails its controls is bad. One that fails another prerequisite says nothing about this check."""
+    return result.cause.startswith("control/") if result.cause else result.outcome not in ("error", "not-run")
+
+
+def _state(result: Result) -> str:
+    return "another value" if result.outcome == "pass" else result.fault or result.outcome

@@ -1,0 +1,268 @@
+"""What a gate found: the differences between two reports, what it could not compare, the verdict, and its file."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from enum import Enum
+from pathlib import Path
+
+from sayback.errors import UsageError
+from sayback.files import read_json
+from sayback.policy.verdict import OUT_OF_DATE, Verdict, plural, surprises
+from sayback.results import setup
+from sayback.results.coverage import NOT_COMPARED, Coverage, Gap, coverage_of
+from sayback.results.loading import check_result, checked, is_comparison, record_of
+from sayback.results.record import FAILED, FORMAT, JUDGED, Report, Result
+
+STOPPED = "stopped"  # the cause of a difference that is there because NEW's run could not go on
+_MOST_NAMES = 4
+
+
+class LeftOut(str, Enum):
+    """Why a result is not compared."""
+
+    OLD_ALONE = "in OLD alone"
+    NEW_ALONE = "in NEW alone"
+    OTHER_FIXTURE = "made with different fixture files"
+    NEWER = "newer than the saved report"
+    REVISED = "of a check that was revised in between"
+    PREREQUISITE = "whose prerequisite is not compared"
+    DECLINED = "that sayback itself does not try on one side"
+    NOT_SERVED = "of a fixture that the running server was not given"
+    CUT_OFF = "that a stopped run did not reach"
+
+
+@dataclass(frozen=True)
+class Difference:
+    id: str
+    old: Result
+    new: Result
+    what: str = ""  # in a few words, such as "passed, and now fails"
+    cause: str = ""  # the id of the difference that explains this one, or STOPPED
+    rate: str = ""  # of an intermittent one: the runs that showed it, such as "3 of 10"
+    confirmed: bool = True  # False if it did not hold up when it was run again; that never blocks
+    accepted: bool = False  # a regression that the known-failures file lists; it is a change, and never blocks
+
+
+@dataclass(frozen=True)
+class Group:
+    """One check's differences, and those of other checks that only follow from them."""
+
+    differences: tuple[Difference, ...]
+    consequences: tuple[Difference, ...] = ()
+
+    @property
+    def check(self) -> str:
+        return self.differences[0].new.check_or_id
+
+
+@dataclass(frozen=True)
+class Comparison:
+    old: Report
+    new: Report
+    regressions: tuple[Difference, ...] = ()
+    fixes: tuple[Difference, ...] = ()
+    changes: tuple[Difference, ...] = ()
+    races: tuple[Difference, ...] = ()  # they differed by chance, and NEW is no worse
+    same: tuple[Result, ...] = ()  # NEW's results that are as they were, shared failures included
+    left_out: Mapping[LeftOut, tuple[Result, ...]] = field(default_factory=dict)  # NEW's results, or else OLD's
+    refusal: str = ""  # why the sides cannot be judged at all
+    gap: str = ""  # why a gate without regressions is still no pass
+    strict: bool = False
+
+    @property
+    def accepted(self) -> list[Difference]:
+        return [change for change in self.changes if change.accepted]
+
+    @property
+    def confirmed_changes(self) -> list[Difference]:
+        return [change for change in self.changes if change.confirmed and not change.accepted]
+
+    @property
+    def unconfirmed(self) -> list[Difference]:
+        return [change for change in self.changes if not change.confirmed]
+
+    @property
+    def uncompared_failures(self) -> list[Result]:
+        """What NEW fails, where OLD has nothing to hold that against."""
+        own = {result.id for result in self.new.results}
+        left_out = [result for results in self.left_out.values() for result in results]
+        return [result for result in left_out if result.id in own and result.outcome in FAILED]
+
+    @property
+    def coverage(self) -> Coverage:
+        judged, gaps = 0, []
+        for result in self.same:
+            if result.outcome in JUDGED:
+                judged += 1
+            else:
+                gaps.append(Gap(1, result.outcome, result.message))
+        for each in (*self.regressions, *self.fixes, *self.changes, *self.races):
+            if each.new.outcome not in JUDGED:
+                gaps.append(Gap(1, each.new.outcome, f"on NEW: {each.new.message}"))
+            elif each.old.outcome not in JUDGED:
+                gaps.append(Gap(1, each.old.outcome, f"on OLD: {each.old.message}", int(each.new.outcome in FAILED)))
+            else:
+                judged += 1
+        failing = {result.id for result in self.uncompared_failures}
+        for why, results in self.left_out.items():
+            failures = sum(result.id in failing for result in results)
+            gaps.append(Gap(len(results), NOT_COMPARED, f"{why.value} ({names_of(results)})", failures))
+        differences = (*self.regressions, *self.fixes, *self.changes, *self.races)
+        both = [*self.same, *(each.new for each in differences if each.old.outcome in JUDGED)]
+        return coverage_of(judged, gaps, self.new.models_covered(each for each in both if each.outcome in JUDGED))
+
+    @property
+    def verdict(self) -> Verdict:
+        verdict = self._ruled()
+        if verdict.exit_code == 3 or not self.new.selection.for_models:
+            return verdict
+        coverage = self.coverage
+        if verdict.exit_code == 0 and coverage.unjudged_model:
+            return Verdict(3, coverage.unjudged_model)
+        return Verdict(verdict.exit_code, verdict.reason + coverage.of_models)
+
+    def _ruled(self) -> Verdict:
+        """The first rule that applies. docs/gate-rules.md lists them under "The verdict"."""
+        if self.refusal:
+            return Verdict(3, self.refusal)
+        if self.regressions and all(difference.cause == STOPPED for difference in self.regressions):
+            return Verdict(1, f"NEW is broken: {self.regressions[0].new.message}")
+        found = self._found()
+        if self.regressions:
+            return Verdict(1, found + self._scope() if self.left_out else found)
+        if self.strict and self.confirmed_changes:
+            return Verdict(1, f"{found}{self._scope()}; with --strict a change fails the gate")
+        if surprises(self.new):
+            return Verdict(1, OUT_OF_DATE)
+        if self.gap:
+            return Verdict(3, self.gap + self._scope())
+        return Verdict(0, (f"no regression; {found}" if found else "no difference") + self._scope())
+
+    def dumps(self) -> str:
+        lists = {"regressions": self.regressions, "fixes": self.fixes, "changes": self.changes, "races": self.races}
+        coverage = self.coverage
+        notes = [f"Not compared: {counted(results)} {why.value}." for why, results in self.left_out.items()]
+        data = {
+            "format": FORMAT,
+            "old": asdict(self.old.target),
+            "new": asdict(self.new.target),
+            "fixtures": dict(self.new.fixtures),
+            "verdict": asdict(self.verdict),
+            "compared": coverage.judged,
+            "coverage": asdict(coverage),
+            "notes": [*notes, *surprises(self.new), *setup.differences(self.old.target.setup, self.new.target.setup)],
+            **{name: list(map(asdict, differences)) for name, differences in lists.items()},
+            "same": [result.id for result in self.same],
+            "left_out": {why.value: [result.id for result in results] for why, results in self.left_out.items()},
+            "refusal": self.refusal,
+            "gap": self.gap,
+            "strict": self.strict,
+            "reports": {"old": asdict(self.old), "new": asdict(self.new)},
+        }
+        return json.dumps(data, indent=1) + "\n"
+
+    def _found(self) -> str:
+        kinds = {
+            "regression": self.regressions,
+            "fix": self.fixes,
+            "change": self.confirmed_changes,
+            "accepted regression": self.accepted,
+            "unconfirmed difference": self.unconfirmed,
+        }
+        return ", ".join(plural(len(grouped(differences)), noun) for noun, differences in kinds.items() if differences)
+
+    def _scope(self) -> str:
+        """What the verdict leaves out."""
+        coverage = self.coverage
+        if not coverage.gaps:
+            return ""
+        if left_out := sum(map(len, self.left_out.values())):
+            return f" ({coverage}; {left_out} not compared, of which NEW fails {len(self.uncompared_failures)})"
+        return f" ({coverage})"
+
+
+def grouped(differences: Sequence[Difference]) -> list[Group]:
+    """One fault, one finding: by check, with `must` first, and with what follows from a difference under it."""
+    check_of = {each.id: each.new.check_or_id for each in differences if not each.cause}
+    groups: dict[str, tuple[list[Difference], list[Difference]]] = {}
+    for each in sorted(differences, key=lambda each: (bool(each.cause), each.new.level != "must")):
+        if each.cause in check_of:
+            groups[check_of[each.cause]][1].append(each)
+        elif each.cause == STOPPED and groups:
+            next(iter(groups.values()))[1].append(each)
+        else:
+            groups.setdefault(each.new.check_or_id, ([], []))[0].append(each)
+    return [Group(tuple(own), tuple(following)) for own, following in groups.values()]
+
+
+def counted(results: Sequence[Result]) -> str:
+    """Such as "12 results (stop, utf8)"."""
+    return f"{plural(len(results), 'result')} ({names_of(results)})"
+
+
+def names_of(results: Sequence[Result]) -> str:
+    """Their checks where there are few, and else their suites."""
+    names = sorted({result.check_or_id for result in results})
+    if len(names) > _MOST_NAMES:
+        names = sorted({result.suite for result in results})
+    return ", ".join(names)
+
+
+@dataclass(frozen=True)
+class _Reports:
+    old: Report
+    new: Report
+
+
+@dataclass(frozen=True)
+class _Record:
+    regressions: tuple[Difference, ...]
+    fixes: tuple[Difference, ...]
+    changes: tuple[Difference, ...]
+    races: tuple[Difference, ...] = ()
+    same: tuple[str, ...] = ()
+    left_out: dict[LeftOut, tuple[str, ...]] = field(default_factory=dict)
+    refusal: str = ""
+    gap: str = ""
+    strict: bool = False
+    reports: _Reports | None = None
+
+
+def load_record(path: Path) -> Report | Comparison:
+    """What a run or a gate saved as JSON."""
+    data = read_json(path)
+    if not is_comparison(data):
+        return checked(record_of(data, Report, path), path)
+    record = record_of(data, _Record, path)
+    if not record.reports:
+        hint = "Run `sayback gate` again, on the two targets or their reports."
+        raise UsageError(f"{path}: this gate's comparison was saved by an earlier sayback, without its runs", hint)
+    old, new = checked(record.reports.old, path), checked(record.reports.new, path)
+    for each in (*record.regressions, *record.fixes, *record.changes, *record.races):
+        check_result(each.old, f"{path}: the difference {each.id!r}: old")
+        check_result(each.new, f"{path}: the difference {each.id!r}: new")
+    befores, afters = ({result.id: result for result in report.results} for report in (old, new))
+
+    def left_out(ids: tuple[str, ...]) -> tuple[Result, ...]:
+        return tuple(afters.get(name) or befores[name] for name in ids if name in afters or name in befores)
+
+    return Comparison(
+        old,
+        new,
+        regressions=record.regressions,
+        fixes=record.fixes,
+        changes=record.changes,
+        races=record.races,
+        same=tuple(_as_compared(befores.get(name), afters[name]) for name in record.same if name in afters),
+        left_out={why: left_out(ids) for why, ids in record.left_out.items()},
+        refusal=record.refusal,
+        gap=record.gap,
+        strict=record.strict,
+    )
+
+
+def _as_compared(before: Result | None, after: Result) -> Result:
+    if before and before.cause and not before.folded:
+        return replace(after, folded=None)
+    return after.unfolded()

@@ -1,0 +1,137 @@
+"""Which results of two reports can be held against each other, and why the others cannot.
+
+The reasons are the rows of the table "What is not compared" in docs/gate-rules.md.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from sayback.errors import Harm
+from sayback.policy.comparison import LeftOut
+from sayback.policy.verdict import is_control
+from sayback.results.merging import ending
+from sayback.results.record import FAILED, JUDGED, Report, Result
+
+Pair = tuple[Result, Result]
+_BROKEN = ("crashed", "broken")  # the obstacles that are the engine's own doing
+
+
+@dataclass(frozen=True)
+class Pairing:
+    pairs: Sequence[Pair]
+    left_out: Mapping[LeftOut, tuple[Result, ...]]
+
+
+def paired(old: Report, new: Report) -> Pairing:
+    befores, afters = ({result.id: result for result in report.results} for report in (old, new))
+    if old.sayback == new.sayback:
+        befores, afters = befores | _implied(old, befores, afters), afters | _implied(new, afters, befores)
+    left: dict[LeftOut, list[Result]] = defaultdict(list)
+    pairs = []
+    for name, result in (befores | afters).items():
+        if name not in afters:
+            left[LeftOut.NEWER if result.edition > new.edition else LeftOut.OLD_ALONE].append(result)
+        elif name not in befores:
+            left[LeftOut.NEWER if result.edition > old.edition else LeftOut.NEW_ALONE].append(result)
+        elif why := _why_not_comparable(befores[name], result, old, new):
+            left[why].append(result)
+        else:
+            pairs.append(as_compared(befores[name], result, (old, new)))
+    excluded = {result.id for results in left.values() for result in results}
+    comparable = []
+    for pair in pairs:
+        if any(result.is_blocked and result.cause in excluded for result in pair):
+            left[LeftOut.PREREQUISITE].append(pair[1])
+        else:
+            comparable.append(pair)
+    return Pairing(comparable, {why: tuple(left[why]) for why in LeftOut if left[why]})
+
+
+def as_compared(before: Result, after: Result, reports: tuple[Report, Report]) -> Pair:
+    """What lies behind a failed prerequisite is compared as it really ended, if both sides ran it."""
+    if before.cause and after.cause and not (before.folded and after.folded):
+        return before, after
+    before, after = before.unfolded(), after.unfolded()
+    old, new = reports
+    if old.edition != new.edition and before.outcome == after.outcome == "pass" and before.level != "observed":
+        if before.observed is None and old.edition < new.edition:  # the check did not yet say how it passed
+            return replace(before, observed=after.observed), after
+        if after.observed is None and new.edition < old.edition:
+            return replace(before, observed=None), after
+    return before, after
+
+
+def narrowed(reports: Sequence[Report], wanted: Callable[[Result], bool]) -> list[Report]:
+    """The reports as runs of a selection would have made them: with whatever failed that the selection builds on."""
+    chosen = [result for report in reports for result in report.results if wanted(result)]
+    places = {result.place for result in chosen}
+    ids = {name for result in chosen for name in (result.id, result.cause)}
+    for report in reports:
+        for result in report.results:
+            if is_control(result) and result.outcome in FAILED and result.place in places:
+                ids.add(result.id)
+    return [replace(report, results=tuple(each for each in report.results if each.id in ids)) for report in reports]
+
+
+def is_cut_off(result: Result, report: Report) -> bool:
+    """Whether the run had ended before this case could be judged."""
+    return result.outcome == "error" and bool(report.partial or report.obstacle)
+
+
+def is_broken(report: Report) -> bool:
+    """Whether the run stopped through the engine's fault. A server that a request took down is then unreachable."""
+    if not report.obstacle or report.partial:
+        return False
+    went_down = report.obstacle.kind == "unreachable" and any(ending(each) == "crash" for each in report.results)
+    return went_down or report.obstacle.kind in _BROKEN
+
+
+def _why_not_comparable(before: Result, after: Result, old: Report, new: Report) -> LeftOut | None:
+    fingerprints = {report.fixtures[after.model] for report in (old, new) if after.model in report.fixtures}
+    if len(fingerprints) > 1:
+        return LeftOut.OTHER_FIXTURE
+    before, after = as_compared(before, after, (old, new))
+    if (after.edition > old.edition or before.edition > new.edition) and not _fails_by_any_edition(before, after):
+        return LeftOut.NEWER
+    if after.revision != before.revision:
+        return LeftOut.REVISED
+    if _is_declined(before, after) or _is_declined(after, before):
+        return LeftOut.DECLINED
+    if _is_not_served(after, new, old) or _is_not_served(before, old, new):
+        return LeftOut.NOT_SERVED
+    return None
+
+
+def _fails_by_any_edition(before: Result, after: Result) -> bool:
+    """A later edition may fail what was `unsupported`. After a pass of the same check, both are regressions.
+
+    A lost shape is the exception: edition 1 judged only that of plain replies, and so passed it.
+    """
+    is_same_check = before.revision == after.revision
+    return is_same_check and before.outcome == "pass" and after.outcome in FAILED and after.harm != Harm.SHAPE
+
+
+def _is_declined(result: Result, other: Result) -> bool:
+    return result.skipped_by == "sayback" and other.outcome in JUDGED
+
+
+def _is_not_served(result: Result, report: Report, other: Report) -> bool:
+    """An engine that sayback starts loads every fixture, and a running server has only those that the user gave it."""
+    started_against_running = bool(other.target.setup) and not report.target.setup
+    only_other_has_it = result.model in other.fixtures and result.model not in report.fixtures
+    return started_against_running and only_other_has_it and result.outcome == "not-run" and not result.cause
+
+
+def _implied(report: Report, own: Mapping[str, Result], other: Mapping[str, Result]) -> dict[str, Result]:
+    """A prerequisite that was not selected is in a report only if it failed. What was judged after it shows a pass."""
+    judged = [result for result in own.values() if result.outcome in JUDGED]
+    passed = {other[result.id].cause for result in judged if result.id in other}
+    places = {each.place for each in judged if not is_control(each) and each.model in report.fixtures}
+    implied = {}
+    for name, result in other.items():
+        if name in own or result.outcome not in FAILED or result.edition > report.edition:
+            continue
+        if name in passed or (is_control(result) and result.place in places):
+            implied[name] = result.as_pass()
+    return implied

@@ -1,0 +1,179 @@
+"""Running a difference again, until it is known to be the engine's and not luck.
+
+An engine can race. One run of each side then shows a "regression" whenever OLD was lucky and NEW was not, and running
+both once more only halves that risk. So the cases that differ are run in growing batches, and the sides' counts are
+compared, until NEW is worse beyond doubt or OLD has shown the same fault.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+
+from sayback.policy.comparison import STOPPED, Comparison, Difference
+from sayback.policy.gate_rules import KINDS, Kind, difference, is_listed, kind_of
+from sayback.policy.pairing import is_broken, is_cut_off
+from sayback.policy.rerun_rules import BATCHES, Ruling, Sample, Stage, Suspect, bear_each_other_out, race, ruling
+from sayback.results.merging import ending, is_intermittent
+from sayback.results.record import Report, Result
+
+# Runs these ids this many times each, or with None the whole selection. A side that is a saved report gives None.
+Rerun = Callable[[Sequence[str] | None, int], Sequence[Report | None]]
+_MANY, _FIRST_OF_MANY = 8, 4  # many differences bear each other out, so each needs fewer runs
+_FEW = 2
+_ROUNDS = 3  # of judging afresh what a chance failure had blocked
+
+
+def confirmed(comparison: Comparison, rerun: Rerun, live: tuple[bool, bool]) -> Comparison:
+    """The comparison with each difference confirmed, or else marked as unconfirmed."""
+    waiting = [Ruling(kind, each) for kind in KINDS for each in getattr(comparison, kind)]
+    if comparison.refusal or not waiting or not any(live):
+        return comparison
+    reruns = _Reruns(rerun, live)
+    for rounds_left in reversed(range(_ROUNDS)):
+        reruns.settle([each for each in waiting if not each.difference.cause])
+        waiting = reruns.settle_consequences([each for each in waiting if each.difference.cause])
+        if rounds_left:
+            waiting = reruns.judge_afresh(waiting)
+    reruns.settled += [race(each.difference, "a chance failure blocked it each time") for each in waiting]
+    reruns.try_in_order()
+    order = {result.id: place for place, result in enumerate(comparison.new.results)}
+
+    def listed(kind: str) -> tuple[Difference, ...]:
+        return tuple(sorted(reruns.of_kind(kind), key=lambda each: order.get(each.id, -1)))
+
+    return replace(
+        comparison,
+        regressions=listed("regressions"),
+        fixes=listed("fixes"),
+        changes=listed("changes"),
+        races=listed("races"),
+        same=(*comparison.same, *reruns.same),
+        gap=comparison.gap or reruns.doubt,
+    )
+
+
+class _Reruns:
+    def __init__(self, rerun: Rerun, live: tuple[bool, bool]) -> None:
+        self.settled: list[Ruling] = []
+        self.same: list[Result] = []
+        self._rerun, self._live = rerun, live
+        self._breakdown = ""
+
+    @property
+    def doubt(self) -> str:
+        return next((each.doubt for each in self.settled if each.doubt), self._breakdown)
+
+    def of_kind(self, kind: str) -> list[Difference]:
+        return [each.difference for each in self.settled if each.kind == kind]
+
+    def settle(self, waiting: Sequence[Ruling]) -> None:
+        """A few of a check's alike differences go first. If each of them repeats every time, they prove the rest."""
+        families: dict[Hashable, list[Ruling]] = {}
+        for each in waiting:
+            if each.difference.old.measured and each.difference.new.measured:  # its noise has been measured already
+                self.settled.append(each)
+            else:
+                families.setdefault(_family(each), []).append(each)
+        self._run_again([each for family in families.values() for each in family[:_FEW]])
+        unproven = []
+        for family in families.values():
+            if all(each in self.settled for each in family[:_FEW]):
+                self.settled += family[_FEW:]
+            else:
+                unproven += family[_FEW:]
+        self._run_again(unproven)
+
+    def _run_again(self, waiting: Sequence[Ruling]) -> None:
+        pending = [self._suspect(each.kind, each.difference) for each in waiting if each.kind != "races"]
+        regressions = [suspect for suspect in pending if suspect.kind == "regressions"]
+        first = _FIRST_OF_MANY if len(pending) > _MANY else BATCHES[0]
+        for batch, size in enumerate((first, *BATCHES[1:]), 1):
+            if not pending:
+                return
+            olds, news = map(_results, self._rerun([suspect.found.id for suspect in pending], size))
+            for suspect in pending:
+                suspect.old.add(olds.get(suspect.found.id))
+                suspect.new.add(news.get(suspect.found.id))
+            already_red = any(not is_listed(each.new) for each in self.of_kind("regressions"))
+            last = batch == len(BATCHES) or (batch > 1 and already_red)
+            pending = self._rule_on(pending, Stage(batch, last, bear_each_other_out(regressions)))
+
+    def settle_consequences(self, waiting: Sequence[Ruling]) -> list[Ruling]:
+        """Settle the differences whose cause held up, and give back the others."""
+        differences = [each.difference for each in self.settled]
+        causes = {each.id for each in differences if each.confirmed and not _is_accepted_race(each)}
+        if any(each.new.fault for each in self.of_kind("regressions")):
+            causes.add(STOPPED)
+        self.settled += [each for each in waiting if each.difference.cause in causes]
+        return [each for each in waiting if each.difference.cause not in causes]
+
+    def judge_afresh(self, blocked: Sequence[Ruling]) -> list[Ruling]:
+        """How these cases differ when they are judged again: what blocked them may have been chance."""
+        if not blocked:
+            return []
+        old_report, new_report = self._rerun([each.difference.id for each in blocked], 1)
+        olds, news = _results(old_report), _results(new_report)
+        waiting = []
+        for each in blocked:
+            found = each.difference
+            old, new = olds.get(found.id, found.old), news.get(found.id, found.new)
+            if found.cause == STOPPED and found.id not in news:
+                self.settled.append(each)
+            elif kind := kind_of(old, new):
+                waiting.append(Ruling(kind, difference(old, new)))
+            else:
+                self.same.append(new)
+        had_stopped = any(each.difference.cause == STOPPED for each in blocked)
+        if had_stopped and news and new_report and not is_broken(new_report):
+            self._breakdown = (
+                self._breakdown or f"NEW broke down once, and not again: {blocked[0].difference.new.message}"
+            )
+        return waiting
+
+    def try_in_order(self) -> None:
+        """A fault that needs what earlier checks left behind never shows alone, so run everything once more."""
+        if self.of_kind("regressions") or not any(each.seen_once for each in self.settled):
+            return
+        olds, news = map(_results, self._rerun(None, 1))
+        for place, each in enumerate(self.settled):
+            found = each.difference
+            if not each.seen_once or found.id not in news:
+                continue
+            old = olds.get(found.id, found.old)
+            if ending(old) == ending(found.new):
+                first_seen = difference(found.old, found.new)
+                self.settled[place] = race(first_seen, "both sides do so at times, after other checks have run")
+            elif kind_of(old, news[found.id]) == "regressions":
+                again = difference(found.old, found.new)
+                self.settled[place] = Ruling(
+                    "regressions", replace(again, what=f"{again.what}, after other checks have run")
+                )
+
+    def _suspect(self, kind: Kind, found: Difference) -> Suspect:
+        return Suspect(kind, found, Sample(found.old, self._live[0]), Sample(found.new, self._live[1]))
+
+    def _rule_on(self, suspects: Sequence[Suspect], stage: Stage) -> list[Suspect]:
+        """Those that need more runs."""
+        pending = []
+        for suspect in suspects:
+            if ruled := ruling(suspect, stage):
+                self.settled.append(ruled)
+            else:
+                pending.append(suspect)
+        return pending
+
+
+def _family(ruling: Ruling) -> Hashable:
+    """Differences that give the same verdict, so that one more or less of them cannot change the gate's."""
+    old, new = ruling.difference.old, ruling.difference.new
+    return ruling.kind, new.check_or_id, new.model, old.outcome, new.outcome, new.harm, is_listed(new)
+
+
+def _is_accepted_race(found: Difference) -> bool:
+    """It blocks nothing, so what it kept from running still has to be judged."""
+    return is_listed(found.new) and bool(found.rate) and not is_intermittent(found.new)
+
+
+def _results(report: Report | None) -> Mapping[str, Result]:
+    if not report:
+        return {}
+    return {result.id: result.unfolded() for result in report.results if not is_cut_off(result, report)}

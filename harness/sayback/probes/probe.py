@@ -1,0 +1,251 @@
+"""One fixture on one route of one API: what `say` and `embed` share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import Any, TypeVar
+
+from sayback.engine.session import Session
+from sayback.errors import BadCheck, Declined, Failure, Harm, Unsupported
+from sayback.exchange import GENERATION, Api, Problem, Reply, Request, Route
+from sayback.features import FEATURE_NAMES, OPENAI_FIELDS, Feature
+from sayback.protocols.client import Client, Offer, minimal_request
+from sayback.protocols.contracts.common import Contract
+from sayback.protocols.dialects import DIALECTS
+from sayback.protocols.http_client import LLAMA_CPP_FIELDS, HttpClient
+from sayback.script import Script
+
+T = TypeVar("T")
+C = TypeVar("C", bound="Probe")
+_CONTENT = ("prompt", "messages", "input", "batches", "tokens")
+_OF_THE_PROMPT = ("messages", "tools", "tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort")
+_NO_SUCH_PATH = (404, 405, 501)
+
+
+@dataclass(frozen=True)
+class Probe:
+    session: Session
+    model: str
+    route: Route
+    optional: bool = False
+    api: Api = Api.OPENAI
+    insists: bool = False
+    kept: HttpClient | None = None  # in place of the usual client, such as one whose requests share a connection
+
+    @property
+    def client(self) -> Client:
+        return self.session.engine(self.model).client_for(self.api)
+
+    @property
+    def offer(self) -> Offer:
+        offer = self.client.offer
+        if self.route not in offer.routes:
+            raise self._no_route(self.route)
+        if self.session.engine(self.model).reads_gguf:
+            return replace(offer, features=offer.features | {Feature.GGUF})
+        return offer
+
+    @property
+    def contract(self) -> Contract:
+        """What the API's reference promises. A protocol that is not HTTP promises nothing here."""
+        client = self.client
+        return client.dialect.contract if isinstance(client, HttpClient) else Contract()
+
+    @property
+    def insisting(self: C) -> C:
+        """The same, but a refusal fails an optional check: for a feature that the target has been seen to offer."""
+        return replace(self, insists=True)
+
+    def through(self: C, api: Api, route: Route | None = None) -> C:
+        """The same engine through another API."""
+        return replace(self, api=api, route=route or self.route, kept=None)
+
+    def wherever(self: C, route: Route, *features: str) -> C:
+        """The same engine through the first API that offers this route with these features or fields, its own first."""
+        for api in dict.fromkeys([self.api, *Api]):
+            other = self.through(api, route)
+            with suppress(Unsupported):
+                offer = other.offer
+                if all(each in offer.features if each in FEATURE_NAMES else offer.takes(each) for each in features):
+                    return other
+        wanted = f" with {', '.join(map(str, features))}" if features else ""
+        raise Unsupported(f"the target has no {route.value} route{wanted}")
+
+    def tokenize(self, text: str, **options: Any) -> list[int]:
+        """The ids that the engine makes of a text."""
+        reply = self.send(Request(Route.TOKENIZE, {"prompt": text, **options}))
+        return [token for chunk in reply.chunks for token in chunk.tokens]
+
+    def detokenize(self, ids: Sequence[int]) -> str:
+        return self.send(Request(Route.DETOKENIZE, {"tokens": list(ids)})).text
+
+    def rendered(self, chat: Request) -> str:
+        """The prompt that the engine says it would build for a chat."""
+        return self.send(_about(chat, Route.TEMPLATE)).text
+
+    def count(self, chat: Request) -> int | None:
+        """How many tokens the engine says that a chat's prompt would have."""
+        usage = self.send(_about(chat, Route.COUNT)).usage
+        return usage.prompt_tokens if usage else None
+
+    def has(self, feature: str) -> bool:
+        return feature in self.offer.features
+
+    def needs(self, *features: str) -> None:
+        """Go on only if the target offers these: features, request fields, or names of an adapter's own."""
+        offer = self.offer
+        for feature in map(str, features):
+            if feature in offer.features:
+                continue
+            if feature in OPENAI_FIELDS and offer.takes(feature):
+                self.session.edition = 2  # edition 1 stopped here
+                continue
+            _refuse_misspelling(feature, offer)
+            raise self._not_offered(feature)
+
+    def attempt(self, request: Request, script: Script = ()) -> Reply:
+        """The reply, which may be a refusal or another error. A crash, a hang or unreadable output fails the check."""
+        reply = self.session.send(self.model, self._expressible(request), script, api=self.api, via=self.kept)
+        if reply.problem:
+            self._check_offered(request, reply.problem)
+        return self._readable(reply)
+
+    @contextmanager
+    def on_one_connection(self: C) -> Iterator[C]:
+        """The same, but its requests share a connection. If the server closes that, the next one opens another."""
+        client = self.client
+        if not isinstance(client, HttpClient):
+            raise Unsupported(f"the target does not offer {Feature.HTTP}")
+        with client.on_one_connection() as kept:
+            yield replace(self, kept=kept)
+
+    def without_bearer_key(self: C) -> C:
+        """The same, but the API key goes only in the header that this API has for it."""
+        client = self.client
+        if not (isinstance(client, HttpClient) and client.address.has_bearer_key):
+            raise Declined("it needs a target that is given an API key")
+        return replace(self, kept=replace(client, address=client.address.without_bearer_key()))
+
+    @property
+    def reuses(self) -> int:
+        """Within `on_one_connection`: how many replies came on a connection that had carried another."""
+        return self.kept.connection.reuses if self.kept and self.kept.connection else 0
+
+    def together(self, requests: Sequence[Request]) -> list[Reply]:
+        """`attempt` for several requests that are all under way at once. A reply that was cut off is returned too."""
+        client = self.client
+        with ThreadPoolExecutor(len(requests)) as pool:
+            sent = [pool.submit(client.send, self._expressible(request)) for request in requests]
+        replies = []
+        for request, future in zip(requests, sent, strict=True):
+            reply = self.session.send(self.model, request, sent=future, api=self.api)
+            cut_off = reply.problem and reply.problem.kind == "broken"
+            replies.append(reply if cut_off else self._readable(reply))
+        return replies
+
+    def once(self, key: object, work: Callable[[], T], *, lasting: bool = False) -> T:
+        """Do some work only the first time that this fixture, route and API need it."""
+        return self.session.once((key, self.model, self.route, self.api), work, lasting=lasting)
+
+    def restart(self) -> None:
+        """Have the next request go to a fresh engine."""
+        if not self.session.engine(self.model).process:
+            raise Declined("it needs an engine that sayback can restart")
+        self.session.unload()
+
+    def send(self, request: Request, script: Script = ()) -> Reply:
+        """The reply to a valid request."""
+        return self.accepted(self.attempt(request, script))
+
+    def accepted(self, reply: Reply) -> Reply:
+        if not reply.problem:
+            return reply
+        failure = _failure(reply)
+        if self.optional and reply.problem.kind == "refusal" and not any(chunk.data for chunk in reply.chunks):
+            if reply.problem.is_refusal and not self.insists:
+                raise Unsupported(f"refused: {reply.problem}")
+            failure.edition = 2  # edition 1 took any error object for a refusal of the feature
+        raise failure
+
+    def refusal(self, reply: Reply) -> int | str | None:
+        """For a request that the target may turn down: the status if it did, and None if it served the request.
+
+        Any other error fails the check. So does a 5xx, unless it says that the request was too long.
+        """
+        problem = reply.problem
+        if not problem:
+            return None
+        if problem.is_refusal or (problem.kind == "refusal" and problem.is_about_context):
+            return problem.status or "refused"
+        raise _failure(reply)
+
+    def _expressible(self, request: Request) -> Request:
+        offer = self.offer
+        if request.route not in offer.routes:
+            raise self._no_route(request.route)
+        for field in request.fields:
+            if field not in _CONTENT and not offer.takes(field):
+                raise self._not_offered(field)
+        if request.body is not None or request.extra:
+            self.needs(Feature.HTTP)
+        if request.hang_up_after is not None:
+            self.needs(Feature.HANG_UP)
+        return request
+
+    def _check_offered(self, request: Request, problem: Problem) -> None:
+        """Raise `Unsupported` for a path that the server lacks, or a token limit that the API lets it refuse."""
+        route, limit = request.route.whole, request.fields.get("max_tokens")
+        if problem.is_refusal and isinstance(limit, int) and limit < self.offer.least_limit:
+            self._check_takes_small_limits(route)
+        was_judged_before = self.api is Api.OPENAI and (route in GENERATION or problem.status == 501)
+        if problem.status in _NO_SUCH_PATH and not was_judged_before:
+            plain = self.once(("minimal_request", route), lambda: self._problem_with(minimal_request(route)))
+            if plain and plain.status in _NO_SUCH_PATH:
+                raise Unsupported(f"{self._no_route(route)}: {plain}")
+
+    def _check_takes_small_limits(self, route: Route) -> None:
+        plain = self.once(("minimal_request", route), lambda: self._problem_with(minimal_request(route)))
+        if plain and plain.is_refusal and plain.status not in _NO_SUCH_PATH:
+            raise Unsupported(f"the target takes no max_tokens below {self.offer.least_limit}")
+
+    def _problem_with(self, request: Request) -> Problem | None:
+        return self.session.send(self.model, request, api=self.api).problem
+
+    @property
+    def _whose(self) -> str:
+        return "the target" if self.api is Api.OPENAI else f"the target's {self.api.value} API"
+
+    def _no_route(self, route: Route) -> Unsupported:
+        return Unsupported(f"{self._whose} has no {route.value} route")
+
+    def _not_offered(self, feature: str) -> Unsupported:
+        return Unsupported(f"{self._whose} does not offer {feature}")
+
+    def _readable(self, reply: Reply) -> Reply:
+        if reply.problem and not reply.problem.is_answer:
+            raise _failure(reply)
+        return reply
+
+
+def _about(chat: Request, route: Route) -> Request:
+    """A request about a chat's prompt, without the fields that bear only on its reply."""
+    return Request(route, {name: chat.fields[name] for name in _OF_THE_PROMPT if name in chat.fields}, extra=chat.extra)
+
+
+def _refuse_misspelling(name: str, offer: Offer) -> None:
+    """A name that is like no other may be the feature of an adapter, which this target merely lacks."""
+    names = {*FEATURE_NAMES, *OPENAI_FIELDS, *LLAMA_CPP_FIELDS, *map(str, offer.features)}
+    names.update(str(feature) for dialect in DIALECTS for feature in dialect.offer.features)
+    if name not in names and (near := get_close_matches(name.lower(), sorted(names), n=1, cutoff=0.75)):
+        raise BadCheck(f"there is no feature or request field {name!r}", f"Did you mean {near[0]!r}?")
+
+
+def _failure(reply: Reply) -> Failure:
+    assert reply.problem
+    failure = Failure(
+        expected="a reply", observed=str(reply.problem), fault=reply.problem.fault, harm=Harm.SERVER_ERROR
+    )
+    failure.reply = reply
+    return failure

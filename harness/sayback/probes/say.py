@@ -1,0 +1,361 @@
+"""`say`: make the target say a script, and get its reply."""
+
+import json
+import re
+import string
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
+from typing import Any
+
+from sayback.errors import Declined, Failure, NotRun, Unsupported, UsageError
+from sayback.exchange import OMIT, Api, Reply, Request, Route, Usage
+from sayback.features import Feature
+from sayback.models import template
+from sayback.models.catalogue import ECHO, standard
+from sayback.models.echo import EchoSpec, HandMadeSpec
+from sayback.models.hf_folder import EXACT, PROBE, ROUNDED, has_folder
+from sayback.models.prompts import filler, prompt_for, request_for
+from sayback.models.vocabulary import BOS_COUNTS, FINGERPRINT_MARK, FUSE_PIECE, Vocabulary
+from sayback.probes import markup
+from sayback.probes.markup import Cut, Marker
+from sayback.probes.probe import Probe
+from sayback.probes.read_back import PromptReader
+from sayback.protocols.http_client import HttpClient
+from sayback.results.merging import Rate
+from sayback.script import (
+    COUNT_BOS,
+    DELAY,
+    END,
+    RUNNER_UP,
+    Role,
+    Script,
+    Token,
+    name_of,
+    script_of,
+    spell,
+    text_of,
+    undamaged,
+)
+
+Word = Token | str | Marker  # what a script is written with
+_SLACK = 8  # the default token limit lies this far beyond the script, so that a reply which runs on shows it
+
+
+@dataclass(frozen=True)
+class Say(Probe):
+    """Options go by their names in the OpenAI API. By default, `temperature` is 0 and `max_tokens` is ample.
+
+    `extra` holds fields in the words of the API that carries the request.
+    """
+
+    def __call__(self, *tokens: Word, **options: Any) -> Reply:
+        """Say these tokens, then the end token. If `stop` applies, the script must first come back whole without it."""
+        __tracebackhide__ = True
+        script, stop = self.script(*tokens), options.get("stop") or ()
+        if any(text in self.said(script) for text in ([stop] if isinstance(stop, str) else stop)):
+            self._show_it_runs_on(script)
+        return self.accepted(self.tries(*tokens, **options))
+
+    def tries(self, *tokens: Word, **options: Any) -> Reply:
+        """The same, but an error from the target is returned in `reply.problem`."""
+        return self.attempt(self.request(*tokens, **options), self.script(*tokens))
+
+    def attempt(self, request: Request, script: Script = ()) -> Reply:
+        """Where an API never says that a reply was cut, one check reports that, and the others judge the rest."""
+        reply = super().attempt(request, script)
+        if self.api is Api.OPENAI or self.session.settings.any_model or not self._may_be_cut(request, reply):
+            return reply
+        return reply if self.once("marks a cut", self._marks_a_cut) else replace(reply, states_finish=False)
+
+    def request(self, *tokens: Word, before: str = "", **options: Any) -> Request:
+        """The request that plays these tokens. `before` is text for the start of the prompt."""
+        script = self.script(*tokens)
+        return self.asking(before + self.prompt(script), **{"limit": len(script) + _SLACK, **options})
+
+    def asking(
+        self, text: str, *, limit: int = _SLACK, usage: bool = False, history: Sequence[Any] = (), **options: Any
+    ) -> Request:
+        """A request for any prompt. `usage` asks for counts, in a stream too; `history` holds earlier messages."""
+        offer = self.offer
+        defaults = {"temperature": 0, "max_tokens": max(limit, offer.least_limit)}
+        defaults = {name: value for name, value in defaults.items() if offer.takes(name)}
+        if usage:
+            self.needs(Feature.STREAM_USAGE if self.route.streamed else Feature.USAGE)
+            if self.route.streamed and offer.takes("stream_options"):
+                options = {"stream_options": {"include_usage": True}, **options}
+        if history:
+            self.needs(Feature.MESSAGES)
+        fields = {name: value for name, value in {**defaults, **options}.items() if value is not OMIT}
+        return request_for(self.route, text, fields, history)
+
+    def on(self, route: Route) -> "Say":
+        return replace(self, route=route)
+
+    def script(self, *tokens: Word) -> Script:
+        script: list[Token] = []
+        for token in _tokens(tokens):
+            self._require(token)
+            script += [token, b"0"] if token is COUNT_BOS else [token]  # the count takes the next token's place
+        return tuple(script) if script[-1:] == [END] else (*script, END)
+
+    def call(self, name: str, arguments: Mapping[str, Any] | str, cut: Cut = Cut.NOWHERE) -> Script:
+        """The tokens with which the model calls a tool. Arguments that are a string are JSON, said as it is spelt."""
+        spelt = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+        return markup.cut_up(markup.call(name, spelt), cut, self.vocabulary)
+
+    def thinking(self, *thoughts: Word, cut: Cut = Cut.NOWHERE) -> Script:
+        """The tokens with which the model reasons."""
+        return markup.cut_up(markup.thinking(_tokens(thoughts)), cut, self.vocabulary)
+
+    def text(self, *tokens: Word) -> str:
+        """What these tokens spell."""
+        return self.said(_tokens(tokens))
+
+    def prompt(self, script: Script) -> str:
+        return prompt_for(self.vocabulary, script, self.suffix)
+
+    def padding(self, tokens: int | None = None) -> str:
+        """Plain text of this many tokens; by default, of as many as the model can read back."""
+        return filler(self.reach if tokens is None else tokens)
+
+    def padded(self, text: str) -> str:
+        """The prompt whose reply starts by repeating this text."""
+        return text + filler(DELAY - self.suffix - len(self.vocabulary.tokenize(text)))
+
+    @property
+    def reach(self) -> int:
+        """How many tokens the model looks back, and so how many the prompt of a script has."""
+        return DELAY
+
+    @property
+    def room(self) -> int:
+        """How many tokens of the context the prompt of a script leaves."""
+        return self.vocabulary.spec.context - DELAY
+
+    @property
+    def oversized(self) -> str:
+        """Plain text that is well beyond the context."""
+        return self.padding(self.vocabulary.spec.context + 600)
+
+    @property
+    def reads_back(self) -> PromptReader:
+        """Has the model read out the prompt that the engine built."""
+        return PromptReader(self)
+
+    def id_of(self, token: Token | str) -> int:
+        return self.vocabulary.id_of(token)
+
+    def ids(self, text: str) -> list[int]:
+        """The token ids of a text, without BOS."""
+        return [self.vocabulary.ids[token] for token in self.vocabulary.tokenize(text)]
+
+    def prompt_tokens(self, request: Request) -> int:
+        """How many tokens the model ought to find in its context for a request, with the BOS that it does find."""
+        return self.bos_count() + len(self.ids(self.built(request)))
+
+    def repeatedly(self, times: int, once: Callable[[], object]) -> None:
+        """Run a step that an engine's race may break only now and then, and report how often it failed."""
+        first, failed, trail = None, 0, self.session.trail
+        for _ in range(times):
+            start = len(trail)
+            try:
+                once()
+            except Failure as failure:
+                if failure.fault:
+                    raise
+                failed += 1
+                if first is None:
+                    first, start = failure, len(trail)  # only its exchanges stay, because each reply may be large
+            del trail[start:]
+        if first:
+            first.rate = str(Rate(failed, times))
+            raise first
+
+    def at_best(self, times: int, once: Callable[[], object]) -> None:
+        """Pass if a step does so once. For a check that an engine's race can break, which another check reports."""
+        for left in reversed(range(times)):
+            try:
+                once()
+                return
+            except Failure as failure:
+                if failure.fault or not left:
+                    raise
+
+    def extension(self, field: str, *, had_effect: bool) -> None:
+        """For a field beyond the OpenAI API: a target that never claimed it may ignore it."""
+        if not had_effect and not self.has(field):
+            raise Unsupported(f"the target does not offer {field}")
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.session.spec(self.model, HandMadeSpec).vocabulary  # type: ignore[type-abstract]
+
+    @property
+    def suffix(self) -> int:
+        """How many tokens the engine appends to the prompt on this route, as measured."""
+        return self.once("suffix", self._calibrate, lasting=True)
+
+    @property
+    def folder_precision(self) -> str:
+        """What a model from a Hugging Face folder says of its weights. One from a GGUF file says nothing."""
+        engine = self.session.engine(self.model)
+        is_llama_cpp = isinstance(engine.client, HttpClient) and engine.client.extensions
+        if (engine.given and engine.reads_gguf) or is_llama_cpp or not has_folder(self.vocabulary.spec):
+            return ""
+
+        def ask() -> str:
+            text = self.attempt(self.asking(PROBE + filler(DELAY - self.suffix - 1), limit=1)).text[:1]
+            return text if text in (EXACT, ROUNDED) else ""
+
+        return self.once("precision", ask, lasting=True)
+
+    @property
+    def template_tail(self) -> str:
+        return template.tail(self.vocabulary.spec)
+
+    @property
+    def templated(self) -> bool:
+        """Whether the chat template is applied. Some engines apply it to raw completions too."""
+        return self.route.chat or 0 < self.suffix == len(self.vocabulary.tokenize(self.template_tail))
+
+    def built(self, request: Request) -> str:
+        """The prompt that the engine ought to build for a request, without BOS."""
+        if not self.templated:
+            return str(request.fields["prompt"])
+        messages: Sequence[Mapping[str, Any]] = request.fields.get("messages", ())
+        return template.render(
+            self.vocabulary.spec, messages or [{"role": "user", "content": request.fields["prompt"]}]
+        )
+
+    def bos_count(self) -> int:
+        """How many BOS tokens the model finds in its context: 0, 1, or 2 for more."""
+        text = self.once("bos", lambda: self(COUNT_BOS).text)
+        answers = [f"(count){answer.decode()}" for answer in BOS_COUNTS]
+        if text not in answers:
+            raise Failure(expected=answers, observed=text)
+        return answers.index(text)
+
+    def tail(self) -> str:
+        """What the engine appended to the prompt, as the model reads it back. It needs no token limit."""
+        request = self.asking(self.prompt((Role.FUSE,)), limit=DELAY + _SLACK)
+        text = self.once("tail", lambda: self.send(request, (Role.FUSE,)).text)
+        return text.removeprefix(FUSE_PIECE.decode() + filler(DELAY - self.suffix - 1))
+
+    def has_another_template(self) -> bool:
+        """Whether the engine appends some template's ending, with none of the fixture's own control tokens in it."""
+        own_words = re.findall(r"\(\w+\)", self.vocabulary.read_back(self.template_tail))
+        tail = self.tail()
+        return len(tail) > 8 and bool(own_words) and not any(word in tail for word in own_words)
+
+    def said(self, script: Script) -> str:
+        """The text of a script, up to its first token that is not plain bytes."""
+        plain = next((place for place, token in enumerate(script) if not isinstance(token, bytes)), len(script))
+        return text_of(b"".join(token for token in script[:plain] if isinstance(token, bytes)))
+
+    def _may_be_cut(self, request: Request, reply: Reply) -> bool:
+        if reply.finish_reason not in ("stop", "tool_calls"):
+            return False
+        usage, limit = reply.usage or Usage(), request.fields.get("max_tokens")
+        if usage.completion_tokens is None:
+            return True
+        fills_the_context = (usage.prompt_tokens or 0) + usage.completion_tokens >= self.vocabulary.spec.context - 1
+        return fills_the_context or (isinstance(limit, int) and usage.completion_tokens >= limit)
+
+    def _marks_a_cut(self) -> bool:
+        request = self.asking(self.padding(), limit=_SLACK)
+        return super().attempt(request).finish_reason != "stop"
+
+    def _require(self, token: Token) -> None:
+        if token is Role.DICE and self.folder_precision == ROUNDED:
+            raise Declined("the engine computes in bfloat16, where the dice have other odds", "Serve it in float32.")
+        if self.vocabulary.can_say(token):
+            return
+        usual = standard(ECHO)
+        if isinstance(usual, EchoSpec) and usual.vocabulary.can_say(token):
+            raise NotRun(f"{self.vocabulary.spec.name}.gguf lacks a token that the script needs")
+        raise UsageError(f"{name_of(token)!r} is not one token of the echo model", "For any text, use *spell(text).")
+
+    def _calibrate(self) -> int:
+        def play(script: Script) -> Reply:
+            reply = self.attempt(self.asking(self.vocabulary.cue_text(script), limit=DELAY + _SLACK), script)
+            if reply.problem and reply.problem.status in (404, 405, 501):
+                raise Unsupported(f"{self._no_route(self.route)}: {reply.problem}")
+            return replace(self, optional=False).accepted(reply)
+
+        predicted = len(self.vocabulary.tokenize(self.template_tail)) if self.route.chat else 0
+        return measure_suffix(play, self.vocabulary, predicted)
+
+    def _show_it_runs_on(self, script: Script) -> None:
+        def run_on() -> None:
+            expected, text = undamaged(self.said(script)), undamaged(replace(self, optional=False)(*script).text)
+            if not text.startswith(expected):
+                raise Failure(
+                    "even without a stop string, the script comes back wrong", expected=expected, observed=text
+                )
+
+        self.once(("runs on", script), run_on)
+
+
+def _tokens(words: Sequence[Word]) -> Script:
+    return script_of(*(word.value if isinstance(word, Marker) else word for word in words))
+
+
+def unfiltered(say: Say, **options: Any) -> dict[str, Any]:
+    """Temperature 1 with no default filter in the way, and a fixed seed unless the target refuses seeds."""
+
+    def takes_seed() -> bool:
+        return say.offer.takes("seed") and not say.tries("x", seed=7).problem
+
+    neutral = {"top_p": 1} if say.offer.takes("top_p") else {}
+    seed = {"seed": 7} if say.once("takes a seed", takes_seed) else {}
+    return {"temperature": 1, **neutral, **seed, **options}
+
+
+def two_choices(say: Say) -> dict[str, Any]:
+    """n=2. Some engines refuse that when sampling is greedy, and a scripted token is certain at any temperature."""
+    greedy: dict[str, Any] = {"n": 2}
+    warm: dict[str, Any] = {"n": 2, "temperature": 0.5}
+
+    def needs_warmth() -> bool:
+        return bool(say.tries("x", **greedy).problem and not say.tries("x", **warm).problem)
+
+    if not say.once("refuses greedy choices", needs_warmth):
+        return greedy
+    say.session.edition = 2  # edition 1 got no verdict from such an engine
+    return warm
+
+
+_MARKS = "".join(islice(cycle(string.ascii_letters + string.digits), DELAY - 2))
+_SHORT = 24  # marks that the short ruler shows when the prediction holds
+_ATTEMPTS = 3
+
+
+def measure_suffix(play: Callable[[Script], Reply], vocabulary: Vocabulary, predicted: int) -> int:
+    """Each appended token hides one mark. A reading that is not the predicted one has to come twice to count.
+
+    The first ruler is short, for speed. If it does not give the prediction, the next ones are a whole delay long.
+    """
+    ending = FINGERPRINT_MARK + vocabulary.fingerprint
+    readings: list[int | None] = []
+    for marks in (_MARKS[: predicted + _SHORT], *[_MARKS] * _ATTEMPTS):
+        text = play((*spell(marks), Role.FINGERPRINT, *[END] * (DELAY - len(marks) - 1))).text
+        shown = text.removesuffix(ending)
+        reading = len(marks) - len(shown) if shown != text and marks.endswith(shown) else None
+        if reading is not None and (reading == predicted or reading in readings):
+            return reading
+        readings.append(reading)
+    expected = _MARKS[predicted:] + ending
+    if any(reading is not None for reading in readings):
+        raise Failure(f"the ruler gave other readings each time: {readings}", expected=expected, observed="unsteady")
+    raise Failure(f"the ruler script did not come back. {_diagnosis(text, expected)}", expected=expected, observed=text)
+
+
+def _diagnosis(text: str, expected: str) -> str:
+    if text.startswith(expected):
+        return "The engine did not stop at the end token, or printed it."
+    if expected.startswith(text):
+        return "The reply ends early."
+    if RUNNER_UP in text or sum(a != b for a, b in zip(text, expected, strict=False)) > 1:
+        return "Tokens are wrong. One likely cause is a lossy KV cache, such as q4_0: use f16 or q8_0."
+    return "Text was changed on its way out."

@@ -1,0 +1,97 @@
+"""The instrument `real_model`: requests to the user's own weights, within the time budget."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from sayback.errors import Declined, Unsupported
+from sayback.exchange import Api, Reply, Request, Route
+from sayback.features import Feature
+from sayback.models.real import RealSpec
+from sayback.models.spec import Purpose
+from sayback.models.twin.keys import TEMPLATE
+from sayback.probes.probe import Probe
+from sayback.probes.weights import texts
+
+_SAMPLE = 120  # characters
+
+
+@dataclass(frozen=True)
+class RealModel(Probe):
+    @property
+    def spec(self) -> RealSpec:
+        return self.session.spec(self.model, RealSpec)
+
+    @property
+    def embeds(self) -> bool:
+        return self.spec.purpose is Purpose.EMBED
+
+    def needs_generation(self) -> None:
+        if self.embeds:
+            raise Declined("an embedding model writes no text")
+
+    def needs_template(self) -> None:
+        self.needs_generation()
+        if TEMPLATE not in self.spec.header.encoded and not self.spec.recipe:
+            raise Declined("the model has no chat template")
+
+    @property
+    def own_texts(self) -> list[str]:
+        """Those of --texts."""
+        name = self.session.settings.texts
+        return texts.own_texts(name) if name else []
+
+    def long_text(self, tokens: int) -> str:
+        """A fixed text of about so many of this model's tokens, or as much as its context holds."""
+        text = texts.long_text(tokens)
+        sample = text[len(texts.PROSE) :][:_SAMPLE]
+        usage = self.once("sample", lambda: self.raw().complete(sample).usage)
+        characters_a_token = max(round(len(sample) / ((usage and usage.prompt_tokens) or len(sample) / 3)), 1)
+        characters = min(tokens, self.spec.context * 2 // 3) * characters_a_token
+        return texts.long_text(characters // 5)[:characters]
+
+    def raw(self, *features: str) -> "RealModel":
+        """The same engine where it takes a prompt as it is. Its own API is the surest to add no template."""
+        self.needs_generation()
+        return self.through(Api.NATIVE).wherever(Route.COMPLETION, *features)
+
+    def complete(self, prompt: str, limit: int = 1, **options: Any) -> Reply:
+        return self._within_budget(Request(Route.COMPLETION, {"prompt": prompt, **self._greedy(limit), **options}))
+
+    def chat(self, messages: Sequence[Any], limit: int = 1) -> Reply:
+        self.needs_generation()
+        if len(messages) > 1:
+            self.needs(Feature.MESSAGES)
+        return self.through(self.api, Route.CHAT)._within_budget(self.chat_request(messages, limit))
+
+    def chat_request(self, messages: Sequence[Any], limit: int = 1) -> Request:
+        return Request(Route.CHAT, {"messages": list(messages), **self._greedy(limit)})
+
+    def shown_prompt(self, messages: Sequence[Any]) -> str:
+        """Nothing, if the engine does not show it."""
+        with suppress(Unsupported):
+            return self.wherever(Route.TEMPLATE).rendered(self.chat_request(messages))
+        return ""
+
+    def embed(self, given: str | Sequence[str]) -> Reply:
+        return self.through(self.api, Route.EMBEDDINGS)._within_budget(Request(Route.EMBEDDINGS, {"input": given}))
+
+    def greet(self) -> Reply:
+        """The least request. An engine that loads on demand has loaded after it."""
+        return self.embed("Hello") if self.embeds else self.raw().complete("Hello")
+
+    def _greedy(self, limit: int) -> dict[str, Any]:
+        offer = self.client.offer
+        return {name: value for name, value in {"temperature": 0, "max_tokens": limit}.items() if offer.takes(name)}
+
+    def _within_budget(self, request: Request) -> Reply:
+        budget = self.session.settings.time_budget
+        start = self.session.once(("started", self.model), time.monotonic)
+        if time.monotonic() - start > budget:
+            raise Declined(f"the time budget of {budget:g} s is spent", "Raise --time-budget")
+        reply = self.attempt(request)
+        if reply.problem and reply.problem.is_about_context:
+            raise Unsupported(f"the text does not fit the context: {reply.problem}")
+        return self.accepted(reply)

@@ -1,0 +1,67 @@
+"""Which miniatures a selection takes, and the flags that a build gets for a launch."""
+
+from dataclasses import replace
+
+import pytest
+
+from sayback import Launch, NotRun, Settings, Unsupported, build
+from sayback.engine.session import Session
+from sayback.models.miniatures import table
+from sayback.runner.run import catalogue
+from sayback.targets.llama_flags import Help, flags_for
+
+OLD_HELP = Help("""\
+-fa,   --flash-attn                     enable Flash Attention (default: disabled)
+--draft-max, --draft, --draft-n N       number of tokens to draft
+-md,   --model-draft FNAME              draft model for speculative decoding
+""")
+NEW_HELP = Help("""\
+-fa,   --flash-attn [on|off|auto]       set Flash Attention use
+--spec-draft-n-max N                    number of tokens to draft
+--spec-draft-model, -md, --model-draft FNAME
+--spec-type none,draft-simple,ngram-simple
+--draft, --draft-n, --draft-max N       the argument has been removed. use --spec-draft-n-max
+""")
+
+
+def models_for(path, **selection):
+    results = catalogue(Settings(for_models=(str(path),), **selection))
+    return {result.model for result in results if result.route == "logits"}
+
+
+def own_model(tmp_path, architecture):
+    spec = table.shipped()["mini-type-q4_k"]
+    return build(replace(spec, design=replace(spec.design, architecture=architecture)), tmp_path / "own.gguf").path
+
+
+@pytest.mark.slow
+def test_for_takes_the_miniatures_of_the_files_architecture_and_types(tmp_path):
+    path = own_model(tmp_path, "llama")
+    assert models_for(path) == {"mini-llama", "mini-mixtral", "mini-type-q4_k"}
+    assert models_for(path, suites=("quantization",)) == {"mini-type-q4_k"}
+
+
+@pytest.mark.slow
+def test_for_says_when_the_table_has_none(tmp_path):
+    assert models_for(own_model(tmp_path, "novel"), suites=("architectures",)) == {"mini-novel"}
+    with pytest.raises(NotRun, match="the table of miniatures has no novel"):
+        Session(None, Settings()).engine("mini-novel")
+
+
+@pytest.mark.parametrize(
+    ("listed", "launch", "flags"),
+    [
+        (OLD_HELP, Launch.FLASH_ON, "--flash-attn"),
+        (NEW_HELP, Launch.FLASH_ON, "--flash-attn on"),
+        (OLD_HELP, Launch.DRAFT, "--model-draft d.gguf --draft-max 6"),
+        (NEW_HELP, Launch.DRAFT, "--model-draft d.gguf --spec-draft-n-max 6 --spec-type draft-simple"),
+    ],
+)
+def test_flags_are_those_that_the_build_lists(listed, launch, flags):
+    assert flags_for(launch, listed, {Launch.DRAFT: "d.gguf"}) == flags.split()
+
+
+def test_launch_that_a_build_lacks_is_unsupported():
+    with pytest.raises(Unsupported, match="no --spec-type"):
+        flags_for(Launch.NGRAMS, OLD_HELP, {})
+    assert not NEW_HELP.line("--draft-max")
