@@ -3,11 +3,12 @@
 import dataclasses
 import re
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec.structs import FieldInfo
@@ -36,7 +37,7 @@ _WORDS = {
 }
 
 
-def load_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
@@ -49,27 +50,28 @@ def convert(data: Any, kind: type[T], place: str, key: str = "", *, ignore_unkno
     A complaint starts with `place`, and names `key` if the data is the value of one. One string stands for a list of
     one. Tables are entered here and not by msgspec, whose errors do not name the keys of a dict.
     """
+    if get_origin(kind) is UnionType and get_args(kind)[1:] == (NoneType,) and data is not None:
+        kind = get_args(kind)[0]
     origin, arguments = get_origin(kind), get_args(kind)
     inside = f"{place}, [{key}]" if key else place
-    result: Any
-    if origin is UnionType and arguments[1:] == (NoneType,) and data is not None:
-        result = convert(data, arguments[0], place, key, ignore_unknown=ignore_unknown)
-    elif isinstance(data, dict) and _is_record(kind):
-        result = _record(data, kind, inside, ignore_unknown)
-    elif isinstance(data, dict) and origin in (dict, Mapping):
-        result = {
-            name: convert(value, arguments[1], inside, name, ignore_unknown=ignore_unknown)
-            for name, value in data.items()
-        }
-    elif isinstance(data, list) and origin in _LISTS and _is_record(arguments[0]):
-        records = [
-            convert(item, arguments[0], numbered(place, key, number), ignore_unknown=ignore_unknown)
-            for number, item in enumerate(data, 1)
-        ]
-        result = records if origin is list else tuple(records)
-    else:
-        result = _value(data, kind, place, key)
-    return result  # type: ignore[no-any-return]
+    inner = partial(convert, ignore_unknown=ignore_unknown)
+    if isinstance(data, dict) and _is_record(kind):
+        return _record(data, kind, inside, ignore_unknown)
+    if isinstance(data, dict) and origin in (dict, Mapping):
+        return cast(T, {name: inner(value, arguments[1], inside, name) for name, value in data.items()})
+    if isinstance(data, list) and origin in _LISTS and _is_record(arguments[0]):
+        records = [inner(item, arguments[0], numbered(place, key, number)) for number, item in enumerate(data, 1)]
+        return cast(T, records if origin is list else tuple(records))
+    return _value(data, kind, place, key)
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Puts the place before each complaint that is raised inside."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{place}: {error.message}", error.hint) from None
 
 
 def numbered(place: str, key: str, number: int) -> str:
@@ -108,13 +110,11 @@ def _record(data: dict[str, Any], kind: type[T], place: str, ignore_unknown: boo
             values[field.name] = convert(data[key], field.type, place, key, ignore_unknown=ignore_unknown)
         elif field.required:
             raise UsageError(f"{place}: the key {key!r} is missing")
-    try:
+    with located(place):  # for what the class's own __post_init__ refuses
         return kind(**values)
-    except UsageError as error:  # from the class's own __post_init__
-        raise UsageError(f"{place}: {error.message}", error.hint) from None
 
 
-def _value(data: Any, kind: Any, place: str, key: str) -> Any:
+def _value(data: Any, kind: type[T], place: str, key: str) -> T:
     item = get_args(kind)[0] if get_origin(kind) in _LISTS else None
     if item is str and isinstance(data, str):
         data = [data]
@@ -124,7 +124,7 @@ def _value(data: Any, kind: Any, place: str, key: str) -> Any:
         cause = _cause(str(error), repr(key) if key else "it")
     if item is str or "must be a string" in cause:
         raise UsageError(f"{place}: {cause}", "Put each value in quotes.")
-    if _is_record(item) or get_origin(item) is dict:
+    if _is_record(item):
         raise UsageError(f"{place}: {key!r} must be a list of tables", f"Start each with a line [[{key}]].")
     raise UsageError(f"{place}: {cause}")
 
@@ -138,54 +138,3 @@ def _cause(message: str, subject: str) -> str:
         subject = f"element {mismatch['element']} of {subject}"
     expected = " or ".join(_WORDS.get(name, name) for name in mismatch["expected"].split(" | ") if name != "null")
     return f"{subject} must be {expected}, not {_WORDS.get(mismatch['got'], mismatch['got'])}"
-
-
-_TYPES = {str: "a string", int: "an integer", float: "a number", bool: "true or false", list: "a list", dict: "a table"}
-
-
-@dataclass(frozen=True)
-class Table:
-    """A TOML table, and where it stands."""
-
-    values: Mapping[str, Any]
-    place: str
-
-    def complaint(self, cause: str, hint: str = "") -> UsageError:
-        return UsageError(f"{self.place}: {cause}", hint)
-
-    def allow(self, keys: Collection[str]) -> None:
-        for key in self.values:
-            if key not in keys:
-                raise self.complaint(f"unknown key {key!r}", suggestion(key, keys) or f"Keys: {', '.join(keys)}.")
-
-    def get(self, key: str, kind: type[T], default: T | None = None) -> T:
-        """The value of a key, which must be there unless it has a default."""
-        value: Any = self.values.get(key, default)
-        if value is None:
-            raise self.complaint(f"the key {key!r} is missing")
-        if kind is float and type(value) is int:
-            value = float(value)
-        if type(value) is not kind:
-            raise self.complaint(f"{key!r} must be {_TYPES[kind]}, not {_TYPES.get(type(value), 'a date or time')}")
-        return value
-
-    def strings(self, key: str) -> tuple[str, ...]:
-        """A list of strings, where one string stands for a list of one and a missing key for none."""
-        value = self.values.get(key, [])
-        items = value if isinstance(value, list) else [value]
-        if not all(isinstance(item, str) for item in items):
-            raise self.complaint(f"{key!r} must be a string or a list of strings", "Put each value in quotes.")
-        return tuple(items)
-
-    def table(self, key: str) -> "Table":
-        return Table(self.get(key, dict, {}), f"{self.place}, [{key}]")
-
-    def tables(self, key: str) -> list["Table"]:
-        items = self.values.get(key, [])
-        if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-            raise self.complaint(f"{key!r} must be a list of tables", f"Start each with a line [[{key}]].")
-        return [Table(item, f"{self.place}, [[{key}]] number {number}") for number, item in enumerate(items, 1)]
-
-
-def read_toml(path: Path) -> Table:
-    return Table(load_toml(path), str(path))

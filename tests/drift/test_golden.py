@@ -247,9 +247,12 @@ def test_bad_values_name_the_line_and_the_cause(values, cause):
         ("[1, 2]\n[3, 4]\n", "looks like a file of values"),
         ('{"format": 1, "entries": []}', "it has no `entries`"),
         ('{"format": 2, "entries": [1]}', "reads format 1, not 2"),
-        ('{"format": 1, "entries": [{"text": "a"}]}', r"entries\[0\]: expected an object"),
+        ('{"format": 1, "entries": [{"text": "a"}]}', r"entries\[0\]: the key 'vector' is missing"),
         ('{"format": 1, "entries": [{"text": "a", "vector": [NaN]}]}', "element 0 is nan"),
-        ('{"format": 1, "entries": [{"text": "a", "vector": [1, true]}]}', "element 1 is true"),
+        (
+            '{"format": 1, "entries": [{"text": "a", "vector": [1, true]}]}',
+            "element 1 of 'vector' must be a number, not true",
+        ),
     ],
 )
 def test_a_bad_golden_file(text, cause):

@@ -14,6 +14,7 @@ from sayback.errors import UsageError
 from sayback.files import read_json, read_text
 from sayback.policy.verdict import plural
 from sayback.text import clipped, encodable
+from sayback.tomlfile import convert
 
 FORMAT = 1
 Values = NDArray[np.float64]
@@ -28,6 +29,14 @@ class Golden:
     model: str = ""  # as it was given when these were recorded
     target: str = ""
     sha256: str = ""  # of the model's file, where there was one
+
+
+@dataclass(frozen=True)
+class _Recorded:
+    """One of a golden file's `entries`."""
+
+    text: str
+    vector: list[float]
 
 
 def read_texts(path: Path) -> list[str]:
@@ -65,12 +74,14 @@ def read_golden(path: Path) -> Golden:
         raise UsageError(f"{path}: not golden values: it has no `entries`", "`sayback golden record` writes them.")
     if data.get("format") != FORMAT:
         raise UsageError(f"{path}: format: this sayback reads format {FORMAT}, not {_brief(data.get('format'))}")
-    about = {key: data.get(key, "") for key in ("model", "target", "sha256")}
-    for key, value in about.items():
-        if not isinstance(value, str):
-            raise UsageError(f"{path}: {key}: expected text, found {_brief(value)}")
-    vectors = _usable([_entry(f"{path}: entries[{number}]", entry) for number, entry in enumerate(entries)])
-    return Golden([entry["text"] for entry in entries], vectors, **about)
+    about = {key: convert(data.get(key, ""), str, str(path), key) for key in ("model", "target", "sha256")}
+    texts, vectors = [], []
+    for number, entry in enumerate(entries):
+        place = f"{path}: entries[{number}]"
+        recorded = convert(entry, _Recorded, place, ignore_unknown=True)
+        texts.append(recorded.text)
+        vectors.append((place, np.array(recorded.vector, dtype=np.float64)))
+    return Golden(texts, _usable(vectors), **about)
 
 
 def golden_text(golden: Golden) -> str:
@@ -113,15 +124,6 @@ def _numbers(place: str, line: str) -> Values:
         if not _NUMBER.fullmatch(word):
             raise UsageError(f"{place}: element {number} is {_brief(word)}, which is not a number", _LINE)
     return np.array(words, dtype=np.float64)
-
-
-def _entry(place: str, entry: Any) -> tuple[str, Values]:
-    if not (isinstance(entry, dict) and isinstance(entry.get("text"), str) and isinstance(entry.get("vector"), list)):
-        raise UsageError(f"{place}: expected an object with a `text` and a `vector`")
-    for number, value in enumerate(entry["vector"]):
-        if type(value) is not float and not (type(value) is int and abs(value) < 1e38):
-            raise UsageError(f"{place}: element {number} is {_brief(value)}, which is not a number")
-    return place, np.array(entry["vector"], dtype=np.float64)
 
 
 def _usable(placed: Sequence[tuple[str, Values]]) -> list[Values]:

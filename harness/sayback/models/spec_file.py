@@ -1,14 +1,14 @@
 """Reading a fixture spec from TOML."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import MISSING, Field, fields
+from collections.abc import Mapping
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from sayback.errors import UsageError, suggestion
 from sayback.models.spec import Spec
 from sayback.paths import FIXTURES
-from sayback.tomlfile import Table, read_toml
+from sayback.tomlfile import check_keys, convert, read_toml
 
 
 def standard_names() -> list[str]:
@@ -17,20 +17,16 @@ def standard_names() -> list[str]:
 
 def read_spec(source: str | Path, kinds: Mapping[str, type[Spec]]) -> Spec:
     path = _locate(source, Path())
-    table = Table(_inherited(path, ()), str(path))
-    kind = table.get("kind", str, "echo")
+    values, place = _inherited(path, ()), str(path)
+    kind = convert(values.get("kind", "echo"), str, place, "kind")
     if kind not in kinds:
-        raise table.complaint(f"kind must be one of {', '.join(kinds)}", suggestion(kind, kinds))
-    keys = {field.name: field for field in fields(kinds[kind])}
-    table.allow(["kind", "extends", *keys])
-    values = {"name": table.get("name", str, "") or path.stem}
-    for key, field in keys.items():
-        if key != "name" and (key in table.values or field.default is MISSING):
-            values[key] = _value(table, field)
-    try:
-        return kinds[kind](**values)
-    except UsageError as error:
-        raise table.complaint(error.message, error.hint) from None
+        raise UsageError(f"{place}: kind must be one of {', '.join(kinds)}", suggestion(kind, kinds))
+    check_keys(values, ["kind", "extends", *(field.name for field in fields(kinds[kind]))], place)
+    if values.get("name", "") == "":
+        values["name"] = path.stem
+    pieces = convert(values.pop("pieces", []), list[Any], place, "pieces")  # msgspec has no type for text or bytes
+    spec = convert(values, kinds[kind], place, ignore_unknown=True)
+    return replace(spec, pieces=[_piece(item, place) for item in pieces]) if pieces else spec
 
 
 def _locate(source: str | Path, folder: Path) -> Path:
@@ -44,28 +40,23 @@ def _locate(source: str | Path, folder: Path) -> Path:
 
 def _inherited(path: Path, heirs: tuple[Path, ...]) -> dict[str, Any]:
     """A file's keys over those of the file that it extends. Its pieces and words add to the inherited ones."""
-    table = read_toml(path)
+    values = read_toml(path)
     if path.resolve() in heirs:
-        raise table.complaint("this spec extends itself")
-    if not table.values:
-        raise table.complaint("the spec is empty", 'For a start: extends = "echo"')
-    if "extends" not in table.values:
-        return dict(table.values)
-    base = _inherited(_locate(table.get("extends", str), path.parent), (*heirs, path.resolve()))
+        raise UsageError(f"{path}: this spec extends itself")
+    if not values:
+        raise UsageError(f"{path}: the spec is empty", 'For a start: extends = "echo"')
+    if "extends" not in values:
+        return values
+    extended = _locate(convert(values["extends"], str, str(path), "extends"), path.parent)
+    base = _inherited(extended, (*heirs, path.resolve()))
     base.pop("name", None)
-    added: dict[str, Any] = {key: [*base[key], *table.get(key, list, [])] for key in ("pieces", "words") if key in base}
-    return {**base, **table.values, **added}
+    for key in ("pieces", "words"):
+        if key in base:
+            values[key] = [*base[key], *convert(values.get(key, []), list[Any], str(path), key)]
+    return base | values
 
 
-def _value(table: Table, field: "Field[Any]") -> Any:
-    if field.name == "pieces":
-        return tuple(_piece(table, item) for item in table.get(field.name, list))
-    if field.type == Sequence[str]:
-        return table.strings(field.name)
-    return table.get(field.name, cast(type, field.type))
-
-
-def _piece(table: Table, item: object) -> str | bytes:
+def _piece(item: object, place: str) -> str | bytes:
     if isinstance(item, str) and item:
         return item
     try:
@@ -73,4 +64,4 @@ def _piece(table: Table, item: object) -> str | bytes:
             return bytes.fromhex(item["hex"])
     except (TypeError, ValueError):
         pass
-    raise table.complaint(f"the piece {item!r} is neither text nor bytes", 'Write "text", or { hex = "e4 ba" }.')
+    raise UsageError(f"{place}: the piece {item!r} is neither text nor bytes", 'Write "text", or { hex = "e4 ba" }.')

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from sayback.errors import Harm, UsageError, suggestion
@@ -19,16 +20,40 @@ from sayback.policy.verdict import matches
 from sayback.results.harm import FAULTS, HARMS, alike, harm_of, is_worse
 from sayback.results.ids import IdTree, leading_parts
 from sayback.results.record import SKIPPED, Report, Result, TargetInfo
-from sayback.tomlfile import Table, read_toml
+from sayback.tomlfile import convert, numbered, read_toml
 
 FUZZ = "fuzz"  # the suite of `sayback fuzz`, whose ids no list of checks holds
-_SHARED_KEYS = ("id", "reason", "link", "versions")
-_KEYS = {
-    "failure": (*_SHARED_KEYS, "harm", "fault", "intermittent"),
-    "unjudged": (*_SHARED_KEYS, "intermittent"),
-    "pin": (*_SHARED_KEYS, "value", "json"),
-}
-KINDS = tuple(_KEYS)
+KINDS = ("failure", "unjudged", "pin")
+
+
+class _EntryTable(msgspec.Struct, kw_only=True):
+    id: tuple[str, ...] = ()
+    reason: str
+    link: str = ""
+    versions: tuple[str, ...] = ()
+
+
+class _UnjudgedTable(_EntryTable):
+    intermittent: bool = False
+
+
+class _FailureTable(_UnjudgedTable):
+    harm: str = ""
+    fault: str = ""  # the first release's key, for the two harms that it knew
+
+
+class _PinTable(_EntryTable):
+    reason: str = ""
+    value: Any = None
+    json: str | None = None  # for a value that holds a null, which TOML cannot write
+
+
+class _KnownFile(msgspec.Struct):
+    failure: tuple[_FailureTable, ...] = ()
+    unjudged: tuple[_UnjudgedTable, ...] = ()
+    pin: tuple[_PinTable, ...] = ()
+    edition: int = 1
+    editions: dict[str, int] = {}
 
 
 @dataclass(frozen=True)
@@ -156,9 +181,13 @@ def load_known(path: str | Path) -> Known:
     """The file's entries, or none if no file is named. A name such as `llama.cpp@9222` stands for a shipped file."""
     if not path:
         return Known()
-    table = read_toml(_file(Path(path)))
-    table.allow((*KINDS, "edition", "editions"))
-    return Known(tuple(_entry(kind, each) for kind in KINDS for each in table.tables(kind)), _editions(table))
+    file = _file(Path(path))
+    tables, place = convert(read_toml(file), _KnownFile, str(file)), str(file)
+    entries = []
+    for kind in KINDS:
+        for number, table in enumerate(getattr(tables, kind), 1):
+            entries.append(_entry(kind, table, numbered(place, kind, number)))
+    return Known(tuple(entries), _editions(tables, place))
 
 
 def _file(path: Path) -> Path:
@@ -198,49 +227,40 @@ def _complaint(entry: Entry, pattern: str, tree: IdTree) -> str:
     return f"{entry.place}: {pattern!r} matches no check. {tree.suggestion(pattern)}".strip()
 
 
-def _editions(table: Table) -> Editions:
-    parts = table.table("editions")
-    whole = check_edition(table.get("edition", int, 1), table.place)
-    return Editions(whole, {name: check_edition(parts.get(name, int), parts.place) for name in parts.values})
+def _editions(tables: _KnownFile, place: str) -> Editions:
+    parts = {name: check_edition(number, f"{place}, [editions]") for name, number in tables.editions.items()}
+    return Editions(check_edition(tables.edition, place), parts)
 
 
-def _entry(kind: str, table: Table) -> Entry:
-    table.allow(_KEYS[kind])
-    patterns = tuple(pattern.strip().rstrip("/") for pattern in table.strings("id"))
+def _entry(kind: str, table: _UnjudgedTable | _PinTable, place: str) -> Entry:
+    patterns = tuple(pattern.strip().rstrip("/") for pattern in table.id)
     if not patterns or not all(patterns):
-        raise table.complaint("'id' must name a check", "`sayback list --ids` prints the ids.")
-    versions = tuple(check_version(version, table.place) for version in table.strings("versions"))
-    reason = table.get("reason", str, "" if kind == "pin" else None).strip()
-    entry = Entry(kind, patterns, table.place, reason, table.get("link", str, "").strip(), versions)
-    if kind == "pin":
-        return replace(entry, value=_pinned_value(table))
-    if not reason:
-        raise table.complaint("'reason' is empty", "Say why this is accepted.")
-    return replace(entry, harm=_harm(table), intermittent=table.get("intermittent", bool, False))
+        raise UsageError(f"{place}: 'id' must name a check", "`sayback list --ids` prints the ids.")
+    versions = tuple(check_version(version, place) for version in table.versions)
+    entry = Entry(kind, patterns, place, table.reason.strip(), table.link.strip(), versions)
+    if isinstance(table, _PinTable):
+        return replace(entry, value=_pinned_value(table, place))
+    if not entry.reason:
+        raise UsageError(f"{place}: 'reason' is empty", "Say why this is accepted.")
+    harm = _harm(table, place) if isinstance(table, _FailureTable) else ""
+    return replace(entry, harm=harm, intermittent=table.intermittent)
 
 
-def _harm(table: Table) -> str:
-    """`fault` is the first release's key, for the two harms that it knew."""
-    named = []
-    for key, choices in (("harm", HARMS), ("fault", FAULTS)):
-        if not (value := table.get(key, str, "")):
-            continue
-        if value not in choices:
+def _harm(table: _FailureTable, place: str) -> str:
+    for key, value, choices in (("harm", table.harm, HARMS), ("fault", table.fault, FAULTS)):
+        if value and value not in choices:
             cause = f"{key!r} must be one of {', '.join(choices)}, not {value!r}"
-            raise table.complaint(cause, suggestion(value, choices))
-        named.append(value)
-    return min(named, key=HARMS.index, default="")
+            raise UsageError(f"{place}: {cause}", suggestion(value, choices))
+    return min(filter(None, (table.harm, table.fault)), key=HARMS.index, default="")
 
 
-def _pinned_value(table: Table) -> Any:
-    """`json` is for a value that holds a null, which TOML cannot write."""
-    if ("value" in table.values) == ("json" in table.values):
-        raise table.complaint("give either 'value' or 'json'", "`sayback known --pin ID` writes a pin for you.")
+def _pinned_value(table: _PinTable, place: str) -> Any:
+    if (table.value is None) == (table.json is None):
+        raise UsageError(f"{place}: give either 'value' or 'json'", "`sayback known --pin ID` writes a pin for you.")
     try:
-        text = table.get("json", str) if "json" in table.values else json.dumps(table.values["value"], allow_nan=False)
-        return json.loads(text)
+        return json.loads(json.dumps(table.value, allow_nan=False) if table.json is None else table.json)
     except (TypeError, ValueError, RecursionError) as error:
-        raise table.complaint(f"the pinned value is not one that JSON can hold: {error}") from None
+        raise UsageError(f"{place}: the pinned value is not one that JSON can hold: {error}") from None
 
 
 # llama.cpp's tags are b9222. A number must be a word of its own, so that no hash or HEAD~2 is taken for one.

@@ -5,8 +5,11 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from sayback.errors import UsageError, suggestion
 from sayback.files import read_text
@@ -15,16 +18,58 @@ from sayback.settings import Settings
 from sayback.targets.by_name import is_by_name
 from sayback.targets.environment import variables_before
 from sayback.targets.launch import words
-from sayback.tomlfile import Table, read_toml
+from sayback.tomlfile import check_keys, convert, located, read_toml
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _PLACEHOLDERS = ("model", "port", "context", "name")
 _FORMS = ("url", "target", "command")
-_TEXTS = ("label", "model", "embedding_model", "embedding_url", "api_key_env", "build_command")
 _COMMAND_KEYS = ("embedding_command", "env", "ready", "path", "format")
 _FORMATS = ("gguf", "hf")
-_SELECTING = ("suites", "apis", "all", "for")
-_KEYS = (*_FORMS, *_TEXTS, "headers", "engine_args", "fixtures", "timeout", "any_model", *_SELECTING, *_COMMAND_KEYS)
+
+
+class _Table(msgspec.Struct, frozen=True):
+    """The keys of a [targets.NAME] table."""
+
+    url: str = ""
+    target: str = ""
+    command: str | list[str] | None = None
+    label: str = ""
+    model: str = ""
+    embedding_model: str = ""
+    embedding_url: str = ""
+    api_key_env: str = ""
+    build_command: str = ""
+    headers: dict[str, str] = {}
+    engine_args: str | list[str] = []
+    fixtures: tuple[str, ...] = ()
+    timeout: float = float(Settings.timeout)
+    any_model: bool = False
+    suites: tuple[str, ...] = ()
+    apis: tuple[str, ...] = ()
+    all: bool = False
+    for_models: tuple[str, ...] = msgspec.field(default=(), name="for")
+    embedding_command: str | list[str] | None = None
+    env: dict[str, str] = {}
+    ready: str = ""
+    path: str = "/v1"
+    format: str = "gguf"
+
+    def __post_init__(self) -> None:
+        if not 0 < self.timeout <= 86_400:
+            raise UsageError("'timeout' must be a number of seconds above 0 and at most a day")
+        Settings(apis=self.apis)  # refuses an unknown API
+        if self.format not in _FORMATS:
+            raise UsageError(f"'format' must be one of {', '.join(_FORMATS)}")
+        for name in self.env:
+            if not re.fullmatch(r"[A-Za-z_]\w*", name):
+                raise UsageError(f"{name!r} in 'env' is not a variable's name")
+        for key, path in (("ready", self.ready), ("path", self.path)):
+            if path and not re.fullmatch(r"/[!-~]*", path):
+                raise UsageError(f"{key!r} must be a path that starts with a slash", 'For example: "/health"')
+
+
+class _File(msgspec.Struct):
+    targets: dict[str, dict[str, Any]] = {}
 
 
 @dataclass(frozen=True)
@@ -40,100 +85,88 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Entry:
-    """One [targets.NAME] table. Variables are read only for the target in use, so the rest need not be set."""
+class NamedTarget:
+    """One [targets.NAME] table. Values and variables are read only for the target in use."""
 
-    table: Table
+    values: Mapping[str, Any]
+    place: str
     folder: Path
 
+    def complaint(self, cause: str, hint: str = "") -> UsageError:
+        return UsageError(f"{self.place}: {cause}", hint)
+
     def applied(self, settings: Settings) -> Settings:
-        """The settings with this entry's values wherever the user gave none. A launch command keeps its name."""
-        table, default = self.table, Settings()
+        """The settings with this table's values wherever the user gave none. A launch command keeps its name."""
+        table = self._table
         values: dict[str, Any] = {
-            "label": table.get("label", str, ""),
-            "api_key_env": table.get("api_key_env", str, ""),
-            "build_command": table.get("build_command", str, ""),
-            "timeout": table.get("timeout", float, float(default.timeout)),
-            "any_model": table.get("any_model", bool, False),
-            "fixtures": tuple(self._spec(source) for source in table.strings("fixtures")),
-            **self._selection(settings),
+            "label": table.label,
+            "api_key_env": table.api_key_env,
+            "build_command": table.build_command,
+            "timeout": table.timeout,
+            "any_model": table.any_model,
+            "fixtures": tuple(map(self._spec, table.fixtures)),
+            "suites": table.suites,
+            "apis": table.apis,
+            "all": table.all and not settings.apis,  # or an --api on the command line would have no effect
+            "for_models": tuple(self._model(self._expanded(name)) for name in table.for_models),
         }
-        if not 0 < values["timeout"] <= 86_400:
-            raise table.complaint("'timeout' must be a number of seconds above 0 and at most a day")
         for key in ("model", "embedding_model", "embedding_url"):
             if not getattr(settings, key):  # its variables need not be set otherwise
-                values[key] = self._text(table, key)
+                values[key] = self._expanded(getattr(table, key))
         unset = {key: value for key, value in values.items() if not settings.was_given(key)}
-        headers = table.table("headers")
-        flags = [self._placed(word) for word in self._words("engine_args")]
+        headers = [f"{name}: {self._expanded(value)}" for name, value in table.headers.items()]
         return replace(
             settings,
             target=self._target() or settings.target,
-            headers=(*(f"{name}: {self._text(headers, name)}" for name in headers.values), *settings.headers),
-            engine_args=f"{shlex.join(flags)} {settings.engine_args}".strip(),
+            headers=(*headers, *settings.headers),
+            engine_args=f"{shlex.join(self._words(table.engine_args))} {settings.engine_args}".strip(),
             **unset,
         )
 
     def command(self) -> Command | None:
-        table = self.table
-        if "command" not in table.values:
+        table = self._table
+        if table.command is None:
             return None
-        variables = table.table("env")
-        env = {name: self._text(variables, name) for name in variables.values}
-        if odd := [name for name in env if not re.fullmatch(r"[A-Za-z_]\w*", name)]:
-            raise variables.complaint(f"{odd[0]!r} is not a variable's name")
-        paths = {key: table.get(key, str, "/v1" if key == "path" else "") for key in ("ready", "path")}
-        for key, path in paths.items():
-            if path and not re.fullmatch(r"/[!-~]*", path):
-                raise table.complaint(f"{key!r} must be a path that starts with a slash", 'For example: "/health"')
-        base = paths["path"].rstrip("/")
-        embedding = self._line("embedding_command", env) if "embedding_command" in table.values else ()
-        if (kind := table.get("format", str, "gguf")) not in _FORMATS:
-            raise table.complaint(f"'format' must be one of {', '.join(_FORMATS)}")
-        return Command(self._line("command", env), embedding, env, paths["ready"] or f"{base}/models", base, kind)
+        env = {name: self._expanded(value) for name, value in table.env.items()}
+        generating = self._line("command", table.command, env)
+        embedding: tuple[str, ...] = ()
+        if table.embedding_command is not None:
+            embedding = self._line("embedding_command", table.embedding_command, env)
+        base = table.path.rstrip("/")
+        return Command(generating, embedding, env, table.ready or f"{base}/models", base, table.format)
 
-    def _selection(self, settings: Settings) -> dict[str, Any]:
-        """An --api on the command line replaces `all` too, or it would have no effect."""
-        table = self.table
-        values = {"suites": tuple(table.strings("suites")), "apis": tuple(table.strings("apis"))}
-        try:
-            Settings(apis=values["apis"])
-        except UsageError as error:
-            raise table.complaint(error.message, error.hint) from None
-        values["for_models"] = tuple(self._model(_expanded(table, name)) for name in table.strings("for"))
-        return {**values, "all": table.get("all", bool, False) and not settings.apis}
+    @cached_property
+    def _table(self) -> _Table:
+        return convert(self.values, _Table, self.place)
 
     def _target(self) -> str:
-        url, target = self._text(self.table, "url"), self._text(self.table, "target")
+        url, target = self._expanded(self._table.url), self._expanded(self._table.target)
         if url and not re.match(r"(?i)(https?|grpc)://", url):
-            raise self.table.complaint("'url' must start with http://, https:// or grpc://")
+            raise self.complaint("'url' must start with http://, https:// or grpc://")
         kind, colon, line = ("", "", target) if is_by_name(target) else target.partition(":")
         if line.startswith("//") or not re.search(r"(^|[\s'\"])\.\.?[/@]", line):
             return url or target
         return kind + colon + shlex.join(map(self._placed, self._split(line)))
 
-    def _line(self, key: str, env: Mapping[str, str]) -> tuple[str, ...]:
-        line = tuple(map(self._placed, self._words(key)))
+    def _line(self, key: str, given: str | list[str], env: Mapping[str, str]) -> tuple[str, ...]:
+        line = self._words(given)
         used = {name for text in (*line, *env.values()) for name in PLACEHOLDER.findall(text)}
         for name in sorted(used.difference(_PLACEHOLDERS)):
             hint = suggestion(name, _PLACEHOLDERS) or f"Placeholders: {', '.join(_PLACEHOLDERS)}."
-            raise self.table.complaint(f"{key!r} has the unknown placeholder {{{name}}}", hint)
+            raise self.complaint(f"{key!r} has the unknown placeholder {{{name}}}", hint)
         if not variables_before(line)[1] or not used.issuperset(("model", "port")):
             hint = 'For example: "my-server --model {model} --host 127.0.0.1 --port {port}"'
-            raise self.table.complaint(f"{key!r} needs a program, {{model}} and {{port}}", hint)
+            raise self.complaint(f"{key!r} needs a program, {{model}} and {{port}}", hint)
         return line
 
-    def _words(self, key: str) -> list[str]:
+    def _words(self, given: str | list[str]) -> tuple[str, ...]:
         """A command line, written as one string or as a list of words. A variable's value is never split."""
-        given = self.table.strings(key)
-        split = self._split(given[0]) if isinstance(self.table.values.get(key), str) else given
-        return [_expanded(self.table, word) for word in split]
+        split = self._split(given) if isinstance(given, str) else given
+        return tuple(self._placed(self._expanded(word)) for word in split)
 
     def _split(self, line: str) -> list[str]:
-        try:
+        with located(self.place):
             return words(line)
-        except UsageError as error:
-            raise self.table.complaint(error.message) from None
 
     def _placed(self, word: str) -> str:
         if word.startswith((".@", "..@")):  # a commit of the checkout that the file lies in
@@ -147,14 +180,22 @@ class Entry:
     def _spec(self, source: str) -> str:
         return str(self.folder / source) if source.endswith(".toml") else source
 
-    @staticmethod
-    def _text(table: Table, key: str) -> str:
-        return _expanded(table, table.get(key, str, ""))
+    def _expanded(self, text: str) -> str:
+        def value(match: re.Match[str]) -> str:
+            if not (found := os.environ.get(match[1])):
+                raise self.complaint(f"the variable {match[1]} is not set")
+            if re.search(r"(?i)key|token|secret|passw|auth", match[1]):
+                keep_secret(found)
+            return found
+
+        if "\0" in text:
+            raise self.complaint("a value holds a NUL character")
+        return re.sub(r"\$\{(\w+)\}", value, text)
 
 
 @dataclass(frozen=True)
 class Config:
-    entries: Mapping[str, Entry] = field(default_factory=dict)
+    entries: Mapping[str, NamedTarget] = field(default_factory=dict)
     place: str = ""
 
 
@@ -163,18 +204,14 @@ def read_config(given: str) -> Config:
     for path in [Path(given).expanduser()] if given else _candidates():
         if not given and path.name == "pyproject.toml" and not _mentions_sayback(path):
             continue
-        table = read_toml(path)
-        if path.name == "pyproject.toml" or "tool" in table.values:
-            if not given and "sayback" not in table.table("tool").values:
+        values, place = read_toml(path), str(path)
+        if path.name == "pyproject.toml" or "tool" in values:
+            tools = convert(values.get("tool", {}), dict[str, Any], place, "tool")
+            if not given and "sayback" not in tools:
                 continue
-            table = Table(table.table("tool").get("sayback", dict, {}), f"{path}, [tool.sayback]")
-        table.allow(["targets"])
-        targets = table.table("targets")
-        for name in targets.values:
-            if not re.fullmatch(r"\w[\w.+-]*", name):
-                raise targets.complaint(f"{name!r} cannot be a target's name", "Use letters, digits and . _ + -")
-        named = {name: Table(targets.get(name, dict), f"{path}, target {name!r}") for name in targets.values}
-        return Config({name: Entry(_checked(each), path.absolute().parent) for name, each in named.items()}, str(path))
+            values, place = tools.get("sayback", {}), f"{path}, [tool.sayback]"
+        targets = convert(values, _File, place).targets
+        return Config({name: _named_target(name, table, path) for name, table in targets.items()}, str(path))
     return Config()
 
 
@@ -192,29 +229,25 @@ def _mentions_sayback(path: Path) -> bool:
         return False
 
 
-def _checked(table: Table) -> Table:
-    if "api_key" in table.values:
-        raise table.complaint("a key does not belong in this file", "Name its variable with api_key_env.")
-    if table.values and all(isinstance(value, dict) and key not in _KEYS for key, value in table.values.items()):
-        raise table.complaint("it holds only tables", 'A name with a dot needs quotes: [targets."ollama-0.24"]')
-    table.allow(_KEYS)
-    forms = [key for key in _FORMS if key in table.values]
-    if len(forms) != 1 or not table.values[forms[0]]:
-        raise table.complaint("give exactly one of 'url', 'target' and 'command'")
-    if forms != ["command"] and (stray := [key for key in _COMMAND_KEYS if key in table.values]):
+def _named_target(name: str, values: dict[str, Any], path: Path) -> NamedTarget:
+    """Which keys a table has is checked for every target, in use or not."""
+    target = NamedTarget(values, f"{path}, target {name!r}", path.absolute().parent)
+    keys = _Table.__struct_encode_fields__
+    if not re.fullmatch(r"\w[\w.+-]*", name):
+        raise UsageError(f"{path}: {name!r} cannot be a target's name", "Use letters, digits and . _ + -")
+    if "api_key" in values:
+        raise target.complaint("a key does not belong in this file", "Name its variable with api_key_env.")
+    if values and all(isinstance(value, dict) and key not in keys for key, value in values.items()):
+        raise target.complaint("it holds only tables", 'A name with a dot needs quotes: [targets."ollama-0.24"]')
+    check_keys(values, keys, target.place)
+    _check_form(target)
+    return target
+
+
+def _check_form(target: NamedTarget) -> None:
+    forms = [key for key in _FORMS if key in target.values]
+    if len(forms) != 1 or not target.values[forms[0]]:
+        raise target.complaint("give exactly one of 'url', 'target' and 'command'")
+    if forms != ["command"] and (stray := [key for key in _COMMAND_KEYS if key in target.values]):
         hint = "Write variables as NAME=value in 'engine_args'." if (stray[0], forms[0]) == ("env", "target") else ""
-        raise table.complaint(f"{stray[0]!r} goes with 'command', not with {forms[0]!r}", hint)
-    return table
-
-
-def _expanded(table: Table, text: str) -> str:
-    def value(match: re.Match[str]) -> str:
-        if not (found := os.environ.get(match[1])):
-            raise table.complaint(f"the variable {match[1]} is not set")
-        if re.search(r"(?i)key|token|secret|passw|auth", match[1]):
-            keep_secret(found)
-        return found
-
-    if "\0" in text:
-        raise table.complaint("a value holds a NUL character")
-    return re.sub(r"\$\{(\w+)\}", value, text)
+        raise target.complaint(f"{stray[0]!r} goes with 'command', not with {forms[0]!r}", hint)

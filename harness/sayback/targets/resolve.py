@@ -103,7 +103,7 @@ class Resolved:
             return kind
         if entry := self.config.entries.get(self.given):
             error = _unknown(self.settings.target, Config())
-            raise entry.table.complaint(error.message, error.hint)
+            raise entry.complaint(error.message, error.hint)
         raise _unknown(self.given, self.config)
 
 
