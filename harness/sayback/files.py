@@ -3,6 +3,9 @@
 import json
 import os
 import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,27 +25,45 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
-    """Replace a file in one step, making its folder if need be. A device or a pipe is written to as it is."""
-    data = content.encode() if isinstance(content, str) else content
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a draft path. The file or folder that is made there takes the place of `path` in one step, or not at all.
+
+    The folder above is made if need be. A device or a pipe is its own draft, and is written to as it is.
+    """
     try:
-        if path.exists() and not path.is_file():
-            path.write_bytes(data)
+        if path.exists() and not path.is_file() and not path.is_dir():
+            yield path
             return
         real = path.resolve()
         real.parent.mkdir(parents=True, exist_ok=True)
-        draft = real.with_name(f".{secrets.token_hex(6)}.tmp")
+        draft = real.parent / f".{secrets.token_hex(6)}.tmp"
         try:
-            draft.write_bytes(data)
-            if real.exists():
-                draft.chmod(real.stat().st_mode)
-            draft.replace(real)
+            yield draft
+            _move(draft, real)
         finally:
+            shutil.rmtree(draft, ignore_errors=True)
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"{path}: cannot be written: {error.strerror}") from None
     except UnicodeEncodeError:
         raise UsageError(f"{path}: this locale cannot spell the file's name", "Set PYTHONUTF8=1.") from None
+
+
+def _move(draft: Path, path: Path) -> None:
+    if draft.is_dir() and path.is_dir():  # it may be somebody's current folder, so it is filled and not replaced
+        for file in list(draft.iterdir()):
+            file.replace(path / file.name)
+        return
+    if path.exists():
+        draft.chmod(path.stat().st_mode)
+    draft.replace(path)
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    data = content.encode() if isinstance(content, str) else content
+    with replacing(path) as draft:
+        draft.write_bytes(data)
 
 
 def check_writable(path: Path) -> None:

@@ -1,14 +1,12 @@
 """Writing a bundle's files to a zip archive or a folder."""
 
 import io
-import secrets
-import shutil
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from sayback.errors import UsageError
-from sayback.files import write_atomically
+from sayback.files import replacing, write_atomically
 
 
 def save(files: Mapping[str, bytes], path: Path) -> None:
@@ -17,21 +15,11 @@ def save(files: Mapping[str, bytes], path: Path) -> None:
         return
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise UsageError(f"{path} exists, and is no empty folder", "Name a new folder, or a file that ends in .zip.")
-    draft = path.resolve().with_name(f".{secrets.token_hex(6)}.tmp")
-    try:
-        draft.mkdir(parents=True)
+    with replacing(path) as draft:
+        draft.mkdir()
         for name, data in files.items():
             (draft / name).write_bytes(data)
             (draft / name).chmod(_mode(name))
-        if path.exists():  # it may be somebody's current folder, so it is filled and not replaced
-            for name in files:
-                (draft / name).replace(path / name)
-        else:
-            draft.replace(path.resolve())
-    except OSError as error:
-        raise UsageError(f"{path}: cannot be written: {error.strerror}") from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _zipped(files: Mapping[str, bytes], folder: str) -> bytes:

@@ -1,9 +1,10 @@
 """Twins' files, kept in the cache by their fingerprints."""
 
 import os
-import secrets
 from pathlib import Path
 
+from sayback.errors import UsageError
+from sayback.files import replacing
 from sayback.models.catalogue import Model, model_of
 from sayback.models.twin.spec import TwinSpec
 from sayback.targets import reaper
@@ -19,18 +20,9 @@ def cached(spec: TwinSpec) -> Model:
     path = cached_path(spec.name, spec.fingerprint)
     if not os.access(path, os.R_OK):
         try:
-            _write(spec, path)
-        except OSError:
+            with replacing(path) as draft:
+                spec.write(draft)
+        except UsageError:
             path = reaper.scratch() / path.name
-            _write(spec, path)
+            spec.write(path)
     return model_of(spec, path)
-
-
-def _write(spec: TwinSpec, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{secrets.token_hex(6)}.tmp")
-    try:
-        spec.write(draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
