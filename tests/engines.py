@@ -7,8 +7,9 @@ import shlex
 import pytest
 
 import source_package
-from sayback.builds import conda_build, target_of
+from sayback.builds import target_of
 from sayback.errors import NoVerdict
+from sayback.targets.install import conda, packages
 
 in_heavy_test = False  # conftest.py sets it before each test
 
@@ -25,6 +26,15 @@ def installed(package, version):
         return target_of(package, str(version))
     except NoVerdict as error:
         return missing(f"{package} {version}: {error}")
+
+
+def conda_build(name, version, build=conda.CPU):
+    """The environment that holds any package of conda-forge."""
+    package = packages.from_conda(name, "", build)
+    try:
+        return package.install(package.version(version))
+    except packages.UnknownVersion as error:
+        raise NoVerdict(error.message, error.hint) from None
 
 
 def llama_server(build):

@@ -16,8 +16,8 @@ import engines
 from command import sayback
 from programs.llama_server import script
 from reference import serving
-from sayback import builds
 from sayback.errors import NoVerdict, UsageError
+from sayback.targets.install import commits
 
 ROOT = Path(__file__).parents[1]
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
@@ -59,7 +59,7 @@ def nox(folder, session, *arguments, file=ROOT / "noxfile.py"):
 def test_commit_is_built_once_and_the_checkout_is_left_alone(checkout, tmp_path):
     (checkout / "server").write_text("work in progress")
     log = tmp_path / "log"
-    old, new, again = (builds.commit_build(checkout, name, build_command(log)) for name in ("HEAD~1", "HEAD", "@^"))
+    old, new, again = (commits.build(checkout, name, build_command(log)) for name in ("HEAD~1", "HEAD", "@^"))
     assert (again, log.read_text()) == (old, "built\nbuilt\n")
     assert ["loses" in (each / "bin/llama-server").read_text() for each in (old, new)] == [False, True]
     assert git(checkout, "status", "--short") == " M server\n"
@@ -79,7 +79,7 @@ def test_commit_is_built_once_and_the_checkout_is_left_alone(checkout, tmp_path)
 def test_failed_build_is_not_cached(checkout, revision, command, error, words):
     for _ in range(2):
         with pytest.raises(error, match=words):
-            builds.commit_build(checkout, revision, command)
+            commits.build(checkout, revision, command)
 
 
 @pytest.mark.slow
@@ -103,7 +103,7 @@ def test_commit_is_a_target_in_the_configuration(checkout, tmp_path):
 
 
 def test_default_build_runs_on_any_runner_and_needs_no_npm():
-    assert {"-DGGML_NATIVE=OFF", "-DLLAMA_BUILD_UI=OFF"} <= set(builds.BUILD_COMMAND.split())
+    assert {"-DGGML_NATIVE=OFF", "-DLLAMA_BUILD_UI=OFF"} <= set(commits.BUILD_COMMAND.split())
 
 
 @pytest.mark.engine
@@ -206,7 +206,7 @@ def test_build_that_main_saves_is_the_one_that_the_next_bump_restores(checkout, 
 
     on_main, on_request = bump("HEAD~1"), bump("HEAD", base="HEAD~1")
     assert (list(on_main), filled(save, on_main)) == (["new"], filled(restore_old, on_request))
-    built = builds.commit_build(checkout, on_main["new"], build_command(tmp_path / "log"))
+    built = commits.build(checkout, on_main["new"], build_command(tmp_path / "log"))
     assert list(built.parent.glob(Path(filled(save, on_main)["path"]).name)) == [built]
     assert ("main" in workflow[True]["push"]["branches"], "!cancelled()" in save["if"]) == (True, True)
 
@@ -223,7 +223,7 @@ def test_no_script_has_an_expression_in_its_text():
 def test_actionlint_accepts_the_action_and_the_workflows(tmp_path):
     """It checks a local action and the inputs given to it, and the action's steps only when they stand in a job."""
     try:
-        program = shutil.which("actionlint") or builds.conda_build("actionlint", "1.7.12", "*") / "bin/actionlint"
+        program = shutil.which("actionlint") or engines.conda_build("actionlint", "1.7.12", "*") / "bin/actionlint"
     except NoVerdict as error:
         engines.missing(f"actionlint: {error}")
     git(tmp_path, "init")

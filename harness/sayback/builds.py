@@ -11,32 +11,9 @@ import click
 from sayback.errors import NoVerdict, SaybackError, UsageError
 from sayback.redaction import redact
 from sayback.targets import launch
-from sayback.targets.install import commits, conda, packages
-from sayback.targets.install.cache import cache_folder as cache_folder
-from sayback.targets.install.commits import BUILD_COMMAND as BUILD_COMMAND
+from sayback.targets.install import commits, packages
 
 PACKAGES = tuple(sorted(packages.PACKAGES))
-
-
-def conda_build(package: str, version: str, build: str = conda.CPU) -> Path:
-    """The environment that holds a package at this version: by default the CPU build of `llama.cpp` or `ollama`."""
-    return _installed(packages.from_conda(package, "", build), version)
-
-
-def binding_build(version: str) -> Path:
-    """The interpreter of an environment that holds llama-cpp-python at this version, compiled as CMAKE_ARGS says."""
-    return _installed(packages.BINDING, version)
-
-
-def node_build(version: str) -> Path:
-    """The folder that holds node-llama-cpp at this version, with its prebuilt binary."""
-    return _installed(packages.NODE, version)
-
-
-def commit_build(checkout: Path, revision: str, command: str = BUILD_COMMAND) -> Path:
-    """The folder that holds llama-server as of a commit. `command` leaves the program in build/bin."""
-    launch.require_unix()
-    return commits.build(checkout, revision, command)
 
 
 def target_of(package: str, version: str, checkout: Path | None = None, build_command: str = "") -> str:
@@ -45,16 +22,12 @@ def target_of(package: str, version: str, checkout: Path | None = None, build_co
         raise UsageError(f"there is no package {package!r}", f"Packages: {', '.join(PACKAGES)}.")
     if (checkout and package != "llama.cpp") or (build_command and not checkout):
         raise UsageError("a build command needs a checkout, and a checkout is for llama.cpp")
+    launch.require_unix()
     chosen = packages.PACKAGES[package]
     if checkout:
-        return f"{chosen.kind}:{commit_build(checkout, version, build_command or BUILD_COMMAND)}"
-    return f"{chosen.kind}:{_installed(chosen, version)}"
-
-
-def _installed(package: packages.Package, version: str) -> Path:
-    launch.require_unix()
+        return f"{chosen.kind}:{commits.build(checkout, version, build_command or commits.BUILD_COMMAND)}"
     try:
-        return package.install(package.version(version))
+        return f"{chosen.kind}:{chosen.install(chosen.version(version))}"
     except packages.UnknownVersion as error:  # to callers of this module, it is one more engine that cannot be had
         raise NoVerdict(error.message, error.hint) from None
 

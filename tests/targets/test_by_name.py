@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from command import sayback
+from engines import conda_build
 from programs import nobody_listening
 from programs.channel import serving
 from sayback import NoVerdict, Settings, UsageError, builds
@@ -111,9 +112,9 @@ def test_run_that_is_killed_leaves_nothing_that_passes_for_an_engine(channel, ca
 @pytest.mark.slow
 def test_each_build_has_a_folder_of_its_own(channel, cache):
     held = lay(cache, "llama.cpp-100", "llama.cpp-100-cuda_0")
-    cpu, cuda = builds.conda_build("llama.cpp", "100"), resolve(Settings("llama.cpp@100+cuda")).installable.install()
+    cpu, cuda = conda_build("llama.cpp", "100"), resolve(Settings("llama.cpp@100+cuda")).installable.install()
     assert (cuda, [path.stem for path in cpu.glob("conda-meta/*.json")]) == (held, ["llama.cpp-100-cpu_0"])
-    assert builds.conda_build("llama.cpp", "100") == cpu
+    assert conda_build("llama.cpp", "100") == cpu
     assert channel.downloads() == ["llama.cpp-100-cpu_0.tar.bz2"]
 
 
@@ -122,7 +123,7 @@ def test_proxy_of_the_condarc_is_used(channel, monkeypatch):
     with nobody_listening() as place:
         monkeypatch.delenv("CONDA_CHANNEL_ALIAS")
         Path(".condarc").write_text(f"channel_alias: http://{place}\nproxy_servers:\n  http: {channel.url}\n")
-        builds.conda_build("llama.cpp", "100")
+        conda_build("llama.cpp", "100")
     assert {path.partition("/conda-forge/")[0] for path in channel.asked} == {f"http://{place}"}
 
 
