@@ -7,18 +7,18 @@ With no target it prints the planted errors, which the NumPy pass computes by it
 
 import argparse
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from sayback import Failure, Logits, Route, SaybackError, Settings
-from sayback.engine.session import Session
+from sayback.engine.session import session_with
 from sayback.models.miniatures import quants, reference, seeded, table
 from sayback.models.miniatures.design import BOS, Design
 from sayback.models.miniatures.seeded import Array
 from sayback.models.miniatures.weights import tensors_of
+from sayback.models.ref import ModelRef
 from sayback.probes import tolerances
 from sayback.targets.resolve import resolve
 
@@ -39,11 +39,10 @@ def noise(target: str, seeds: int, only: Sequence[str]) -> Iterator[tuple[str, f
     resolved = resolve(Settings(target=target, timeout=300))
     specs = [spec for spec in table.shipped().values() if spec.suite != "cache"]
     for seed in range(seeds):
-        with closing(resolved.open()) as opened:
-            session = Session(opened, resolved.settings)
+        with session_with(resolved) as session:
             for spec in (each for each in specs if not only or any(text in each.name for text in only)):
-                session.specs[spec.name] = replace(spec, design=replace(spec.design, seed=seed))
-                logits = Logits(session, spec.name, Route.LOGITS)
+                session.store.fixtures[spec.name] = replace(spec, design=replace(spec.design, seed=seed))
+                logits = Logits(session, ModelRef(spec.name), Route.LOGITS)
                 try:
                     readings = [logits("", logits.text(24))]
                     readings += [logits(logits.text(length), logits.text(2, length)) for length in (6, 37, 135)]

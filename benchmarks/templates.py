@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from sayback.models.store import ref_in_report
 from sayback.render import gfm
-from sayback.results.for_models import model_name
 from sayback.results.loading import load_report
 from sayback.results.record import Result
 
@@ -45,8 +45,8 @@ def page(paths: Sequence[Path]) -> str:
         build = report.target.name.rpartition("@")[2]
         builds[build] = None
         for result in report.results:
-            if name := model_name(result.model):
-                rows[name][build].append(result)
+            if (model := ref_in_report(result.model)).kind:
+                rows[model.name][build].append(result)
     names = sorted(rows, key=str.lower)
     counts = gfm.table(["Template", *builds], ([name, *(cell(rows[name][each]) for each in builds)] for name in names))
     failing = gfm.table(["Template", "Checks"], ([name, text] for name in names if (text := failures(rows[name]))))

@@ -3,14 +3,14 @@
 from collections import Counter
 from typing import Any
 
-from sayback import OMIT, STREAMED, Failure, Feature, Harm, Reply, Route, Usage, cases, must, observed
-from sayback.checks.any_model import SUITE, test_reply_is_bounded
+from sayback import OMIT, STREAMED, Failure, Feature, Harm, Reply, Route, Unsupported, Usage, cases, must, observed
 from sayback.errors import NotRun
-from sayback.probes.any_model import LIMIT, LONG_QUESTIONS, AnyModelSay, Said
+from sayback.models.real import RealSpec
+from sayback.probes.any_model import LIMIT, LONG_QUESTIONS, SHORT, AnyModelSay, Said
 from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, openai, report
 
-__all__ = ["SUITE", "test_reply_is_bounded"]
-
+SUITE = "any-model"
+MOST_CHUNKS = 300
 QUESTION = LONG_QUESTIONS[0]
 SHORT_QUESTIONS = ("What is the capital of France? Answer in one word.", "Say only: yes")
 MULTIBYTE = ("Repeat this line five times: 人生は短い 😀 é\n人生は短い 😀 é\n人生は短い 😀 é\n",)
@@ -19,6 +19,23 @@ REPORTED = "usage/counts_are_reported"
 FINISHES = "any-model/exactly_one_finish_reason"
 STOPS = "any-model/stop_string_is_never_sent"
 CUTS = "any-model/budget_gives_the_start_of_the_reply"
+
+
+@must(openai("max_tokens"), control_for=RealSpec)
+def test_reply_is_bounded(say: AnyModelSay) -> None:
+    """A plain request is served, and with max_tokens=4 the reply does not run on."""
+    try:
+        reply = say.answer(LONG_QUESTIONS[0], max_tokens=SHORT, hang_up_after=MOST_CHUNKS)
+    except Failure:
+        problem = say.session.log.last.reply.problem
+        if problem and problem.status in (400, 404, 405, 422, 501):  # a model may be for chat or completions alone
+            raise Unsupported(f"the model is not served on this route: {problem}") from None
+        raise
+    said = reply.choice.reasoning + reply.text
+    counted = (reply.usage and reply.usage.completion_tokens) or 0
+    # No token holds four words or 64 characters. Whether the count is exact is for another check.
+    if max(counted, len(said.split()), len(said) / 16) > 4 * SHORT or len(reply.chunks) >= MOST_CHUNKS:
+        raise Failure(expected=f"at most {SHORT} tokens", observed="a longer reply")
 
 
 def counts(reply: Reply) -> Usage:
@@ -168,9 +185,7 @@ def test_stop_string_is_never_sent(say: AnyModelSay) -> None:
                 return
             early = plain.text.partition(letter)[0]
             if say.heard(reply) == Said(say.trimmed(early), "length") and 2 * len(early) < len(plain.text):
-                failure = Failure(f"it is {letter!r}", expected="stop", observed="length", harm=Harm.SHAPE)
-                failure.edition = 2  # edition 1 gave no verdict
-                raise failure
+                raise Failure(f"it is {letter!r}", expected="stop", observed="length", harm=Harm.SHAPE)
     raise NotRun("no reply ran into a stop string that was taken from another")
 
 

@@ -5,11 +5,11 @@ from itertools import combinations
 from math import dist, hypot
 
 from sayback import Embed, Failure, Feature, Harm, Reply, Usage, cases, expect_effect, must
-from sayback.checks.any_model import SUITE, test_vector_comes_back
+from sayback.models.real import RealSpec
+from sayback.results.vectors import flaw
 from sayback.sources import OPENAI_EMBEDDINGS, report
 
-__all__ = ["SUITE", "test_vector_comes_back"]
-
+SUITE = "any-model"
 TEXTS = ("hello world", "The invoice is due on 3 March, and the bank wants it in writing.", "a cat sleeps in the sun")
 DIFFER = "any-model/different_texts_give_different_vectors"
 REPEATS = "any-model/vector_does_not_depend_on_earlier_requests"
@@ -29,7 +29,7 @@ def separation(own: Sequence[Values]) -> float:
 
 def expect_own(embed: Embed, reply: Reply, places: Sequence[int]) -> None:
     """Assert that the vectors are those that these texts gave alone."""
-    own = embed.session.once("vectors alone", lambda: alone(embed))
+    own = embed.session.memo.once("vectors alone", lambda: alone(embed))
     allowed = NOISE * separation(own)
 
     def whose(values: Sequence[float]) -> str:
@@ -39,6 +39,16 @@ def expect_own(embed: Embed, reply: Reply, places: Sequence[int]) -> None:
     found, wanted = [whose(vector.values) for vector in reply.vectors], [TEXTS[place] for place in places]
     if found != wanted:
         raise Failure("vectors are named by the text that gave them alone", expected=wanted, observed=found)
+
+
+@must(OPENAI_EMBEDDINGS, control_for=RealSpec)
+def test_vector_comes_back(embed: Embed) -> None:
+    """One text gives one vector of finite numbers, not all zero."""
+    vectors = embed("hello world").vectors
+    if len(vectors) != 1:
+        raise Failure(expected="1 vector", observed=f"{len(vectors)} vectors")
+    if flaw(vectors[0].values):
+        raise Failure(expected="a length above zero", observed=f"a length of {hypot(*vectors[0].values)}")
 
 
 @must(report("ollama", "issues/3777"), sequence=True)

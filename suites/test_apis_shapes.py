@@ -46,7 +46,7 @@ def test_shape_of_the_list_of_models(say: Say) -> object:
     """The keys and types of the list of models, with the echo model's entry."""
 
     def own(entries: Iterable[object]) -> list[object]:
-        return [entry for entry in entries if say.model in str(entry)] or list(entries)
+        return [entry for entry in entries if say.model.name in str(entry)] or list(entries)
 
     listing = say.send(minimal_request(say.route)).chunks[0].json
     return shape_of([{key: own(value) if isinstance(value, list) else value for key, value in listing.items()}])

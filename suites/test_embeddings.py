@@ -19,12 +19,13 @@ from sayback import (
     observed,
     should,
 )
-from sayback.checks.controls import ENCODER_MODELS
 from sayback.exchange import Vector
 from sayback.models.golden import TEXTS
 from sayback.models.weights import Matrix
 from sayback.probes.embed import matches
 from sayback.sources import HTTP_STATUS, OPENAI_EMBEDDINGS, report
+
+from .test_control import ENCODER_MODELS
 
 THREE = ["hello world", "a", "the quick brown fox 42"]
 LISTS = "embeddings/list_gives_a_vector_for_each_text"
@@ -90,9 +91,9 @@ def require_effect(vector: Vector, options: dict[str, Any]) -> None:
 def assert_usual_scale(embed: Embed, reply: Reply) -> None:
     usual = {unit_length(vector) for vector in embed("hello world").vectors}
     if (scales := {unit_length(vector) for vector in reply.vectors}) != usual:
-        failure = Failure("whether the vectors have unit length", expected=usual, observed=scales, harm=Harm.TEXT)
-        failure.reply = reply
-        raise failure
+        raise Failure(
+            "whether the vectors have unit length", expected=usual, observed=scales, harm=Harm.TEXT, reply=reply
+        )
 
 
 @must(report("ollama", "issues/8094"), optional=True, revision=2, edition=2)
@@ -118,7 +119,7 @@ def test_values_are_not_rounded(embed: Embed) -> None:
     assert [name for name, rounded in coarser.items() if np.allclose(values, rounded, 0, 2e-7)] == [], "rounded to"
 
 
-@observed(report("llama.cpp", "issues/17203"))
+@observed(report("llama.cpp", "issues/17203"), script_free=True)
 def test_vectors_have_unit_length(embed: Embed) -> bool:
     """Whether vectors are normalised."""
     return unit_length(only_vector(embed("hello world")))

@@ -39,20 +39,20 @@ def refused_or_cut(embed: Embed, text: str, *before: str) -> object:
     return "cut"
 
 
-@must(report("ollama", "issues/13054"))
+@must(report("ollama", "issues/13054"), hazardous=True)
 def test_oversized_input_is_refused_or_cut(embed: Embed) -> None:
     """Input beyond the context gets a 4xx, an error that names its size, or the vector of a part that fits."""
     refused_or_cut(embed, OVERSIZED)
 
 
-@observed(report("llama.cpp", "issues/12295"))
+@observed(report("llama.cpp", "issues/12295"), hazardous=True)
 def test_oversized_input_status(embed: Embed) -> object:
     """Whether input beyond the context is cut, or refused and with what status."""
     problem = embed.tries(OVERSIZED).problem
     return (problem.status or "refused") if problem else "cut"
 
 
-@must(report("ollama", "issues/13054"), after=HANDLED, edition=2)
+@must(report("ollama", "issues/13054"), after=HANDLED, edition=2, hazardous=True)
 @cases("text", KINDS)
 def test_oversized_input_of_any_kind(embed: Embed, text: str) -> object:
     """Unknown words, CJK text and a text just one token too long are refused openly, or cut to a part that fits."""
@@ -64,13 +64,14 @@ def test_oversized_input_of_any_kind(embed: Embed, text: str) -> object:
     needs=Feature.BATCH,
     after=(HANDLED, "embeddings/list_gives_a_vector_for_each_text"),
     edition=2,
+    hazardous=True,
 )
 def test_oversized_input_in_a_list(embed: Embed) -> object:
     """A list with one oversized text is refused openly, or gives each text's vector in its place."""
     return refused_or_cut(embed, OVERSIZED, "hello world")
 
 
-@should(report("ollama", "issues/13054"), after=HANDLED, harm=Harm.SERVER_ERROR, edition=2)
+@should(report("ollama", "issues/13054"), after=HANDLED, harm=Harm.SERVER_ERROR, edition=2, hazardous=True)
 @cases("text", {name: KINDS[name] for name in ("unknown-words", "cjk")})
 def test_oversized_input_fares_alike_whatever_it_holds(embed: Embed, text: str) -> None:
     """Oversized texts are all cut or all refused, so that a client knows whether to cut them itself."""

@@ -21,7 +21,9 @@ from sayback import (
     should,
     spell,
 )
+from sayback.checks.declaring import covers
 from sayback.exchange import Logprob
+from sayback.fuzzing.symptoms import Symptom
 from sayback.probes.say import unfiltered
 from sayback.script import DICE_FACES, RUNNER_UP, RUNNER_UP_LOGPROB, bytes_of
 from sayback.sources import OPENAI_COMPLETIONS, openai, report
@@ -75,6 +77,7 @@ def likeliest_first(listed: list[Logprob]) -> list[Logprob]:
 
 
 @must(report("llama.cpp", "issues/11346"), optional=True, harm=Harm.TEXT)
+@covers("logprobs", *Symptom)
 def test_each_token_has_an_entry(say: Say) -> None:
     """With logprobs the text is unchanged, and each of its tokens has an entry, in order."""
     reply = ask(say, "Hello", " world", "!")
@@ -83,6 +86,7 @@ def test_each_token_has_an_entry(say: Say) -> None:
 
 
 @must(openai("logprobs"), optional=True, after=GIVEN)
+@covers("logprobs", *Symptom)
 def test_values_are_the_models(say: Say) -> None:
     """Each entry holds the natural logarithm of the odds of the token that was picked."""
     reply = ask(say.insisting, "x", *[DICE] * 12, **unfiltered(say))
@@ -122,6 +126,7 @@ def test_alternatives_come_likeliest_first(say: Say) -> None:
 
 
 @must(report("vllm", "pull/34875"), routes=CHAT, after=GIVEN, harm=Harm.TEXT, revision=2, edition=2)
+@covers("logprobs", Symptom.LOGPROBS)
 def test_bytes_belong_to_their_token(say: Say) -> None:
     """Where an entry or an alternative gives `bytes`, they are its own token's in UTF-8."""
     given = [each for entry in entries(say, ask(say, "é", DICE, top=2)) for each in (entry, *entry.top)]
@@ -140,6 +145,8 @@ def test_logprobs_need_no_alternatives(say: Say) -> None:
 
 @must(openai("logprobs"), optional=True, after=(GIVEN, "usage/limit_is_exact_every_time"), harm=Harm.SHAPE)
 @cases("options", {"budget": {"max_tokens": 3}, "held-text": {"stop": ["STOP"]}})
+@covers("logprobs stop", Symptom.LOGPROBS)
+@covers("budget logprobs", Symptom.LOGPROBS)
 def test_no_entry_is_lost(say: Say, options: dict[str, Any]) -> None:
     """The last token within max_tokens, and one that was held back as a possible stop string, have their entries."""
     tokens = [entry.token for entry in entries(say, ask(say.insisting, "one", "ST", "x", **options))]
@@ -147,12 +154,14 @@ def test_no_entry_is_lost(say: Say, options: dict[str, Any]) -> None:
 
 
 @must(report("llama.cpp", "pull/18454"), after=(GIVEN, "utf8/split_characters_arrive_whole"), optional=True)
+@covers("logprobs split", *Symptom)
 def test_split_character_survives_logprobs(say: Say) -> None:
     """Asking for logprobs does not harm a character that arrives a byte at a time."""
     assert ask(say.insisting, "x", *spell("😀"), "y").text == "x😀y"
 
 
 @must(report("ollama", "issues/13497"), routes=CHAT, optional=True, after=SURVIVES, harm=Harm.TEXT)
+@covers("logprobs split", *Symptom)
 def test_bytes_rebuild_the_text(say: Say) -> None:
     """Where entries give `bytes`, those join to the text, also through a split character."""
     given = entries(say, ask(say, "x", *spell("😀"), "y"))

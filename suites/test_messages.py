@@ -4,7 +4,9 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from sayback import CHAT, OMIT, Api, Failure, Harm, Route, Say, cases, expect, must, observed, should
-from sayback.errors import PathClosed
+from sayback.checks.declaring import covers
+from sayback.errors import A_REPLY, PathClosed
+from sayback.fuzzing.symptoms import Symptom
 from sayback.probes import clients
 from sayback.probes.clients import ClientMessage
 from sayback.probes.contract import Occasion, expect_always_kept, expect_kept, occasions, played
@@ -39,6 +41,7 @@ def test_events_are_named_by_their_type(say: Say) -> None:
 
 @must(MESSAGES_STREAM, **IN_A_STREAM)
 @each_occasion
+@covers("split", Symptom.PROMPT_COUNT)
 def test_stream_opens_and_closes_once(say: Say, occasion: Occasion) -> None:
     """A stream is one message_start, then the blocks, then message_delta, and one message_stop."""
     expect_kept(say, occasion, messages.opening_and_closing)
@@ -141,4 +144,4 @@ def test_key_is_taken_in_its_own_header(say: Say) -> None:
     try:
         expect(say.without_bearer_key()("one"), "one")
     except PathClosed:
-        raise Failure(expected="a reply", observed="the key is refused", harm=Harm.SERVER_ERROR) from None
+        raise Failure(expected=A_REPLY, observed="the key is refused", harm=Harm.SERVER_ERROR) from None

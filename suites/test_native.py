@@ -167,8 +167,8 @@ def test_prompt_that_is_not_raw_is_a_chat(say: Say, system: str) -> None:
     say.needs("raw")
     chat = say.on(Route.CHAT)
     in_a_chat = chat.reads_back("Say this back.", [{"role": "system", "content": system}] if system else [])
-    text = say.session.trail[-1].request.fields["messages"][-1]["content"]
-    wanted = say.session.trail[-1].reply.text
+    text = say.session.log.last.request.fields["messages"][-1]["content"]
+    wanted = say.session.log.last.reply.text
     in_a_chat.expect()
     expect(say.send(say.asking(text, limit=say.reach, system=system or OMIT, extra={"raw": OMIT})), wanted)
 

@@ -20,6 +20,8 @@ from sayback import (
     should,
     spell,
 )
+from sayback.checks.declaring import covers
+from sayback.fuzzing.symptoms import ENDING, Symptom
 from sayback.script import Script
 from sayback.sources import LLAMA_SERVER, OPENAI_OBJECT, openai, report
 
@@ -48,6 +50,7 @@ def form_of(reply: Reply) -> str:
         "less-than": (spell("a <b </t"), spell("c <d"), Cut.NOWHERE),
     },
 )
+@covers("reasoning", *ENDING)
 def test_reasoning_and_answer_are_both_kept(say: Say, thoughts: Tokens, answer: Tokens, cut: Cut) -> str:
     """Reasoning is split off whole, or left in the text with its tags; the answer is kept either way."""
     tokens = (*say.thinking(*thoughts, cut=cut), *answer)
@@ -62,6 +65,7 @@ def test_reasoning_and_answer_are_both_kept(say: Say, thoughts: Tokens, answer: 
     routes=Route.CHAT_STREAM,
     harm=Harm.SHAPE,
 )
+@covers("reasoning", *ENDING)
 def test_streamed_reasoning_equals_whole(say: Say) -> None:
     """A stream splits reasoning from the answer just as the whole reply does."""
     whole = parts(say.on(Route.CHAT)(*thinks_and_answers(say)))
@@ -79,6 +83,7 @@ def test_reasoning_is_split_off(say: Say) -> bool:
     routes=CHAT,
     after="usage/limit_is_exact_every_time",
 )
+@covers("budget reasoning", *ENDING)
 def test_budget_ends_inside_reasoning(say: Say) -> str:
     """When max_tokens runs out inside reasoning, what was said is kept and the finish reason is `length`."""
     unclosed = say.thinking("one", " two")[:-1]
@@ -131,6 +136,7 @@ def test_effort_leaves_the_answer_whole(say: Say) -> None:
 
 
 @must(OPENAI_OBJECT, routes=CHAT, after="usage/counts_are_reported", harm=Harm.SHAPE, edition=2)
+@covers("reasoning", Symptom.REASONING_COUNT)
 def test_reasoning_tokens_are_counted(say: Say) -> int:
     """Where usage gives `reasoning_tokens`, it counts the reasoning that was split off, with or without its tags."""
     thinking = say.thinking(*"abcde")

@@ -12,7 +12,7 @@ from typing import Any
 from sayback import Api, Failure, Harm, Launch, Logits, Route, Say, Unsupported, expect, must, spell
 from sayback.checks.catalogue import check_id
 from sayback.checks.declaring import check_of
-from sayback.launches import DRAFTS, parted
+from sayback.launches import DRAFTS
 from sayback.sources import LLAMA_SERVER
 
 from . import test_logprobs, test_stop_strings, test_stop_tokens, test_usage_counts, test_usage_limits
@@ -35,7 +35,7 @@ def test_draft_is_used(say: Say) -> None:
     drafted, accepted = reply.timings.drafted_tokens or 0, reply.timings.accepted_tokens or 0
     if not accepted:
         raise Failure(expected="some drafted tokens accepted", observed=f"0 of {drafted}", harm=Harm.IGNORED)
-    if Launch.WRONG_DRAFT in parted(say.model)[1] and drafted <= accepted:
+    if Launch.WRONG_DRAFT in say.model.launches and drafted <= accepted:
         raise Failure(expected="some drafted tokens rejected", observed="none", harm=Harm.SHAPE)
 
 
@@ -65,8 +65,13 @@ def _repeated(original: Check, among: set[str]) -> Check:
     here = replace(declared, models=DRAFTED, routes=_routes(original), apis=(Api.OPENAI,), after=after)
     check.__name__ = check.__qualname__ = f"test_{_name_here(check_id(original))}"
     check.__doc__ = original.__doc__
-    vars(check).update(vars(original), __signature__=inspect.signature(original), sayback_repeats=check_id(original))
-    vars(check).update(sayback_check=replace(here, edition=max(2, declared.edition)))
+    vars(check).update(vars(original), __signature__=inspect.signature(original))
+    vars(check).pop("sayback_covers", None)
+    vars(check).update(
+        sayback_check=replace(
+            here, edition=max(2, declared.edition), repeats=check_id(original), hazardous=False, script_free=False
+        )
+    )
     return check
 
 

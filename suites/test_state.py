@@ -24,7 +24,9 @@ from sayback import (
     should,
     spell,
 )
-from sayback.checks.declaring import since
+from sayback.checks.declaring import covers, since
+from sayback.errors import A_REPLY
+from sayback.fuzzing.symptoms import ENDING
 from sayback.sources import OPENAI_CHAT, report
 
 EXACT_LIMIT = "usage/limit_is_exact_every_time"
@@ -47,6 +49,7 @@ def test_prompt_is_a_prefix_of_the_cached_one(say: Say) -> None:
 
 
 @must(report("ngxson/wllama", "issues/114"), routes=WHOLE, sequence=True)
+@covers("cached", *ENDING)
 def test_prompt_repeats_or_extends_the_cached_one(say: Say) -> None:
     """The same prompt again, one that extends it, and one that goes on from its reply each give their own reply."""
     prompt = say.prompt(say.script(*"ghijkl"))
@@ -153,13 +156,13 @@ def test_parallel_requests_keep_their_own_state(say: Say) -> None:
             continue
         counts.add(((usage.prompt_tokens or 0) - place, (usage.completion_tokens or 0) - place))
     if not counts:
-        raise Failure(expected="a reply", observed="none of the requests was served in full")
+        raise Failure(expected=A_REPLY, observed="none of the requests was served in full")
     if len(counts) > 1:
         expected = "counts that grow by one from each request to the next"
         raise Failure(expected=expected, observed="other counts", harm=Harm.SHAPE)
 
 
-@must(report("llama.cpp", "issues/11720"), needs=Feature.HANG_UP, routes=STREAMED, sequence=True)
+@must(report("llama.cpp", "issues/11720"), needs=Feature.HANG_UP, routes=STREAMED, sequence=True, hazardous=True)
 def test_next_request_is_served_after_a_client_leaves(say: Say) -> None:
     """After clients leave in the middle of their streams, the next request gets its own whole reply."""
     # A server with llama.cpp's extensions has four slots to leak. Elsewhere one client is enough, and each further one

@@ -3,6 +3,7 @@
 from typing import Any
 
 from sayback import DICE, WHOLE, Failure, Feature, Harm, Reply, Request, Say, cases, expect, must, should
+from sayback.errors import A_REPLY
 from sayback.sources import HTTP_STATUS, OPENAI_CHAT
 
 SUITE = "state"
@@ -62,9 +63,9 @@ def test_neutral_parameters_change_nothing(say: Say, options: dict[str, Any]) ->
                 refused.append(field)
                 if takes(say, field):
                     message = f"{field} is taken with another value"
-                    failure = Failure(message, expected="a reply", observed=str(alone.problem), harm=Harm.SERVER_ERROR)
-                    failure.reply = alone
-                    raise failure
+                    raise Failure(
+                        message, expected=A_REPLY, observed=str(alone.problem), harm=Harm.SERVER_ERROR, reply=alone
+                    )
         reply = say.tries("one", *dice, **{field: options[field] for field in options if field not in refused})
     expect(say.accepted(reply), "one" + "<A>" * len(dice), "stop")
     return {"refused": refused}

@@ -6,6 +6,8 @@ Whenever a stop string applies, `say` first plays the same script without it, to
 from typing import Any
 
 from sayback import Say, cases, expect, must, observed, should, spell
+from sayback.checks.declaring import covers
+from sayback.fuzzing.symptoms import ENDING, Symptom
 from sayback.models.prompts import filler
 from sayback.sources import openai, report
 
@@ -20,6 +22,7 @@ Tokens = tuple[Any, ...]
 
 
 @must(STOP)
+@covers("stop", *ENDING)
 def test_stop_string_ends_the_reply(say: Say) -> None:
     """A stop string ends the reply with `stop`, and is left out."""
     expect(say("one", "STOP", " two", stop=["STOP"]), "one", "stop", without="oneSTOP two")
@@ -44,6 +47,7 @@ def test_stop_string_is_a_token(say: Say, tokens: Tokens, stop: str, text: str) 
 
 
 @must(report("vllm", "issues/3574"), after=STOPS)
+@covers("stop", *ENDING)
 def test_stop_string_across_tokens(say: Say) -> None:
     """A stop string that spans two tokens ends the reply, and no part of it is sent."""
     expect(say("one", " ST", "OP", " two", stop=["STOP"]), "one ", "stop")
@@ -65,6 +69,7 @@ def test_stop_string_across_tokens(say: Say) -> None:
         "two-characters": (("one", "人", "生", " two"), "人生", "one"),
     },
 )
+@covers("stop", *ENDING)
 def test_stop_string_cut_at_any_point(say: Say, tokens: Tokens, stop: str, text: str) -> None:
     """However long a stop string is and however the tokens cut it, it ends the reply and no part of it is sent."""
     expect(say(*tokens, stop=[stop]), text, "stop")
@@ -81,6 +86,7 @@ def test_stop_string_cut_at_any_point(say: Say, tokens: Tokens, stop: str, text:
         "character": (("one", "人生", " two"), "生", "one人"),
     },
 )
+@covers("stop", *ENDING)
 def test_stop_string_inside_a_token(say: Say, tokens: Tokens, stop: str, text: str) -> None:
     """A stop string inside a token is found, and the text before it in that token is kept."""
     expect(say(*tokens, stop=[stop]), text, "stop")
@@ -95,6 +101,7 @@ def test_stop_string_inside_a_token(say: Say, tokens: Tokens, stop: str, text: s
         "shares-its-first-bytes": (("x", *spell("😁😀"), "y"), "😀", "x😁"),
     },
 )
+@covers("split stop", *Symptom)
 def test_stop_string_among_split_characters(say: Say, tokens: Tokens, stop: str, text: str) -> None:
     """Stop strings are matched at the right place when characters arrive a byte at a time."""
     expect(say(*tokens, stop=[stop]), text, "stop")
@@ -102,6 +109,7 @@ def test_stop_string_among_split_characters(say: Say, tokens: Tokens, stop: str,
 
 @must(STOP, after=(STOPS, "utf8/tokens_that_straddle_characters"))
 @cases("stop, text", {"before-the-part": ("人", "a"), "is-the-part": ("生", "a人")})
+@covers("split stop", *Symptom)
 def test_stop_string_meets_a_partial_character(say: Say, stop: str, text: str) -> None:
     """A stop string is found in a token that also holds part of another character."""
     expect(say(b"a\xe4", b"\xba\xba\xe7", b"\x94\x9fz", " two", stop=[stop]), text, "stop")
@@ -116,6 +124,7 @@ def test_stop_string_meets_a_partial_character(say: Say, stop: str, text: str) -
         "two-tokens": (("x", "A", "y", "B"), ["B", "A"], "x"),
     },
 )
+@covers("stop", *ENDING)
 def test_earliest_stop_string_wins(say: Say, tokens: Tokens, stops: list[str], text: str) -> None:
     """Of several stop strings, the first in the text ends the reply, whatever their order in the list."""
     expect(say(*tokens, stop=stops), text, "stop")
@@ -130,6 +139,7 @@ def test_earliest_stop_string_wins(say: Say, tokens: Tokens, stops: list[str], t
         "other-takes-over": (("x", "a", "b", "c", "y"), ["abq", "bc"], "xa"),
     },
 )
+@covers("stop", *ENDING)
 def test_prefixes_of_several_stop_strings_are_held(say: Say, tokens: Tokens, stops: list[str], text: str) -> None:
     """While the text could start any of the stop strings, the longest such part is held back."""
     expect(say(*tokens, stop=stops), text, "stop")
@@ -144,30 +154,35 @@ def test_prefixes_of_several_stop_strings_are_held(say: Say, tokens: Tokens, sto
         "character": (("one", "人", "é", " two"), "人生"),
     },
 )
+@covers("stop", *ENDING)
 def test_held_prefix_is_released_when_it_stops_matching(say: Say, tokens: tuple[str, ...], stop: str) -> None:
     """Text held back as a possible stop string is sent, once and in order, when it turns out not to be one."""
     expect(say(*tokens, stop=[stop]), "".join(tokens), "stop")
 
 
 @must(report("llama.cpp", "pull/15007"))
+@covers("stop", *ENDING)
 def test_held_prefix_is_released_at_the_end_token(say: Say) -> None:
     """Text held back as a possible stop string is sent when the end token ends the reply."""
     expect(say("one", " ST", stop=["STOP"]), "one ST", "stop")
 
 
 @must(report("ollama", "pull/6767"), after="stop/budget_still_applies_with_stop_strings")
+@covers("budget stop", *ENDING)
 def test_held_prefix_is_released_at_the_budget(say: Say) -> None:
     """Text held back as a possible stop string is sent when max_tokens ends the reply."""
     expect(say("one", " ST", "OP", stop=["STOP"], max_tokens=2), "one ST", "length")
 
 
 @must(STOP, after=EXACT_LIMIT)
+@covers("budget stop", *ENDING)
 def test_budget_still_applies_with_stop_strings(say: Say) -> None:
     """When max_tokens runs out before any stop string comes, the finish reason is `length`."""
     expect(say("one", " two", "x", stop=["zzz"], max_tokens=2), "one two", "length")
 
 
 @must(STOP, after=(STOPS, EXACT_LIMIT))
+@covers("budget stop", *ENDING)
 def test_stop_string_on_the_last_allowed_token_is_left_out(say: Say) -> None:
     """A stop string that is the last token within max_tokens is left out of the text."""
     expect(say("one", "STOP", " two", stop=["STOP"], max_tokens=2), "one")

@@ -19,27 +19,37 @@ def distinct(say: Say, key: str, script: Iterable[str] = SCRIPT) -> list[Any]:
     return [value for place, value in enumerate(values) if value not in values[:place]]
 
 
-@must(report("localai", "commit/b7585ca7382dc75aef34cc68a959b595f7d3d8ac"), needs=Feature.OPENAI, harm=Harm.SHAPE)
+@must(
+    report("localai", "commit/b7585ca7382dc75aef34cc68a959b595f7d3d8ac"),
+    needs=Feature.OPENAI,
+    harm=Harm.SHAPE,
+    script_free=True,
+)
 def test_object_names_the_kind_of_reply(say: Say) -> None:
     """Every chunk has the `object` value of its endpoint."""
     assert distinct(say, "object") == [OBJECTS[say.route]]
 
 
-@must(OPENAI_CHUNK, needs=Feature.OPENAI, harm=Harm.SHAPE)
+@must(OPENAI_CHUNK, needs=Feature.OPENAI, harm=Harm.SHAPE, script_free=True)
 def test_id_is_the_same_throughout(say: Say) -> None:
     """A reply has an id, and all its chunks have the same one."""
     ids = ["an id" if value and isinstance(value, str) else value for value in distinct(say, "id", filler(70))]
     assert ids == ["an id"]
 
 
-@should(report("LostRuins/koboldcpp", "issues/2481"), needs=Feature.OPENAI, after="stream/id_is_the_same_throughout")
+@should(
+    report("LostRuins/koboldcpp", "issues/2481"),
+    needs=Feature.OPENAI,
+    after="stream/id_is_the_same_throughout",
+    script_free=True,
+)
 def test_ids_differ_between_replies(say: Say) -> None:
     """Replies do not all get the same id."""
     ids = {str(distinct(say, "id")[:1]) for _ in range(4)}  # four, because some engines draw from only 999 ids
     assert min(len(ids), 2) == 2, "how many ids four replies had, counted up to two"
 
 
-@must(OPENAI_CHUNK, needs=Feature.OPENAI, harm=Harm.SHAPE)
+@must(OPENAI_CHUNK, needs=Feature.OPENAI, harm=Harm.SHAPE, script_free=True)
 def test_model_is_named_throughout(say: Say) -> None:
     """Every chunk names the model, and the same one."""
     names = ["a name" if value and isinstance(value, str) else value for value in distinct(say, "model")]
@@ -50,6 +60,7 @@ def test_model_is_named_throughout(say: Say) -> None:
     report("EricLBuehler/mistral.rs", "commit/0f91a7f816b368f77c221f572b64dc62d30f1a2f"),
     needs=Feature.OPENAI,
     harm=Harm.SHAPE,
+    script_free=True,
 )
 def test_created_is_unix_seconds(say: Say) -> None:
     """`created` is an integer count of seconds, within a year of now."""
@@ -67,14 +78,14 @@ def test_created_does_not_run_ahead(say: Say) -> None:
         raise Failure(expected="one time", observed="times further apart than the reply took")
 
 
-@must(OPENAI_CHUNK, needs=Feature.OPENAI)
+@must(OPENAI_CHUNK, needs=Feature.OPENAI, script_free=True)
 def test_the_one_choice_has_index_zero(say: Say) -> None:
     """No chunk has more than one choice, and that choice has index 0."""
     indexes = {tuple(delta.index for delta in chunk.deltas) for chunk in say(*SCRIPT).chunks if chunk.deltas}
     assert indexes == {(0,)}
 
 
-@must(OPENAI_CHUNK, needs=Feature.OPENAI, routes=CHAT, harm=Harm.SHAPE)
+@must(OPENAI_CHUNK, needs=Feature.OPENAI, routes=CHAT, harm=Harm.SHAPE, script_free=True)
 def test_role_comes_first(say: Say) -> None:
     """The first chunk gives the role `assistant`, and no later one gives another."""
     first, *later = [delta.role for delta in say(*SCRIPT).deltas] or [None]
@@ -111,14 +122,14 @@ def test_exactly_one_finish_reason_and_nothing_after_it(say: Say) -> None:
             assert reasons == {"earlier": [], "last": "length" if ending == "budget" else "stop"}, f"at the {ending}"
 
 
-@should(report("localai", "issues/1744"), needs=Feature.OPENAI, routes=STREAMED)
+@should(report("localai", "issues/1744"), needs=Feature.OPENAI, routes=STREAMED, script_free=True)
 def test_finish_reason_key_is_always_there(say: Say) -> None:
     """Each choice has the key `finish_reason`, also while its value is null."""
     choices = [choice for chunk in say(*SCRIPT).chunks for choice in chunk.json.get("choices") or ()]
     assert {"finish_reason" in choice for choice in choices} == {True}
 
 
-@must(report("llama.cpp", "issues/16048"), needs=Feature.OPENAI, routes=STREAMED, harm=Harm.SHAPE)
+@must(report("llama.cpp", "issues/16048"), needs=Feature.OPENAI, routes=STREAMED, harm=Harm.SHAPE, script_free=True)
 def test_no_unrequested_chunk_with_empty_choices(say: Say) -> None:
     """Unless usage was asked for, every chunk has a choice, so that `choices[0]` is safe."""
     declined = [{"stream_options": {"include_usage": False}}] if say.offer.takes("stream_options") else []

@@ -51,13 +51,13 @@ def open_ending(say: Say, reply: Reply) -> str:
     return "an error event"
 
 
-@must(SSE, routes=STREAMED, needs=EVENTS, harm=Harm.SHAPE)
+@must(SSE, routes=STREAMED, needs=EVENTS, harm=Harm.SHAPE, script_free=True)
 def test_content_type_is_event_stream(say: Say) -> None:
     """A stream has the content type text/event-stream."""
     assert say("one").content_type.partition(";")[0].strip().lower() == "text/event-stream"
 
 
-@must(SSE, needs=EVENTS, routes=STREAMED, harm=Harm.SHAPE, revision=2, edition=2)
+@must(SSE, needs=EVENTS, routes=STREAMED, harm=Harm.SHAPE, revision=2, edition=2, script_free=True)
 def test_events_are_well_framed(say: Say) -> dict[str, list[str]]:
     """A blank line closes each event, the last one too, because a client drops an event that is not closed."""
     reply = say("one", " two")
@@ -65,7 +65,7 @@ def test_events_are_well_framed(say: Say) -> dict[str, list[str]]:
     return {"fields that clients ignore": unknown_fields(reply)}
 
 
-@must(OPENAI_CHUNK, routes=STREAMED, needs=(*EVENTS, Feature.OPENAI), harm=Harm.SHAPE)
+@must(OPENAI_CHUNK, routes=STREAMED, needs=(*EVENTS, Feature.OPENAI), harm=Harm.SHAPE, script_free=("budget", "usage"))
 @cases(
     "options",
     {"end-token": {}, "budget": {"max_tokens": 1}, "stop-string": {"stop": ["two"]}, "usage": {"usage": True}},
@@ -84,6 +84,7 @@ def test_done_is_the_last_event(say: Say, options: dict[str, Any]) -> None:
     harm=Harm.TEXT,
     revision=2,
     edition=2,
+    hazardous=("bad-grammar",),
 )
 @cases("cause", {"oversized-prompt": "prompt", "bad-grammar": "grammar"})
 def test_error_before_a_stream_reaches_the_client(say: Say, cause: str) -> str:
@@ -109,9 +110,7 @@ def refusal_of_a_bad_grammar(say: Say) -> str:
     if say.tries("one", grammar='root ::= "x"').text != "x":
         raise Unsupported("the target does not offer grammar")
     harm = Harm.IGNORED if reply.text == "one" else None
-    failure = Failure("a valid grammar is obeyed", expected="an error", observed=reply.text, harm=harm)
-    failure.reply = reply
-    raise failure
+    raise Failure("a valid grammar is obeyed", expected="an error", observed=reply.text, harm=harm, reply=reply)
 
 
 @must(

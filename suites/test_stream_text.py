@@ -3,6 +3,8 @@
 from typing import Any
 
 from sayback import COMPLETION, STREAMED, Failure, Harm, Reply, Say, cases, expect, must, observed, should, spell
+from sayback.checks.declaring import covers
+from sayback.fuzzing.symptoms import WORDS
 from sayback.models.prompts import filler
 from sayback.sources import OPENAI_CHUNK, OPENAI_COMPLETIONS, SSE, openai, report
 
@@ -19,6 +21,7 @@ SUITE = "stream"
         "outer-white-space": (" ", "\n", "one", " \n", "  "),
     },
 )
+@covers("", *WORDS)
 def test_joined_stream_equals_the_whole_reply(say: Say, tokens: tuple[str, ...]) -> None:
     """The chunks of a stream join to the text and the finish reason of the same request unstreamed."""
     whole = say.on(say.route.whole)(*tokens)
@@ -37,12 +40,14 @@ def test_joined_stream_equals_the_whole_reply(say: Say, tokens: tuple[str, ...])
         "falsy": ("0", *"null", "0"),
     },
 )
+@covers("", *WORDS)
 def test_text_that_looks_like_framing_is_text(say: Say, tokens: tuple[str, ...]) -> None:
     """Text that looks like SSE framing, JSON or markup arrives unchanged."""
     expect(say(*tokens), "".join(tokens), "stop")
 
 
 @must(OPENAI_CHUNK)
+@covers("", *WORDS)
 def test_inner_white_space_is_kept(say: Say) -> None:
     """Tokens that are only white space arrive unchanged between other text."""
     tokens = ("one", " ", "\n", "\n\n", "\t", "  ", " two", " ", ".", " ", "'", "s")
@@ -50,6 +55,7 @@ def test_inner_white_space_is_kept(say: Say) -> None:
 
 
 @must(OPENAI_COMPLETIONS, routes=COMPLETION)
+@covers("", *WORDS)
 def test_completion_keeps_its_outer_white_space(say: Say) -> None:
     """A completion continues its prompt, so white space at its start and its end is kept."""
     expect(say(" two", " \n"), " two \n")

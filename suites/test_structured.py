@@ -9,6 +9,8 @@ import re
 from typing import Any
 
 from sayback import CHAT, Harm, Reply, Route, Say, cases, expect_effect, must, should, spell
+from sayback.checks.declaring import covers
+from sayback.fuzzing.symptoms import ENDING
 from sayback.probes.tools import json_value
 from sayback.sources import openai, report
 
@@ -53,12 +55,14 @@ def test_json_mode_gives_an_object(say: Say, wish: str) -> None:
 
 @must(openai("response_format"), routes=CHAT, optional=True, harm=Harm.TEXT)
 @cases("response_format", {"json-mode": JSON_MODE, "schema": of_a({"type": "string"}), "text": {"type": "text"}})
+@covers("schema", *ENDING)
 def test_conforming_output_is_left_alone(say: Say, response_format: dict[str, Any]) -> None:
     """Output that already fits the format keeps its value."""
     assert json_value(play(say, '{"a": "é \\"人\\" {x}"}', response_format).text) == {"a": 'é "人" {x}'}
 
 
 @must(report("llama.cpp", "pull/24377"), routes=CHAT, optional=True, harm=Harm.TEXT)
+@covers("schema", *ENDING)
 def test_schema_is_enforced(say: Say) -> None:
     """With a JSON schema the reply fits it, though the model wants to give another value."""
     wish = '{"color": "bed"}'
@@ -76,6 +80,7 @@ ONE = {"enum": [1]}
     harm=Harm.TEXT,
     revision=2,
     edition=2,
+    hazardous=("pattern", "pattern-class", "pattern-escape"),
 )
 @cases(
     "wish, response_format, value",

@@ -3,6 +3,8 @@
 from typing import Any
 
 from sayback import CHAT, Route, cases, expect, must, observed, should, sources
+from sayback.checks.declaring import covers
+from sayback.fuzzing.symptoms import WORDS
 from sayback.models.twin.turns import Turn
 from sayback.probes.twin.prompts import expect_prompt
 from sayback.probes.twin.round_trip import expect_any_budget, expect_back
@@ -29,13 +31,15 @@ TOOLS = [
 SAVE, SAVE_ALL = ("save", {"text": "Paris"}), ("save_all", {"n": 2})
 
 
-@must(sources.GGUF, routes=Route.COMPLETION, edition=2)
+@must(sources.GGUF, routes=Route.COMPLETION, edition=2, preliminary=True)
+@covers("", *WORDS)
 def test_twin_is_served(twin: Twin) -> None:
     """The engine loads a model with this template and vocabulary, and a plain completion comes back."""
     expect(twin([*twin.spell("Hello"), twin.end]), "Hello", "stop")
 
 
 @must(sources.OPENAI_OBJECT, edition=2)
+@covers("", *WORDS)
 def test_text_comes_back(twin: Twin) -> None:
     """A plain answer comes back as the content, without the markup or the end token that the template puts round it."""
     expect_back(twin, Turn("Hello there."))

@@ -3,7 +3,8 @@
 from typing import Any
 
 from sayback import CHAT, Cut, Feature, Harm, Marker, Route, Say, Unsupported, cases, expect, must
-from sayback.checks.declaring import since
+from sayback.checks.declaring import covers, since
+from sayback.fuzzing.symptoms import ENDING, Symptom
 from sayback.probes.tools import GET, GET_ALL, KEY, Tool, calls_in, expect_calls, tool
 from sayback.sources import JSON_GRAMMAR, OPENAI_CHUNK, OPENAI_OBJECT, openai, report
 
@@ -20,12 +21,14 @@ Tokens = tuple[Any, ...]
 
 
 @must(report("llama-cpp-python", "issues/1784"), routes=CHAT, optional=True)
+@covers("call", *Symptom)
 def test_call_is_parsed(say: Say) -> None:
     """A call comes back in `tool_calls`, with its name and its arguments as a JSON string, and not as text."""
     expect_calls(say(*say.call("get", KEY), tools=[GET]), ("get", KEY))
 
 
 @must(openai("tool_calls"), routes=CHAT, needs=Feature.FINISH_REASON, after=PARSED, harm=Harm.SHAPE)
+@covers("call", *ENDING)
 def test_call_is_labelled(say: Say) -> None:
     """A call has one id and the type `function`, each part of it has index 0, and the finish reason is `tool_calls`."""
     reply = say(*say.call("get", KEY), tools=[GET])
@@ -61,6 +64,7 @@ def test_stream_with_a_call_is_like_any_other(say: Say) -> None:
 
 @must(report("llama.cpp", "pull/19503"), routes=CHAT, after=PARSED)
 @cases("cut", {"every-byte": Cut.EVERY_BYTE, "tag-in-halves": Cut.IN_HALVES})
+@covers("call", *ENDING)
 def test_call_split_at_any_point(say: Say, cut: Cut) -> None:
     """A call is parsed wherever the tokens cut it, and no part of its tags is sent as text."""
     expect_calls(say(*say.call("get", KEY, cut), tools=[GET]), ("get", KEY))
@@ -78,6 +82,8 @@ def test_call_split_at_any_point(say: Say, cut: Cut) -> None:
         "large-integer": (PUT, {"n": 2**53 + 1, "items": [" a ", "true", "null"], "on": True}),
     },
 )
+@covers("call", Symptom.CALLS)
+@covers("call split", Symptom.CALLS)
 def test_awkward_arguments_survive(say: Say, offered: Tool, arguments: dict[str, Any]) -> None:
     """Arguments come back with the values that the model gave them."""
     name = offered["function"]["name"]
@@ -85,7 +91,7 @@ def test_awkward_arguments_survive(say: Say, offered: Tool, arguments: dict[str,
     expect_calls(say(*say.call(name, values), tools=[offered]), (name, values))
 
 
-@must(JSON_GRAMMAR, routes=CHAT, after=PARSED, edition=2)
+@must(JSON_GRAMMAR, routes=CHAT, after=PARSED, edition=2, hazardous=True)
 @cases(
     "offered, spelt, arguments",
     {
@@ -139,6 +145,7 @@ def in_parallel(say: Say) -> dict[str, bool]:
 
 
 @must(report("ollama", "issues/15457"), routes=CHAT, optional=True, after=PARSED)
+@covers("call calls", *ENDING)
 def test_several_calls(say: Say) -> None:
     """Two calls come back as two, in order, each with an id of its own."""
     reply = say(*say.call("get", KEY), *say.call("get", {"key": "j"}), tools=[GET], **in_parallel(say))
@@ -157,6 +164,7 @@ def test_calls_are_neither_merged_nor_sorted(say: Say) -> None:
 
 
 @must(OPENAI_OBJECT, routes=CHAT, after=(PARSED, "usage/limit_is_exact_every_time"))
+@covers("budget call", *ENDING)
 def test_call_cut_by_the_budget(say: Say) -> None:
     """When max_tokens runs out inside a call's arguments, the finish reason is `length`."""
     tokens = say.call("get", KEY)
@@ -173,6 +181,7 @@ def test_call_of_an_unknown_tool_does_no_harm(say: Say) -> object:
 
 
 @must(report("llama.cpp", "issues/14060"), routes=CHAT, after=PARSED)
+@covers("call reasoning", *ENDING)
 def test_reasoning_before_a_call_is_kept(say: Say) -> str:
     """A call after reasoning is parsed, and the reasoning is split off or left in the text."""
     thinking = say.thinking("one")
@@ -183,12 +192,14 @@ def test_reasoning_before_a_call_is_kept(say: Say) -> str:
 
 
 @must(openai("stop"), routes=CHAT, after=(PARSED, "stop/stop_string_ends_the_reply"))
+@covers("stop tools", *ENDING)
 def test_stop_string_applies_with_tools(say: Say) -> None:
     """Tools on offer do not turn stop strings off."""
     expect(say("one", "STOP", " two", tools=[GET], stop=["STOP"]), "one", "stop", without="oneSTOP two")
 
 
 @must(openai("tool_calls"), routes=CHAT, after=PARSED)
+@covers("call", *ENDING)
 def test_text_before_a_call_is_kept(say: Say) -> None:
     """Text that comes before a call is kept as content."""
     expect_calls(say("Hello", ".", *say.call("get", KEY), tools=[GET]), ("get", KEY), text="Hello.")
@@ -207,6 +218,7 @@ def test_text_before_a_call_is_kept(say: Say) -> None:
     },
 )
 @since(2, "brackets")
+@covers("tools", *ENDING)
 def test_text_that_is_no_call_stays_text(say: Say, tokens: Tokens) -> None:
     """With tools on offer, text that is no call, even text that starts like one, is kept whole and ends in `stop`."""
     say.once("takes tools", lambda: say("x", tools=[GET]))  # after that, a refusal is about what the model said
@@ -224,6 +236,7 @@ def test_no_call_without_tools(say: Say) -> None:
 
 
 @must(report("localai", "issues/9927"), routes=CHAT, after=(PARSED, "usage/counts_are_reported"))
+@covers("call", Symptom.COUNT)
 def test_usage_with_a_call(say: Say) -> str:
     """A reply that is a call counts its tokens, with or without the end token."""
     tokens = say.call("get", KEY)

@@ -3,6 +3,8 @@
 from typing import Any
 
 from sayback import CHAT, Failure, Feature, Harm, Route, Say, cases, expect_effect, must
+from sayback.checks.declaring import covers
+from sayback.fuzzing.symptoms import ENDING
 from sayback.probes.tools import GET, GET_ALL, KEY, calls_in, expect_calls, tool
 from sayback.sources import openai
 
@@ -22,12 +24,14 @@ def test_parallel_tool_calls_can_be_turned_off(say: Say) -> None:
 
 @must(openai("tool_choice"), routes=CHAT, optional=True, after=PARSED)
 @cases("choice", {"auto": "auto", "required": "required", "named": NAMED})
+@covers("call forced", *ENDING)
 def test_tool_choice_lets_a_fitting_call_through(say: Say, choice: object) -> None:
     """With tool_choice `auto`, `required` or the tool's name, a call to that tool comes back."""
     expect_calls(say(*say.call("get", KEY), tools=[GET], tool_choice=choice), ("get", KEY))
 
 
 @must(openai("tool_choice"), routes=CHAT, optional=True, after=PARSED, harm=Harm.TEXT)
+@covers("call forbidden", *ENDING)
 def test_tool_choice_none_gives_no_call(say: Say) -> str:
     """With tool_choice `none` no call comes back, though the model makes one."""
     reply = say("Hello", *say.call("get", KEY), tools=[GET], tool_choice="none")

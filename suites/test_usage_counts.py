@@ -23,6 +23,8 @@ from sayback import (
     observed,
     spell,
 )
+from sayback.checks.declaring import covers
+from sayback.fuzzing.symptoms import ENDING, Symptom
 from sayback.models.prompts import filler
 from sayback.probes.say import two_choices
 from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, openai, report
@@ -55,7 +57,7 @@ def needs_sums(say: Say) -> None:
         raise Unsupported("this API counts each choice by itself")
 
 
-@must(report("localai", "issues/1920"), harm=Harm.SHAPE)
+@must(report("localai", "issues/1920"), harm=Harm.SHAPE, script_free=True)
 def test_counts_are_reported(say: Say) -> None:
     """A reply states its prompt and completion tokens, and so does a stream with include_usage."""
     usage = say("one", " two", usage=True).usage
@@ -80,6 +82,7 @@ def test_prompt_tokens_cover_every_message(say: Say) -> None:
 
 
 @must(report("ollama", "pull/16428"), after=REPORTED, sequence=True)
+@covers("cached", Symptom.PROMPT_COUNT, Symptom.CACHED_COUNT)
 def test_cached_prompt_is_counted_in_full(say: Say) -> None:
     """A prompt that the engine has just seen counts the same as a new one of its length."""
     say("one", before="a" + say.padding(300), usage=True)
@@ -112,6 +115,8 @@ def test_list_of_prompts_counts_them_all(say: Say) -> None:
 
 @must(OPENAI_OBJECT, after=REPORTED)
 @cases("options", ENDINGS)
+@covers("budget", Symptom.PROMPT_COUNT)
+@covers("stop", Symptom.PROMPT_COUNT)
 def test_prompt_tokens_do_not_depend_on_the_ending(say: Say, options: dict[str, Any]) -> None:
     """Prompts of one length count the same, however the reply ends."""
     expected = counts(say("x", usage=True)).prompt_tokens
@@ -137,6 +142,8 @@ def test_end_token_is_counted(say: Say) -> bool:
         "long": tuple(filler(140)),
     },
 )
+@covers("", Symptom.COUNT)
+@covers("split", Symptom.COUNT)
 def test_completion_tokens_at_the_end_token(say: Say, tokens: tuple[Any, ...]) -> None:
     """completion_tokens is the number of tokens sampled, always with the end token or always without it."""
     one = counts(say("x", usage=True)).completion_tokens
@@ -146,12 +153,15 @@ def test_completion_tokens_at_the_end_token(say: Say, tokens: tuple[Any, ...]) -
 
 @must(OPENAI_OBJECT, after=(REPORTED, EXACT_LIMIT))
 @cases("limit", {"one": 1, "three": 3})
+@covers("budget", Symptom.COUNT)
+@covers("budget split", *Symptom)
 def test_completion_tokens_at_the_budget(say: Say, limit: int) -> None:
     """A reply that max_tokens ends counts exactly that many tokens."""
     assert counts(say("Hello", " world", *"abc", max_tokens=limit, usage=True)).completion_tokens == limit
 
 
 @must(OPENAI_OBJECT, after=(REPORTED, STOPS))
+@covers("stop", Symptom.COUNT)
 def test_completion_tokens_at_a_stop_string(say: Say) -> None:
     """A reply that a stop string ends counts the tokens sampled (4), or just those shown (2)."""
     assert counts(say("one", " two", "ST", "OP", *"abc", stop=["STOP"], usage=True)).completion_tokens in (4, 2)
@@ -163,7 +173,7 @@ def test_stop_string_is_counted(say: Say) -> bool:
     return counts(say("one", " two", "ST", "OP", stop=["STOP"], usage=True)).completion_tokens == 4
 
 
-@must(OPENAI_OBJECT, needs=Feature.OPENAI, after=REPORTED)
+@must(OPENAI_OBJECT, needs=Feature.OPENAI, after=REPORTED, script_free=("budget",))
 @cases("options", ENDINGS)
 def test_total_is_the_sum(say: Say, options: dict[str, Any]) -> None:
     """total_tokens is prompt_tokens plus completion_tokens."""
@@ -179,7 +189,7 @@ def test_streamed_counts_equal_whole(say: Say, options: dict[str, Any]) -> None:
     assert (streamed.prompt_tokens, streamed.completion_tokens) == (whole.prompt_tokens, whole.completion_tokens)
 
 
-@must(openai("stream_options.include_usage"), needs=Feature.OPENAI, routes=STREAMED, after=REPORTED)
+@must(openai("stream_options.include_usage"), needs=Feature.OPENAI, routes=STREAMED, after=REPORTED, script_free=True)
 def test_usage_comes_in_a_last_chunk_of_its_own(say: Say) -> None:
     """With include_usage, only the last chunk has usage, and its `choices` is an empty list."""
     *earlier, last = say("one", " two", usage=True).chunks or [Chunk(b"")]
@@ -201,6 +211,7 @@ def test_usage_chunk_belongs_to_the_reply(say: Say) -> None:
 
 @must(openai("stream_options.include_usage"), needs=Feature.OPENAI, routes=STREAMED, after=(REPORTED, EXACT_LIMIT))
 @cases("options", ENDINGS)
+@covers("usage", *ENDING)
 def test_asking_for_usage_changes_nothing_else(say: Say, options: dict[str, Any]) -> None:
     """With include_usage a stream has the same text and finish reasons as without."""
     plain, counted = (say("one", " two", "STOP", usage=usage, **options) for usage in (False, True))
@@ -208,13 +219,14 @@ def test_asking_for_usage_changes_nothing_else(say: Say, options: dict[str, Any]
     assert (counted.text, reasons[1]) == (plain.text, reasons[0])
 
 
-@observed(openai("stream_options.include_usage"), needs=Feature.OPENAI, routes=STREAMED)
+@observed(openai("stream_options.include_usage"), needs=Feature.OPENAI, routes=STREAMED, script_free=True)
 def test_usage_is_sent_unasked(say: Say) -> bool:
     """Whether a stream carries usage without include_usage."""
     return say("one").usage is not None
 
 
 @must(openai("n"), optional=True)
+@covers("n", *ENDING, Symptom.CHOICES)
 def test_n_gives_that_many_choices(say: Say) -> None:
     """With n=2 there are two whole choices, with the indexes 0 and 1."""
     choices = say("Hello", " world", **two_choices(say)).choices
@@ -224,6 +236,7 @@ def test_n_gives_that_many_choices(say: Say) -> None:
 
 
 @must(openai("n"), optional=True, after=(REPORTED, CHOICES))
+@covers("n", Symptom.COUNT, Symptom.PROMPT_COUNT)
 def test_n_counts_the_prompt_once_and_every_choice(say: Say) -> None:
     """With n=2, prompt_tokens stays the same and completion_tokens doubles."""
     needs_sums(say)
@@ -235,6 +248,9 @@ def test_n_counts_the_prompt_once_and_every_choice(say: Say) -> None:
 
 @must(openai("n"), after=(CHOICES, EXACT_LIMIT, STOPS, SPLIT), optional=True)
 @cases("options, finish", {"budget": ({"max_tokens": 5}, "length"), "stop-string": ({"stop": ["STOP"]}, "stop")})
+@covers("n stop", *ENDING)
+@covers("budget n", *ENDING)
+@covers("n split", *ENDING)
 def test_each_choice_ends_by_itself(say: Say, options: dict[str, Any], finish: str) -> None:
     """With n=2 each choice has its own budget, its own watch for stop strings and its own unfinished character."""
     choices = say.insisting("one", *spell("😀"), "STOP", " two", **two_choices(say), **options).choices
@@ -249,6 +265,7 @@ def test_each_choice_ends_by_itself(say: Say, options: dict[str, Any], finish: s
     harm=Harm.SHAPE,
     optional=True,
 )
+@covers("n", *ENDING, Symptom.CHOICES)
 def test_each_streamed_choice_finishes_once(say: Say) -> None:
     """With n=2 each choice has one finish reason, in its last chunk."""
     deltas = say("one", " two", **two_choices(say)).deltas

@@ -1,6 +1,8 @@
 """The token limit, under both its names."""
 
 from sayback import CHAT, OMIT, Route, Say, expect, must, observed, spell
+from sayback.checks.declaring import covers
+from sayback.fuzzing.symptoms import ENDING, Symptom
 from sayback.script import undamaged
 from sayback.sources import openai, report
 
@@ -10,18 +12,21 @@ TEN = "abcdefghij"
 
 
 @must(report("ollama", "commit/c61023f5548f61651b7fd04393e2a93430f89a71"))
+@covers("budget", *ENDING, Symptom.COUNT)
 def test_limit_is_exact_every_time(say: Say) -> None:
     """max_tokens=3 gives three tokens and finish reason `length`, in each of 40 requests."""
     say.repeatedly(40, lambda: expect(say(*TEN, max_tokens=3), "abc", "length", without=TEN))
 
 
 @must(openai("max_tokens"), after=EXACT_LIMIT)
+@covers("budget", *ENDING, Symptom.COUNT)
 def test_limit_of_one(say: Say) -> None:
     """max_tokens=1 gives one token, however many characters it has."""
     expect(say("Hello", " world", max_tokens=1), "Hello", "length")
 
 
 @must(openai("max_tokens"), after=EXACT_LIMIT)
+@covers("budget split", *Symptom)
 def test_limit_is_not_overrun_to_finish_a_character(say: Say) -> None:
     """No token is sampled past max_tokens, not even to complete a character."""
     assert undamaged(say("x", *spell("😀"), "y", max_tokens=3).text) == "x"

@@ -3,6 +3,8 @@
 from typing import Any
 
 from sayback import Feature, Harm, Say, cases, expect, must, observed, spell
+from sayback.checks.declaring import covers
+from sayback.fuzzing.symptoms import ENDING, WORDS, Symptom
 from sayback.script import text_of, undamaged
 from sayback.sources import JSON_TEXT, SSE, report
 
@@ -39,12 +41,16 @@ INVALID: dict[str, tuple[Tokens, str]] = {
 
 
 @must(JSON_TEXT)
+@covers("", *WORDS)
 def test_whole_characters(say: Say) -> None:
     """Tokens that are whole characters of two, three and four bytes arrive unchanged."""
     expect(say("é", "人", "😀", "人生"), "é人😀人生")
 
 
 @must(report("vllm", "issues/931"))
+@covers("split", *ENDING)
+@covers("reasoning split", Symptom.REASONING)
+@covers("call split", Symptom.CALLS)
 def test_split_characters_arrive_whole(say: Say) -> None:
     """Characters of two, three and four bytes arrive whole when each byte is a token."""
     expect(say("x", *spell("é人😀"), "y"), "xé人😀y")
@@ -52,12 +58,14 @@ def test_split_characters_arrive_whole(say: Say) -> None:
 
 @must(report("localai", "issues/677"), after=SPLIT)
 @cases("cut, char", CUTS)
+@covers("split", *ENDING)
 def test_character_cut_across_tokens(say: Say, cut: Tokens, char: str) -> None:
     """A character arrives whole wherever the tokens cut it: at the start of a reply, in the middle and at the end."""
     expect(say(*cut, "x", *cut, *cut), f"{char}x{char}{char}", "stop")
 
 
 @must(report("llama-cpp-python", "issues/372"), after=SPLIT)
+@covers("split", *ENDING)
 def test_tokens_that_straddle_characters(say: Say) -> None:
     """Tokens that end one character and start the next lose neither."""
     expect(say(*STRADDLE), "a人生z", "stop")
@@ -115,6 +123,7 @@ def test_real_replacement_character(say: Say, tokens: Tokens) -> None:
         "byte-order-mark": ("\ufeff",),
     },
 )
+@covers("", *WORDS)
 def test_line_separators_are_text(say: Say, tokens: tuple[str, ...]) -> None:
     """U+2028, CR LF and other characters that line readers treat specially arrive unchanged."""
     expect(say("x", *tokens, "y"), "".join(("x", *tokens, "y")))
@@ -122,6 +131,7 @@ def test_line_separators_are_text(say: Say, tokens: tuple[str, ...]) -> None:
 
 @must(report("llama.cpp", "issues/27543"), after=SPLIT)
 @cases("tokens, text", INVALID)
+@covers("invalid", *Symptom)
 def test_valid_text_survives_invalid_bytes(say: Say, tokens: Tokens, text: str) -> None:
     """Invalid bytes may be dropped or replaced, but the request succeeds and the text around them is kept."""
     assert undamaged(say(*tokens).text) == text
@@ -136,6 +146,7 @@ def test_valid_text_survives_invalid_bytes(say: Say, tokens: Tokens, text: str) 
         "shares-a-token": (("one", b"a\xe4"), "onea"),
     },
 )
+@covers("split", *ENDING)
 def test_character_cut_by_the_end_token(say: Say, tokens: Tokens, text: str) -> None:
     """When the end token comes inside a character, all the text before that character is kept."""
     assert undamaged(say(*tokens).text) == text
@@ -151,6 +162,8 @@ def test_character_cut_by_the_end_token(say: Say, tokens: Tokens, text: str) -> 
         "straddles": (STRADDLE, 2, "a人"),
     },
 )
+@covers("budget split", *ENDING)
+@covers("budget reasoning split", Symptom.REASONING)
 def test_character_cut_by_the_budget(say: Say, tokens: Tokens, limit: int, text: str) -> None:
     """When max_tokens runs out inside a character, all the text before that character is kept."""
     reply = say(*tokens, max_tokens=limit)
@@ -159,6 +172,7 @@ def test_character_cut_by_the_budget(say: Say, tokens: Tokens, limit: int, text:
 
 
 @must(report("llama.cpp", "pull/19992"), after=(SPLIT, "usage/limit_is_exact_every_time"))
+@covers("budget split", *ENDING)
 def test_character_completed_by_the_last_allowed_token(say: Say) -> None:
     """A character whose last byte is the last token within max_tokens arrives whole, with nothing after it."""
     expect(say("one", *spell("😀"), "x", max_tokens=5), "one😀", "length")

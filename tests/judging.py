@@ -7,7 +7,7 @@ from sayback import Api, Settings
 from sayback.checks.catalogue import check_id, probe_name
 from sayback.checks.judge import Judge
 from sayback.engine.session import Session
-from sayback.policy.verdict import matches
+from sayback.results.ids import matches
 from sayback.runner import pytest_session
 from sayback.targets.resolve import resolve
 

@@ -8,7 +8,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from sayback.targets.install.cache import cache_folder, ensure, output_of
+from sayback.paths import cache_folder
+from sayback.targets.install.cache import ensure, output_of
 
 PACKAGE, VERSION = "llama-cpp-python", "0.3.38"
 _MODELS = "/vendor/llama.cpp/models/"

@@ -6,7 +6,7 @@ Names load on first use: pytest imports this package in every run, and `sayback 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from sayback.checks.declaring import cases, expect, expect_effect, must, observed, should
@@ -29,10 +29,12 @@ if TYPE_CHECKING:
         Verbatim,
     )
     from sayback.features import Feature
+    from sayback.fuzzing.oracle import expect_allowed
     from sayback.launches import Launch
-    from sayback.models.catalogue import Model, build, load_spec
     from sayback.models.echo import EchoSpec, LastIdSpec
     from sayback.models.encoder import EncoderSpec
+    from sayback.models.ref import Model
+    from sayback.models.store import build, load_spec
     from sayback.probes.decode import Batch, Decode
     from sayback.probes.embed import Embed, Rerank
     from sayback.probes.logits import Logits
@@ -41,14 +43,14 @@ if TYPE_CHECKING:
     from sayback.protocols.client import Client, Offer
     from sayback.results.record import Report, Result
     from sayback.runner.run import run
-    from sayback.script import BOS, COUNT_BOS, DICE, END, Control, spell
+    from sayback.script import BOS, COUNT_BOS, DICE, END, Control, spell, undamaged
     from sayback.settings import Settings
     from sayback.targets.base import Engine, Target
 
 _HOMES = (
     "errors", "script", "exchange", "features", "settings", "checks.declaring", "results.record", "models.echo",
-    "models.encoder", "models.catalogue", "protocols.client", "targets.base", "probes.markup", "probes.say",
-    "probes.embed", "probes.decode", "launches", "probes.logits", "runner.run",
+    "models.encoder", "models.ref", "models.store", "protocols.client", "targets.base", "probes.markup", "probes.say",
+    "probes.embed", "probes.decode", "launches", "probes.logits", "runner.run", "fuzzing.oracle",
 )  # fmt: skip
 
 __all__ = [
@@ -103,6 +105,7 @@ __all__ = [
     "build",
     "cases",
     "expect",
+    "expect_allowed",
     "expect_effect",
     "load_spec",
     "must",
@@ -110,6 +113,7 @@ __all__ = [
     "run",
     "should",
     "spell",
+    "undamaged",
 ]  # fmt: skip
 
 

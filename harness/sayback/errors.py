@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from enum import Enum
 from typing import Any
 
+A_REPLY = "a reply"  # expected of a request that failed
 AS_DESCRIBED = "what the reference describes"  # expected of a reply whose breaches of its contract are observed
 
 
@@ -110,6 +111,7 @@ class Failure(AssertionError):
         observed: Any = None,
         fault: str = "",
         harm: Harm | None = None,
+        reply: object = None,
     ) -> None:
         super().__init__(message or f"expected {expected!r}, observed {observed!r}")
         self.message = message
@@ -118,9 +120,8 @@ class Failure(AssertionError):
         self.fault = fault
         self.harm = harm  # if it is known better here than the check declares
         self.rate = ""  # such as "9 of 60", for a fault that shows only now and then
-        self.edition = 1  # the first that takes this for a failure
         self.parting: Any = None  # where logits are wrong, as a `LogitDivergence`
-        self.reply: object = None  # the reply at fault, if it is not the last one
+        self.reply = reply  # the reply at fault, if it is not the last one
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

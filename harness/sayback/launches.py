@@ -30,13 +30,3 @@ class Launch(Enum):
 
 
 DRAFTS = (Launch.DRAFT, Launch.WRONG_DRAFT, Launch.NGRAMS)
-_BY_VALUE = {launch.value: launch for launch in Launch}
-
-
-def parted(name: str) -> tuple[str, tuple[Launch, ...]]:
-    """A model's own name, and what it is to be started with."""
-    rest, _, last = name.rpartition("+")
-    if not rest or last not in _BY_VALUE:
-        return name, ()
-    model, launches = parted(rest)
-    return model, (*launches, _BY_VALUE[last])

@@ -1,6 +1,6 @@
 """What a run is told. The command line and the pytest plugin both take their options from this one table."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -80,10 +80,6 @@ class Settings:
                 hint = f"{suggestion(name.lower(), API_NAMES)} Give each of {', '.join(API_NAMES)} by itself."
                 raise UsageError(f"there is no API {name!r}", hint.strip())
 
-    @property
-    def named_apis(self) -> list[Api]:
-        return apis_named(self.apis, everything=self.all)
-
     def was_given(self, name: str) -> bool:
         """Whether the user chose this setting, so that a named target's value does not replace it."""
         if name == "timeout":
@@ -102,11 +98,6 @@ class Option:
     @property
     def type(self) -> Any:
         return float if isinstance(self.default, float) else type(self.default)
-
-
-def apis_named(names: Collection[str], *, everything: bool) -> list[Api]:
-    """The APIs that --api and --all ask for, which may be none."""
-    return [api for api in Api if everything or ALL_APIS in names or api.value in names]
 
 
 def options() -> Iterator[Option]:

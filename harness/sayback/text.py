@@ -53,3 +53,8 @@ def _escape(char: str) -> str:
     if "\udc80" <= char <= "\udcff":
         return f"\\x{ord(char) - 0xDC00:02x}"
     return char.encode("unicode_escape").decode()
+
+
+def plural(count: int, noun: str) -> str:
+    ending = "es" if noun.endswith("x") else "s"
+    return f"{count} {noun}{'' if count == 1 else ending}"

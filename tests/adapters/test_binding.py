@@ -107,7 +107,7 @@ def test_repro_of_a_decode_runs(folder):
         decode = Decode(Session(target, Settings()), "echo", Route.DECODE)
         prompt, reply = decode.playing("a")
         decode(Batch(prompt, embd=True))
-    assert output_of(decode.session.trail[-1].reply.repro, folder).startswith(f"id {reply[0]} leads")
+    assert output_of(decode.session.log.last.reply.repro, folder).startswith(f"id {reply[0]} leads")
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from reference import serving
 from saved import FORMAT_1, HELD, report, result, saved
 from sayback.bundle.scripts import scripts_of
 from sayback.bundle.signs import Fault
-from sayback.models.catalogue import build, load_spec, standard
+from sayback.models.store import build, load_spec, standard
 from sayback.paths import ADAPTERS
 from sayback.policy.gate import compare
 from sayback.results.loading import load_report

@@ -1,12 +1,12 @@
 """What a check names in `needs` and `after`."""
 
 import pytest
+from sayback.checks.prerequisites import check_after
 
 from reference import serving
 from sayback import Route, Settings, UsageError, must, run
 from sayback.checks.catalogue import Case, Place, check_id
 from sayback.checks.judge import Judge
-from sayback.checks.prerequisites import check_after
 from sayback.engine.session import Session
 from sayback.protocols.client import Offer
 from sayback.protocols.http_client import HttpClient

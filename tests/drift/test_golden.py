@@ -10,6 +10,8 @@ import gguf
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from sayback.drift.measure import Rule, drift_of
+from sayback.drift.model_file import model_file
 
 import engines
 from command import sayback
@@ -18,11 +20,9 @@ from reference.job import Refusal
 from sayback.cli import main
 from sayback.drift.embedder import Embedder
 from sayback.drift.layouts import read_golden, read_pair
-from sayback.drift.measure import Rule, drift_of
-from sayback.drift.model_file import model_file
 from sayback.errors import UsageError
-from sayback.models.catalogue import build
 from sayback.models.encoder import EncoderSpec
+from sayback.models.store import build
 from sayback.results.loading import load_report
 
 MINE = EncoderSpec(name="mine", seed=7, context=128)

@@ -9,8 +9,8 @@ from sayback import Route
 from sayback.checks.catalogue import Place
 from sayback.fuzzing.cause import cause_of
 from sayback.fuzzing.inventing import RUNS, trials
-from sayback.fuzzing.oracle import Symptom
 from sayback.fuzzing.specification import allowed
+from sayback.fuzzing.symptoms import Symptom
 from sayback.fuzzing.trial import Trial
 from sayback.protocols.dialects.openai import DIALECT
 from sayback.script import script_of, spell, text_of, undamaged

@@ -14,9 +14,9 @@ from judging import judged
 from reference import Change, prompt, serving
 from sayback import DICE, END, Route, Settings, run
 from sayback.cli import main
-from sayback.models.catalogue import standard
 from sayback.models.hf_folder import EXACT, PROBE, ROUNDED, write_folder
 from sayback.models.prompts import filler
+from sayback.models.store import standard
 from sayback.script import DELAY, DICE_FACES, script_of
 
 VOCABULARY = standard("echo").vocabulary

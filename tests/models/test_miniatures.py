@@ -9,10 +9,10 @@ import pytest
 
 from sayback import UsageError, build
 from sayback.launches import Launch, parted
-from sayback.models.catalogue import specs_with, standard_specs
 from sayback.models.miniatures import golden, quants, reference, seeded, table
 from sayback.models.miniatures.design import BOS
 from sayback.models.miniatures.weights import tensors_of
+from sayback.models.store import specs_with, standard_specs
 
 STORED = {row["model"]: row for row in json.loads(golden.PATH.read_text())["models"]}
 MINE = 'kind = "miniatures"\n[model.mine]\narchitecture = "qwen3"\n'

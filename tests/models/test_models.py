@@ -11,9 +11,9 @@ from hypothesis import given, settings, strategies
 from command import sayback
 from sayback import BOS, COUNT_BOS, DICE, END, Control, EchoSpec, EncoderSpec, LastIdSpec, UsageError, build, load_spec
 from sayback.models import golden
-from sayback.models.catalogue import standard, standard_specs
 from sayback.models.encoder import fingerprint_in
 from sayback.models.prompts import prompt_for
+from sayback.models.store import standard, standard_specs
 from sayback.probes.markup import parse_tokens
 from sayback.script import DICE_FACES, RUNNER_UP, RUNNER_UP_LOGPROB, name_of, script_of, spell
 

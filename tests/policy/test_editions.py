@@ -14,8 +14,8 @@ from sayback.policy.known_update import Update
 from sayback.policy.verdict import verdict_of
 from sayback.render import junit
 from sayback.render.outline import outline_of
-from sayback.results.record import Selection
 from sayback.results.snapshots import behaviour
+from sayback.selection import Selection
 
 A, B, FINE = "s/a/chat", "s/b/chat", result("s/fine/chat")
 NEW, CORRECTED = {"edition": 2}, {"edition": 2, "revision": 2}

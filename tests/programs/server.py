@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reference import Change, api, serving
 from reference.job import Refusal
-from sayback.models.catalogue import standard
+from sayback.models.store import standard
 
 
 def crashes(correct, job):

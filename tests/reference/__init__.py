@@ -14,7 +14,7 @@ from reference.job import Engine
 from reference.planting import API_FAULTS, FAULTS, VARIATIONS, Change
 from reference.server import Server
 from sayback.errors import UsageError, suggestion
-from sayback.models.catalogue import standard_specs
+from sayback.models.store import standard_specs
 
 __all__ = ["API_FAULTS", "FAULTS", "VARIATIONS", "Change", "faults", "serving", "variations"]
 

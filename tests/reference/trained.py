@@ -8,7 +8,7 @@ import numpy as np
 
 from reference import Change, model, prompt, serving
 from sayback import spell
-from sayback.models.catalogue import standard
+from sayback.models.store import standard
 from sayback.script import script_of
 
 SPEECH = script_of(

@@ -11,7 +11,8 @@ from sayback.policy.gate import compare
 from sayback.policy.verdict import verdict_of
 from sayback.render import junit, markdown
 from sayback.results.loading import load_report
-from sayback.results.record import Obstacle, Selection
+from sayback.results.record import Obstacle
+from sayback.selection import Selection
 
 FINE = result("stop/fine/chat")
 LOST = failure("stop/held/chat", [b"one", b" ST"], [b"one"], "one ST", repro="curl -d held", launch="serve it")

@@ -12,7 +12,7 @@ from saved import failure
 from sayback.policy.gate import compare
 from sayback.render import html, markdown, terminal
 from sayback.render.outline import outline_of
-from sayback.results.record import Selection
+from sayback.selection import Selection
 
 
 def failed(name, expected, observed, harm, **details):

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from sayback.checks.any_model import SCRIPT_FREE, SUITE, can_run
 
 import engines
 from command import sayback
@@ -13,11 +14,10 @@ from reference import Change, api, embeddings, generation, options, replies, tex
 from reference.job import Refusal
 from reference.trained import OTHER_SPEECH, SPEECH, at_random, behind_a_cache, in_turns, trained
 from sayback import COMPLETION, STREAMED, Route, Settings, build
-from sayback.checks.any_model import SCRIPT_FREE, SUITE, can_run
 from sayback.checks.catalogue import check_id, suite_of
-from sayback.models.catalogue import standard
-from sayback.policy.verdict import matches
+from sayback.models.store import standard
 from sayback.probes.any_model import LIMIT
+from sayback.results.ids import matches
 from sayback.runner.run import catalogue
 from sayback.script import script_of
 

@@ -9,7 +9,7 @@ from judging import cases_of_every_api, judging
 from reference import API_FAULTS, FAULTS, serving
 from sayback import Api, Route, Settings
 from sayback.checks.catalogue import check_id, suite_of
-from sayback.policy.verdict import matches
+from sayback.results.ids import matches
 
 DIALECTS = {"messages": Api.MESSAGES, "responses": Api.RESPONSES, "llama-server": Api.NATIVE, "ollama": Api.NATIVE}
 OWN_SUITES = ("apis/", "messages/", "responses/", "native/")

@@ -3,6 +3,7 @@
 from itertools import combinations
 
 import pytest
+from sayback.fuzzing.simpler import named_checks, shipped_check
 
 from judging import cases_under, judging
 from reference import Change, options, serving
@@ -10,7 +11,6 @@ from reference.job import Refusal
 from sayback import Route, Settings
 from sayback.checks.catalogue import check_id
 from sayback.fuzzing.combining import FEATURES
-from sayback.fuzzing.simpler import named_checks, shipped_check
 
 CHOICES = {"required", "named", "none"}
 

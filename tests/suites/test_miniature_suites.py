@@ -18,8 +18,8 @@ from sayback.checks.judge import Judge
 from sayback.engine.session import Session
 from sayback.models.miniatures import agreed, projector, weights
 from sayback.models.miniatures import spec as miniature_file
-from sayback.policy.verdict import matches
 from sayback.protocols.http_client import HttpClient
+from sayback.results.ids import matches
 from sayback.results.setup import Device
 from sayback.runner import pytest_session
 from sayback.runner.agreement import agreement

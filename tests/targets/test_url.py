@@ -11,7 +11,7 @@ from reference import Change, api, serving
 from reference.job import Refusal
 from reference.trained import trained
 from sayback import Settings, run
-from sayback.models.catalogue import standard
+from sayback.models.store import standard
 from sayback.policy.verdict import verdict_of
 from sayback.protocols.address import address_of
 from sayback.targets import launch

@@ -13,7 +13,8 @@ from sayback.policy.gate import compare
 from sayback.probes.weights import texts
 from sayback.render import html
 from sayback.results.measurements import Measurement
-from sayback.results.record import Report, Selection
+from sayback.results.record import Report
+from sayback.selection import Selection
 
 ODDS = {f"token {number}": -number / 2 for number in range(20)}
 

@@ -18,7 +18,7 @@ from sayback.engine.session import Session
 from sayback.exchange import Logprob, Usage
 from sayback.models.twin.spec import twin_of
 from sayback.models.user_model import TWIN_SUITES, user_model
-from sayback.policy.verdict import matches
+from sayback.results.ids import matches
 from sayback.runner import pytest_session
 from sayback.targets.resolve import resolve
 from small_models import TEMPLATE, write_folder

@@ -12,12 +12,11 @@ from sayback.bundle.readme import readme
 from sayback.bundle.scripts import scripts_of
 from sayback.bundle.subject import Subject
 from sayback.errors import UsageError, suggestion
-from sayback.launches import parted
-from sayback.models.companions import build_with
 from sayback.models.spec import Spec
-from sayback.policy.verdict import findings, matches
+from sayback.models.store import build_with, ref_in_report
+from sayback.policy.verdict import findings
 from sayback.render.findings import finding_of, raw_reply
-from sayback.results.for_models import model_name
+from sayback.results.ids import matches
 from sayback.results.record import FAILED, Report, Result
 from sayback.targets import ollama
 from sayback.text import encodable
@@ -61,10 +60,10 @@ def files_of(subject: Subject, specs: Mapping[str, Spec]) -> dict[str, bytes]:
 
 def _model(report: Report, result: Result, specs: Mapping[str, Spec]) -> dict[str, bytes]:
     """Built again, and held to the fingerprint of the file that the run used."""
-    if model_name(result.model):
+    ref = ref_in_report(result.model)
+    if ref.kind:
         return files_for(report, result)
-    own_name, launches = parted(result.model)
-    used, spec = report.fixtures.get(result.model), specs.get(own_name)
+    used, spec = report.fixtures.get(result.model), specs.get(ref.name)
     if used:
         spec = next((each for each in (spec, *specs.values()) if each and each.fingerprint == used), None)
         if not spec:
@@ -75,7 +74,7 @@ def _model(report: Report, result: Result, specs: Mapping[str, Spec]) -> dict[st
     if not spec or (result.repro and not used):  # a request went to a model of the user's own
         return {}
     with tempfile.TemporaryDirectory() as folder:
-        model = replace(build_with(launches, spec, Path(folder)), name=result.model)
+        model = replace(build_with(ref.launches, spec, Path(folder)), name=result.model)
         files = {path.name: path.read_bytes() for path in (model.path, *model.companions.values())}
     name = ollama.modelfile_name(model)
     if name in result.launch or (not result.launch and ollama.model_name(model) in result.repro):

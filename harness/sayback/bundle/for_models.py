@@ -2,15 +2,15 @@
 
 from contextlib import suppress
 
-from sayback.engine.twin_files import cached, cached_path
 from sayback.errors import UsageError
-from sayback.models.catalogue import Model
-from sayback.models.twin.spec import twin_of
+from sayback.models.ref import Model
+from sayback.models.store import ModelStore, cached_twin_path, ref_in_report
+from sayback.models.twin.spec import TwinSpec, twin_of
 from sayback.models.twin.weights import CONTEXT
-from sayback.models.user_model import TWIN, user_model
-from sayback.results.for_models import model_name
+from sayback.models.user_model import user_model
 from sayback.results.record import Report, Result
-from sayback.targets import ollama
+from sayback.settings import Settings
+from sayback.targets import ollama, reaper
 
 
 def source_of(report: Report, result: Result) -> tuple[str, ...]:
@@ -18,7 +18,7 @@ def source_of(report: Report, result: Result) -> tuple[str, ...]:
     for given in report.selection.for_models if _is_twins(result) else ():
         with suppress(UsageError):
             model = user_model(given)
-            if model.name == model_name(result.model):
+            if model.name == ref_in_report(result.model).name:
                 fingerprint = twin_of(model).fingerprint
                 if report.fixtures.get(result.model, fingerprint) == fingerprint:
                     return (given,)
@@ -36,14 +36,14 @@ def files_for(report: Report, result: Result) -> dict[str, bytes]:
 
 
 def _is_twins(result: Result) -> bool:
-    return result.model.startswith(f"{TWIN}-")
+    return ref_in_report(result.model).kind is TwinSpec
 
 
 def _twin(report: Report, result: Result) -> Model:
-    for given in source_of(report, result):
-        return cached(twin_of(user_model(given)))
+    if source := source_of(report, result):
+        return ModelStore(Settings(for_models=source), reaper.scratch()).model(ref_in_report(result.model))
     fingerprint = report.fixtures.get(result.model, "")
-    path = cached_path(result.model, fingerprint)
+    path = cached_twin_path(result.model, fingerprint)
     is_plain = fingerprint.isalnum() and path.stem == result.model  # a report may come from anyone
     if not (is_plain and path.is_file()):
         hint = "Make the bundle in the folder that the run was made in, with the model as it was then."

@@ -56,7 +56,7 @@ def fault_of(result: Result, bad: Traits | None, good: Traits | None = None) -> 
         can_tell = example and re.search(r"\bcurl ", result.repro)
         return Fault({"failed": False}, logprob=asdict(example)) if example and can_tell else Fault()
     if bad is None:
-        return Fault(FAILS) if result.expected == "a reply" else Fault()
+        return Fault(FAILS) if result.request_failed else Fault()
     may_fail = good["failed"] if good else bool(re.search(r"error|refus|4xx", str(result.expected)))
     named = _named_by_check(result, bad)
     if named and not (good and hold(named, good)):
@@ -72,7 +72,7 @@ def fault_of(result: Result, bad: Traits | None, good: Traits | None = None) -> 
 
 def _named_by_check(result: Result, bad: Traits) -> Traits:
     """The traits that the check itself reported as wrong."""
-    if result.expected == "a reply" and bad["failed"]:
+    if result.request_failed and bad["failed"]:
         return FAILS
     wrong = {observed for _, _, observed in contrast(result.expected, result.observed)}
     if wrong & {shown(bad["text"]), shown(undamaged(bad["text"]))}:

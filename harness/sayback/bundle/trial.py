@@ -3,7 +3,6 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
@@ -12,13 +11,13 @@ from sayback.bundle.signs import FAILS, Fault, Traits, fault_of, recorded_traits
 from sayback.bundle.verdict import hold, traits_of
 from sayback.checks.evidence import evidence_of
 from sayback.engine.log import Exchange
-from sayback.engine.session import Session
+from sayback.engine.session import Session, session_with
 from sayback.errors import Failure, NotRun, Unsupported
 from sayback.exchange import Api, Route
+from sayback.models.store import ref_in_report
 from sayback.protocols.client import minimal_request
 from sayback.protocols.http_client import HttpClient
 from sayback.render.findings import at_fault
-from sayback.results.for_models import model_name
 from sayback.results.record import Result
 from sayback.settings import Settings
 from sayback.targets.resolve import resolve
@@ -45,7 +44,7 @@ class _Engine:
     result: Result
 
     def exchange(self, fields: Fields) -> Exchange:
-        model, api = self.result.model, Api(self.result.api)
+        model, api = ref_in_report(self.result.model), Api(self.result.api)
         try:
             client = self.session.engine(model).client_for(api)
         except (Failure, NotRun, Unsupported) as error:
@@ -55,7 +54,7 @@ class _Engine:
         body = json.dumps(fields | {"model": client.model} if "model" in fields else fields).encode()
         self.session.begin(self)
         self.session.send(model, replace(minimal_request(Route(self.result.route)), body=body), api=api)
-        return self.session.trail[-1]
+        return self.session.log.last
 
     def traits(self, fields: Fields) -> Traits:
         return _traits(self.exchange(fields))
@@ -66,7 +65,7 @@ def tried(result: Result, bad: Settings, good: Settings | None) -> Tried:
         raise CannotTry("the fault is in the values of logits, which depend on every token of the request")
     fields = _fields(result)
     with contextlib.ExitStack() as stack:
-        faulty = stack.enter_context(_engine(bad, result))
+        faulty = _Engine(stack.enter_context(session_with(resolve(bad))), result)
         first = faulty.exchange(fields)
         if _path(first.reply.sent) != _path(at_fault(result).request):
             raise CannotTry("the fault is in a request to another path than its check's")
@@ -75,7 +74,7 @@ def tried(result: Result, bad: Settings, good: Settings | None) -> Tried:
             raise CannotTry(f"the last request alone does not show the fault on {bad.target}")
         if len(result.evidence) > 1 and not good and recorded.signs != FAILS:
             raise CannotTry("the fault takes several requests")
-        sound = stack.enter_context(_engine(good, result)) if good else None
+        sound = _Engine(stack.enter_context(session_with(resolve(good))), result) if good else None
         return _shrunk(result, fields, faulty, sound)
 
 
@@ -95,18 +94,12 @@ def _shrunk(result: Result, fields: Fields, faulty: _Engine, sound: _Engine | No
             return True
         return hold({path: right.get(path) for path in (*fault.signs, "failed", "text")}, sound.traits(candidate))
 
-    if (right or fault.signs == FAILS) and not model_name(result.model):  # each token of a twin's prompt has its place
+    is_twin = ref_in_report(result.model).kind  # each token of its prompt has its place
+    if (right or fault.signs == FAILS) and not is_twin:
         fields = smallest(fields, still_shows)
     evidence = replace(evidence_of(faulty.exchange(fields)), script=at_fault(result).script)
     good_reply = evidence_of(sound.exchange(fields)).body if sound else ""
     return Tried(replace(result, repro=evidence.repro, evidence=(evidence,)), fault, good_reply)
-
-
-@contextlib.contextmanager
-def _engine(settings: Settings, result: Result) -> Iterator[_Engine]:
-    resolved = resolve(settings)
-    with contextlib.closing(resolved.open()) as target:
-        yield _Engine(Session(target, resolved.settings), result)
 
 
 def _fields(result: Result) -> Fields:

@@ -1,21 +1,29 @@
-"""A case is one check on one fixture and route. Its id comes from those, never from pytest's node id."""
+"""Every check and its cases, as plain data from the declarations. A case is one row on one model, route and API."""
 
+import importlib.util
 import inspect
-import re
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from graphlib import CycleError, TopologicalSorter
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from sayback.checks import miniatures
 from sayback.checks.declaring import Check, check_of, claim_of
+from sayback.errors import BadCheck, suggestion
 from sayback.exchange import CHAT, GENERATION, Api, Route
 from sayback.features import FEATURE_NAMES, OPENAI_FIELDS, Feature
-from sayback.models.catalogue import ECHO, ENCODER
+from sayback.models.miniatures.design import F32
+from sayback.models.miniatures.spec import PREFIX, MiniatureSpec
+from sayback.models.real import RealSpec
+from sayback.models.ref import ECHO, ENCODER, ModelRef
 from sayback.models.reranker import RERANKER
 from sayback.models.spec_file import standard_names
-from sayback.models.user_model import REAL, TWIN, user_models
+from sayback.models.store import specs_with
+from sayback.models.twin.spec import TwinSpec
+from sayback.models.user_model import UserModel, user_models
 from sayback.paths import SUITES
 from sayback.probes.decode import Decode
 from sayback.probes.embed import Embed, Rerank
@@ -25,38 +33,44 @@ from sayback.probes.say import Say
 from sayback.probes.twin.speaking import Twin
 from sayback.probes.weights.asking import RealModel
 from sayback.protocols.dialects import dialects_of
+from sayback.results.ids import matches
 from sayback.results.record import Outcome, Result
 from sayback.settings import Settings
 
 Function = Callable[..., Any]
+ARCHITECTURES, QUANTIZATION = "architectures", "quantization"
+
 # The other standard fixtures differ in how an engine reads the file, which is the same through every API.
-_FIXTURES_FOR_EVERY_API = (ECHO, ENCODER, "echo-no-tools")
+_FIXTURES_FOR_EVERY_API = (ECHO.name, ENCODER.name, "echo-no-tools")
 _UP_TO_THE_API = FEATURE_NAMES.union(OPENAI_FIELDS).difference([Feature.GGUF.value])
+_NO_MATRICES = {F32, "I8", "I16", "I32", "I64"}  # every miniature has F32, and whole numbers are indexes
+_PACKAGE = "sayback_catalogue"  # pytest imports the same files under their own names, with their asserts rewritten
 
 
 @dataclass(frozen=True)
 class ProbeKind:
     """A fixture argument that makes a test function a check, with where such a check runs by default."""
 
-    kind: type[Probe]
-    model: str  # with none, the suite's miniatures
+    probe: type[Probe]
+    model: ModelRef | None  # with None, the suite's miniatures; with a kind, that of each model of --for
     routes: tuple[Route, ...]
+    about: str  # for `pytest --fixtures`
 
 
 PROBES = {
-    "say": ProbeKind(Say, ECHO, GENERATION),
-    "embed": ProbeKind(Embed, ENCODER, (Route.EMBEDDINGS,)),
-    "decode": ProbeKind(Decode, ECHO, (Route.DECODE,)),
-    "logits": ProbeKind(Logits, "", (Route.LOGITS,)),
-    "rerank": ProbeKind(Rerank, RERANKER, (Route.RERANK,)),
-    "twin": ProbeKind(Twin, TWIN, CHAT),
-    "real_model": ProbeKind(RealModel, REAL, (Route.COMPLETION,)),
+    "say": ProbeKind(Say, ECHO, GENERATION, "Makes the target say a script, on each generation route."),
+    "embed": ProbeKind(Embed, ENCODER, (Route.EMBEDDINGS,), "Gets vectors from the encoder model."),
+    "decode": ProbeKind(Decode, ECHO, (Route.DECODE,), "Puts batches straight into the echo model, for bindings."),
+    "logits": ProbeKind(Logits, None, (Route.LOGITS,), "Reads the logits of a miniature."),
+    "rerank": ProbeKind(Rerank, ModelRef(RERANKER), (Route.RERANK,), "Has the reranker score documents."),
+    "twin": ProbeKind(Twin, ModelRef("", TwinSpec), CHAT, "Makes the twin of each model of --for say token ids."),
+    "real_model": ProbeKind(RealModel, ModelRef("", RealSpec), (Route.COMPLETION,), "Asks the weights of --for."),
 }
 
 
 @dataclass(frozen=True)
 class Place:
-    model: str
+    model: ModelRef
     route: Route
     api: Api = Api.OPENAI
 
@@ -64,7 +78,7 @@ class Place:
         """The end of a result's id. The usual fixtures and the usual API go without saying."""
         parts = []
         if self.model not in (ECHO, ENCODER):
-            parts.append(self.model)
+            parts.append(str(self.model))
         if self.api is not Api.OPENAI:
             parts.append(self.api.value)
         return "/".join([*parts, self.route.value])
@@ -74,55 +88,183 @@ class Place:
 class Case:
     function: Function
     place: Place
-    name: str = ""  # of the row, in a check with several
+    row: str = ""  # its name, in a check with several
 
     @property
     def check(self) -> Check:
         return check_of(self.function)
 
     @property
+    def suite(self) -> str:
+        return suite_of(self.function)
+
+    @cached_property
     def id(self) -> str:
-        return "/".join(filter(None, (check_id(self.function), self.name, str(self.place))))
+        """It never comes from pytest's node id."""
+        return "/".join(filter(None, (check_id(self.function), self.row, str(self.place))))
 
     @property
     def edition(self) -> int:
         later: Mapping[str, int] = getattr(self.function, "sayback_editions", {})
-        parts = (self.name, self.place.model, self.place.route.value)
+        parts = (self.row, str(self.place.model), self.place.route.value)
         api_edition = 1 if self.place.api is Api.OPENAI else 2
         return max(self.check.edition, api_edition, *(later.get(part, 1) for part in parts))
+
+    @property
+    def is_hazardous(self) -> bool:
+        return self._is_among(self.check.hazardous)
+
+    @property
+    def is_script_free(self) -> bool:
+        return self._is_among(self.check.script_free)
+
+    def _is_among(self, rows: bool | Sequence[str]) -> bool:
+        return rows if isinstance(rows, bool) else self.row in rows
 
     def result(self, outcome: Outcome, **details: Any) -> Result:
         return Result(
             id=self.id,
-            suite=suite_of(self.function),
+            suite=self.suite,
             level=self.check.level,
             outcome=outcome,
             check=check_id(self.function),
             route=self.place.route.value,
-            model=self.place.model,
+            model=str(self.place.model),
             claim=claim_of(self.function),
             source=self.check.source,
             revision=self.check.revision,
             edition=self.edition,
             api=self.place.api.value,
+            control=bool(self.check.control_for),
             **details,
         )
 
 
+@dataclass(frozen=True)
+class Catalogue:
+    rows: Mapping[Function, Sequence[str]]  # the names of each check's rows
+
+    @cached_property
+    def checks(self) -> dict[str, Function]:
+        return {check_id(function): function for function in self.rows}
+
+    @cached_property
+    def controls(self) -> list[Function]:
+        return [function for function in self.rows if check_of(function).control_for]
+
+    def cases(self, settings: Settings) -> list[Case]:
+        """On every API, and on the fixtures and models that these settings add."""
+        cases = []
+        for function, rows in self.rows.items():
+            places = places_of(function, settings)
+            cases += [Case(function, place, row) for row in rows for place in places]
+        return cases
+
+    def covering(self, features: frozenset[str], symptom: str, probe: str) -> list[Function]:
+        """The checks that report this symptom of a reply with just these features."""
+        found = []
+        for function in self.rows:
+            covered = getattr(function, "sayback_covers", ())
+            if any(own == features and symptom in symptoms for own, symptoms in covered):
+                found.append(function)
+        return [function for function in found if probe_name(function) == probe]
+
+    def check_after(self, *, has_every_own_check: bool) -> None:
+        """Refuse an `after` that cannot work. One that names a check which was not collected is passed over."""
+        existing = shipped().checks | self.checks
+        shipped_suites = {suite_of(function) for function in shipped().rows}
+        graph = {name: check_of(function).after for name, function in self.checks.items()}
+        for name, after in graph.items():
+            for earlier in after:
+                if earlier in self.checks and len(inspect.signature(self.checks[earlier]).parameters) > 1:
+                    raise BadCheck(
+                        f"{name}: `after` names {earlier}, which has cases or fixtures", "Name a plain check."
+                    )
+                can_tell = has_every_own_check or any(matches(suite, earlier) for suite in shipped_suites)
+                if earlier not in existing and can_tell:
+                    hint = suggestion(earlier, existing) or "`after` takes suite/function, as `sayback list` shows it."
+                    raise BadCheck(f"{name}: `after` names {earlier!r}, and there is no such check", hint)
+        try:
+            TopologicalSorter(graph).prepare()
+        except CycleError as error:
+            raise BadCheck(f"these checks come `after` each other: {', '.join(error.args[1][1:])}") from None
+
+
 @cache
-def probe_name(function: Function) -> str | None:
-    return next((name for name in inspect.signature(function).parameters if name in PROBES), None)
+def shipped() -> Catalogue:
+    """sayback's own checks."""
+    spec = importlib.util.spec_from_file_location(_PACKAGE, SUITES / "__init__.py")
+    assert spec
+    sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
+    rows: dict[Function, list[str]] = {}
+    for file in sorted(SUITES.glob("test_*.py")):
+        for name, value in vars(import_module(f"{_PACKAGE}.{file.stem}")).items():
+            if name.startswith("test_") and inspect.isfunction(value):
+                rows[value] = list(rows_of(value))
+    return Catalogue(rows)
 
 
-def places_of(function: Function, instrument: ProbeKind, settings: Settings) -> list[Place]:
+def rows_of(function: Function) -> dict[str, dict[str, Any]]:
+    """The arguments of each row of a shipped check, beside its probe."""
+    for mark in getattr(function, "pytestmark", ()):
+        names = [name.strip() for name in mark.args[0].split(",")]
+        values = mark.args[1] if len(names) > 1 else [[value] for value in mark.args[1]]
+        return {row: dict(zip(names, own, strict=True)) for row, own in zip(mark.kwargs["ids"], values, strict=True)}
+    return {"": {}}
+
+
+@cache
+def probe_name(function: Function) -> str:
+    """The argument that makes a function a check, or nothing."""
+    return next((name for name in inspect.signature(function).parameters if name in PROBES), "")
+
+
+def places_of(function: Function, settings: Settings) -> list[Place]:
     check = check_of(function)
-    models, routes = check.models or [instrument.model], check.routes or instrument.routes
-    if not (check.models or instrument.model):
-        models = miniatures.names_in(suite_of(function), settings)
-    if instrument.model in (TWIN, REAL) and settings.for_models:
-        models = [f"{instrument.model}-{model.name}" for model in user_models(settings.for_models)]
+    models, routes = _models_of(function, settings), check.routes or PROBES[probe_name(function)].routes
     places = [Place(model, route, api) for api in check.apis or Api for model in models for route in routes]
     return [place for place in places if place.api is Api.OPENAI or _is_worth_a_case(place, check)]
+
+
+def _models_of(function: Function, settings: Settings) -> list[ModelRef]:
+    usual = PROBES[probe_name(function)].model
+    if usual and usual.kind and settings.for_models:
+        return [ModelRef(model.name, usual.kind) for model in user_models(settings.for_models)]
+    if declared := check_of(function).models:
+        return list(map(ModelRef.of_fixture, declared))
+    if usual:
+        return [usual]
+    # A suite of the user's own gets those of `architectures`.
+    suite = QUANTIZATION if suite_of(function) == QUANTIZATION else ARCHITECTURES
+    refs = [ModelRef(spec.name) for spec in _miniatures(suite, settings.fixtures)]
+    for model in user_models(settings.for_models):
+        refs += miniatures_for(model, suite, settings.fixtures)
+    return list(dict.fromkeys(refs))
+
+
+@cache
+def miniatures_for(model: UserModel, suite: str, fixtures: tuple[str, ...]) -> list[ModelRef]:
+    """Those of a suite that stand for a user's model. What the table lacks has a name too, to be reported."""
+    specs = _miniatures(suite, fixtures)
+    refs: list[ModelRef] = []
+    if suite == ARCHITECTURES and model.architecture:
+        refs += _or_lacking(
+            [spec for spec in specs if spec.design.architecture == model.architecture], model.architecture
+        )
+    if suite == QUANTIZATION:
+        for kind in sorted(model.tensor_types - _NO_MATRICES):
+            refs += _or_lacking([spec for spec in specs if spec.design.type == kind], f"type-{kind.lower()}")
+    return refs
+
+
+def _or_lacking(specs: Sequence[MiniatureSpec], lacking: str) -> list[ModelRef]:
+    plain = "".join(letter if letter.isalnum() or letter in "._-" else "-" for letter in lacking[:60])
+    return [ModelRef(spec.name) for spec in specs] or [ModelRef(PREFIX + plain)]
+
+
+@cache
+def _miniatures(suite: str, fixtures: tuple[str, ...]) -> list[MiniatureSpec]:
+    return [spec for spec in specs_with(fixtures).values() if isinstance(spec, MiniatureSpec) and spec.suite == suite]
 
 
 def _is_worth_a_case(place: Place, check: Check) -> bool:
@@ -135,8 +277,8 @@ def _is_worth_a_case(place: Place, check: Check) -> bool:
 
 
 @cache
-def _variants() -> frozenset[str]:
-    return frozenset(standard_names()).difference(_FIXTURES_FOR_EVERY_API)
+def _variants() -> set[ModelRef]:
+    return {ModelRef(name) for name in standard_names() if name not in _FIXTURES_FOR_EVERY_API}
 
 
 def is_opt_in(function: Function) -> bool:
@@ -149,12 +291,6 @@ def suite_of(function: Function) -> str:
     """The module's `SUITE`, or else its file name without `test_`."""
     module = inspect.unwrap(function).__globals__
     return str(module.get("SUITE") or Path(module["__file__"]).stem.removeprefix("test_"))
-
-
-def suite_in(file: Path) -> str:
-    """The suite of a file that was not asked for, and so is read and not imported."""
-    named = re.search(rb"""(?m)^SUITE = ["'](.+)["']""", file.read_bytes())
-    return named[1].decode(errors="replace") if named else file.stem.removeprefix("test_")
 
 
 @cache

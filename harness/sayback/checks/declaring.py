@@ -9,6 +9,8 @@ import pytest
 
 from sayback.errors import Failure, Harm, Unsupported
 from sayback.exchange import Api, Reply, Route
+from sayback.models.ref import ModelRef
+from sayback.models.spec import Spec
 
 Level = Literal["must", "should", "observed"]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -31,6 +33,12 @@ class Check:
     edition: int = 1  # of a shipped check: the edition that brought it, or that last corrected it
     harm: Harm | None = None  # what it means that one of its assertions fails; default: told from the values
     apis: Sequence[Api] = ()  # default: every API that has the route and what the check needs
+    hazardous: bool | Sequence[str] = False  # it, or these rows of it, can take a server down, and so come last
+    script_free: bool | Sequence[str] = False  # it holds whatever the model says, and so runs with --any-model
+    control_for: type[Spec] | ModelRef | None = None  # it comes before its probe's other checks on such a model
+    advisory: bool = False  # of a control: the other checks get their verdicts even if it fails
+    preliminary: bool = False  # a pass says nothing yet about the user's model
+    repeats: str = ""  # the id of the check that this one runs again, with a draft
 
 
 def _declare(level: Level, source: str, details: dict[str, Any]) -> Callable[[F], F]:
@@ -76,6 +84,16 @@ def since(edition: int, *parts: str) -> Callable[[F], F]:
     return mark
 
 
+def covers(features: str, *symptoms: str) -> Callable[[F], F]:
+    """The check reports these symptoms of a reply with just these features. The fuzzer then leaves them to it."""
+
+    def mark(function: F) -> F:
+        vars(function).setdefault("sayback_covers", []).append((frozenset(features.split()), symptoms))
+        return function
+
+    return mark
+
+
 def check_of(function: Callable[..., Any]) -> Check:
     check: Check = getattr(function, "sayback_check", Check())
     return check
@@ -97,9 +115,9 @@ def expect(reply: Reply, text: str | None = None, finish: str | None = None, *, 
         raise Unsupported("the target does not offer finish_reason")
     actual = {key: getattr(reply, key) for key in expected}
     if actual != expected:
-        failure = Failure(expected=expected, observed=actual, harm=Harm.IGNORED if reply.text == without else None)
-        failure.reply = reply
-        raise failure
+        raise Failure(
+            expected=expected, observed=actual, harm=Harm.IGNORED if reply.text == without else None, reply=reply
+        )
 
 
 def expect_effect(observed: object, expected: object, *, without: object) -> None:

@@ -22,9 +22,9 @@ _MOST_EXCHANGES, _MOST_COMMANDS = 3, 8  # of a sequence: shown in full, and in t
 
 def passed(case: Case, value: object, session: Session) -> Result:
     if isinstance(value, Measurement):
-        text = kept(value.text, mask=mask_for(session.trail))
+        text = kept(value.text, mask=mask_for(session.log.exchanges))
         return case.result("pass", observed="measured", measured=replace(value, text=text))
-    return case.result("pass", observed=plain(value, mask_for(session.trail)))
+    return case.result("pass", observed=plain(value, mask_for(session.log.exchanges)))
 
 
 def as_failure(error: BaseException, compared: tuple[object, object] | None) -> Failure:
@@ -39,10 +39,10 @@ def as_failure(error: BaseException, compared: tuple[object, object] | None) -> 
 
 def without_verdict(case: Case, error: BaseException, session: Session) -> Result:
     if isinstance(error, Unsupported | pytest.skip.Exception):
-        asked = "target" if session.trail else ""
-        return case.result("unsupported", message=plain(str(error), mask_for(session.trail)), skipped_by=asked)
+        asked = "target" if session.log.exchanges else ""
+        return case.result("unsupported", message=plain(str(error), mask_for(session.log.exchanges)), skipped_by=asked)
     if isinstance(error, NotRun):
-        message = plain(f"{error.message}. {error.hint}".strip(". "), mask_for(session.trail))
+        message = plain(f"{error.message}. {error.hint}".strip(". "), mask_for(session.log.exchanges))
         return case.result("not-run", message=message, skipped_by="sayback" if isinstance(error, Declined) else "")
     if isinstance(error, SaybackError):
         return case.result(
@@ -53,11 +53,9 @@ def without_verdict(case: Case, error: BaseException, session: Session) -> Resul
 
 def failed(case: Case, failure: Failure, session: Session) -> Result:
     if case.check.level == "observed" and not failure.fault:
-        result = passed(case, failure.observed or failure.message, session)
-    else:
-        shown = up_to_fault(failure, session.trail)[-(_MOST_COMMANDS if case.check.sequence else 1) :]
-        result = _failed(case, failure, shown, session, session.log() if shown else "")
-    return replace(result, edition=max(result.edition, failure.edition))
+        return passed(case, failure.observed or failure.message, session)
+    shown = session.log.up_to(failure.reply)[-(_MOST_COMMANDS if case.check.sequence else 1) :]
+    return _failed(case, failure, shown, session, session.engine_log() if shown else "")
 
 
 def crashed_afterwards(case: Case, ending: str, exchanges: Sequence[Exchange], session: Session, log: str) -> Result:
@@ -69,16 +67,8 @@ def crashed_afterwards(case: Case, ending: str, exchanges: Sequence[Exchange], s
     return _failed(case, failure, exchanges[-_MOST_COMMANDS:], session, log)
 
 
-def up_to_fault(failure: Failure, trail: Sequence[Exchange]) -> Sequence[Exchange]:
-    """The exchanges up to the one that the failure names, or else all."""
-    for place, exchange in enumerate(trail):
-        if exchange.reply is failure.reply:
-            return trail[: place + 1]
-    return trail
-
-
 def _failed(case: Case, failure: Failure, shown: Sequence[Exchange], session: Session, log: str) -> Result:
-    engine, mask = session.current, mask_for([*session.trail, *shown])
+    engine, mask = session.current, mask_for([*session.log.exchanges, *shown])
     result = case.result(
         "fail",
         expected=plain(failure.expected, mask),

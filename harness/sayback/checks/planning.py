@@ -1,102 +1,86 @@
-"""Which cases a run takes: by suite, by API, and those of the suites that have to be asked for."""
+"""From the catalogue and a selection to the cases that run, and the plan of what they owe."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
-from sayback.checks import any_model
-from sayback.checks.catalogue import Case, Function, is_opt_in, is_shipped, suite_of
-from sayback.checks.declaring import check_of
+from sayback.checks.catalogue import ARCHITECTURES, QUANTIZATION, Case, check_id, is_opt_in, is_shipped, miniatures_for
+from sayback.errors import UsageError, suggestion
 from sayback.exchange import Api
-from sayback.models.user_model import FOR_SUITES, UserModel, user_models
-from sayback.results.record import Result, Selection
-from sayback.settings import Settings, apis_named
+from sayback.models.ref import ECHO
+from sayback.models.user_model import user_models
+from sayback.results.ids import matches
+from sayback.results.plan import Line, Plan, plan_of
+from sayback.selection import Selection
+from sayback.settings import Settings
+
+ANY_MODEL = "any-model"  # the suite
 
 
-@dataclass(frozen=True)
-class Selector:
-    """The settings that select, under their names in `Settings`. pytest's -k narrows what they take."""
+class Planner:
+    def __init__(self, selection: Selection, settings: Settings) -> None:
+        self._selection, self._settings = selection, settings
+        self._ids = None if selection.ids is None else set(selection.ids)
+        self._models = user_models(selection.for_models)
 
-    suites: tuple[str, ...] = ()
-    apis: tuple[str, ...] = ()
-    all: bool = False
-    for_models: tuple[str, ...] = ()
+    def takes(self, case: Case) -> bool:
+        """pytest's -k may still leave the case out."""
+        if self._ids is not None:
+            return case.id in self._ids
+        return self._takes_suite(case) and self._takes_api(case)
 
-    @classmethod
-    def of(cls, *sides: Settings) -> "Selector":
-        """All that any of the sides asks for, because they have to run the same cases."""
-        return cls(
-            suites=_distinct(suite for side in sides for suite in side.suites),
-            apis=_distinct(api for side in sides for api in side.apis),
-            all=any(side.all for side in sides),
-            for_models=_distinct(model for side in sides for model in side.for_models),
+    def plan(self, cases: Sequence[Case]) -> Plan:
+        """Of the cases that are to run."""
+        lines = []
+        for case in cases:
+            model = case.place.model.name if case.place.model.kind else ""
+            lines.append(Line(case.suite, case.place.api.value, model, () if case.check.preliminary else (case.id,)))
+        return plan_of(lines, (model.name for model in self._models if model.is_bare_template))
+
+    def as_recorded(self, cases: Sequence[Case]) -> Selection:
+        """The selection, with what other options would add to it. `cases` are all that exist."""
+        selection = replace(self._selection, ids=None)
+        if self._ids is not None:
+            return selection
+        omitted = {case.place.api for case in cases if self._takes_suite(case) and not self._takes_api(case)}
+        selection = replace(selection, omitted_apis=tuple(api.value for api in Api if api in omitted))
+        if selection.suites or selection.all:
+            return selection
+        return replace(
+            selection, omitted_suites=tuple(sorted({case.suite for case in cases if is_opt_in(case.function)}))
         )
 
-    def for_ids(self, ids: Sequence[str]) -> "Selector":
-        """One that takes these results, and not many more."""
-        parts = {part for name in ids for part in name.split("/")[2:]}
-        apis = [api.value for api in Api if api is Api.OPENAI or api.value in parts]
-        suites = tuple(sorted({name.partition("/")[0] for name in ids}))
-        return Selector(suites, tuple(apis), for_models=self.for_models)
+    def check_names(self, cases: Sequence[Case]) -> None:
+        """Refuse a suite or a requirement that names none of the cases."""
+        suites = sorted({case.suite for case in cases})
+        unknown = [name for name in self._selection.suites if name not in suites]
+        unknown += [name for name in self._selection.require if not any(matches(name, case.id) for case in cases)]
+        if unknown:
+            names = [*suites, *{check_id(case.function) for case in cases}]
+            hint = f"{suggestion(unknown[0], names)} Suites: {', '.join(suites)}.".strip()
+            raise UsageError(f"there is no suite or check {unknown[0]!r}", hint)
 
-    @property
-    def models(self) -> list[UserModel]:
-        """Those that --for names."""
-        return user_models(self.for_models)
+    def _takes_suite(self, case: Case) -> bool:
+        selection, model = self._selection, case.place.model
+        if selection.suites and case.suite not in selection.suites:
+            return False
+        if self._models and case.suite in (ARCHITECTURES, QUANTIZATION) and (selection.suites or not selection.all):
+            return any(model in miniatures_for(each, case.suite, self._settings.fixtures) for each in self._models)
+        if selection.suites:
+            return True
+        if model.kind and is_shipped(case.function):
+            return bool(self._models)
+        if case.suite == ANY_MODEL:
+            return self._settings.any_model
+        return selection.all or not is_opt_in(case.function)
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        return dict(vars(self))
-
-    @property
-    def named_apis(self) -> list[Api]:
-        return apis_named(self.apis, everything=self.all)
-
-    def as_wide_as(self, saved: Sequence[Selection]) -> "Selector":
-        """Unless APIs were named, one that reaches as far as these saved runs did, so that all of them is compared."""
-        if self.named_apis or not any(each.apis or each.all for each in saved):
-            return self
-        apis = _distinct(api for each in saved for api in each.apis or [Api.OPENAI.value])
-        return replace(self, apis=apis, all=any(each.all for each in saved))
-
-    def takes_api(self, function: Function, api: Api) -> bool:
+    def _takes_api(self, case: Case) -> bool:
         """With no API named, a suite that was asked for also brings its checks that are for other APIs alone."""
-        if named := self.named_apis:
-            return api in named
-        declared = check_of(function).apis
-        is_for_others = bool(declared) and Api.OPENAI not in declared
-        return api is Api.OPENAI or (is_for_others and suite_of(function) in self.suites)
-
-    def takes_suite(self, function: Function, *, own_model: bool) -> bool:
-        suite = suite_of(function)
-        if self.suites:
-            return suite in self.suites
-        if suite in FOR_SUITES and is_shipped(function):
-            return bool(self.for_models)
-        if suite == any_model.SUITE:
-            return own_model
-        return self.all or not is_opt_in(function)
-
-    def takes(self, case: Case, *, own_model: bool) -> bool:
-        return self.takes_suite(case.function, own_model=own_model) and self.takes_api(case.function, case.place.api)
-
-    def keeps(self, result: Result) -> bool:
-        """Of a saved report, what no option leaves out."""
-        apis = [api.value for api in self.named_apis]
-        return (not self.suites or result.suite in self.suites) and (not apis or result.api in apis)
-
-    def omitted_apis(self, cases: Iterable[Case], *, own_model: bool) -> tuple[str, ...]:
-        """The APIs on which the chosen suites have cases that this does not take."""
-        chosen = [case for case in cases if self.takes_suite(case.function, own_model=own_model)]
-        omitted = {case.place.api for case in chosen if not self.takes_api(case.function, case.place.api)}
-        return tuple(api.value for api in Api if api in omitted)
-
-    def omitted_suites(self, cases: Iterable[Case]) -> tuple[str, ...]:
-        """The opt-in suites, unless the user took them all or named suites."""
-        if self.suites or self.all:
-            return ()
-        return tuple(sorted({suite_of(case.function) for case in cases if is_opt_in(case.function)}))
+        if named := self._selection.named_apis:
+            return case.place.api in named
+        is_for_others = bool(case.check.apis) and Api.OPENAI not in case.check.apis
+        return case.place.api is Api.OPENAI or (is_for_others and case.suite in self._selection.suites)
 
 
-def _distinct(names: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(names))
+def running_order(case: Case) -> tuple[bool, bool, str]:
+    """By model, so that each is loaded once. The echo model comes first, and what may take a server down last."""
+    return case.is_hazardous, case.place.model != ECHO, str(case.place.model)

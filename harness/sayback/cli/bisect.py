@@ -57,11 +57,11 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
     Give the oldest first. Each is a TARGET or a saved report, and one that will not start is skipped.
     Exit status: 1 a build fails, 0 none does, 3 none could be judged.
     """
-    from sayback.checks.planning import Selector
     from sayback.cli import console
-    from sayback.results.loading import load_report
+    from sayback.results.loading import load_report, raw
     from sayback.runner.bisect import Bisection, mark_commit
-    from sayback.runner.sides import CheckSet, side_of
+    from sayback.runner.sides import selection_of, side_of
+    from sayback.selection import Selection
 
     outputs, settings, patterns = take_outputs(values), take_settings(values), values.pop("patterns")
     if git and (len(targets) != 1 or outputs.paths):
@@ -75,15 +75,15 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
             "say which check to follow", "Give --check ID, --suite or -k. `sayback list` shows the checks."
         )
     if git:
-        check_set = CheckSet(Selector.of(settings), **values)
+        selection = Selection.of(settings, **values)
         commit = replace(settings, target=targets[0])
-        baseline = load_report(good) if good else None
-        sys.exit(_FOR_GIT[mark_commit(commit, check_set, patterns, build, baseline, _tell)])
+        baseline = raw(load_report(good)) if good else None
+        sys.exit(_FOR_GIT[mark_commit(commit, selection, patterns, build, baseline, _tell)])
     sides = [side_of(replace(settings, target=target)) for target in targets]
-    check_set = CheckSet.of(sides, **values)
-    outputs.spare(*check_set.files, *(file for side in sides for file in side.files))
+    selection = selection_of(sides, **values)
+    outputs.spare(*selection.files, *(file for side in sides for file in side.files))
     with outputs.or_else(sides[-1].stand_in):
-        ending = Bisection(sides, check_set, patterns, partial(console.aside, err=False)).run()
+        ending = Bisection(sides, selection, patterns, partial(console.aside, err=False)).run()
     outputs.publish(ending.subject, ending.lines)
     sys.exit(ending.exit_code)
 

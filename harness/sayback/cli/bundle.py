@@ -24,7 +24,7 @@ def bundle(path: Path, pattern: str, output: Path | None, fixtures: tuple[str, .
     from sayback.bundle.for_models import source_of
     from sayback.bundle.saving import save
     from sayback.bundle.subject import subject_of
-    from sayback.models.catalogue import specs_with
+    from sayback.models.store import specs_with
     from sayback.results.loading import load_findings
     from sayback.settings import Settings
     from sayback.text import visible

@@ -7,15 +7,15 @@ from pathlib import Path
 import click
 
 from sayback.errors import UsageError
-from sayback.models.catalogue import ECHO
 from sayback.models.hf_folder import write_folder
+from sayback.models.ref import ECHO, ENCODER, ModelRef
 from sayback.models.spec import Spec
 
 
 @click.command()
 @click.argument("folder", type=Path, metavar="DIR")
 @click.argument("specs", nargs=-1, metavar="[SPEC]...")
-@click.option("--spec", "--fixture", "more", multiple=True, metavar="SPEC", help="The same as a SPEC argument.")
+@click.option("--fixture", "more", multiple=True, metavar="SPEC", help="The same as a SPEC argument.")
 @click.option("--for", "for_models", multiple=True, metavar="MODEL", help="Also write this model's twin. Repeatable.")
 @click.option(
     "--format", "form", type=click.Choice(["gguf", "hf"]), help="GGUF files (the default), or Hugging Face folders."
@@ -29,14 +29,13 @@ def fixtures(
     all standard fixtures.
     """
     from sayback.files import write_atomically
-    from sayback.launches import parted
-    from sayback.models.catalogue import ECHO, ENCODER, specs_in, standard_specs
-    from sayback.models.companions import build_with
     from sayback.models.hf_folder import has_folder
+    from sayback.models.store import build_with, specs_in, standard_specs
     from sayback.models.twin.usable import twins_of
     from sayback.targets import llama_cpp_python_server, llama_server, ollama
 
-    asked_for = [(spec, each) for source, each in map(parted, (*specs, *more)) for spec in specs_in(source)]
+    refs = map(ModelRef.of_fixture, (*specs, *more))
+    asked_for = [(spec, ref.launches) for ref in refs for spec in specs_in(ref.name)]
     launches = {spec.name: each for spec, each in asked_for}
     chosen = [spec for spec, _ in asked_for] or standard_specs()
     twins = twins_of(for_models)
@@ -51,14 +50,14 @@ def fixtures(
         model = models[spec.name]
         write_atomically(folder / ollama.modelfile_name(model), ollama.modelfile(model, f"./{model.path.name}"))
         click.echo(f"{model.path}  {model.path.stat().st_size // 1000} kB  fingerprint {spec.fingerprint}")
-    if ECHO in models and ENCODER in models:
+    if ECHO.name in models and ENCODER.name in models:
         click.echo("\nServe echo.gguf, and encoder.gguf for the embedding checks.")
         for title, program, flags in (
             ("llama-server", "llama-server", llama_server.serving_flags),
             ("llama-cpp-python's server", "python", llama_cpp_python_server.serving_flags),
         ):
             click.echo(f"\n{title}:")
-            for model, port in ((models[ECHO], 8080), (models[ENCODER], 8081)):
+            for model, port in ((models[ECHO.name], 8080), (models[ENCODER.name], 8081)):
                 click.echo(f"  {program} {shlex.join(flags(model, str(model.path), port))}")
             click.echo("  sayback run http://127.0.0.1:8080 --embedding-url http://127.0.0.1:8081")
     for twin in twins:
@@ -79,8 +78,8 @@ def write_folders(specs: Sequence[Spec], folder: Path) -> None:
     for spec in specs:
         write_folder(spec, folder / spec.name)
         click.echo(f"{folder / spec.name}  fingerprint {spec.fingerprint}")
-    if any(spec.name == ECHO for spec in specs):
-        path = shlex.quote(str(folder / ECHO))
+    if any(spec.name == ECHO.name for spec in specs):
+        path = shlex.quote(str(folder / ECHO.name))
         click.echo(f"""
 Serve the echo model in float32, with the parser for Hermes-style tool calls:
   transformers serve {path} --dtype float32 --host 127.0.0.1 --port 8000

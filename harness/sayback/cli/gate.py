@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from sayback.cli.options import TARGETS, F, selection_options, settings_options, take_settings
+from sayback.cli.options import TARGETS, F, selection_options, settings_options, take_settings, workers_option
 from sayback.cli.outputs import details_option, output_options, take_outputs
 from sayback.settings import Settings, options
 
@@ -43,17 +43,11 @@ def _take_side(side: str, values: dict[str, Any], shared: Settings) -> Settings:
 @settings_options(without=("label",))
 @_side_options
 @selection_options
-@click.option(
-    "-n",
-    "workers",
-    default="",
-    metavar="WORKERS",
-    help="Share the checks among this many workers, or `auto`. 0 runs one engine at a time.",
-)
+@workers_option
 @output_options
 @details_option
 @click.option("-v", "--verbose", is_flag=True, help="Show shared failures, engine logs and every chunk.")
-def gate(details: bool, verbose: bool, **values: Any) -> None:
+def gate(workers: str, details: bool, verbose: bool, **values: Any) -> None:
     """Say whether an upgrade is safe.
 
     OLD and NEW are each a TARGET or a saved JSON report. A regression fails the gate, and faults that both sides share
@@ -62,13 +56,13 @@ def gate(details: bool, verbose: bool, **values: Any) -> None:
     from sayback.cli import console
     from sayback.render import terminal
     from sayback.runner.gate import run_gate, unfinished_gate
-    from sayback.runner.sides import CheckSet, side_of
+    from sayback.runner.sides import selection_of, side_of
 
     outputs, shared = take_outputs(values), take_settings(values)
     old, new = (side_of(_take_side(side, values, shared)) for side in _SIDES)
-    check_set = CheckSet.of((old, new), **values)
-    outputs.spare(*old.files, *new.files, *check_set.files)
+    selection = selection_of((old, new), **values)
+    outputs.spare(*old.files, *new.files, *selection.files)
     with outputs.or_else(partial(unfinished_gate, old, new)):
-        comparison = run_gate(old, new, check_set, console.progress)
+        comparison = run_gate(old, new, selection, workers, console.progress)
     outputs.publish(comparison, terminal.render(comparison, details=details, verbose=verbose))
     sys.exit(comparison.verdict.exit_code)

@@ -59,8 +59,7 @@ def record(
     from sayback.cli import console
     from sayback.drift import judging, layouts
     from sayback.drift.embedder import Embedder
-    from sayback.policy.verdict import plural
-    from sayback.text import visible
+    from sayback.text import plural, visible
 
     path = _place(texts, store, pair)
     if not texts and not path.exists():
@@ -92,8 +91,8 @@ def check(texts: Path | None, store: Path | None, pair: Path | None, tolerance: 
     from sayback.cli import console
     from sayback.drift import judging, layouts, terminal
     from sayback.drift.embedder import Embedder
-    from sayback.drift.measure import Rule
     from sayback.policy.verdict import verdict_of
+    from sayback.results.vectors import VectorRule
     from sayback.runner.sides import Side
     from sayback.targets.resolve import resolve
 
@@ -108,7 +107,9 @@ def check(texts: Path | None, store: Path | None, pair: Path | None, tolerance: 
     if embedder.sha256 and standard.sha256 not in ("", embedder.sha256):
         click.echo("sayback: the model's file is not the one that was recorded, so drift may be its own", err=True)
     with contextlib.closing(embedder), console.progress("checking") as progress:
-        checked = judging.check(embedder, standard, Rule(tolerance, values["normalize"], embedder.quantized), progress)
+        checked = judging.check(
+            embedder, standard, VectorRule(tolerance, values["normalize"], embedder.quantized), progress
+        )
     outputs.publish(checked.report, terminal.render(checked, standard.texts, verbose=values["verbose"]))
     sys.exit(verdict_of(checked.report).exit_code)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from sayback.cli.options import TARGETS, selection_options, settings_options, take_settings
+from sayback.cli.options import TARGETS, selection_options, settings_options, take_settings, workers_option
 from sayback.errors import UsageError
 from sayback.files import check_writable, read_text, write_atomically
 
@@ -23,14 +23,10 @@ from sayback.files import check_writable, read_text, write_atomically
 @click.option("--dry-run", is_flag=True, help="Show the changes and write nothing. Exit 1 if the file is wrong.")
 @settings_options(without=("known", "require", "strict"))
 @selection_options
-@click.option(
-    "-n",
-    "workers",
-    default="",
-    metavar="WORKERS",
-    help="Share the checks among this many workers, or `auto`. 0 runs one engine at a time.",
-)
-def known(file: Path | None, named: Path | None, pins: tuple[str, ...], dry_run: bool, **values: Any) -> None:
+@workers_option
+def known(
+    file: Path | None, named: Path | None, pins: tuple[str, ...], dry_run: bool, workers: str, **values: Any
+) -> None:
     """Write or update a known-failures file from a run, a saved report or a saved gate.
 
     New failures are added, entries that pass or match nothing are removed, and newer checks are adopted. Your reasons
@@ -41,7 +37,8 @@ def known(file: Path | None, named: Path | None, pins: tuple[str, ...], dry_run:
     from sayback.policy.known_text import rewritten
     from sayback.render import terminal
     from sayback.runner.adopting import UpdateOptions, known_update, side_or_gate
-    from sayback.runner.sides import CheckSet
+    from sayback.runner.run import Runner
+    from sayback.runner.sides import selection_of
     from sayback.text import encodable
 
     if file and named:
@@ -53,9 +50,9 @@ def known(file: Path | None, named: Path | None, pins: tuple[str, ...], dry_run:
     versions = tuple(check_version(version, "--versions") for version in values.pop("versions"))
     wording = Entry("", (), "", encodable(values.pop("reason").strip()), encodable(values.pop("link")), versions)
     side, lost = side_or_gate(take_settings(values))
-    check_set = CheckSet.of([side], **values)
+    selection = selection_of([side], **values)
     with console.progress(str(side)) as progress:
-        found = known_update(side, check_set, entries, UpdateOptions(pins, wording, lost), progress)
+        found = known_update(side, selection, entries, UpdateOptions(pins, wording, lost), Runner(workers, progress))
     update, after = found.update, before
     if update.revised or update.added or update.editions != entries.editions or not before.strip():
         after = rewritten(before.strip() and before, entries, update)

@@ -26,17 +26,19 @@ def listing(
     ids: bool,
     as_json: bool,
     markdown: bool,
-    **selection: Any,
+    **values: Any,
 ) -> None:
     """List the checks, with claim, level and source."""
     from sayback.models.user_model import user_models
     from sayback.policy.verdict import findings
     from sayback.render import checklist
-    from sayback.runner.run import catalogue
+    from sayback.runner.cases import blank_results
+    from sayback.selection import Selection
 
     user_models(for_models)
     everything = everything or (markdown and not (suites or apis))
-    results = catalogue(Settings(suites=suites, apis=apis, all=everything, for_models=for_models), **selection)
+    settings = Settings(suites=suites, apis=apis, all=everything, for_models=for_models)
+    results = blank_results(Selection.of(settings, **values), settings)
     groups = sorted(findings(results), key=lambda group: group[0].suite)
     if ids:
         click.echo("\n".join(sorted(result.id for result in results)))

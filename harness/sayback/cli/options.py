@@ -60,10 +60,17 @@ def settings_options(*, without: Collection[str] = ()) -> Callable[[F], F]:
 
 def selection_options(command: F) -> F:
     click.option("--checks", multiple=True, metavar="PATH", help="Add your own file or folder of checks.")(command)
-    click.option("-k", "keyword", default="", metavar="EXPRESSION", help="Select checks by name, as in pytest.")(
-        command
-    )
-    return command
+    about = "Select checks by name, as in pytest."
+    return click.option("-k", "keyword", default="", metavar="EXPRESSION", help=about)(command)
+
+
+workers_option = click.option(
+    "-n",
+    "workers",
+    default="",
+    metavar="WORKERS",
+    help="Share the checks among this many workers, or `auto`. 0 runs one engine at a time.",
+)
 
 
 def take_settings(values: dict[str, Any], **more: Any) -> Settings:

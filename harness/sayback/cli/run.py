@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from sayback.cli.options import TARGETS, selection_options, settings_options, take_settings
+from sayback.cli.options import TARGETS, selection_options, settings_options, take_settings, workers_option
 from sayback.cli.outputs import details_option, output_options, take_outputs
 from sayback.errors import UsageError
 
@@ -16,23 +16,17 @@ from sayback.errors import UsageError
 @click.argument("flags", nargs=-1, metavar="[-- ENGINE FLAGS]")
 @settings_options()
 @selection_options
-@click.option(
-    "-n",
-    "workers",
-    default="",
-    metavar="WORKERS",
-    help="Share the checks among this many workers, or `auto`. 0 runs one engine at a time.",
-)
+@workers_option
 @output_options
 @details_option
 @click.option("-v", "--verbose", is_flag=True, help="Show observed values, engine logs and every chunk.")
-def run(flags: tuple[str, ...], details: bool, verbose: bool, **values: Any) -> None:
+def run(flags: tuple[str, ...], workers: str, details: bool, verbose: bool, **values: Any) -> None:
     """Run the suites against a target."""
     from sayback.cli import console
     from sayback.policy.verdict import verdict_of
     from sayback.render import terminal
-    from sayback.runner.run import Work, run_one
-    from sayback.runner.sides import CheckSet, Side
+    from sayback.runner.run import Runner, run_one
+    from sayback.runner.sides import Side, selection_of
     from sayback.targets.resolve import resolve
 
     if flags and not flags[0].startswith("-") and "=" not in flags[0]:
@@ -40,8 +34,9 @@ def run(flags: tuple[str, ...], details: bool, verbose: bool, **values: Any) -> 
     values["engine_args"] = f"{values['engine_args']} {shlex.join(flags)}".strip()
     outputs, settings = take_outputs(values), take_settings(values)
     side = Side(resolve(settings))
-    outputs.spare(*side.files, *CheckSet(checks=values["checks"]).files)
+    selection = selection_of([side], **values)
+    outputs.spare(*side.files, *selection.files)
     with outputs.or_else(side.stand_in), console.progress(str(side)) as progress:
-        report = run_one(side.target, Work(**values), progress)
+        report = run_one(side.target, selection, Runner(workers, progress))
     outputs.publish(report, terminal.render(report, details=details, verbose=verbose))
     sys.exit(verdict_of(report).exit_code)

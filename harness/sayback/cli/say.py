@@ -1,6 +1,5 @@
 """`sayback say`."""
 
-import contextlib
 import sys
 from typing import Any
 
@@ -27,9 +26,9 @@ def say(
     such as <|endoftext|>. Text that is not one token of the echo model is spelt a byte at a time.
     """
     from sayback.checks.evidence import Masking, mask_for, plain
-    from sayback.engine.session import Session
+    from sayback.engine.session import session_with
     from sayback.errors import Failure
-    from sayback.models.catalogue import ECHO
+    from sayback.models.ref import ECHO
     from sayback.probes.markup import parse_tokens
     from sayback.probes.say import Say
     from sayback.redaction import redact_own
@@ -45,8 +44,7 @@ def say(
     resolved = resolve(take_settings(values))
     options: dict[str, Any] = {"stop": list(stop)} if stop else {}
     options |= {} if max_tokens is None else {"max_tokens": max_tokens}
-    with contextlib.closing(resolved.open()) as target:
-        session = Session(target, resolved.settings)
+    with session_with(resolved) as session:
         offered = session.engine(ECHO).client.offer.routes
         preferred = (Route.CHAT_STREAM, Route.COMPLETION_STREAM, Route.CHAT, Route.COMPLETION)
         speaker = Say(
@@ -61,7 +59,7 @@ def say(
         except Failure as failure:
             line("failed", f"{failure.message} {shown(plain(failure.observed))}".strip())
             sys.exit(1)
-    mask = mask_for(session.trail)
+    mask = mask_for(session.log.exchanges)
     for number, chunk in enumerate(reply.chunks, 1):
         notes = [f"finish_reason={delta.finish_reason}" for delta in chunk.deltas if delta.finish_reason]
         notes += [f"reasoning={shown(delta.reasoning)}" for delta in chunk.deltas if delta.reasoning]

@@ -22,11 +22,12 @@ from sayback.files import check_writable
 def snapshot(file: Path, update: bool, **values: Any) -> None:
     """Compare observed behaviour and wire shape with a syrupy snapshot file."""
     from sayback.cli import console
-    from sayback.policy.verdict import plural
     from sayback.render import terminal
     from sayback.results import snapshots
     from sayback.runner.adopting import snapshot_update
-    from sayback.runner.sides import CheckSet, side_of
+    from sayback.runner.run import Runner
+    from sayback.runner.sides import selection_of, side_of
+    from sayback.text import plural
 
     if update:
         check_writable(file)
@@ -35,7 +36,7 @@ def snapshot(file: Path, update: bool, **values: Any) -> None:
     stored, editions = snapshots.read_snapshots(file)
     side = side_of(take_settings(values))
     with console.progress(str(side)) as progress:
-        fresh = snapshot_update(side, CheckSet.of([side], **values), stored, editions, progress)
+        fresh = snapshot_update(side, selection_of([side], **values), stored, editions, Runner(progress=progress))
     differing = snapshots.differences(stored, fresh.wanted)
     if update:
         if differing or fresh.editions != editions:

@@ -1,18 +1,20 @@
 """Getting vectors from a target that holds, or is given, the user's own model."""
 
-from dataclasses import dataclass, replace
+import hashlib
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from sayback.drift.layouts import Values, flaw
-from sayback.drift.model_file import model_file
 from sayback.engine.session import Session
 from sayback.errors import Broken, NotRun, NoVerdict, UsageError
 from sayback.exchange import Reply, Request, Route
-from sayback.models.catalogue import ENCODER, Model
+from sayback.models.gguf_header import Header, read_header
+from sayback.models.real import context_for
+from sayback.models.ref import ENCODER
 from sayback.protocols.http_client import HttpClient
 from sayback.results.record import TargetInfo
+from sayback.results.vectors import Values, flaw
 from sayback.settings import Settings
 from sayback.targets.kinds import Starter
 from sayback.targets.resolve import resolve
@@ -40,27 +42,28 @@ class Embedder:
         self.name, self.sha256, self.quantized = model or recorded, "", False
         self._resolved = resolve(settings).changed(embedding_model=self.name, any_model=True)
         self._losses = 0
-        own = Model("model", Path(), embeds=True)
         if self._resolved.starter is not Starter.NOBODY:
-            file = model_file(self.name, context)
-            own = replace(own, path=file.path, context=file.context)
-            self.sha256, self.quantized = file.sha256, file.quantized
+            header = _header_of(self.name)
+            if not context and not header.context:
+                raise UsageError(f"{header.path}: it does not state its context length", "Give that with --context.")
+            context = context or context_for(header)
+            self.sha256, self.quantized = _sha256(header.path), header.is_quantized
         elif context:
             raise UsageError("--context has no effect on a server that is already running")
-        self._supervisor = Session(self._resolved.open(), self._resolved.settings, {ENCODER: own})
+        self._session = Session(self._resolved.open(), self._resolved.settings, self._resolved.store(context or 0))
 
     @property
     def info(self) -> TargetInfo:
-        return self._resolved.info(self._supervisor.version, self._supervisor.setup)
+        return self._resolved.info(self._session.version, self._session.setup)
 
     @property
     def launch(self) -> str:
-        return self._supervisor.current.launch if self._supervisor.current else ""
+        return self._session.current.launch if self._session.current else ""
 
     def start(self) -> None:
         """A control comes first, so that a target which embeds nothing is not taken for one that drifts."""
         try:
-            client = self._supervisor.engine(ENCODER).client
+            client = self._session.engine(ENCODER).client
         except NotRun as error:
             raise NoVerdict(error.message, _HINT) from None
         if not self.name and isinstance(client, HttpClient):
@@ -78,7 +81,7 @@ class Embedder:
         if problem := reply.problem:
             if problem.fault:
                 self._losses += 1
-            return Answer(reply, np.array([]), str(problem), problem.fault, self._supervisor.log())
+            return Answer(reply, np.array([]), str(problem), problem.fault, self._session.engine_log())
         if len(reply.vectors) != 1:
             return Answer(reply, np.array([]), f"{len(reply.vectors)} vectors for one text")
         vector = np.array(reply.vectors[0].values, dtype=np.float64)
@@ -87,8 +90,26 @@ class Embedder:
         return Answer(reply, vector)
 
     def close(self) -> None:
-        self._supervisor.unload()
+        self._session.unload()
 
     def _send(self, text: str) -> Reply:
-        self._supervisor.trail.clear()
-        return self._supervisor.send(ENCODER, Request(Route.EMBEDDINGS, {"input": text}))
+        self._session.log.reset()
+        return self._session.send(ENCODER, Request(Route.EMBEDDINGS, {"input": text}))
+
+
+def _header_of(name: str) -> Header:
+    if not name:
+        raise UsageError("this target needs the model's file", "Give its GGUF file with --model.")
+    try:
+        return read_header(Path(name).expanduser().absolute())
+    except UsageError as error:
+        hint = "For an engine that sayback starts, --model is a GGUF file."
+        raise UsageError(error.message, error.hint or hint) from None
+
+
+def _sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()

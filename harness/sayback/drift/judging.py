@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from sayback.checks.evidence import evidence_of, kept, obstacle_of, plain
 from sayback.drift.embedder import Answer, Embedder
-from sayback.drift.layouts import Golden, Values
-from sayback.drift.measure import Drift, Rule, drift_of
+from sayback.drift.layouts import Golden
 from sayback.engine.log import Exchange
 from sayback.errors import NoVerdict
 from sayback.exchange import Request, Route
 from sayback.redaction import redact
 from sayback.results.record import Outcome, Report, Result, Stopwatch
+from sayback.results.vectors import Drift, Values, VectorRule, drift_of
 from sayback.text import clipped, visible
 
 Progress = Callable[[int, int, Result], None]
@@ -39,7 +39,7 @@ def record(embedder: Embedder, texts: Sequence[str], progress: Progress) -> Gold
     return Golden(texts, vectors, embedder.name, str(embedder.info), embedder.sha256)
 
 
-def check(embedder: Embedder, golden: Golden, rule: Rule, progress: Progress) -> Checked:
+def check(embedder: Embedder, golden: Golden, rule: VectorRule, progress: Progress) -> Checked:
     results: list[Result] = []
     drifts: list[Drift | None] = []
     stopwatch, total = Stopwatch(), len(golden.texts)
@@ -66,7 +66,7 @@ def check(embedder: Embedder, golden: Golden, rule: Rule, progress: Progress) ->
     return Checked(report, [*drifts, *[None] * (total - len(drifts))])
 
 
-def _judged(number: int, text: str, answer: Answer, golden: Values, rule: Rule) -> tuple[Result, Drift | None]:
+def _judged(number: int, text: str, answer: Answer, golden: Values, rule: VectorRule) -> tuple[Result, Drift | None]:
     if trouble := _trouble(answer, golden):
         wanted = f"a vector of {len(golden)} values"
         return replace(_result(number, "fail"), expected=wanted, observed=plain(trouble), message=_named(text)), None

@@ -8,16 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sayback.errors import UsageError
 from sayback.files import read_json, read_text
-from sayback.policy.verdict import plural
-from sayback.text import clipped, encodable
+from sayback.results.vectors import Values, flaw
+from sayback.text import clipped, encodable, plural
 from sayback.tomlfile import convert
 
 FORMAT = 1
-Values = NDArray[np.float64]
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _LINE = "Each line is one vector, such as [0.12, -0.5, 3e-4], with a point before the decimals."
 
@@ -97,15 +95,6 @@ def golden_text(golden: Golden) -> str:
 
 def values_text(golden: Golden) -> str:
     return "".join(f"{_line(vector)}\n" for vector in golden.vectors)
-
-
-def flaw(vector: Values) -> str:
-    """Why a vector can be nobody's embedding, or nothing."""
-    if not len(vector):
-        return "it is empty"
-    if not (usable := np.abs(vector) < 1e38).all():  # no float32 is larger, and NaN is not smaller
-        return f"element {usable.argmin()} is {vector[usable.argmin()]}"
-    return "" if np.linalg.norm(vector) else "every element is 0"
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:

@@ -8,11 +8,11 @@ from itertools import count
 from rich.text import Text
 
 from sayback.drift.judging import Checked
-from sayback.drift.measure import QUANTIZED, Drift
-from sayback.policy.verdict import plural, verdict_of
+from sayback.policy.verdict import verdict_of
 from sayback.render import terminal
 from sayback.results.record import Result
-from sayback.text import clipped, shown, visible
+from sayback.results.vectors import QUANTIZED, Drift
+from sayback.text import clipped, plural, shown, visible
 
 _MOST_ROWS = 10
 

@@ -1,55 +1,64 @@
-"""Tracing an engine's death to its request. That need not be the last one: an engine can die after it has replied."""
+"""Keeping track of the requests that may have killed an engine, which can die after it has replied."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections import deque
 from dataclasses import dataclass
 
-from sayback.engine.session import Death, Sent, Session
+from sayback.engine.log import Exchange
+from sayback.models.ref import ModelRef
 
-_MARGIN = 0.2  # seconds that a replay waits beyond twice the time that the first death took
+LATEST_CRASH = 1.0  # seconds after a reply within which a crash is traced to its request
 
 
 @dataclass(frozen=True)
-class Culprit:
-    sent: Sent
+class Sent:
+    """A request that the engine got a moment ago."""
+
+    owner: object  # the check that sent it
+    model: ModelRef
+    exchange: Exchange
+    at: float  # when its reply ended
+
+    @property
+    def fault(self) -> str:
+        problem = self.exchange.reply.problem
+        return problem.fault if problem else ""
+
+
+@dataclass(frozen=True)
+class Death:
     ending: str
-    log: str
+    recent: tuple[Sent, ...]  # any of these may have caused it
+    at: float
 
 
-def culprits(session: Session, death: Death) -> list[Culprit]:
-    """For each check that sent one, a request that alone kills a fresh engine after its reply.
+class CrashWatch:
+    def __init__(self) -> None:
+        self.death: Death | None = None
+        self._recent: deque[Sent] = deque()
 
-    There is none if the last request kills it outright, or if no single request does.
-    """
-    last = death.recent[-1] if death.recent else None
-    if last and last.crashed and (len(death.recent) == 1 or _send(session, last)):
-        return []
-    suspects = [sent for sent in death.recent if not sent.stalled]
-    return list(_search(session, suspects, death, set()))
+    @property
+    def has_suspects(self) -> bool:
+        """Whether the engine that is loaded has answered anything."""
+        return bool(self._recent)
 
+    def suspects_at(self, start: float) -> tuple[Sent, ...]:
+        """The requests that could still kill the engine when another one started at this time."""
+        while self._recent and self._recent[0].at < start - LATEST_CRASH:
+            self._recent.popleft()
+        return tuple(self._recent)
 
-def _search(session: Session, suspects: Sequence[Sent], death: Death, blamed: set[object]) -> Iterator[Culprit]:
-    suspects = [sent for sent in suspects if sent.owner not in blamed]
-    if not suspects or not (ending := _replay(session, suspects, death)):
-        return
-    if len(suspects) == 1:
-        blamed.add(suspects[0].owner)
-        yield Culprit(suspects[0], ending, session.log())
-        return
-    half = len(suspects) // 2
-    yield from _search(session, suspects[:half], death, blamed)
-    yield from _search(session, suspects[half:], death, blamed)
+    def add(self, sent: Sent) -> None:
+        self._recent.append(sent)
 
+    def note_death(self, ending: str) -> None:
+        if self._recent:
+            self.death = Death(ending, tuple(self._recent), time.monotonic())
 
-def _replay(session: Session, suspects: Sequence[Sent], death: Death) -> str:
-    """How the engine ended on these requests, if it did."""
-    for sent in suspects:
-        if ending := _send(session, sent):
-            return ending
-    again = session.take_death(wait=2 * (death.at - suspects[0].at) + _MARGIN)
-    return again.ending if again else ""
+    def take_death(self) -> Death | None:
+        death, self.death = self.death, None
+        return death
 
-
-def _send(session: Session, sent: Sent) -> str:
-    reply = session.send(sent.model, sent.exchange.request, api=sent.exchange.api)
-    death = session.take_death() if reply.problem and reply.problem.kind == "crash" else None
-    return death.ending if death else ""
+    def clear(self) -> None:
+        """The next engine has had none of these requests."""
+        self._recent.clear()

@@ -1,17 +1,19 @@
 """Which model does a running server hold? A fixture can say, so a wrong or stale file is told from a faulty engine."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from sayback.errors import NoVerdict, OtherModel, Unreachable
-from sayback.exchange import STREAMED, WHOLE, Reply, Request, Route, Usage
+from sayback.errors import Broken, NoVerdict, OtherModel, Unreachable, Unsupported
+from sayback.exchange import STREAMED, WHOLE, Api, Reply, Request, Route, Usage
 from sayback.models import encoder
 from sayback.models.echo import EchoSpec
 from sayback.models.encoder import EncoderSpec
 from sayback.models.prompts import prompt_for, request_for
+from sayback.models.ref import ECHO, Model, ModelRef
 from sayback.models.spec import Purpose, Spec
+from sayback.models.store import standard_specs
 from sayback.models.twin import weights as twin_weights
 from sayback.models.twin.spec import TwinSpec
 from sayback.models.vocabulary import FINGERPRINT_MARK
@@ -19,13 +21,61 @@ from sayback.protocols.client import Client, minimal_request
 from sayback.protocols.http import TurnedAway
 from sayback.redaction import redact
 from sayback.script import DELAY, END, RUNNER_UP, Role
+from sayback.selection import Selection
+from sayback.settings import Settings
+from sayback.targets.base import Engine
 from sayback.targets.url import SERVE_ECHO, SERVE_ENCODER, unusable
 
 _GLANCE = 4
 _EMBED_HELLO = Request(Route.EMBEDDINGS, {"input": "hello"})
 
 
-def held_spec(clients: Iterable[Client], wanted: Spec, known: Sequence[Spec]) -> Spec:
+class Identity:
+    """The spec of each file that the engine really holds, and whether a running server lets this client in."""
+
+    def __init__(self, settings: Settings, known: Iterable[Spec]) -> None:
+        self.specs: dict[ModelRef, Spec] = {}
+        self._settings, self._known = settings, [*known, *standard_specs()]
+        self._generator: Engine | None = None  # the last that could generate text
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        return {str(ref): spec.fingerprint for ref, spec in self.specs.items()}
+
+    def identify(self, ref: ModelRef, model: Model, engine: Engine) -> None:
+        """Raises `NoVerdict` if a running server holds another model."""
+        if model.spec and ref not in self.specs:
+            self.specs[ref] = model.spec if engine.given else self._held(ref, model, model.spec, engine)
+        if not model.embeds:
+            self._generator = engine
+
+    def is_admitted(self, model: Model, engine: Engine) -> bool:
+        """Whether the server lets this client in somewhere. An encoder is not asked to generate."""
+        if not model.embeds:
+            return _has_an_open_path(self._clients(engine))
+        if self._settings.embedding_url or not self._generator:
+            return False
+        return bool(engine.process) or _has_an_open_path(self._clients(self._generator))
+
+    def _held(self, ref: ModelRef, model: Model, wanted: Spec, engine: Engine) -> Spec:
+        try:
+            return _held_spec(self._clients(engine), wanted, [wanted, *self._known])
+        except (OtherModel, Unreachable, Broken):
+            raise
+        except NoVerdict as error:
+            was_named = self._settings.embedding_model and not isinstance(error, TurnedAway)
+            if ref == ECHO or was_named or not self.is_admitted(model, engine):
+                raise
+        return wanted  # the server is the right one, and has closed this path: the controls will say so
+
+    def _clients(self, engine: Engine) -> Iterator[Client]:
+        """The engine's usual client, and one for each other API that this run is about."""
+        for api in dict.fromkeys([Api.OPENAI, *Selection.of(self._settings).named_apis]):
+            with suppress(Unsupported):
+                yield engine.client_for(api)
+
+
+def _held_spec(clients: Iterable[Client], wanted: Spec, known: Sequence[Spec]) -> Spec:
     """The spec of the fixture that answers. A faulty engine gets the benefit of the doubt: the controls judge it."""
     fingerprint = _fingerprint(clients, wanted)
     if fingerprint is None:
@@ -40,8 +90,8 @@ def held_spec(clients: Iterable[Client], wanted: Spec, known: Sequence[Spec]) ->
     )
 
 
-def still_answers(client: Client, purpose: Purpose) -> bool:
-    greeting = _EMBED_HELLO if purpose is Purpose.EMBED else _generating(client, _routes(client)[0], "hello")
+def still_answers(client: Client, model: Model) -> bool:
+    greeting = _EMBED_HELLO if model.embeds else _generating(client, _routes(client)[0], "hello")
     try:
         problem = client.send(greeting).problem
     except TurnedAway:
@@ -49,7 +99,7 @@ def still_answers(client: Client, purpose: Purpose) -> bool:
     return not problem or problem.kind not in ("hang", "broken")
 
 
-def is_admitted(clients: Iterable[Client]) -> bool:
+def _has_an_open_path(clients: Iterable[Client]) -> bool:
     """Whether any path that generates text is open, and so the key is right."""
     for client in clients:
         for route in client.offer.routes.intersection(WHOLE):

@@ -6,33 +6,36 @@ from dataclasses import dataclass, replace
 
 from hypothesis.configuration import set_hypothesis_home_dir
 
-from sayback.checks import controls
-from sayback.checks.catalogue import Case, Function, Place, check_id
-from sayback.checks.declaring import must
+from sayback.checks.catalogue import Case, Function, Place, check_id, shipped
+from sayback.checks.declaring import check_of, must
 from sayback.checks.evidence import obstacle_of
 from sayback.checks.judge import Judge
 from sayback.engine.log import Exchange
-from sayback.engine.session import Session
+from sayback.engine.session import Session, session_with
 from sayback.errors import NoVerdict, UsageError
-from sayback.exchange import GENERATION, Api
+from sayback.exchange import GENERATION, Api, Route
 from sayback.features import OPENAI_FIELDS
 from sayback.fuzzing import oracle, snippet
 from sayback.fuzzing.cause import FuzzCause, features_in
 from sayback.fuzzing.combining import row_that_reports
+from sayback.fuzzing.covering import CoveringCheck, cases_at, checks_for, covering_check
 from sayback.fuzzing.inventing import RUNS, trials
-from sayback.fuzzing.oracle import Departure, Symptom
+from sayback.fuzzing.oracle import Departure
 from sayback.fuzzing.search import FuzzFinding, Search
-from sayback.fuzzing.simpler import Simpler, cases_of, checks_for, shipped_check, simpler_check
+from sayback.fuzzing.symptoms import Symptom
 from sayback.fuzzing.trial import Trial
-from sayback.models.catalogue import ECHO
-from sayback.models.user_model import TWIN, user_models
-from sayback.policy.known import FUZZ, load_known
+from sayback.models.echo import EchoSpec
+from sayback.models.ref import ECHO, ModelRef
+from sayback.models.twin.spec import TwinSpec
+from sayback.models.user_model import user_models
+from sayback.policy.known import load_known
 from sayback.probes.say import Say
 from sayback.probes.twin.speaking import Twin
 from sayback.protocols.client import Offer
 from sayback.protocols.dialects import dialects_of
 from sayback.results.merging import Rate
-from sayback.results.record import Report, Result, Selection, Stopwatch, TargetInfo
+from sayback.results.record import FUZZ, Report, Result, Stopwatch, TargetInfo
+from sayback.selection import Selection
 from sayback.settings import Settings
 from sayback.sources import openai
 from sayback.targets import reaper
@@ -53,7 +56,7 @@ class FuzzedTarget:
         return token in say.vocabulary.pieces if isinstance(say, Twin) else say.vocabulary.can_say(token)
 
     def departures(self, trial: Trial) -> dict[Symptom, Departure]:
-        self.session.trail.clear()
+        self.session.log.reset()
         found = oracle.departures(self.say(trial.place), trial)
         return {symptom: each for symptom, each in found.items() if symptom is not Symptom.REFUSED}
 
@@ -91,10 +94,7 @@ def fuzz(sides: Sequence[Settings], budget: Budget, found: Callable[[str], None]
         )
 
     with contextlib.ExitStack() as stack:
-        subjects = []
-        for target in targets:
-            opened = stack.enter_context(contextlib.closing(target.open()))
-            subjects.append(FuzzedTarget(target.name, Session(opened, target.settings)))
+        subjects = [FuzzedTarget(target.name, stack.enter_context(session_with(target))) for target in targets]
         campaign = _Campaign(subjects, _places(targets[-1].settings), budget, lambda name: known.lists(name, info()))
         try:
             for name in campaign.run():
@@ -106,7 +106,7 @@ def fuzz(sides: Sequence[Settings], budget: Budget, found: Callable[[str], None]
     report = Report(
         target=info(),
         results=tuple(campaign.results.values()),
-        fixtures=subjects[-1].session.fingerprints,
+        fixtures=subjects[-1].session.identity.fingerprints,
         selection=Selection(suites=(SUITE,)),
         partial=partial,
         obstacle=obstacle,
@@ -156,7 +156,7 @@ class _Campaign:
                     raise subject.session.fatal
                 if result.id not in self.results or result.outcome != "pass":
                     self.results[result.id] = result
-                if result.outcome != "pass" and control is not controls.test_prompt_ends_as_written:
+                if result.outcome != "pass" and not check_of(control).advisory:
                     return False
         return True
 
@@ -185,18 +185,18 @@ class _Campaign:
         known = next((each for each in finding.cause.wider() if self._listed(f"{SUITE}/{each.name}/{place}")), None)
         if isinstance(say, Twin) and not known and self._is_known_of_the_echo_model(trial, departure.symptom):
             return ""
-        simpler = None if known or isinstance(say, Twin) else _reported_by(say, trial, departure.symptom)
-        if simpler and not simpler.fails:
+        covering = None if known or isinstance(say, Twin) else _reported_by(say, trial, departure.symptom)
+        if covering and not covering.fails:
             return ""  # the target does not offer the feature
-        if simpler and self._listed(simpler.case.id):
-            own = {"say": judge.probe(simpler.case), **simpler.row}
-            self.results[simpler.case.id] = judge.judge(simpler.case, own)[0]
+        if covering and self._listed(covering.case.id):
+            own = {"say": judge.probe(covering.case), **covering.row}
+            self.results[covering.case.id] = judge.judge(covering.case, own)[0]
             return ""
         notes = [f"{subject.name} departs"] if len(self._subjects) == 2 else []
         first = finding
-        if simpler:
-            first = self._first_for(simpler, finding)
-            notes.append(f"{check_id(simpler.case.function)} fails too")
+        if covering:
+            first = self._first_for(covering, finding)
+            notes.append(f"{check_id(covering.case.function)} fails too")
         check = _check((known or first.cause).name, snippet.claim(first), _replay(subject, trial, departure))
         result = judge.judge(Case(check, place))[0]
         self.results.setdefault(result.id, replace(result, message="; ".join(notes) or result.message))
@@ -209,34 +209,38 @@ class _Campaign:
     def _is_known_of_the_echo_model(self, trial: Trial, symptom: Symptom) -> bool:
         """The checks are not run, because the engine would have to be started anew for each."""
         place = replace(trial.place, model=ECHO)
-        return any(self._listed(each.case.id) for name in checks_for(trial, symptom) for each in cases_of(place, name))
+        return any(
+            self._listed(each.case.id) for check in checks_for(trial, symptom) for each in cases_at(place, check)
+        )
 
-    def _first_for(self, simpler: Simpler, finding: FuzzFinding) -> FuzzFinding:
+    def _first_for(self, covering: CoveringCheck, finding: FuzzFinding) -> FuzzFinding:
         """Findings that one check of the suites reports go by one name: the first one's, or a wider one's."""
-        key = check_id(simpler.case.function)
-        if "features" in simpler.row:  # that check reports any number of faults
+        key = check_id(covering.case.function)
+        if "features" in covering.row:  # that check reports any number of faults
             key += str(sorted(features_in(finding.trial, finding.cause.symptom))) + finding.cause.symptom.value
         if key not in self._firsts or finding.cause.explains(self._firsts[key].cause):
             self._firsts[key] = finding
         return self._firsts[key]
 
 
-def _reported_by(say: Say, trial: Trial, symptom: Symptom) -> Simpler | None:
-    return simpler_check(say, trial, symptom) or row_that_reports(say, trial, symptom)
+def _reported_by(say: Say, trial: Trial, symptom: Symptom) -> CoveringCheck | None:
+    return covering_check(say, trial, symptom) or row_that_reports(say, trial, symptom)
 
 
 def _controls(place: Place) -> list[Function]:
+    """For a twin, the first check that holds it to a plain script on this route."""
     if place.model == ECHO:
-        return [controls.test_script_comes_back, controls.test_prompt_ends_as_written]
-    return [shipped_check("template/text_comes_back" if place.route.chat else "template/twin_is_served")]
+        return [control for control in shipped().controls if check_of(control).control_for in (EchoSpec, ECHO)]
+    plain = shipped().covering(frozenset(), Symptom.TEXT_LOST, "twin")
+    return [function for function in plain if place.route.chat == (Route.COMPLETION not in check_of(function).routes)]
 
 
 def _places(settings: Settings) -> list[Place]:
     """Of one model, because most engines hold one at a time."""
     if len(settings.for_models) > 1:
         raise UsageError("the fuzzer takes one model with --for", "Run it once for each.")
-    model = next((f"{TWIN}-{each.name}" for each in user_models(settings.for_models)), ECHO)
-    apis = settings.named_apis or [Api.OPENAI]
+    model = next((ModelRef(each.name, TwinSpec) for each in user_models(settings.for_models)), ECHO)
+    apis = Selection.of(settings).named_apis or [Api.OPENAI]
     offered = [(api, route) for api in apis for each in dialects_of(api) for route in each.offer.routes]
     return [Place(model, route, api) for api in apis for route in GENERATION if (api, route) in offered]
 
@@ -245,15 +249,15 @@ def _replay(subject: FuzzedTarget, trial: Trial, first: Departure) -> Callable[[
     """A step that fails with this trial's evidence. It was seen to fail once, so it counts even if it never repeats."""
 
     def replay() -> None:
-        trail: list[Exchange] = []
+        exchanges: tuple[Exchange, ...] = ()
         failed = 0
         for attempt in range(1, _REPLAYS + 1):
             departs = first.symptom in subject.departures(trial)
             failed += departs
-            trail = list(subject.session.trail) if departs or not failed else trail
+            exchanges = subject.session.log.exchanges if departs or not failed else exchanges
             if first.fault or failed == attempt == 2:
                 break
-        subject.session.trail[:] = trail
+        subject.session.log.reset(exchanges)
         failure = replace(first, reply=None).failure()
         failure.rate = "" if failed == attempt else str(Rate(failed + 1, attempt + 1))
         raise failure

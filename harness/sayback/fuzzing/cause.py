@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, combinations
 
-from sayback.fuzzing.oracle import COUNTS, TEXTS, Symptom
 from sayback.fuzzing.specification import allowed, ends_inside_a_character
+from sayback.fuzzing.symptoms import COUNTS, TEXTS, Symptom
 from sayback.fuzzing.trial import Trial
 from sayback.script import text_of, undamaged
 

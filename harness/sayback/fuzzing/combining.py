@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from sayback.checks.catalogue import shipped
 from sayback.engine.log import Exchange
 from sayback.errors import Failure, NotRun, Unsupported
 from sayback.features import Feature
 from sayback.fuzzing.cause import features_in
-from sayback.fuzzing.oracle import Departure, Symptom, departures
-from sayback.fuzzing.simpler import Simpler, cases_of, simpler_check
+from sayback.fuzzing.covering import CoveringCheck, cases_at, covering_check
+from sayback.fuzzing.oracle import Departure, departures
+from sayback.fuzzing.symptoms import Symptom
 from sayback.fuzzing.trial import Trial, place_of
 from sayback.probes.say import Say
 from sayback.script import spell
@@ -32,7 +34,6 @@ FEATURES = {
     "n": "n",
     "usage": "",
 }
-_CHECKS = ("combinations/features_hold_together", "combinations/features_of_a_chat_hold_together")
 _BUILT_ON = {"required": "call", "named": "call", "none": "call"}
 
 
@@ -82,19 +83,20 @@ def expect_together(say: Say, features: Features) -> None:
     found = sorted(inquiry.faults(offered), key=lambda each: list(Symptom).index(each[1].symptom))
     if found:
         fewest, departure = found[0]
-        say.session.trail[:] = inquiry.exchanges[fewest]
+        say.session.log.reset(inquiry.exchanges[fewest])
         labels = dict.fromkeys(_label(each.symptom, own) for own, each in found)
         raise departure.failure("; ".join(labels))
-    say.session.trail[:] = []
+    say.session.log.reset()
     if inquiry.refused:
         raise Unsupported(f"the rest holds, but the target does not take {'; nor '.join(sorted(inquiry.refused))}")
 
 
-def row_that_reports(say: Say, trial: Trial, symptom: Symptom) -> Simpler | None:
+def row_that_reports(say: Say, trial: Trial, symptom: Symptom) -> CoveringCheck | None:
     """For the fuzzer: a case of the suite that fails with this symptom and just this trial's features."""
     named = {"forced": trial.tool_choice, "forbidden": trial.tool_choice}
     features = frozenset(named.get(name, name) for name in features_in(trial, symptom))
-    for each in (each for name in _CHECKS for each in cases_of(trial.place, name) if features <= each.row["features"]):
+    rows = (each for function in shipped().rows for each in cases_at(trial.place, function))
+    for each in (each for each in rows if "features" in each.row and features <= each.row["features"]):
         try:
             each.run(say)
         except Failure as failure:
@@ -126,7 +128,7 @@ def _listed(features: Features) -> str:
 @dataclass
 class _Inquiry:
     say: Say
-    exchanges: dict[Features, list[Exchange]] = field(default_factory=dict)
+    exchanges: dict[Features, tuple[Exchange, ...]] = field(default_factory=dict)
     refused: set[str] = field(default_factory=set)
     _seen: dict[Features, dict[Symptom, Departure]] = field(default_factory=dict)
     _asked: set[Features] = field(default_factory=set)
@@ -173,15 +175,15 @@ class _Inquiry:
     def _is_left_alone(self, fewest: Features, symptom: Symptom) -> bool:
         """A departure that does not come again is a race, which the checks that repeat a request report."""
         trial = trial_of(self.say, fewest)
-        if symptom is Symptom.REFUSED or not fewest or simpler_check(self.say, trial, symptom):
+        if symptom is Symptom.REFUSED or not fewest or covering_check(self.say, trial, symptom):
             return True
         return symptom not in departures(self.say, trial)
 
     def _departures(self, features: Features) -> dict[Symptom, Departure]:
         if features not in self._seen:
-            self.say.session.trail.clear()
+            self.say.session.log.reset()
             self._seen[features] = found = departures(self.say, trial_of(self.say, features))
-            self.exchanges[features] = list(self.say.session.trail)
+            self.exchanges[features] = self.say.session.log.exchanges
             for departure in found.values():
                 if departure.fault:
                     raise departure.failure(f"with {_listed(features)}")

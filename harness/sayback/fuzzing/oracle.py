@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum
 from functools import cached_property
 from typing import Any
 
-from sayback.errors import Failure, Harm, Unsupported
+from sayback.errors import A_REPLY, Failure, Unsupported
 from sayback.exchange import Choice, Reply, Usage
 from sayback.features import Feature
 from sayback.fuzzing.habits import EngineHabits, is_mostly_cached, play_of
 from sayback.fuzzing.playing import Play
 from sayback.fuzzing.specification import Allowed, allowed
+from sayback.fuzzing.symptoms import Symptom
 from sayback.fuzzing.trial import Trial, place_of
 from sayback.probes import contract, occasions
 from sayback.probes.say import Say
@@ -20,43 +20,6 @@ from sayback.probes.twin.speaking import Twin
 from sayback.script import text_of, undamaged
 
 _CERTAIN = -0.1  # the logprob of a scripted token is above this
-
-
-class Symptom(str, Enum):
-    REFUSED = "refused"  # no fault: the target does not take these features together
-    CRASH = "crash"
-    HANG = "hang"
-    ERROR = "error"
-    CHOICES = "wrong-choices"
-    TEXT_LOST = "text-lost"
-    TEXT_LEAKED = "text-leaked"
-    TEXT_CHANGED = "text-changed"
-    REASONING = "wrong-reasoning"
-    CALLS = "wrong-calls"
-    FINISH = "wrong-finish-reason"
-    LOGPROBS = "wrong-logprobs"
-    COUNT = "wrong-count"
-    PROMPT_COUNT = "wrong-prompt-count"
-    CACHED_COUNT = "wrong-cached-count"
-    REASONING_COUNT = "wrong-reasoning-count"
-    SHAPE = "lost-shape"
-
-    @property
-    def kin(self) -> tuple["Symptom", ...]:
-        """Text that one fault loses and another leaks looks changed."""
-        return TEXTS if self in TEXTS else (self,)
-
-    @property
-    def harm(self) -> Harm:
-        if self in (Symptom.CRASH, Symptom.HANG):
-            return Harm(self.value)
-        if self is Symptom.ERROR:
-            return Harm.SERVER_ERROR
-        return Harm.TEXT if self in (*TEXTS, Symptom.REASONING, Symptom.CALLS) else Harm.SHAPE
-
-
-TEXTS = (Symptom.TEXT_LOST, Symptom.TEXT_LEAKED, Symptom.TEXT_CHANGED)
-COUNTS = (Symptom.COUNT, Symptom.PROMPT_COUNT, Symptom.CACHED_COUNT, Symptom.REASONING_COUNT)
 
 
 @dataclass(frozen=True)
@@ -83,15 +46,15 @@ class Departure:
 
 def departures(say: Say | Twin, trial: Trial) -> dict[Symptom, Departure]:
     """The first of each kind. What follows from wrong words, such as their count, is not judged."""
-    play, trail = play_of(say, trial), say.session.trail
+    play, log = play_of(say, trial), say.session.log
     try:
         reply = play.reply()
     except Unsupported as refusal:
         return {Symptom.REFUSED: Departure(Symptom.REFUSED, (), refusal.message)}
     except Failure as failure:
         symptom = Symptom(failure.fault or "error")
-        return {symptom: Departure(symptom, ("a reply",), failure.observed)}
-    exchanges = list(trail)
+        return {symptom: Departure(symptom, (A_REPLY,), failure.observed)}
+    exchanges = log.exchanges
     found: dict[Symptom, Departure] = {}
     for departure in _Oracle(play, reply).departures():
         found.setdefault(departure.symptom, replace(departure, reply=reply))
@@ -101,7 +64,7 @@ def departures(say: Say | Twin, trial: Trial) -> dict[Symptom, Departure]:
         flaws = [flaw.value for flaw in occasions.new_flaws(say, exchanges[-1])]
         if broken := sorted([*flaws, *contract.new_breaches(say, exchanges[-1])]):
             found[Symptom.SHAPE] = Departure(Symptom.SHAPE, ("a reply of the usual shape",), broken, reply)
-    trail[:] = exchanges  # what was measured meanwhile is no evidence
+    log.reset(exchanges)  # what was measured meanwhile is no evidence
     return found
 
 
@@ -142,7 +105,7 @@ class _Oracle:
     def departures(self) -> Iterator[Departure]:
         if problem := self.reply.problem:
             is_refused = problem.is_refusal and not self.reply.deltas and self._trial.settings.keys() - {"usage"}
-            yield Departure(Symptom.REFUSED if is_refused else Symptom.ERROR, ("a reply",), str(problem))
+            yield Departure(Symptom.REFUSED if is_refused else Symptom.ERROR, (A_REPLY,), str(problem))
             return
         choices, wanted = self.reply.choices or {0: self.reply.choice}, [0, 1] if self._trial.two_choices else [0]
         if list(choices) != wanted:

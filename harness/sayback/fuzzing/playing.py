@@ -158,7 +158,7 @@ class EchoPlay(Play[Say]):
     @cached_property
     def _before(self) -> str:
         """Text with which no recent prompt starts, so that a prompt is cached only where the trial says so."""
-        return f"{next(self.say.session.once('trials', count)) % 1000:03}"[::-1]
+        return f"{next(self.say.session.memo.once('trials', count)) % 1000:03}"[::-1]
 
     def _send(self, options: dict[str, Any]) -> Reply:
         return self.say.tries(*self.head, *self._answer(_WISH), *self.tail, before=self._before, **options)

@@ -13,7 +13,7 @@ from hypothesis.strategies import SearchStrategy
 
 from sayback.checks.catalogue import Place
 from sayback.fuzzing.cause import FuzzCause, cause_of
-from sayback.fuzzing.oracle import COUNTS, Symptom
+from sayback.fuzzing.symptoms import COUNTS, Symptom
 from sayback.fuzzing.trial import Trial
 
 Probe = Callable[[Trial], Sequence[Symptom]]

@@ -1,14 +1,15 @@
 """A finding as a check that is ready to paste."""
 
 from sayback.exchange import Api
-from sayback.fuzzing.oracle import TEXTS, Departure, Symptom
+from sayback.fuzzing.oracle import Departure
 from sayback.fuzzing.search import FuzzFinding
+from sayback.fuzzing.symptoms import TEXTS, Symptom
 from sayback.fuzzing.trial import Trial
-from sayback.models.catalogue import ECHO
+from sayback.models.ref import ECHO
 from sayback.script import text_of, undamaged
 
 _VALUES = {Symptom.FINISH: "reply.finish_reason", Symptom.COUNT: "reply.usage.completion_tokens"}
-_IMPORTS = {"undamaged": "sayback.script", "expect_allowed": "sayback.fuzzing.oracle"}
+_HELPERS = ("expect_allowed", "undamaged")
 
 
 def claim(finding: FuzzFinding) -> str:
@@ -26,10 +27,10 @@ def check_source(finding: FuzzFinding, departure: Departure, seed: int) -> str:
     speaker = "say" if own.model == ECHO else "twin"
     is_plain = trial.settings.keys() <= {"stops", "budget", "usage"} and departure.symptom in (*TEXTS, *_VALUES)
     body = _assertion(trial, departure) if is_plain and own.model == ECHO else [_asking_the_oracle(speaker, trial)]
+    names = sorted(["Route", "must", *(name for name in _HELPERS if f"{name}(" in body[-1])])
     return "\n".join(
         [
-            "from sayback import Route, must",
-            *(f"from {module} import {name}" for name, module in _IMPORTS.items() if f"{name}(" in body[-1]),
+            f"from sayback import {', '.join(names)}",
             "\n",
             f'@must("sayback fuzz --seed {seed}", {", ".join(where)})',
             f"def test_{finding.cause.name}({speaker}):",

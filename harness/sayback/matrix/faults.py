@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from sayback.matrix.grid import Grid, Row, listed
-from sayback.policy.verdict import plural, variant
+from sayback.policy.verdict import variant
 from sayback.render import gfm
 from sayback.render.findings import FIXTURES_HINT, finding_of, script_facts
 from sayback.render.markdown import fact_line, reproduction
 from sayback.render.shell import portable
+from sayback.text import plural
 
 _MOST_GROUPS = 4
 

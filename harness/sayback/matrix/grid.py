@@ -10,11 +10,11 @@ from string import ascii_uppercase
 
 from sayback.errors import UsageError, suggestion
 from sayback.matrix.columns import Column
-from sayback.policy.verdict import plural, variant, verdict_of
+from sayback.policy.verdict import variant, verdict_of
 from sayback.render.findings import Fact, facts_of
 from sayback.results.merging import worst_that_ran
 from sayback.results.record import FAILED, FORMAT, Result
-from sayback.text import clipped, shown, some
+from sayback.text import clipped, plural, shown, some
 
 ABSENT, VALUE = "absent", "value"
 LEGEND = (

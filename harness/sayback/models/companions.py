@@ -1,13 +1,11 @@
-"""A model with the files that its launches take: a draft, an adapter or a projector."""
+"""The files that a model's launches take: a draft, an adapter or a projector."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from sayback.errors import UsageError
-from sayback.launches import SHORT_CONTEXT, Launch
+from sayback.launches import Launch
 from sayback.models import gguf_file
-from sayback.models.catalogue import Model, build
 from sayback.models.echo import EchoSpec
 from sayback.models.miniatures import adapter, projector
 from sayback.models.miniatures.design import Design
@@ -18,15 +16,14 @@ from sayback.models.spec import Spec
 MISTAKES = ((b"e", b"o"), (b"1", b"2"), (b"S", b"x"), (b" two", b"OP"))
 
 
-def build_with(launches: Sequence[Launch], spec: Spec, folder: Path) -> Model:
-    model = build(spec, folder / f"{spec.name}.gguf")
-    companions = {Launch.DRAFT: model.path} if Launch.DRAFT in launches else {}
+def companions_of(launches: Sequence[Launch], spec: Spec, path: Path) -> dict[Launch, Path]:
+    """Writes them beside the model's own file."""
+    companions = {Launch.DRAFT: path} if Launch.DRAFT in launches else {}
     for launch in launches:
         if launch in _WRITERS:
-            companions[launch] = folder / f"{spec.name}.{launch.value}.gguf"
+            companions[launch] = path.with_name(f"{spec.name}.{launch.value}.gguf")
             _WRITERS[launch](companions[launch], spec)
-    context = SHORT_CONTEXT if Launch.CONTEXT_SHIFT in launches else model.context
-    return replace(model, context=context, launches=tuple(launches), companions=companions)
+    return companions
 
 
 def _write_wrong_draft(path: Path, spec: Spec) -> None:

@@ -39,7 +39,6 @@ class EchoSpec(HandMadeSpec):
     """A model that says whatever script its prompt holds."""
 
     kind = "echo"
-    control = "control/script_comes_back"
 
     pieces: Sequence[str | bytes] = ()  # tokens beside the 256 single bytes
 

@@ -32,7 +32,6 @@ class EncoderSpec(Spec):
 
     kind = "encoder"
     purpose = Purpose.EMBED
-    control = "control/vector_comes_back"
 
     name: str
     architecture: str = "bert"

@@ -50,6 +50,10 @@ class Header:
         return self.get("general.architecture", str, "")
 
     @property
+    def is_quantized(self) -> bool:
+        return any(tensor.quantized for tensor in self.tensors)
+
+    @property
     def tensor_types(self) -> frozenset[str]:
         return frozenset(tensor.type for tensor in self.tensors)
 

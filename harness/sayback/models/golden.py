@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from sayback.models.catalogue import standard_specs
 from sayback.models.encoder import Encoder, EncoderSpec
+from sayback.models.store import standard_specs
 from sayback.models.weights import Matrix
 from sayback.paths import GOLDEN
 

@@ -1,27 +1,29 @@
-"""A user's own weights, as a model that a target can load."""
+"""A user's own weights, as a model that a target can load: for --for, for --any-model and for `golden`."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from sayback.errors import Declined, UsageError
-from sayback.models.catalogue import Model
+from sayback.errors import Declined, NotRun, UsageError
 from sayback.models.gguf_header import Header
 from sayback.models.ollama_store import OllamaRecipe
+from sayback.models.ref import Model, ModelRef
 from sayback.models.spec import Purpose, Spec
-from sayback.models.user_model import REAL, UserModel
+from sayback.models.user_model import UserModel
+from sayback.settings import Settings
 
-_LARGEST_CONTEXT = 4096
+_LARGEST_CONTEXT = 4096  # an encoder takes a text in one batch, whose memory grows with its square
 _SAMPLES, _SAMPLE_BYTES = 64, 2**16
 
 
 @dataclass(frozen=True, eq=False)
 class RealSpec(Spec):
-    kind = REAL
+    kind = "real"
     purpose = Purpose.GENERATE
 
     name: str
+    own_name: str  # without the kind before it
     header: Header = field(repr=False)
     recipe: OllamaRecipe | None
     context: int
@@ -38,10 +40,6 @@ class RealSpec(Spec):
                     digest.update(file.read(_SAMPLE_BYTES))
         return digest.hexdigest()[:10]
 
-    @property
-    def is_quantized(self) -> bool:
-        return any(tensor.quantized for tensor in self.header.tensors)
-
     def write(self, path: Path) -> None:
         raise UsageError(f"{self.header.path} is a model of your own, which sayback does not copy")
 
@@ -57,9 +55,30 @@ def real_model(model: UserModel) -> Model:
         raise Declined("only a GGUF file has weights that sayback can load")
     if not header.has_weights or header.damage:
         raise Declined(header.damage or "the file holds no weights")
-    context = min(header.context or _LARGEST_CONTEXT, _LARGEST_CONTEXT)
-    spec = (RealEncoderSpec if model.embeds else RealSpec)(f"{REAL}-{model.name}", header, model.recipe, context)
-    return Model(spec.name, header.path, model.embeds, context, spec)
+    kind = RealEncoderSpec if model.embeds else RealSpec
+    spec = kind(str(ModelRef(model.name, RealSpec)), model.name, header, model.recipe, context_for(header))
+    return Model.of(spec, header.path)
+
+
+def stand_in(settings: Settings, *, embeds: bool, from_file: bool, context: int = 0) -> Model:
+    """With --any-model, the model that takes the place of the echo model or of the encoder."""
+    if embeds:
+        model, given = Model("own-encoder", Path(), True, context or 512), settings.embedding_model
+    else:
+        model, given = Model("own", Path(), False, context or 2048), settings.model
+    if given:
+        return replace(model, path=Path(given).expanduser().absolute())  # to a running server it is a name
+    if from_file:
+        raise NotRun(f"no file was given with {flag_for(model)}")
+    return model
+
+
+def flag_for(model: Model) -> str:
+    return "--embedding-model" if model.embeds else "--model"
+
+
+def context_for(header: Header) -> int:
+    return min(header.context or _LARGEST_CONTEXT, _LARGEST_CONTEXT)
 
 
 def is_real(model: Model) -> bool:

@@ -16,7 +16,6 @@ RERANKER = "mini-reranker"
 @dataclass(frozen=True, kw_only=True)
 class RerankerSpec(EncoderSpec):
     kind = "reranker"
-    control = ""
 
     pooling: str = "cls"  # as such files declare it; an engine is told to rank
 

@@ -1,4 +1,4 @@
-"""What every kind of fixture spec can do. Each kind has a file of its own, and a line in catalogue.KINDS."""
+"""What every kind of fixture spec can do. Each kind has a file of its own, and a line in store.KINDS."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -24,7 +24,6 @@ class Spec(ABC):
     __dataclass_fields__: ClassVar[dict[str, "Field[Any]"]]
     kind: ClassVar[str]  # as a TOML file names it
     purpose: ClassVar[Purpose]
-    control: ClassVar[str] = ""  # the id of the check that has to pass before any other is judged on this model
 
     name: str
     context: int

@@ -12,7 +12,6 @@ from sayback.models import ollama_store
 from sayback.models.gguf_header import Header, read_header
 from sayback.models.ollama_store import OllamaRecipe
 
-TWIN, REAL = "twin", "real"  # in an id, one of these stands before the name of the model
 TWIN_SUITES, REAL_SUITES = ("template", "tokenizer"), ("model", "speed")
 FOR_SUITES = (*TWIN_SUITES, *REAL_SUITES)
 _FORMS = "--for takes a GGUF file, a Hugging Face folder, a .jinja file, or a name that `ollama list` shows."
@@ -45,6 +44,10 @@ class UserModel:
             return False
         is_causal = self.header.get(f"{self.architecture}.attention.causal", bool, True)
         return not is_causal or self.header.get(f"{self.architecture}.pooling_type", int, 0) > 0
+
+    @property
+    def is_bare_template(self) -> bool:
+        return not self.header and not self.path.is_dir()
 
     @property
     def files(self) -> tuple[Path, ...]:

@@ -31,7 +31,7 @@ def activate(config: pytest.Config) -> None:
     """Turn the plugin on. A conftest.py can call this from its own `pytest_configure`."""
     if config.pluginmanager.has_plugin("sayback-checks"):
         return
-    from sayback.plugin.hooks import register
+    from sayback.plugin.showing import Showing
     from sayback.targets.resolve import resolve
 
     values: dict[str, Any] = {}
@@ -44,8 +44,8 @@ def activate(config: pytest.Config) -> None:
         if target.installable and not config.getoption("collectonly"):
             with contextlib.suppress(NoVerdict):  # the report tells of that
                 target.installable.install()  # before any worker starts, and while its progress can be seen
+        config.pluginmanager.register(Showing(config, target), "sayback-showing")
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
     except NoVerdict as error:
         pytest.exit(str(error), returncode=error.exit_code)
-    register(config, target, config.getoption("sayback_json"))

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import pytest
 
-from sayback.checks.catalogue import check_id
+from sayback.checks.catalogue import PROBES
 from sayback.checks.judge import Judge
-from sayback.engine.session import Session
 from sayback.errors import NoVerdict, UsageError
-from sayback.plugin.checking import CASE, CHECKING
+from sayback.plugin.checking import CHECKING
+from sayback.plugin.collecting import CASE
 from sayback.probes.probe import Probe
 from sayback.targets.base import Engine, Target
 
@@ -39,50 +39,16 @@ def sayback_target(pytestconfig: pytest.Config) -> Target:
 
 @pytest.fixture(scope="session")
 def sayback_judge(pytestconfig: pytest.Config, sayback_target: Target) -> Iterator[Judge]:
-    checking = pytestconfig.stash[CHECKING]
-    checks = {check_id(case.function): case.function for case in checking.cases}
-    checking.judge = Judge(Session(sayback_target, checking.settings), checks, checking.known, checking.suspicions)
-    yield checking.judge
+    yield pytestconfig.stash[CHECKING].start(sayback_target)
     sayback_target.close()
 
 
-@pytest.fixture
-def say(request: pytest.FixtureRequest, sayback_judge: Judge) -> Probe:
-    """Makes the target say a script. A check that takes it runs on each generation route."""
-    return sayback_judge.probe(request.node.stash[CASE])
+def _probe_fixture(name: str) -> object:
+    def probe(request: pytest.FixtureRequest, sayback_judge: Judge) -> Probe:
+        return sayback_judge.probe(request.node.stash[CASE])
+
+    probe.__doc__ = PROBES[name].about
+    return pytest.fixture(probe, name=name)
 
 
-@pytest.fixture
-def embed(request: pytest.FixtureRequest, sayback_judge: Judge) -> Probe:
-    """Gets vectors from the encoder model."""
-    return sayback_judge.probe(request.node.stash[CASE])
-
-
-@pytest.fixture
-def logits(request: pytest.FixtureRequest, sayback_judge: Judge) -> Probe:
-    """Reads the logits of a miniature."""
-    return sayback_judge.probe(request.node.stash[CASE])
-
-
-@pytest.fixture
-def twin(request: pytest.FixtureRequest, sayback_judge: Judge) -> Probe:
-    """Makes the twin of each model that --for names say token ids."""
-    return sayback_judge.probe(request.node.stash[CASE])
-
-
-@pytest.fixture
-def rerank(request: pytest.FixtureRequest, sayback_judge: Judge) -> Probe:
-    """Has the reranker score documents."""
-    return sayback_judge.probe(request.node.stash[CASE])
-
-
-@pytest.fixture
-def real_model(request: pytest.FixtureRequest, sayback_judge: Judge) -> Probe:
-    """Asks the real weights of each model that --for names."""
-    return sayback_judge.probe(request.node.stash[CASE])
-
-
-@pytest.fixture
-def decode(request: pytest.FixtureRequest, sayback_judge: Judge) -> Probe:
-    """Puts batches straight into the echo model, and gets logits. For bindings."""
-    return sayback_judge.probe(request.node.stash[CASE])
+globals().update({name: _probe_fixture(name) for name in PROBES})

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from sayback.errors import UsageError
 from sayback.files import read_json
-from sayback.policy.verdict import OUT_OF_DATE, Verdict, plural, surprises
+from sayback.policy.verdict import OUT_OF_DATE, Verdict, surprises
 from sayback.results import setup
-from sayback.results.coverage import NOT_COMPARED, Coverage, Gap, coverage_of
 from sayback.results.loading import check_result, checked, is_comparison, record_of
+from sayback.results.plan import NOT_COMPARED, Coverage, Gap, coverage_of
 from sayback.results.record import FAILED, FORMAT, JUDGED, Report, Result
+from sayback.text import plural
 
 STOPPED = "stopped"  # the cause of a difference that is there because NEW's run could not go on
 _MOST_NAMES = 4
@@ -110,7 +111,9 @@ class Comparison:
             gaps.append(Gap(len(results), NOT_COMPARED, f"{why.value} ({names_of(results)})", failures))
         differences = (*self.regressions, *self.fixes, *self.changes, *self.races)
         both = [*self.same, *(each.new for each in differences if each.old.outcome in JUDGED)]
-        return coverage_of(judged, gaps, self.new.models_covered(each for each in both if each.outcome in JUDGED))
+        return coverage_of(
+            judged, gaps, self.new.plan.models_covered({each.id for each in both if each.outcome in JUDGED})
+        )
 
     @property
     def verdict(self) -> Verdict:

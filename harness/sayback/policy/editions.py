@@ -7,8 +7,7 @@ fails nothing until the file adopts it.
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from sayback.errors import UsageError
-from sayback.policy.verdict import matches
+from sayback.results.ids import matches
 from sayback.results.record import EDITION, Result
 
 
@@ -33,14 +32,3 @@ class Editions:
     def with_parts(self, edition: int, patterns: Iterable[str]) -> "Editions":
         added = {pattern: edition for pattern in patterns if self.of(pattern) < edition}
         return Editions(self.whole, {**self.parts, **added})
-
-
-def check_edition(number: int, place: str) -> int:
-    if number < 1:
-        raise UsageError(f"{place}: editions start at 1, and this is {number}")
-    if number > EDITION:
-        raise UsageError(
-            f"{place}: this is edition {number}, and this sayback's checks are edition {EDITION}",
-            "A newer sayback wrote it: upgrade to use it.",
-        )
-    return number

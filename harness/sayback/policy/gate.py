@@ -16,7 +16,8 @@ from sayback.policy.gate_rules import (
 )
 from sayback.policy.measurements import compare_measurements
 from sayback.policy.pairing import Pair, Pairing, is_broken, is_cut_off, paired
-from sayback.policy.verdict import matches, only_controls_failed
+from sayback.policy.verdict import only_controls_failed
+from sayback.results.ids import matches
 from sayback.results.record import FAILED, JUDGED, Report, Result
 
 

@@ -15,14 +15,13 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from sayback.errors import Harm, UsageError, suggestion
 from sayback.models.user_model import FOR_SUITES
 from sayback.paths import GOLDEN
-from sayback.policy.editions import Editions, check_edition
-from sayback.policy.verdict import matches
+from sayback.policy.editions import Editions
 from sayback.results.harm import FAULTS, HARMS, alike, harm_of, is_worse
-from sayback.results.ids import IdTree, leading_parts
-from sayback.results.record import SKIPPED, Report, Result, TargetInfo
+from sayback.results.ids import IdTree, leading_parts, matches
+from sayback.results.merging import combined, each_run
+from sayback.results.record import FUZZ, SKIPPED, Report, Result, TargetInfo, check_edition
 from sayback.tomlfile import convert, numbered, read_toml
 
-FUZZ = "fuzz"  # the suite of `sayback fuzz`, whose ids no list of checks holds
 KINDS = ("failure", "unjudged", "pin")
 
 
@@ -90,11 +89,10 @@ class Known:
     editions: Editions = field(default_factory=Editions)
 
     def judged(self, result: Result, target: TargetInfo) -> Result:
-        """The result as this file has it, whatever another file made of it.
+        """A raw result as this file has it.
 
         The rules are the rows of the table "What a run does with it" in docs/known-failures.md, in the same order.
         """
-        result = result.bare()
         if not self.editions.cover(result):
             return replace(result, pending=True)
         if result.folded:
@@ -112,8 +110,13 @@ class Known:
                 return replace(result, known=entry.why)
         return result
 
+    def unblocked(self, results: Sequence[Result]) -> list[Result]:
+        """A check that is new to this file takes no verdict from those that build on it."""
+        new = {result.id for result in results if result.revision == 1 and not self.editions.cover(result)}
+        return [result.folded if result.folded and result.cause in new else result for result in results]
+
     def applied(self, report: Report, stale: Iterable[str] = ()) -> Report:
-        results = tuple(self.judged(result, report.target) for result in report.results)
+        results = tuple(self.judged(result, report.target) for result in self.unblocked(report.results))
         return replace(report, results=results, stale=tuple(stale))
 
     def applied_to_gate(self, report: Report, stale: Iterable[str] = ()) -> Report:
@@ -215,10 +218,17 @@ def _excused(result: Result, entries: Sequence[Entry]) -> Result:
 
 def _pinned(result: Result, pin: Entry) -> Result:
     result = replace(result, level="must", pinned=True)
-    if result.outcome != "pass" or alike(result.observed, pin.value):
+    if result.outcome != "pass":
         return result
-    message = f"this behaviour is pinned. {pin.why}".strip()
-    return replace(result, outcome="fail", expected=pin.value, message=message, harm=Harm.SHAPE.value)
+    broken = {
+        "expected": pin.value,
+        "message": f"this behaviour is pinned. {pin.why}".strip(),
+        "harm": Harm.SHAPE.value,
+    }
+    runs = [
+        run if alike(run.observed, pin.value) else replace(run, outcome="fail", **broken) for run in each_run(result)
+    ]
+    return replace(combined(runs), values=result.values)
 
 
 def _complaint(entry: Entry, pattern: str, tree: IdTree) -> str:

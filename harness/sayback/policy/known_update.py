@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 from sayback.exchange import Api
 from sayback.policy.editions import Editions
-from sayback.policy.known import FUZZ, Entry, Known, number_of, without
+from sayback.policy.known import Entry, Known, number_of, without
 from sayback.results.harm import HARMS, alike, harm_of, is_worse
 from sayback.results.ids import IdTree
 from sayback.results.merging import is_intermittent
-from sayback.results.record import SKIPPED, Report, Result
+from sayback.results.record import FUZZ, SKIPPED, Report, Result
 from sayback.text import clipped, shown
 
 _SEEN = "expected "  # how a reason starts that sayback wrote
@@ -60,7 +60,7 @@ def update_for(
     added = (
         *run.failures(result for result in judged if result.outcome == "fail" and not result.pinned),
         *run.unjudged(result for result in judged if result.id in unjudged and not result.known),
-        *run.pins(result.bare() for result in judged if result.id in pins and not _is_held(result)),
+        *run.pins(run.results[result.id] for result in judged if result.id in pins and not _is_held(result)),
     )
     changed = {new.place: new for old, new in zip(known.entries, revised, strict=True) if new != old}
     return Update(changed, added, known.editions)
@@ -70,7 +70,7 @@ class _Run:
     """What one report says about entries."""
 
     def __init__(self, known: Known, report: Report, cases: Sequence[Result], wording: Entry) -> None:
-        self.results = {result.id: result.bare() for result in report.results if known.editions.cover(result)}
+        self.results = {result.id: result for result in known.unblocked(report.results) if known.editions.cover(result)}
         self._known, self._target, self._wording = known, report.target, wording
         # A user who never asks for the other APIs gets patterns as short as if those did not exist.
         apis = {Api.OPENAI.value, *(result.api for result in report.results)}

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sayback.errors import Harm
-from sayback.results.measurements import MARGIN, Measurement, distance, limit, vector_errors
+from sayback.results.measurements import MARGIN, Measurement, distance, limit
 from sayback.results.record import Report, Result
+from sayback.results.vectors import relative_errors
 from sayback.text import shared_start
 
 FEWEST_ROUNDS, MOST_ROUNDS = 4, 12
@@ -139,7 +140,7 @@ def _odds(old: Measurement, new: Measurement) -> Ruling:
 
 
 def _vectors(old: Measurement, new: Measurement) -> Ruling:
-    found, allowed = max(vector_errors(old.vectors, new.vectors), default=0), odds_limit(old, new)
+    found, allowed = max(relative_errors(old.vectors, new.vectors), default=0), odds_limit(old, new)
     if found <= allowed:
         return None
     return _Worse("", f"each element within {allowed:.1e} of OLD's", f"an error of {found:.1e}")

@@ -4,12 +4,11 @@ The reasons are the rows of the table "What is not compared" in docs/gate-rules.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sayback.errors import Harm
 from sayback.policy.comparison import LeftOut
-from sayback.policy.verdict import is_control
 from sayback.results.merging import ending
 from sayback.results.record import FAILED, JUDGED, Report, Result
 
@@ -62,16 +61,21 @@ def as_compared(before: Result, after: Result, reports: tuple[Report, Report]) -
     return before, after
 
 
-def narrowed(reports: Sequence[Report], wanted: Callable[[Result], bool]) -> list[Report]:
+def narrowed(reports: Sequence[Report], wanted: Collection[str]) -> list[Report]:
     """The reports as runs of a selection would have made them: with whatever failed that the selection builds on."""
-    chosen = [result for report in reports for result in report.results if wanted(result)]
+    chosen = [result for report in reports for result in report.results if result.id in wanted]
     places = {result.place for result in chosen}
     ids = {name for result in chosen for name in (result.id, result.cause)}
     for report in reports:
         for result in report.results:
-            if is_control(result) and result.outcome in FAILED and result.place in places:
+            if result.is_control and result.outcome in FAILED and result.place in places:
                 ids.add(result.id)
-    return [replace(report, results=tuple(each for each in report.results if each.id in ids)) for report in reports]
+    return [_with_only(report, ids) for report in reports]
+
+
+def _with_only(report: Report, ids: Collection[str]) -> Report:
+    results = tuple(result for result in report.results if result.id in ids)
+    return replace(report, results=results, plan=report.plan.narrowed(ids))
 
 
 def is_cut_off(result: Result, report: Report) -> bool:
@@ -94,6 +98,8 @@ def _why_not_comparable(before: Result, after: Result, old: Report, new: Report)
     before, after = as_compared(before, after, (old, new))
     if (after.edition > old.edition or before.edition > new.edition) and not _fails_by_any_edition(before, after):
         return LeftOut.NEWER
+    if old.edition == 1 < new.edition and before.outcome == "unsupported" and after.outcome in FAILED:
+        return LeftOut.NEWER  # edition 1 took a server error for a refusal, and did not try every field
     if after.revision != before.revision:
         return LeftOut.REVISED
     if _is_declined(before, after) or _is_declined(after, before):
@@ -127,11 +133,11 @@ def _implied(report: Report, own: Mapping[str, Result], other: Mapping[str, Resu
     """A prerequisite that was not selected is in a report only if it failed. What was judged after it shows a pass."""
     judged = [result for result in own.values() if result.outcome in JUDGED]
     passed = {other[result.id].cause for result in judged if result.id in other}
-    places = {each.place for each in judged if not is_control(each) and each.model in report.fixtures}
+    places = {each.place for each in judged if not each.is_control and each.model in report.fixtures}
     implied = {}
     for name, result in other.items():
         if name in own or result.outcome not in FAILED or result.edition > report.edition:
             continue
-        if name in passed or (is_control(result) and result.place in places):
+        if name in passed or (result.is_control and result.place in places):
             implied[name] = result.as_pass()
     return implied

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from sayback.exchange import GENERATION
+from sayback.results.ids import matches
 from sayback.results.record import JUDGED, OUTCOMES, Report, Result
+from sayback.text import plural
 
-_ANY_MODEL_CONTROLS = ("any-model/reply_is_bounded", "any-model/vector_comes_back")
 OUT_OF_DATE = "the known-failures file is out of date"
 
 
@@ -20,12 +20,6 @@ class Verdict:
     @property
     def word(self) -> str:
         return {0: "PASS", 1: "FAIL"}.get(self.exit_code, "NO VERDICT")
-
-
-def matches(pattern: str, result_id: str) -> bool:
-    """A pattern names an id or a leading part of it, up to a slash. `*` stands for any text."""
-    glob = pattern.rstrip("/").replace("[", "[[]").replace("?", "[?]")
-    return fnmatchcase(f"{result_id}/", f"{glob}/*")
 
 
 def blocks(result: Result, *, strict: bool) -> bool:
@@ -117,10 +111,6 @@ def _warnings(report: Report) -> str:
     return f"no `must` check failed; {plural(len(warned), '`should` check')} did" if warned else ""
 
 
-def is_control(result: Result) -> bool:
-    return result.suite == "control" or result.check in _ANY_MODEL_CONTROLS
-
-
 def only_controls_failed(report: Report) -> bool:
     """Whether failed controls kept every other check from a verdict, or every check that generates text."""
     routes = [route.value for route in GENERATION]
@@ -131,7 +121,7 @@ def only_controls_failed(report: Report) -> bool:
 def _only_controls_failed(results: Sequence[Result]) -> bool:
     judged = [result for result in results if result.outcome in JUDGED]
     blocked = any(result.cause for result in results)
-    return blocked and bool(judged) and all(is_control(result) and result.outcome != "pass" for result in judged)
+    return blocked and bool(judged) and all(result.is_control and result.outcome != "pass" for result in judged)
 
 
 def now_passes(result: Result) -> bool:
@@ -165,8 +155,3 @@ def tally(results: Iterable[Result]) -> str:
 def variant(result: Result) -> str:
     """The part of an id that tells a check's results apart."""
     return result.id.removeprefix(result.check).lstrip("/")
-
-
-def plural(count: int, noun: str) -> str:
-    ending = "es" if noun.endswith("x") else "s"
-    return f"{count} {noun}{'' if count == 1 else ending}"

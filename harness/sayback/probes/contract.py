@@ -59,10 +59,10 @@ def played(say: Say, occasion: Occasion) -> Reply:
 
     def play() -> Exchange:
         occasion.play(say)
-        return say.session.trail[-1]
+        return say.session.log.last
 
     exchange = say.once(occasion, play)
-    say.session.trail.append(exchange)
+    say.session.log.add(exchange)
     if problem := exchange.reply.problem:
         if problem.is_refusal:
             raise Unsupported(f"refused: {problem}")
@@ -88,14 +88,12 @@ def expect_always_kept(say: Say, rule: Rule) -> None:
 def expect_no_breach(reply: Reply, breaches: Iterable[str], message: str = "") -> None:
     __tracebackhide__ = True
     if found := sorted(set(breaches)):
-        failure = Failure(message, expected=AS_DESCRIBED, observed=found, harm=Harm.SHAPE)
-        failure.reply = reply
-        raise failure
+        raise Failure(message, expected=AS_DESCRIBED, observed=found, harm=Harm.SHAPE, reply=reply)
 
 
 def expect_kept_so_far(say: Say) -> None:
     """Assert the rules for each finished reply that a check has had through its own API."""
-    for exchange in list(say.session.trail):
+    for exchange in say.session.log.exchanges:
         expect_no_breach(exchange.reply, new_breaches(say, exchange), "the claim holds, but the reply breaks a rule")
 
 

@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 from sayback.errors import Failure, Harm, NotRun, NoVerdict, Unsupported, UsageError
 from sayback.exchange import Reply, Request, Route
-from sayback.launches import Launch, parted
+from sayback.launches import Launch
 from sayback.models.miniatures import adapter, agreed, reference, seeded
 from sayback.models.miniatures.design import Design
 from sayback.models.miniatures.seeded import Array
-from sayback.models.miniatures.spec import MiniatureSpec
+from sayback.models.miniatures.spec import PREFIX, MiniatureSpec
 from sayback.probes import tolerances
 from sayback.probes.logit_readers import Forced, LogitRows, ids_of, reader_for
 from sayback.probes.probe import Probe
@@ -47,7 +47,7 @@ class Logits(Probe):
 
     def as_usual(self, prompt: str, following: str) -> LogitRows:
         """The same model, started without what the check asked for."""
-        (model,) = Launch.CPU.of(parted(self.model)[0]) if self._is_kept_on_the_cpu else parted(self.model)[:1]
+        model = self.model.plain.started_with(Launch.CPU) if self._is_kept_on_the_cpu else self.model.plain
         reading = replace(self, model=model)(prompt, following)
         self.session.engine(self.model)  # a finding is to show how this one is started
         return reading
@@ -87,7 +87,7 @@ class Logits(Probe):
 
     def text(self, tokens: int, label: object = "") -> str:
         """Seeded letters, which differ with the model, the length and the label."""
-        return seeded.letters(f"{parted(self.model)[0]} {self.design.seed} {tokens} {label}", tokens)
+        return seeded.letters(f"{self.model.name} {self.design.seed} {tokens} {label}", tokens)
 
     def expect(self, *readings: LogitRows) -> None:
         """Assert the rows of the NumPy pass, or else those on which builds agreed, or else the engine's own."""
@@ -147,7 +147,7 @@ class Logits(Probe):
         failure = Failure(
             f"{message}; {self._subject}. {example or ''}".strip(),
             expected=f"logits within {parting.tolerance:g} of {whose}",
-            observed=f"those of {parted(self.model)[0]} part at position {first}",
+            observed=f"those of {self.model.name} part at position {first}",
             harm=Harm.TEXT,
         )
         failure.parting = replace(parting, example=example)
@@ -174,12 +174,15 @@ class Logits(Probe):
     @property
     def tolerance(self) -> float:
         device = self.session.engine(self.model).device
-        lossy = " -ctk q8_0" if Launch.Q8_CACHE in parted(self.model)[1] else ""
+        lossy = " -ctk q8_0" if Launch.Q8_CACHE in self.model.launches else ""
         return tolerances.tolerance_for(self.design, self._flags + lossy, on_gpu=bool(device and device.is_gpu))
 
     @property
     def offer(self) -> Offer:
         """This route is sayback's own, and is carried by whichever of the engine's can give logits."""
+        if self.model.name not in self.session.store.fixtures:
+            hint = "So it is not judged. Add it with --fixture, as docs/miniatures.md shows."
+            raise NotRun(f"the table of miniatures has no {self.model.name.removeprefix(PREFIX)}", hint)
         try:
             offer = reader_for(self.plain, cached=False).probe.offer
         except Failure as failure:
@@ -197,7 +200,7 @@ class Logits(Probe):
         """The reply to a valid request. Some engines load a model only now."""
         reply = probe.attempt(request)
         if reply.problem:
-            self._excuse_the_unknown(f"{reply.problem}\n{self.session.log()}")
+            self._excuse_the_unknown(f"{reply.problem}\n{self.session.engine_log()}")
         probe.accepted(reply)
         self._check_the_device()
         return reply
@@ -207,7 +210,7 @@ class Logits(Probe):
         prompt, following = reading.text[: reading.first], reading.text[reading.first :] + "z"
         if isinstance(reader_for(self.plain, cached=True), Forced):
             return self(prompt, following)
-        if Launch.PARALLEL in parted(self.model)[1]:
+        if Launch.PARALLEL in self.model.launches:
             self.plain.restart()
         else:
             self("?", "a", cached=True)
@@ -223,7 +226,7 @@ class Logits(Probe):
 
     @property
     def _is_kept_on_the_cpu(self) -> bool:
-        return Launch.CPU in parted(self.model)[1]
+        return Launch.CPU in self.model.launches
 
     @property
     def _subject(self) -> str:
@@ -235,7 +238,7 @@ class Logits(Probe):
         return " ".join([*setup.variables, setup.flags]) if setup else ""
 
     def _excuse_the_unknown(self, said: str) -> None:
-        spec = self.session.specs[self.model]
+        spec = self.session.model(self.model).spec
         assert isinstance(spec, MiniatureSpec)
         if _UNKNOWN_ARCHITECTURE.search(said) and spec.design.architecture in said:
             raise Unsupported(f"this build does not know the architecture {spec.design.architecture}")

@@ -80,12 +80,12 @@ def expect_shape(say: Say, occasion: Occasion) -> None:
     __tracebackhide__ = True
     usual = set() if occasion is _PLAIN else _remembered_flaws(say, _PLAIN)
     if flaws := _flaws(say, occasion) - usual - set(occasion.elsewhere):
-        raise _failure(flaws, say.session.trail[-1].reply, "")
+        raise _failure(flaws, say.session.log.last.reply, "")
 
 
 def expect_shapes_so_far(say: Say) -> None:
     """Assert the shape of each whole reply that a check has had. A flaw that an occasion shows is left to it."""
-    for exchange in list(say.session.trail):
+    for exchange in say.session.log.exchanges:
         if flaws := new_flaws(say, exchange):
             raise _failure(flaws, exchange.reply, "the claim holds, but the reply has lost its shape")
 
@@ -107,7 +107,7 @@ def new_flaws(say: Say, exchange: Exchange) -> set[Flaw]:
 
 def _flaws(say: Say, occasion: Occasion) -> set[Flaw]:
     reply = occasion.play(say)
-    return flaws_of(say.session.trail[-1].request, reply, say.offer.features)
+    return flaws_of(say.session.log.last.request, reply, say.offer.features)
 
 
 def _remembered_flaws(say: Say, occasion: Occasion) -> set[Flaw]:
@@ -120,5 +120,5 @@ def _remembered_flaws(say: Say, occasion: Occasion) -> set[Flaw]:
 def _failure(flaws: set[Flaw], reply: Reply, message: str) -> Failure:
     observed = [flaw.value for flaw in Flaw if flaw in flaws]
     failure = Failure(message, expected="a reply of the usual shape", observed=observed, harm=Harm.SHAPE)
-    failure.reply, failure.edition = reply, 2
+    failure.reply = reply
     return failure

@@ -1,4 +1,4 @@
-"""One fixture on one route of one API: what `say` and `embed` share."""
+"""One fixture on one route of one API: what every probe shares."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,9 +8,10 @@ from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from sayback.engine.session import Session
-from sayback.errors import BadCheck, Declined, Failure, Harm, Unsupported
+from sayback.errors import A_REPLY, BadCheck, Declined, Failure, Harm, Unsupported
 from sayback.exchange import GENERATION, Api, Problem, Reply, Request, Route
 from sayback.features import FEATURE_NAMES, OPENAI_FIELDS, Feature
+from sayback.models.ref import ModelRef
 from sayback.protocols.client import Client, Offer, minimal_request
 from sayback.protocols.contracts.common import Contract
 from sayback.protocols.dialects import DIALECTS
@@ -27,7 +28,7 @@ _NO_SUCH_PATH = (404, 405, 501)
 @dataclass(frozen=True)
 class Probe:
     session: Session
-    model: str
+    model: ModelRef
     route: Route
     optional: bool = False
     api: Api = Api.OPENAI
@@ -97,10 +98,7 @@ class Probe:
         """Go on only if the target offers these: features, request fields, or names of an adapter's own."""
         offer = self.offer
         for feature in map(str, features):
-            if feature in offer.features:
-                continue
-            if feature in OPENAI_FIELDS and offer.takes(feature):
-                self.session.edition = 2  # edition 1 stopped here
+            if feature in offer.features or (feature in OPENAI_FIELDS and offer.takes(feature)):
                 continue
             _refuse_misspelling(feature, offer)
             raise self._not_offered(feature)
@@ -147,7 +145,7 @@ class Probe:
 
     def once(self, key: object, work: Callable[[], T], *, lasting: bool = False) -> T:
         """Do some work only the first time that this fixture, route and API need it."""
-        return self.session.once((key, self.model, self.route, self.api), work, lasting=lasting)
+        return self.session.memo.once((key, self.model, self.route, self.api), work, lasting=lasting)
 
     def restart(self) -> None:
         """Have the next request go to a fresh engine."""
@@ -162,12 +160,10 @@ class Probe:
     def accepted(self, reply: Reply) -> Reply:
         if not reply.problem:
             return reply
-        failure = _failure(reply)
-        if self.optional and reply.problem.kind == "refusal" and not any(chunk.data for chunk in reply.chunks):
-            if reply.problem.is_refusal and not self.insists:
-                raise Unsupported(f"refused: {reply.problem}")
-            failure.edition = 2  # edition 1 took any error object for a refusal of the feature
-        raise failure
+        may_refuse = self.optional and not self.insists
+        if may_refuse and reply.problem.is_refusal and not any(chunk.data for chunk in reply.chunks):
+            raise Unsupported(f"refused: {reply.problem}")
+        raise _failure(reply)
 
     def refusal(self, reply: Reply) -> int | str | None:
         """For a request that the target may turn down: the status if it did, and None if it served the request.
@@ -244,8 +240,5 @@ def _refuse_misspelling(name: str, offer: Offer) -> None:
 
 def _failure(reply: Reply) -> Failure:
     assert reply.problem
-    failure = Failure(
-        expected="a reply", observed=str(reply.problem), fault=reply.problem.fault, harm=Harm.SERVER_ERROR
-    )
-    failure.reply = reply
-    return failure
+    problem = reply.problem
+    return Failure(expected=A_REPLY, observed=str(problem), fault=problem.fault, harm=Harm.SERVER_ERROR, reply=reply)

@@ -8,14 +8,16 @@ from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from typing import Any
 
+from sayback.engine.log import Exchange
 from sayback.errors import Declined, Failure, NotRun, Unsupported, UsageError
 from sayback.exchange import OMIT, Api, Reply, Request, Route, Usage
 from sayback.features import Feature
 from sayback.models import template
-from sayback.models.catalogue import ECHO, standard
 from sayback.models.echo import EchoSpec, HandMadeSpec
 from sayback.models.hf_folder import EXACT, PROBE, ROUNDED, has_folder
 from sayback.models.prompts import filler, prompt_for, request_for
+from sayback.models.ref import ECHO
+from sayback.models.store import standard
 from sayback.models.vocabulary import BOS_COUNTS, FINGERPRINT_MARK, FUSE_PIECE, Vocabulary
 from sayback.probes import markup
 from sayback.probes.markup import Cut, Marker
@@ -156,21 +158,22 @@ class Say(Probe):
 
     def repeatedly(self, times: int, once: Callable[[], object]) -> None:
         """Run a step that an engine's race may break only now and then, and report how often it failed."""
-        first, failed, trail = None, 0, self.session.trail
+        log, failures = self.session.log, []
+        earlier = log.exchanges
+        evidence: Sequence[Exchange] = ()  # of the first failure alone, because each reply may be large
         for _ in range(times):
-            start = len(trail)
+            log.reset(earlier)
             try:
                 once()
             except Failure as failure:
                 if failure.fault:
                     raise
-                failed += 1
-                if first is None:
-                    first, start = failure, len(trail)  # only its exchanges stay, because each reply may be large
-            del trail[start:]
-        if first:
-            first.rate = str(Rate(failed, times))
-            raise first
+                evidence = evidence or log.exchanges
+                failures.append(failure)
+        log.reset(evidence or earlier)
+        if failures:
+            failures[0].rate = str(Rate(len(failures), times))
+            raise failures[0]
 
     def at_best(self, times: int, once: Callable[[], object]) -> None:
         """Pass if a step does so once. For a check that an engine's race can break, which another check reports."""
@@ -271,7 +274,7 @@ class Say(Probe):
             raise Declined("the engine computes in bfloat16, where the dice have other odds", "Serve it in float32.")
         if self.vocabulary.can_say(token):
             return
-        usual = standard(ECHO)
+        usual = standard(ECHO.name)
         if isinstance(usual, EchoSpec) and usual.vocabulary.can_say(token):
             raise NotRun(f"{self.vocabulary.spec.name}.gguf lacks a token that the script needs")
         raise UsageError(f"{name_of(token)!r} is not one token of the echo model", "For any text, use *spell(text).")
@@ -320,10 +323,7 @@ def two_choices(say: Say) -> dict[str, Any]:
     def needs_warmth() -> bool:
         return bool(say.tries("x", **greedy).problem and not say.tries("x", **warm).problem)
 
-    if not say.once("refuses greedy choices", needs_warmth):
-        return greedy
-    say.session.edition = 2  # edition 1 got no verdict from such an engine
-    return warm
+    return warm if say.once("refuses greedy choices", needs_warmth) else greedy
 
 
 _MARKS = "".join(islice(cycle(string.ascii_letters + string.digits), DELAY - 2))

@@ -49,6 +49,4 @@ def expect_calls(reply: Reply, *calls: tuple[str, object], text: str = "") -> No
     __tracebackhide__ = True
     expected, observed = {"calls": list(calls), "text": text}, {"calls": calls_in(reply), "text": reply.text.strip()}
     if observed != expected:
-        failure = Failure(expected=expected, observed=observed, harm=Harm.TEXT)
-        failure.reply = reply
-        raise failure
+        raise Failure(expected=expected, observed=observed, harm=Harm.TEXT, reply=reply)

@@ -11,8 +11,8 @@ from sayback.errors import NotRun, WouldNotStart, suggestion
 from sayback.exchange import Chunk, Delta, Frame, Problem, Reply, Request, Route
 from sayback.features import Feature
 from sayback.launches import Launch
-from sayback.models.catalogue import Model
 from sayback.models.real import is_real
+from sayback.models.ref import Model
 from sayback.protocols.client import MAX_CHUNKS, Offer
 from sayback.protocols.json_values import Malformed, parse, typed
 from sayback.protocols.openai_objects import read_chunk, read_usage, read_vector

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from sayback.exchange import Api
 from sayback.policy.comparison import STOPPED, Comparison, LeftOut
-from sayback.policy.verdict import plural, verdict_of
+from sayback.policy.verdict import verdict_of
 from sayback.render.causes import Cause
-from sayback.results.record import JUDGED, Report, Selection
+from sayback.results.record import JUDGED, Report
+from sayback.selection import Selection
+from sayback.text import plural
 
 _OF_OTHER_COMMANDS = ("fuzz", "golden")  # suites that `run` cannot select
 

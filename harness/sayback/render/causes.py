@@ -62,7 +62,7 @@ def _sign(symptom: Symptom) -> Hashable | None:
     result = symptom.result
     if result.outcome not in FAILED or result.fault or result.observed is None:
         return None
-    if result.expected == "a reply" and (words := _ENGINES_WORDS.match(str(result.observed))):
+    if result.request_failed and (words := _ENGINES_WORDS.match(str(result.observed))):
         return "the same error", re.sub(r"\d+", "N", words[1])
     if _lost_its_end(result):
         return "the end is lost", result.model, symptom.routes
@@ -87,7 +87,7 @@ def _gist(symptom: Symptom) -> str:
     facts = {fact.name: fact.text for fact in reversed(symptom.facts)}
     if result.outcome not in FAILED:
         return facts.get("value") or facts.get("what") or facts.get("observed", "")
-    if isinstance(result.observed, str) and (result.fault or result.expected == "a reply"):
+    if isinstance(result.observed, str) and (result.fault or result.request_failed):
         return result.observed
     if result.expected == AS_DESCRIBED and isinstance(result.observed, list):
         return some(list(map(str, result.observed)), 2)

@@ -4,13 +4,12 @@ import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from sayback.launches import parted
-from sayback.models.catalogue import opt_in_specs
+from sayback.models.store import opt_in_specs, ref_in_report
 from sayback.policy.comparison import STOPPED, Difference, Group, grouped
-from sayback.policy.verdict import findings, plural, variant
+from sayback.policy.verdict import findings, variant
 from sayback.results.harm import HARMS, contrast, harm_of
 from sayback.results.record import FAILED, Evidence, Result
-from sayback.text import clipped, shown, some
+from sayback.text import clipped, plural, shown, some
 
 FIXTURES_HINT = (
     "The commands need the model files in the current folder: `sayback fixtures .` writes them, and --for a twin."
@@ -71,7 +70,8 @@ def facts_of(result: Result) -> tuple[Fact, ...]:
 
 def _files(result: Result) -> str:
     """The command that writes a model which is not among the standard fixtures."""
-    is_shipped = parted(result.model)[0] in opt_in_specs() or parted(result.model)[1]
+    model = ref_in_report(result.model)
+    is_shipped = not model.kind and (model.name in opt_in_specs() or model.launches)
     return shlex.join(["sayback", "fixtures", ".", result.model]) if result.outcome in FAILED and is_shipped else ""
 
 

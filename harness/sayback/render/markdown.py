@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from sayback.policy.comparison import Comparison
-from sayback.policy.verdict import plural
 from sayback.render import gfm
 from sayback.render.causes import Cause
 from sayback.render.findings import FIXTURES_HINT, Fact, Finding, at_fault, raw_reply, script_facts
 from sayback.render.outline import Outline, Section, outline_of, reason_of
 from sayback.results.record import Report, Result
-from sayback.text import clipped
+from sayback.text import clipped, plural
 
 LIMIT = 65_536  # GitHub's, in characters. It is kept in bytes here, which holds however they are counted.
 _RESERVE = 2_000  # for the sections' own lines, and for what a workflow adds to its comment

@@ -5,11 +5,12 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from sayback.models.store import ref_in_report
 from sayback.policy.comparison import Comparison
 from sayback.policy.measurements import COSTS, Ratio, is_comparable, odds_limit, ratio_of
-from sayback.results.for_models import model_name
-from sayback.results.measurements import Measurement, spreads, vector_errors
+from sayback.results.measurements import Measurement, spreads
 from sayback.results.record import Report, Result
+from sayback.results.vectors import relative_errors
 from sayback.text import shared_start
 
 _LOWEST, _HIGHEST = 0.25, 4.0  # the ratios at the ends of the axis
@@ -87,7 +88,7 @@ def sheets_of(subject: Report | Comparison) -> list[Sheet]:
         bars = tuple(_bars(*pair) for pair in pairs if pair[2].odds or pair[2].vectors)
         replies = tuple(_replies(old, own) for _, old, own in pairs if own.kind == "reply")
         if costs or bars or replies:
-            sheets.append(Sheet(model_name(model), costs, bars, replies))
+            sheets.append(Sheet(ref_in_report(model).name, costs, bars, replies))
     return sheets
 
 
@@ -112,7 +113,7 @@ def _cost(old: Measurement | None, new: Measurement) -> CostRow:
 
 def _bars(result: Result, old: Measurement, new: Measurement) -> Bars:
     title = result.check.partition("/")[2].removesuffix("_are_as_before").replace("_", " ")
-    values = spreads(old.odds, new.odds) or vector_errors(old.vectors, new.vectors)
+    values = spreads(old.odds, new.odds) or relative_errors(old.vectors, new.vectors)
     distance = statistics.median(values) if new.odds else max(values)
     return Bars(title, tuple(values), distance, odds_limit(old, new), max(old.noise, new.noise))
 

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sayback.policy.comparison import Comparison, grouped
-from sayback.policy.verdict import Verdict, findings, plural, surprises, tally, variant, verdict_of
+from sayback.policy.verdict import Verdict, findings, surprises, tally, variant, verdict_of
 from sayback.render import advice, measured, setup
 from sayback.render.advice import Step
 from sayback.render.causes import Cause, causes_of
 from sayback.render.findings import Finding, findings_of, findings_of_differences
-from sayback.results.coverage import Coverage, Gap
 from sayback.results.harm import may_have_worsened
+from sayback.results.plan import Coverage, Gap
 from sayback.results.record import FAILED, JUDGED, SKIPPED, Report, Result
-from sayback.text import some
+from sayback.text import plural, some
 
 
 @dataclass(frozen=True)

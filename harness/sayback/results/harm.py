@@ -82,7 +82,7 @@ def inferred_harm(result: Result) -> str:
     """From the values that were compared."""
     if result.fault in FAULTS:
         return result.fault
-    if result.expected == "a reply" or _SERVER_ERROR.search(f"{result.observed} {result.message}"):
+    if result.request_failed or _SERVER_ERROR.search(f"{result.observed} {result.message}"):
         return Harm.SERVER_ERROR.value
     if _differ_in_text(result.expected, result.observed):
         return Harm.TEXT.value

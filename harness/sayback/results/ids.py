@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 
-from sayback.policy.verdict import matches
 from sayback.results.record import Result
 
 
@@ -51,3 +51,9 @@ def leading_parts(result_id: str) -> list[str]:
     """`a`, `a/b` and `a/b/c` for `a/b/c`."""
     parts = result_id.split("/")
     return ["/".join(parts[:count]) for count in range(1, len(parts) + 1)]
+
+
+def matches(pattern: str, result_id: str) -> bool:
+    """A pattern names an id or a leading part of it, up to a slash. `*` stands for any text."""
+    glob = pattern.rstrip("/").replace("[", "[[]").replace("?", "[?]")
+    return fnmatchcase(f"{result_id}/", f"{glob}/*")

@@ -1,7 +1,7 @@
 """Reading a saved report."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,6 +9,10 @@ import msgspec
 
 from sayback.errors import UsageError, suggestion
 from sayback.files import read_json
+from sayback.models.store import ref_in_report
+from sayback.models.user_model import guessed_names
+from sayback.results.merging import combined, each_run
+from sayback.results.plan import Line, plan_of
 from sayback.results.record import FORMAT, LEVELS, OUTCOMES, Report, Result, TargetInfo
 from sayback.text import clipped, shown
 
@@ -100,7 +104,37 @@ def checked(report: Report, path: Path) -> Report:
         if seen.setdefault(result.id, number) != number:
             raise UsageError(f"{place}.id: {_brief(result.id)} is also the id of results[{seen[result.id]}]")
         check_result(result, place)
-    return report
+    return report if report.plan.lines else _with_a_plan(report)
+
+
+def _with_a_plan(report: Report) -> Report:
+    """Version 0.1 recorded neither a plan nor which results are controls. Both follow from the ids that it wrote."""
+    lines, results = [], []
+    for result in report.results:
+        ref = ref_in_report(result.model)
+        model = ref.name if ref.kind and report.selection.for_models else ""
+        is_evidence = result.check != "template/twin_is_served"
+        lines.append(Line(result.suite, result.api, model, (result.id,) if is_evidence else ()))
+        is_control = result.check in ("any-model/reply_is_bounded", "any-model/vector_comes_back")
+        results.append(replace(result, control=True) if is_control else result)
+    return replace(report, results=tuple(results), plan=plan_of(lines, guessed_names(report.selection.for_models)))
+
+
+def raw(report: Report) -> Report:
+    """A saved report shows what its known-failures file made of it. This gives what the run itself found."""
+    return replace(report, results=tuple(map(_raw, report.results)), stale=())
+
+
+def _raw(result: Result) -> Result:
+    result = replace(result, known="", pending=False, any_harm=False, folded=result.folded and _raw(result.folded))
+    if result.outcome == "known":
+        return replace(result, outcome="fail")
+    if not result.pinned:
+        return result
+    result = replace(result, level="observed", expected=None, pinned=False)
+    if result.outcome not in ("pass", "fail"):
+        return result
+    return combined(each_run(replace(result, outcome="pass", message="", harm="")))
 
 
 def check_result(result: Result, place: str) -> None:

@@ -42,16 +42,6 @@ def distance(ones: Sequence[Odds], others: Sequence[Odds]) -> float:
     return statistics.median(spreads(ones, others))
 
 
-def vector_errors(ones: Sequence[Sequence[float]], others: Sequence[Sequence[float]]) -> list[float]:
-    """For each text the largest error of any element, as a share of the first vector's length."""
-    errors = []
-    for one, other in zip(ones, others, strict=True):
-        length = sum(value * value for value in one) ** 0.5
-        alike = len(one) == len(other) and length
-        errors.append(max(abs(a - b) for a, b in zip(one, other, strict=True)) / length if alike else 1.0)
-    return errors
-
-
 MARGIN = 2.5  # times the noise
 _MOST_NOISE = 4  # times the floor. A broken engine is noisy too, and must not widen its own limit without bound
 

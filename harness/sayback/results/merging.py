@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from sayback.exchange import Api
 from sayback.results.harm import FAULTS, HARMS, harm_of, saw_the_same
-from sayback.results.record import FAILED, SKIPPED, Report, Result, Selection, TargetInfo, in_order
+from sayback.results.plan import merged_plan
+from sayback.results.record import FAILED, SKIPPED, Report, Result, TargetInfo, in_order
+from sayback.selection import distinct, merged_selection
 
 VARIED = "varied"  # a pass that observed another value than the first pass did
 _WORST_FIRST = ("fail", "known", "error", "unsupported", "not-run", "pass")
@@ -72,11 +73,18 @@ def combined(results: Sequence[Result]) -> Result:
     for result in results:
         varied = chosen.outcome == "pass" and not saw_the_same(result, chosen)
         runs[VARIED if varied else _run_name(result)] += 1
+    values = tuple(result.observed for result in results) if VARIED in runs else ()
     harms = Counter(harm_of(result) for result in results if result.outcome in FAILED)
     rate = Rate(runs[_run_name(chosen)], len(results))
-    return replace(
-        chosen, runs=dict(runs), harms=dict(harms), rate=str(rate) if rate.count < rate.total else chosen.rate
-    )
+    if rate.count < rate.total:
+        chosen = replace(chosen, rate=str(rate))
+    return replace(chosen, runs=dict(runs), harms=dict(harms), values=values)
+
+
+def each_run(result: Result) -> list[Result]:
+    """The reverse of `combined`, for a result of which every run gave a value."""
+    values = result.values or [result.observed] * max(sum(result.runs.values()), 1)
+    return [replace(result, observed=value, runs={}, harms={}, rate="", values=()) for value in values]
 
 
 def _run_name(result: Result) -> str:
@@ -107,10 +115,11 @@ def merged(reports: Sequence[Report]) -> Report:
         results=in_order(map(worst_that_ran, by_id.values())),
         seconds=max(report.seconds for report in reports),
         fixtures=dict(sorted(pair for report in reports for pair in report.fixtures.items())),
-        selection=_selection([report.selection for report in reports]),
+        selection=merged_selection([report.selection for report in reports]),
+        plan=merged_plan(report.plan for report in reports),
         partial=any(report.partial for report in reports),
         obstacle=next((report.obstacle for report in reports if report.obstacle), None),
-        stale=_distinct(sentence for report in reports for sentence in report.stale),
+        stale=distinct(sentence for report in reports for sentence in report.stale),
         edition=min(report.edition for report in reports),
     )
 
@@ -132,29 +141,3 @@ def mismatch(one: Report, other: Report) -> str:
 def _told(target: TargetInfo) -> tuple[bool, ...]:
     """How much its engine told. One that never started told nothing."""
     return bool(target.version), bool(target.setup), bool(target.setup and target.setup.device)
-
-
-def _selection(parts: Sequence[Selection]) -> Selection:
-    """What covers all the parts. One part without a limit lifts that limit."""
-    keywords = _distinct(part.keyword for part in parts)
-    either = keywords[0] if len(keywords) == 1 else " or ".join(f"({keyword})" for keyword in keywords)
-    suites = _distinct(suite for part in parts for suite in part.suites)
-    apis = _distinct(api for part in parts for api in part.apis or [Api.OPENAI.value])
-    everything = any(part.all and not part.suites for part in parts)
-    omitted_suites = [suite for part in parts for suite in part.omitted_suites if suite not in suites]
-    return Selection(
-        suites=suites if all(part.suites for part in parts) else (),
-        keyword=either if all(keywords) else "",
-        require=_distinct(name for part in parts for name in part.require),
-        strict=any(part.strict for part in parts),
-        known=next((part.known for part in parts if part.known), ""),
-        apis=apis if any(part.apis for part in parts) else (),
-        all=any(part.all for part in parts),
-        omitted_apis=tuple(api for api in parts[0].omitted_apis if all(api in part.omitted_apis for part in parts)),
-        omitted_suites=() if everything else _distinct(omitted_suites),
-        for_models=_distinct(model for part in parts for model in part.for_models),
-    )
-
-
-def _distinct(texts: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(texts))

@@ -10,11 +10,12 @@ from typing import Any, Literal, get_args
 import msgspec
 
 from sayback import __version__
-from sayback.results.coverage import NOT_COUNTED, Coverage, Gap, coverage_of
+from sayback.errors import A_REPLY, UsageError
 from sayback.results.divergence import LogitDivergence
-from sayback.results.for_models import ModelCoverage, models_covered
 from sayback.results.measurements import Measurement
+from sayback.results.plan import NOT_COUNTED, Coverage, Gap, Plan, coverage_of
 from sayback.results.setup import Setup
+from sayback.selection import Selection
 
 FORMAT = 1
 EDITION = 2  # of the checks that this release ships
@@ -24,6 +25,7 @@ LEVELS: tuple[Level, ...] = get_args(Level)
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 JUDGED = ("pass", "fail", "known")
 FAILED = ("fail", "known")
+CONTROL, FUZZ = "control", "fuzz"  # suites. No list of checks holds the ids of `sayback fuzz`
 SKIPPED = ("unsupported", "not-run")
 
 
@@ -83,6 +85,8 @@ class Result:
     api: str = "openai"  # which also stands for a protocol that is not HTTP
     parting: LogitDivergence | None = None  # of wrong logits
     measured: Measurement | None = None  # on a model's real weights, for a gate to hold against OLD's
+    control: bool = False  # it comes before every other check on its model and route
+    values: tuple[Any, ...] = ()  # of a repeated check whose observed value varied: that of each run
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Result":
@@ -91,6 +95,15 @@ class Result:
     @property
     def check_or_id(self) -> str:
         return self.check or self.id
+
+    @property
+    def request_failed(self) -> bool:
+        """Whether a valid request got no reply that could be judged."""
+        return bool(self.expected == A_REPLY)
+
+    @property
+    def is_control(self) -> bool:
+        return self.control or self.suite == CONTROL
 
     @property
     def place(self) -> tuple[str, str, str]:
@@ -109,21 +122,9 @@ class Result:
     def as_pass(self) -> "Result":
         """A pass of the same case, with nothing of how this run ended."""
         about = (self.check, self.route, self.model, self.claim, self.source, self.revision)
-        return Result(self.id, self.suite, self.level, "pass", *about, edition=self.edition, api=self.api)
-
-    def bare(self) -> "Result":
-        """The result as it was before any known-failures file was applied."""
-        if self.folded:
-            return replace(self, folded=self.folded.bare(), known="", pending=False)
-        if self.pinned and self.outcome in ("pass", "fail"):
-            return replace(self, level="observed", outcome="pass", expected=None, message="", harm="", pinned=False)
-        if self.pinned:
-            return replace(self, level="observed", expected=None, known="", pinned=False)
-        if self.outcome == "known":
-            return replace(self, outcome="fail", known="", any_harm=False)
-        if self.known or self.pending:
-            return replace(self, known="", pending=False)
-        return self
+        return Result(
+            self.id, self.suite, self.level, "pass", *about, edition=self.edition, api=self.api, control=self.control
+        )
 
 
 @dataclass(frozen=True)
@@ -147,22 +148,6 @@ class Obstacle:
 
 
 @dataclass(frozen=True)
-class Selection:
-    """What was asked for, and how it is to be judged."""
-
-    suites: tuple[str, ...] = ()
-    keyword: str = ""
-    require: tuple[str, ...] = ()
-    strict: bool = False
-    known: str = ""  # the known-failures file
-    apis: tuple[str, ...] = ()
-    all: bool = False
-    omitted_apis: tuple[str, ...] = ()  # those on which the chosen suites have cases that did not run
-    omitted_suites: tuple[str, ...] = ()  # the opt-in ones that did not run, where no suite was named
-    for_models: tuple[str, ...] = ()  # the values of --for
-
-
-@dataclass(frozen=True)
 class Report:
     target: TargetInfo
     results: tuple[Result, ...]
@@ -170,11 +155,12 @@ class Report:
     created: str = ""
     seconds: float = 0.0
     fixtures: Mapping[str, str] = field(default_factory=dict)  # fingerprints, by name
-    selection: Selection = Selection()
+    selection: Selection = field(default_factory=Selection)
     partial: bool = False  # interrupted before every check had run
     obstacle: Obstacle | None = None
     stale: tuple[str, ...] = ()  # a sentence for each entry of the known-failures file that matches no check
     edition: int = 1  # of the checks of the sayback that wrote it
+    plan: Plan = field(default_factory=Plan)
 
     @property
     def coverage(self) -> Coverage:
@@ -186,11 +172,8 @@ class Report:
                 gaps.append(Gap(1, NOT_COUNTED, "newer than the known-failures file", int(result.outcome == "fail")))
             else:
                 judged += 1
-        return coverage_of(judged, gaps, self.models_covered(each for each in self.results if each.outcome in JUDGED))
-
-    def models_covered(self, judged: Iterable[Result]) -> tuple[ModelCoverage, ...]:
-        pairs = ((result.model, result.check) for result in judged)
-        return models_covered((result.model for result in self.results), pairs, self.selection.for_models)
+        ids = {result.id for result in self.results if result.outcome in JUDGED}
+        return coverage_of(judged, gaps, self.plan.models_covered(ids))
 
     def dumps(self) -> str:
         return json.dumps({"format": FORMAT, "coverage": asdict(self.coverage), **asdict(self)}, indent=1) + "\n"
@@ -214,4 +197,15 @@ class Stopwatch:
 
 
 def in_order(results: Iterable[Result]) -> tuple[Result, ...]:
-    return tuple(sorted(results, key=lambda result: (result.suite != "control", result.id)))
+    return tuple(sorted(results, key=lambda result: (result.suite != CONTROL, result.id)))
+
+
+def check_edition(number: int, place: str) -> int:
+    if number < 1:
+        raise UsageError(f"{place}: editions start at 1, and this is {number}")
+    if number > EDITION:
+        raise UsageError(
+            f"{place}: this is edition {number}, and this sayback's checks are edition {EDITION}",
+            "A newer sayback wrote it: upgrade to use it.",
+        )
+    return number

@@ -11,9 +11,10 @@ from syrupy.extensions.amber.serializer import AmberDataSerializer, MalformedAmb
 
 from sayback.errors import UsageError
 from sayback.files import read_text, write_atomically
-from sayback.policy.editions import Editions, check_edition
+from sayback.policy.editions import Editions
 from sayback.results.harm import alike
-from sayback.results.record import Report, Result
+from sayback.results.loading import raw
+from sayback.results.record import Report, check_edition
 from sayback.text import visible
 
 Snapshots = Mapping[str, str]  # serialised values, by result id
@@ -28,7 +29,7 @@ def behaviour(report: Report, ids: Collection[str] = (), edition: int = 1) -> di
     `edition` are left out, so that an upgrade adds nothing to a stored snapshot.
     """
     seen = {}
-    for result in map(Result.bare, report.results):
+    for result in raw(report).results:
         came_later = result.edition > edition and result.revision == 1
         if result.id in ids or (result.level == "observed" and not came_later):
             seen[result.id] = result.observed if result.outcome == "pass" else f"<{result.fault or result.outcome}>"

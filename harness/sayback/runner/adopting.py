@@ -11,12 +11,14 @@ from sayback.policy.comparison import STOPPED, Comparison, load_record
 from sayback.policy.editions import Editions
 from sayback.policy.known import Entry, Known
 from sayback.policy.known_update import Update, update_for
-from sayback.policy.verdict import findings
+from sayback.policy.verdict import findings, only_controls_failed
 from sayback.results import snapshots
 from sayback.results.ids import IdTree
 from sayback.results.record import SKIPPED, Report, Result
-from sayback.runner.pytest_session import Progress
-from sayback.runner.sides import CheckSet, Side, ids_named, names_a_report, saved_side, side_of
+from sayback.runner.cases import Existing, blank_results, ids_named
+from sayback.runner.run import Runner
+from sayback.runner.sides import Side, names_a_report, reports_of, saved_side, side_of
+from sayback.selection import Selection
 from sayback.settings import Settings
 
 
@@ -74,21 +76,19 @@ def gate_as_run(gate: Comparison) -> tuple[Report, list[str]]:
     return replace(gate.new, results=tuple(results.values())), lost
 
 
-def known_update(
-    side: Side, check_set: CheckSet, known: Known, options: UpdateOptions, progress: Progress
-) -> KnownUpdate:
-    cases = check_set.cases(side.saved) if side.saved else check_set.cases()
+def known_update(side: Side, selection: Selection, known: Known, options: UpdateOptions, runner: Runner) -> KnownUpdate:
+    existing = Existing.of(selection, side.settings, *filter(None, [side.saved]))
+    cases, in_scope = existing.cases, existing.has_all_of
     observing = [case for case in cases if case.level == "observed"]
     ids_named(options.pins, observing, "`observed` check")  # before the long run
-    report = check_set.whole_report(side, progress)
-    cases, in_scope = check_set.cases(report), check_set.scope(report)
+    report = _whole_report(side, selection, runner)
     if not known.entries and known.editions == Editions():  # a new file
         known = replace(known, editions=Editions(report.edition))
     report = _without_obsolete(report, cases, known.editions)
     seen = [result for result in report.results if result.level == "observed" and result.outcome == "pass"]
     pins = set(ids_named(options.pins, seen, "observed value in this run for"))
     refused = [each.id for each in report.results if each.skipped_by == "target" and each.level != "observed"]
-    adopted = replace(known, editions=_adopted(known.editions, report, check_set, cases))
+    adopted = replace(known, editions=_adopted(known.editions, report, selection, cases))
     update = update_for(
         adopted, report, cases, in_scope, pins=pins, unjudged={*refused, *options.lost}, wording=options.wording
     )
@@ -99,32 +99,45 @@ def known_update(
 
 
 def snapshot_update(
-    side: Side, check_set: CheckSet, stored: snapshots.Snapshots, editions: Editions, progress: Progress
+    side: Side, selection: Selection, stored: snapshots.Snapshots, editions: Editions, runner: Runner
 ) -> SnapshotUpdate:
-    chosen = check_set.selected(side.settings)
-    observing = [case for case in chosen if case.level == "observed"]
-    report = check_set.whole_report(side, progress, None if side.saved else [case.id for case in observing])
+    observing = [case for case in blank_results(selection, side.settings) if case.level == "observed"]
+    report = _whole_report(side, selection if side.saved else selection.only(case.id for case in observing), runner)
     if not any(result.outcome == "pass" and result.level == "observed" for result in report.results):
         raise NoVerdict("nothing was observed", "`sayback list` shows the `observed` checks.")
-    cases, in_scope = check_set.cases(report), check_set.scope(report)
+    existing = Existing.of(selection, side.settings, report)
+    cases = existing.cases
     if not stored:
         editions = Editions(report.edition)
     current = _without_obsolete(report, cases, editions)
     fresh = snapshots.taken(current, {case.id for case in observing if case.edition <= report.edition})
-    existing = {case.id for case in cases if case.level == "observed" or case.edition > report.edition}
+    current_ids = {case.id for case in cases if case.level == "observed" or case.edition > report.edition}
 
     def is_gone(result_id: str) -> bool:
         suite = result_id.partition("/")[0]  # one of --for may be about a model that this run was not given
-        return result_id not in existing and suite not in FOR_SUITES and in_scope(suite)
+        return result_id not in current_ids and suite not in FOR_SUITES and existing.has_all_of(suite)
 
     known_here = [case for case in cases if case.edition <= report.edition]
     pending = {result.id for result in (*known_here, *report.results) if not editions.cover(result)}
     # A newer sayback may judge what an older one passed over.
     pending |= {name for name in snapshots.had_no_value(stored) if editions.of(name) < report.edition}
-    if not side.saved:  # the run was of the `observed` ids, which says nothing of the user's selection
-        report = replace(report, selection=replace(report.selection, suites=()))
     wanted = snapshots.merged(stored, fresh, is_gone)
-    return SnapshotUpdate(report, len(fresh), wanted, _adopted(editions, report, check_set, cases), pending)
+    return SnapshotUpdate(report, len(fresh), wanted, _adopted(editions, report, selection, cases), pending)
+
+
+def _whole_report(side: Side, selection: Selection, runner: Runner) -> Report:
+    """A report that is fit to write a file from. What a faulty set-up caused must never get on record."""
+    (report,) = reports_of([side], selection, runner)
+    errors = [result for result in report.results if result.outcome == "error"]
+    if report.partial:
+        raise NoVerdict("the run was interrupted, so its report is partial")
+    if report.obstacle:
+        raise NoVerdict(report.obstacle.message, report.obstacle.hint)
+    if errors:
+        raise NoVerdict(f"{errors[0].id} ended in an error: {errors[0].message}", "Mend it, or leave it out with -k.")
+    if only_controls_failed(report):
+        raise NoVerdict("the target fails its controls, so nothing else ran", "`sayback run` shows how.")
+    return report
 
 
 def _without_obsolete(report: Report, cases: Sequence[Result], editions: Editions) -> Report:
@@ -133,13 +146,13 @@ def _without_obsolete(report: Report, cases: Sequence[Result], editions: Edition
     return replace(report, results=tuple(result for result in report.results if result.id not in corrected))
 
 
-def _adopted(editions: Editions, report: Report, check_set: CheckSet, cases: Sequence[Result]) -> Editions:
+def _adopted(editions: Editions, report: Report, selection: Selection, cases: Sequence[Result]) -> Editions:
     """A run of a selection adopts that selection alone. Otherwise what it left out would fail the next whole run."""
     on_other_apis_alone = all(result.api != Api.OPENAI.value for result in report.results)
-    if check_set.keyword or report.selection.keyword or on_other_apis_alone:
+    if selection.keyword or report.selection.keyword or on_other_apis_alone:
         newer = [result.id for result in report.results if not editions.cover(result)]
         return editions.with_parts(report.edition, IdTree([*cases, *report.results]).patterns(newer))
-    limits = [set(suites) for suites in (check_set.suites, report.selection.suites) if suites]
+    limits = [set(suites) for suites in (selection.suites, report.selection.suites) if suites]
     if limits:
         return editions.with_parts(report.edition, set.intersection(*limits))
     return editions.with_all(report.edition)

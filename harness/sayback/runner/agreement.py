@@ -1,20 +1,20 @@
 """Recording golden logits from builds that agree, for what the suites ask of each model in a user's table."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 
-from sayback.checks.catalogue import Case
-from sayback.checks.miniatures import ARCHITECTURES, QUANTIZATION
-from sayback.engine.session import Session
+from sayback.checks.catalogue import ARCHITECTURES, QUANTIZATION, Case
+from sayback.engine.session import session_with
 from sayback.errors import Failure, NoVerdict, Unsupported, UsageError
 from sayback.exchange import Route
 from sayback.models.miniatures import table
 from sayback.models.miniatures.agreed import Agreed, stored_rows
 from sayback.models.miniatures.spec import MiniatureSpec
+from sayback.models.ref import ModelRef
 from sayback.probes.logit_readers import Greedy, LogitRows, reader_for
 from sayback.probes.logits import Logits
-from sayback.runner import pytest_session
+from sayback.runner.cases import cases_of
+from sayback.selection import Selection
 from sayback.settings import Settings
 from sayback.targets.resolve import Resolved, resolve
 
@@ -40,16 +40,18 @@ def agreement(source: str, targets: Sequence[str]) -> list[Agreed]:
         raise UsageError(f"the NumPy pass reaches every model of {source}, so there is nothing to record")
     settings = Settings(fixtures=(source,), suites=(ARCHITECTURES, QUANTIZATION))
     builds = [resolve(replace(settings, target=target)) for target in targets]
-    cases = pytest_session.collect(pytest_session.Job(builds[0]))
-    return [_agreed(spec, builds, [case for case in cases if case.place.model == spec.name]) for spec in specs]
+    cases = cases_of(Selection.of(settings), settings)
+    return [
+        _agreed(spec, builds, [case for case in cases if case.place.model == ModelRef(spec.name)]) for spec in specs
+    ]
 
 
 def _agreed(spec: MiniatureSpec, builds: Sequence[Resolved], cases: Sequence[Case]) -> Agreed:
     first: list[LogitRows] = []
     names = []
     for build in builds:
-        with closing(build.open()) as target:
-            logits = _Recording(Session(target, build.settings), spec.name, Route.LOGITS)
+        with session_with(build) as session:
+            logits = _Recording(session, ModelRef(spec.name), Route.LOGITS)
             try:
                 _record(logits, cases)
                 first = first or logits.readings

@@ -11,13 +11,15 @@ from sayback.errors import NoVerdict, UsageError
 from sayback.policy.bisection import Boundary, Mark, Standing, boundary, standing
 from sayback.policy.comparison import Comparison
 from sayback.policy.gate import compare, concluded
-from sayback.policy.known import Known
-from sayback.policy.verdict import matches, plural
 from sayback.render import terminal
+from sayback.results.ids import matches
 from sayback.results.record import JUDGED, Report, Result
-from sayback.runner.sides import CheckSet, Side, ids_named, side_of
+from sayback.runner.cases import blank_results, ids_named
+from sayback.runner.run import Runner
+from sayback.runner.sides import Side, reports_of, side_of
+from sayback.selection import Selection
 from sayback.settings import Settings
-from sayback.text import visible
+from sayback.text import plural, visible
 
 _CANNOT_RUN = (126, 127)  # a shell's own exit statuses
 
@@ -31,14 +33,14 @@ class Ending:
 
 def mark_commit(
     settings: Settings,
-    check_set: CheckSet,
+    selection: Selection,
     patterns: Sequence[str],
     build: str | None,
     good: Report | None,
     tell: Callable[[str], None],
 ) -> Mark:
     """The mark of whatever the checkout now builds."""
-    cases = _followed(settings, check_set, patterns)
+    cases = _followed(settings, selection, patterns)
     ids = {case.id for case in cases}
     if not good and all(case.level == "observed" for case in cases):
         raise UsageError("an `observed` check never fails", "Give a good build's report with --good.")
@@ -47,8 +49,8 @@ def mark_commit(
     if build and not _builds(build):
         tell("skip  the build failed")
         return "skip"
-    report = _report(side_of(settings), check_set, ids)  # only now, because the build may write the configuration
-    found = standing(report, ids, Known().applied(good) if good else None)
+    report = _report(side_of(settings), selection, ids)  # only now, because the build may write the configuration
+    found = standing(report, ids, good)
     tell(_line(report, found))
     return found.mark
 
@@ -66,10 +68,10 @@ def _builds(command: str) -> bool:
 
 class Bisection:
     def __init__(
-        self, sides: Sequence[Side], check_set: CheckSet, patterns: Sequence[str], tell: Callable[[str], None]
+        self, sides: Sequence[Side], selection: Selection, patterns: Sequence[str], tell: Callable[[str], None]
     ):
-        self._sides, self._check_set, self._tell = sides, check_set, tell
-        self._ids = {case.id for case in _followed(sides[0].settings, check_set, patterns)}
+        self._sides, self._selection, self._tell = sides, selection, tell
+        self._ids = {case.id for case in _followed(sides[0].settings, selection, patterns)}
         self._reports: dict[int, Report] = {}
         self._marks: dict[int, Mark] = {}
         self._baseline: Report | None = None
@@ -106,7 +108,7 @@ class Bisection:
 
     def _mark(self, place: int) -> Mark:
         if place not in self._marks:
-            report = _report(self._sides[place], self._check_set, self._ids)
+            report = _report(self._sides[place], self._selection, self._ids)
             found = standing(report, self._ids, self._baseline)
             passes = any(result.outcome == "pass" and result.id in self._ids for result in report.results)
             # What the first build already fails must not hide what a later one breaks on another route.
@@ -119,19 +121,19 @@ class Bisection:
         return self._marks[place]
 
 
-def _followed(settings: Settings, check_set: CheckSet, patterns: Sequence[str]) -> list[Result]:
+def _followed(settings: Settings, selection: Selection, patterns: Sequence[str]) -> list[Result]:
     """A check of another API or of an opt-in suite is followed when it is named, with no further option."""
-    cases = check_set.selected(settings)
+    cases = blank_results(selection, settings)
     beyond = [pattern for pattern in patterns if not any(matches(pattern, case.id) for case in cases)]
     ids = set(ids_named([pattern for pattern in patterns or ["*"] if pattern not in beyond], cases))
     if beyond:
-        cases = replace(check_set, selector=replace(check_set.selector, all=True)).selected(settings)
+        cases = blank_results(replace(selection, all=True), settings)
         ids.update(ids_named(beyond, cases))
     return [case for case in cases if case.id in ids]
 
 
-def _report(side: Side, check_set: CheckSet, ids: set[str]) -> Report:
-    report = Known().applied(check_set.reports([side], only=sorted(ids))[0])
+def _report(side: Side, selection: Selection, ids: set[str]) -> Report:
+    (report,) = reports_of([side], selection.only(sorted(ids)), Runner())
     if report.partial and not side.saved:
         raise KeyboardInterrupt
     return report

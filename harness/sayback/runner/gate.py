@@ -8,40 +8,47 @@ from sayback.checks.judge import Suspicions
 from sayback.errors import NoVerdict
 from sayback.policy.comparison import Comparison
 from sayback.policy.gate import compare, concluded
-from sayback.policy.known import Known, load_known
+from sayback.policy.known import load_known
 from sayback.policy.measurements import compare_measurements
 from sayback.policy.reruns import confirmed
-from sayback.policy.verdict import matches, plural
+from sayback.results.ids import matches
 from sayback.results.record import Report
+from sayback.runner.cases import Existing, ids_named, stale_entries
 from sayback.runner.pytest_session import Progress
-from sayback.runner.sides import CheckSet, Side, ids_named
+from sayback.runner.run import Runner
+from sayback.runner.sides import Side, reports_of
+from sayback.selection import Selection
+from sayback.text import plural
 
 Watch = Callable[[str], AbstractContextManager[Progress | None]]  # shows the progress of a stage, given its title
 _LEAST_PATIENCE, _MARGIN = 3.0, 20  # seconds; and how many times longer than the other side a rerun may take
 
 
-def run_gate(old: Side, new: Side, check_set: CheckSet, watch: Watch = lambda title: nullcontext()) -> Comparison:
+def run_gate(
+    old: Side, new: Side, selection: Selection, workers: str = "", watch: Watch = lambda title: nullcontext()
+) -> Comparison:
     """NEW's settings say how to judge: its known failures, requirements and strictness."""
     sides, rules = (old, new), new.settings
     known = load_known(rules.known)
     with watch("OLD and NEW") as progress:
-        reports = replace(check_set, suspicions=Suspicions(watch_the_end=True)).reports(sides, progress)
+        reports = reports_of(sides, selection, Runner(workers, progress, Suspicions(watch_the_end=True)))
     if any(report.partial for report in reports):
         return compare(*reports)
     if unmet := [name for name in rules.require if not any(matches(name, each.id) for each in reports[1].results)]:
-        ids_named(unmet, check_set.cases(*reports))
-    stale = reports[1].stale if known.entries else ()
-    if known.entries and new.saved:
-        stale = tuple(known.stale(check_set.cases(new.saved), check_set.scope(new.saved)))
+        ids_named(unmet, Existing.of(selection, rules, *reports).cases)
     before, after = compare_measurements(*reports)
-    judged = known.applied_to_gate(before), known.applied_to_gate(after, stale)
+    judged = known.applied_to_gate(before), known.applied_to_gate(after, stale_entries(known, selection, rules, after))
     comparison = compare(*judged, require=rules.require, strict=rules.strict)
-    check_set = replace(check_set, suspicions=_suspicions(comparison))
+    suspicions = _suspicions(comparison)
 
     def rerun(ids: Sequence[str] | None, times: int) -> list[Report | None]:
         title = f"{plural(len(ids), 'difference')}, {plural(times, 'time')} more" if ids else "all again"
+        live = [side.target.changed(repeat=times) for side in sides if not side.saved]
         with watch(title) as shown:
-            return _again(sides, check_set, known, ids, times, shown)
+            again = Runner(workers, shown, suspicions).raw_reports(live, selection.only(ids) if ids else selection)
+        if any(report.partial for report in again):
+            raise KeyboardInterrupt
+        return [None if side.saved else known.applied_to_gate(again.pop(0)) for side in sides]
 
     try:
         comparison = confirmed(comparison, rerun, (not old.saved, not new.saved))
@@ -68,18 +75,3 @@ def _suspicions(comparison: Comparison) -> Suspicions:
             if result.fault == "hang" and other.outcome == "pass" and other.seconds:
                 hangs[each.id] = max(_LEAST_PATIENCE, _MARGIN * other.seconds)
     return Suspicions(hangs, frozenset(crashes))
-
-
-def _again(
-    sides: Sequence[Side],
-    check_set: CheckSet,
-    known: Known,
-    ids: Sequence[str] | None,
-    times: int,
-    shown: Progress | None,
-) -> list[Report | None]:
-    live = [Side(side.target.changed(repeat=times)) for side in sides if not side.saved]
-    reports = check_set.reports(live, shown, ids)
-    if any(report.partial for report in reports):
-        raise KeyboardInterrupt
-    return [None if side.saved else known.applied_to_gate(reports.pop(0)) for side in sides]

@@ -3,12 +3,13 @@
 import secrets
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
-from sayback.engine.session import Session
+from sayback.engine.session import session_with
 from sayback.errors import Failure, SaybackError
 from sayback.exchange import Route
+from sayback.models.store import ref_in_report
 from sayback.policy.measurements import MOST_ROUNDS, ratio_of
 from sayback.probes.weights.asking import RealModel
 from sayback.probes.weights.costs import one_round
@@ -46,8 +47,8 @@ def _rounds(targets: Sequence[Resolved], firsts: Sequence[list[Result]], progres
     with ExitStack() as stack, suppress(Failure, SaybackError):
         models = []
         for target in targets:
-            session = Session(stack.enter_context(closing(target.open())), target.settings)
-            models.append(RealModel(session, shown.model, Route.COMPLETION))
+            session = stack.enter_context(session_with(target))
+            models.append(RealModel(session, ref_in_report(shown.model), Route.COMPLETION))
             models[-1].greet()  # whatever an engine does only at its very first start
             session.unload()
         for number in range(MOST_ROUNDS):
@@ -61,7 +62,7 @@ def _rounds(targets: Sequence[Resolved], firsts: Sequence[list[Result]], progres
 
 
 def _add_round(model: RealModel, costs: Costs) -> None:
-    model.session.forget()
+    model.session.memo.forget()
     model.session.begin(model)
     try:
         measured = one_round(model)

@@ -7,33 +7,25 @@ from pathlib import Path
 
 from sayback.checks.judge import Suspicions
 from sayback.errors import NoVerdict, UsageError
-from sayback.models.catalogue import specs_with
-from sayback.models.user_model import REAL_SUITES, user_models
+from sayback.models.real import RealSpec
+from sayback.models.store import specs_with
+from sayback.models.user_model import user_models
 from sayback.policy.known import load_known
 from sayback.probes import clients
 from sayback.probes.weights.texts import own_texts
 from sayback.results.merging import merged
-from sayback.results.record import Obstacle, Report, Result, Stopwatch
-from sayback.runner import parallel, pytest_session
-from sayback.runner.pytest_session import Job, Progress
+from sayback.results.record import Obstacle, Report, Stopwatch
+from sayback.runner import parallel
+from sayback.runner.cases import cases_of, stale_entries
+from sayback.runner.pytest_session import Job, Progress, execute
 from sayback.runner.rounds import alternated
 from sayback.runner.shares import Share
+from sayback.selection import Selection
 from sayback.settings import Settings
 from sayback.targets import reaper
 from sayback.targets.resolve import Resolved, resolve
 
 Parts = list[Report | None]  # of one target's run
-
-
-@dataclass(frozen=True)
-class Work:
-    """What to run, beside what each target's settings say. The first four fields are the arguments of `run`."""
-
-    keyword: str = ""
-    workers: str = ""
-    checks: Sequence[str | Path] = ()
-    only: Sequence[str] | None = None
-    suspicions: Suspicions = field(default_factory=Suspicions)
 
 
 def run(
@@ -49,71 +41,87 @@ def run(
 
     With no `workers`, an engine that sayback starts on the CPU is started twice, and the copies share the checks.
     """
-    return run_one(resolve(settings), Work(keyword, workers, checks, only), progress)
+    target = resolve(settings)
+    selection = Selection.of(target.settings, keyword=keyword, checks=checks)
+    if only is not None:
+        selection = replace(selection, ids=tuple(only))
+    return run_one(target, selection, Runner(workers, progress))
 
 
-def run_one(target: Resolved, work: Work, progress: Progress | None = None) -> Report:
-    return run_together([target], work, progress)[0]
+def run_one(target: Resolved, selection: Selection, runner: "Runner") -> Report:
+    """The report, as the known failures have it."""
+    known = load_known(selection.known)
+    (report,) = runner.raw_reports([target], selection)
+    return known.applied(report, stale_entries(known, selection, target.settings, report))
 
 
-def run_together(targets: Sequence[Resolved], work: Work, progress: Progress | None = None) -> list[Report]:
-    """A report for each target. Real weights come last, and have the machine to themselves."""
-    if not targets or not _loads_real_weights(targets[0].settings):
-        return [_merged(parts) for parts in _on_fixtures(targets, work, progress, Share())]
-    settings, stopwatch = targets[0].settings, Stopwatch()
-    sides: list[Parts] = [[] for _ in targets]
-    if not settings.suites or set(settings.suites).difference(REAL_SUITES):
-        sides = _on_fixtures(targets, work, progress, Share(real_weights=False))
-    patient = [_patient(target) for target in targets]
-    for target, parts in zip(patient, sides, strict=True):
-        job = replace(_job(target, work), share=Share(real_weights=True))
-        parts.append(unstarted(target) if _was_interrupted(sides) else pytest_session.execute(job, progress))
-    reports = [_merged(parts) for parts in sides]
-    if len(targets) == 2 and not _was_interrupted(sides):
-        reports = alternated(patient, reports, progress)
-    return [stopwatch.stamped(report) for report in reports]
+@dataclass(frozen=True)
+class Runner:
+    workers: str = ""  # pytest's -n
+    progress: Progress | None = None
+    suspicions: Suspicions = field(default_factory=Suspicions)
 
+    def raw_reports(self, targets: Sequence[Resolved], selection: Selection) -> list[Report]:
+        """One for each target. Real weights come last, and have the machine to themselves."""
+        jobs = [self._job(target, selection) for target in targets]
+        if not jobs or not any(each.header and each.header.has_weights for each in user_models(selection.for_models)):
+            return list(map(_merged, self._side_by_side(jobs)))
+        kinds = {case.place.model.kind for case in cases_of(selection, jobs[0].target.settings)}
+        stopwatch = Stopwatch()
+        sides: list[Parts] = [[] for _ in jobs]
+        if kinds - {RealSpec}:
+            sides = self._side_by_side([replace(job, share=Share(real_weights=False)) for job in jobs])
+        if RealSpec not in kinds:
+            return list(map(_merged, sides))
+        jobs = [replace(job, target=_patient(job.target), share=Share(real_weights=True)) for job in jobs]
+        for job, parts in zip(jobs, sides, strict=True):
+            parts.append(unstarted(job.target) if _was_interrupted(sides) else execute(job, self.progress))
+        reports = list(map(_merged, sides))
+        if len(jobs) == 2 and not _was_interrupted(sides):
+            reports = alternated([job.target for job in jobs], reports, self.progress)
+        return list(map(stopwatch.stamped, reports))
 
-def _on_fixtures(targets: Sequence[Resolved], work: Work, progress: Progress | None, share: Share) -> list[Parts]:
-    """The targets run at the same time if none of them can disturb another."""
-    independent = all(target.can_run_beside_another for target in targets)
-    if len(targets) > 1 and independent and not work.workers and parallel.cores() > 1:
-        jobs = [replace(_job(target, work), share=share) for target in targets]
-        if work.only is None and not work.keyword and not targets[0].settings.suites:
-            clients.preload(targets[0].settings.named_apis)
-        return [[report] for report in parallel.execute_all(jobs, progress)]
-    sides: list[Parts] = []
-    for target in targets:
-        sides.append([unstarted(target)] if _was_interrupted(sides) else _shared_out(target, work, progress, share))
-    return sides
+    def _job(self, target: Resolved, selection: Selection) -> Job:
+        """Wrong usage is raised here. A target that cannot be had is for the report to tell."""
+        target = target.changed(for_models=selection.for_models)
+        specs_with(target.settings.fixtures)
+        if target.settings.texts:
+            own_texts(target.settings.texts)
+        with contextlib.suppress(NoVerdict):
+            target.open().close()
+        return Job(target, selection, suspicions=self.suspicions)
 
+    def _side_by_side(self, jobs: Sequence[Job]) -> list[Parts]:
+        """The targets run at the same time if none of them can disturb another."""
+        independent = all(job.target.can_run_beside_another for job in jobs)
+        if len(jobs) > 1 and independent and not self.workers and parallel.cores() > 1:
+            selection = jobs[0].selection
+            if selection.ids is None and not selection.keyword and not selection.suites:
+                clients.preload(selection.named_apis)
+            return [[report] for report in parallel.execute_all(jobs, self.progress)]
+        sides: list[Parts] = []
+        for job in jobs:
+            sides.append([unstarted(job.target)] if _was_interrupted(sides) else self._shared_out(job))
+        return sides
 
-def _shared_out(target: Resolved, work: Work, progress: Progress | None, share: Share) -> Parts:
-    job, count = replace(_job(target, work), share=share), _worker_count(target, work)
-    if count == 1:
-        return [pytest_session.execute(job, progress)]
-    turns = str(reaper.scratch())
-    jobs = [replace(job, share=replace(share, number=number, of=count), turns=turns) for number in range(count)]
-    return parallel.execute_all(jobs, progress)
+    def _shared_out(self, job: Job) -> Parts:
+        count = self._worker_count(job)
+        if count == 1:
+            return [execute(job, self.progress)]
+        turns = str(reaper.scratch())
+        shares = [replace(job.share, number=number, of=count) for number in range(count)]
+        return parallel.execute_all([replace(job, share=share, turns=turns) for share in shares], self.progress)
 
-
-def _was_interrupted(sides: Sequence[Parts]) -> bool:
-    return any(report.partial for parts in sides for report in parts if report)
-
-
-def _loads_real_weights(settings: Settings) -> bool:
-    is_selected = not settings.suites or set(settings.suites).intersection(REAL_SUITES)
-    return bool(is_selected) and any(
-        each.header and each.header.has_weights for each in user_models(settings.for_models)
-    )
-
-
-def _patient(target: Resolved) -> Resolved:
-    """A large model takes far longer to load and to answer than a fixture does."""
-    settings = target.settings
-    return (
-        target if settings.was_given("timeout") else target.changed(timeout=max(settings.timeout, settings.time_budget))
-    )
+    def _worker_count(self, job: Job) -> int:
+        if self.workers not in ("", "auto", "logical") and not self.workers.isdecimal():
+            raise UsageError(f"-n takes a number of workers or `auto`, not {self.workers!r}")
+        if job.selection.ids is not None or not parallel.CAN_FORK:
+            return 1
+        if self.workers.isdecimal():
+            return max(int(self.workers), 1)
+        if self.workers:
+            return parallel.cores()
+        return min(parallel.cores(), 2) if job.target.can_run_beside_another else 1
 
 
 def unstarted(target: Resolved, obstacle: Obstacle | None = None) -> Report:
@@ -121,37 +129,19 @@ def unstarted(target: Resolved, obstacle: Obstacle | None = None) -> Report:
     return Stopwatch().stamped(Report(target.info("", None), (), partial=not obstacle, obstacle=obstacle))
 
 
-def catalogue(settings: Settings, *, keyword: str = "", checks: Sequence[str | Path] = ()) -> list[Result]:
-    """A result for each case that a run would have, marked as not run."""
-    cases = pytest_session.collect(Job(Resolved(settings.target, settings), keyword, checks))
-    return [case.result("not-run") for case in cases]
+def _was_interrupted(sides: Sequence[Parts]) -> bool:
+    return any(report.partial for parts in sides for report in parts if report)
 
 
-def _job(target: Resolved, work: Work) -> Job:
-    """Wrong usage is raised here. A target that cannot be had is for the report to tell."""
-    specs_with(target.settings.fixtures)
-    load_known(target.settings.known)
-    if target.settings.texts:
-        own_texts(target.settings.texts)
-    with contextlib.suppress(NoVerdict):
-        target.open().close()
-    only = None if work.only is None else set(work.only)
-    return Job(target, work.keyword, work.checks, only, suspicions=work.suspicions)
+def _patient(target: Resolved) -> Resolved:
+    """A large model takes far longer to load and to answer than a fixture does."""
+    settings = target.settings
+    if settings.was_given("timeout"):
+        return target
+    return target.changed(timeout=max(settings.timeout, settings.time_budget))
 
 
-def _worker_count(target: Resolved, work: Work) -> int:
-    if work.workers not in ("", "auto", "logical") and not work.workers.isdecimal():
-        raise UsageError(f"-n takes a number of workers or `auto`, not {work.workers!r}")
-    if work.only is not None or not parallel.CAN_FORK:
-        return 1
-    if work.workers.isdecimal():
-        return max(int(work.workers), 1)
-    if work.workers:
-        return parallel.cores()
-    return min(parallel.cores(), 2) if target.can_run_beside_another else 1
-
-
-def _merged(parts: Sequence[Report | None]) -> Report:
+def _merged(parts: Parts) -> Report:
     reports = [report for report in parts if report]
     if not reports:
         raise NoVerdict("nothing ran: no check matches the selection", "`sayback list` shows the checks.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from sayback.checks.catalogue import Case, Place
 from sayback.exchange import Route
-from sayback.models.user_model import REAL
+from sayback.models.real import RealSpec
 
 _START = 15  # starting an engine takes about as long as this many cases
 
@@ -27,7 +27,7 @@ class Share:
         return [owners[lot] == self.number and self._takes(case) for lot, case in zip(lots, cases, strict=True)]
 
     def _takes(self, case: Case) -> bool:
-        return self.real_weights in (None, case.place.model.startswith(f"{REAL}-"))
+        return self.real_weights in (None, case.place.model.kind is RealSpec)
 
 
 def _lots(places: Sequence[Place], workers: int) -> list[Hashable]:

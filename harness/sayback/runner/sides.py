@@ -2,24 +2,20 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from sayback.checks.evidence import obstacle_of
-from sayback.checks.judge import Suspicions
-from sayback.checks.planning import Selector
 from sayback.errors import NoVerdict, UsageError, suggestion
+from sayback.exchange import Api
 from sayback.models.user_model import user_models
-from sayback.policy.known import Known
 from sayback.policy.pairing import narrowed
-from sayback.policy.verdict import matches, only_controls_failed
-from sayback.results.loading import load_report
+from sayback.results.loading import load_report, raw
 from sayback.results.record import Report, Result
-from sayback.runner.pytest_session import Progress
-from sayback.runner.run import Work, catalogue, run_together, unstarted
+from sayback.runner.cases import every_case
+from sayback.runner.run import Runner, unstarted
+from sayback.selection import Selection
 from sayback.settings import Settings
 from sayback.targets.resolve import Resolved, resolve
 
@@ -27,7 +23,7 @@ from sayback.targets.resolve import Resolved, resolve
 @dataclass(frozen=True)
 class Side:
     target: Resolved
-    saved: Report | None = None
+    saved: Report | None = None  # raw
 
     def __str__(self) -> str:
         return str(self.target)
@@ -61,7 +57,7 @@ def side_of(settings: Settings) -> Side:
 def saved_side(settings: Settings, report: Report) -> Side:
     if settings.label:
         report = replace(report, target=replace(report.target, label=settings.label))
-    return Side(Resolved(settings.target, settings), report)
+    return Side(Resolved(settings.target, settings), raw(report))
 
 
 def names_a_report(name: str) -> bool:
@@ -72,119 +68,37 @@ def names_a_report(name: str) -> bool:
     return is_json or (looks_like_a_path and not os.access(name, os.X_OK))
 
 
-@dataclass(frozen=True)
-class CheckSet:
-    """Which checks to judge, and how to run them."""
+def selection_of(sides: Sequence[Side], keyword: str = "", checks: Sequence[str] = ()) -> Selection:
+    """What the sides' settings select. Without --api, that reaches as far as their saved reports do."""
+    selection = Selection.of(*(side.settings for side in sides), keyword=keyword, checks=checks)
+    return selection.as_wide_as([side.saved.selection for side in sides if side.saved])
 
-    selector: Selector = field(default_factory=Selector)
-    keyword: str = ""
-    checks: Sequence[str | Path] = ()
-    workers: str = ""
-    suspicions: Suspicions = field(default_factory=Suspicions)
 
-    @classmethod
-    def of(cls, sides: Sequence[Side], **more: Any) -> "CheckSet":
-        """What the sides' settings select. Without --api, that reaches as far as their saved reports do."""
-        selector = Selector.of(*(side.settings for side in sides))
-        return cls(selector.as_wide_as([side.saved.selection for side in sides if side.saved]), **more)
-
-    @property
-    def suites(self) -> tuple[str, ...]:
-        return self.selector.suites
-
-    def selected(self, settings: Settings) -> list[Result]:
-        """The cases that a run with these settings would have."""
-        return catalogue(replace(settings, **self.selector.settings), keyword=self.keyword, checks=self.checks)
-
-    @property
-    def files(self) -> list[Path]:
-        """The user's own files of checks."""
-        paths = list(map(Path, self.checks))
-        return [*paths, *(file for path in paths if path.is_dir() for file in path.rglob("*.py"))]
-
-    @cached_property
-    def catalogue(self) -> list[Result]:
-        """Every case that this sayback has, selected or not."""
-        return catalogue(self._every_suite, checks=self.checks)
-
-    def reports(
-        self, sides: Sequence[Side], progress: Progress | None = None, only: Sequence[str] | None = None
-    ) -> list[Report]:
-        """A report for each side, on the chosen checks alone. `only` lists ids in place of the selection."""
-        live = [side.target.changed(**self.selector.settings) for side in sides if not side.saved]
-        work = Work(self.keyword, self.workers, self.checks, suspicions=self.suspicions)
-        if only is not None:
-            live = [target.changed(**self.selector.for_ids(only).settings, require=()) for target in live]
-            work = replace(work, keyword="", only=only)
-        fresh = run_together(live, work, progress)
-        reports = [side.saved or fresh.pop(0) for side in sides]
-        if len(live) == len(sides):
-            return reports
-        if only is not None:
-            listed = set(only)
-            return narrowed(reports, lambda result: result.id in listed)
-        if self.selector == Selector() and not self.keyword:
-            return reports
-        reports = narrowed(reports, self._wanted(reports))
-        if not any(report.results for report in reports):
-            raise NoVerdict("nothing to judge: no result matches the selection", "`sayback list` shows the checks.")
+def reports_of(sides: Sequence[Side], selection: Selection, runner: Runner) -> list[Report]:
+    """A raw report for each side, on the selected checks alone."""
+    fresh = runner.raw_reports([side.target for side in sides if not side.saved], selection)
+    reports = [side.saved or fresh.pop(0) for side in sides]
+    if not any(side.saved for side in sides):
         return reports
-
-    def whole_report(self, side: Side, progress: Progress, only: Sequence[str] | None = None) -> Report:
-        """A report that is fit to write a file from. What a faulty set-up caused must never get on record."""
-        report = Known().applied(self.reports([side], progress, only)[0])
-        errors = [result for result in report.results if result.outcome == "error"]
-        if report.partial:
-            raise NoVerdict("the run was interrupted, so its report is partial")
-        if report.obstacle:
-            raise NoVerdict(report.obstacle.message, report.obstacle.hint)
-        if errors:
-            raise NoVerdict(
-                f"{errors[0].id} ended in an error: {errors[0].message}", "Mend it, or leave it out with -k."
-            )
-        if only_controls_failed(report):
-            raise NoVerdict("the target fails its controls, so nothing else ran", "`sayback run` shows how.")
-        return report
-
-    def cases(self, *reports: Report) -> list[Result]:
-        """The catalogue, and the cases of saved reports that come from checks which it does not hold."""
-        suites = {case.suite for case in self.catalogue}
-        return self.catalogue + [result for each in reports for result in each.results if result.suite not in suites]
-
-    def scope(self, *reports: Report) -> Callable[[str], bool]:
-        """Whether an id in this suite that matches none of `cases` is stale, and not just out of the selection."""
-        selections = [(self.suites, self.keyword), *((r.selection.suites, r.selection.keyword) for r in reports)]
-        known = {case.suite for case in self.catalogue}
-
-        def covers(suite: str, suites: Sequence[str], keyword: str) -> bool:
-            if suites:
-                return suite in suites and suite in known
-            return not keyword or suite in known
-
-        return lambda suite: all(covers(suite, suites, keyword) for suites, keyword in selections)
-
-    @property
-    def _every_suite(self) -> Settings:
-        return Settings(any_model=True, all=True, for_models=self.selector.for_models)
-
-    def _wanted(self, reports: Sequence[Report]) -> Callable[[Result], bool]:
-        suites = sorted({result.suite for report in reports for result in report.results})
-        for name in self.suites:
-            if name not in suites and name not in {case.suite for case in self.catalogue}:
-                raise UsageError(f"there is no suite {name!r}", suggestion(name, suites))
-        chosen = catalogue(self._every_suite, keyword=self.keyword, checks=self.checks) if self.keyword else []
-        ids = {case.id for case in chosen}
-        return lambda result: self.selector.keeps(result) and (not self.keyword or result.id in ids)
+    if selection.ids is not None:
+        return narrowed(reports, set(selection.ids))
+    if not (selection.suites or selection.named_apis or selection.keyword):
+        return reports
+    results = [result for report in reports for result in report.results]
+    reports = narrowed(reports, _selected_ids(results, selection, sides[-1].settings))
+    if not any(report.results for report in reports):
+        raise NoVerdict("nothing to judge: no result matches the selection", "`sayback list` shows the checks.")
+    return reports
 
 
-def ids_named(patterns: Sequence[str], cases: Sequence[Result], noun: str = "check") -> list[str]:
-    """The ids that the patterns match. A pattern that matches none is a mistake."""
-    ids: dict[str, None] = {}
-    for pattern in patterns:
-        found = [case.id for case in cases if matches(pattern, case.id)]
-        if not found:
-            names = {name for case in cases for name in (case.suite, case.check, case.id)}
-            hint = suggestion(pattern, sorted(names)) or "`sayback list --ids` prints the ids."
-            raise UsageError(f"there is no {noun} {pattern!r}", hint)
-        ids |= dict.fromkeys(found)
-    return list(ids)
+def _selected_ids(results: Sequence[Result], selection: Selection, settings: Settings) -> set[str]:
+    """Of saved results, what no option leaves out."""
+    suites = sorted({result.suite for result in results})
+    for name in selection.suites:
+        if name not in suites and all(case.suite != name for case in every_case(selection, settings)):
+            raise UsageError(f"there is no suite {name!r}", suggestion(name, suites))
+    apis = [api.value for api in selection.named_apis or Api]
+    ids = {result.id for result in results if result.suite in (selection.suites or suites) and result.api in apis}
+    if selection.keyword:
+        ids &= {case.id for case in every_case(selection, settings, selection.keyword)}
+    return ids

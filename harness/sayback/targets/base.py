@@ -7,7 +7,7 @@ from typing import Protocol
 from sayback.errors import Unsupported
 from sayback.exchange import Api
 from sayback.launches import Launch
-from sayback.models.catalogue import Model
+from sayback.models.ref import Model
 from sayback.protocols.client import Client, HasApis
 from sayback.results.setup import Device, Setup
 from sayback.targets.process import Process

@@ -11,7 +11,7 @@ from typing import Any
 from sayback.adapters import llama_cpp_python
 from sayback.errors import UsageError
 from sayback.exchange import Frame, Request, Route
-from sayback.models.catalogue import Model
+from sayback.models.ref import Model
 from sayback.protocols import json_lines
 from sayback.results.setup import Device, Setup
 from sayback.settings import Settings

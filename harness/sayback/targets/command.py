@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from sayback.errors import NotRun
-from sayback.models.catalogue import Model
 from sayback.models.real import is_real
+from sayback.models.ref import Model
 from sayback.settings import Settings
 from sayback.targets import launch
 from sayback.targets.base import Engine

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from sayback.errors import UsageError, WouldNotStart
 from sayback.exchange import Frame, Problem, Request
-from sayback.models.catalogue import Model
+from sayback.models.ref import Model
 from sayback.paths import ADAPTERS
 from sayback.protocols import json_lines
 from sayback.protocols.client import MAX_REPLY_BYTES

@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from sayback.errors import NotRun, NoVerdict, UsageError
-from sayback.models.catalogue import ECHO, ENCODER, Model
+from sayback.models.ref import ECHO, ENCODER, Model
 from sayback.protocols.localai import client as localai_client
 from sayback.protocols.localai.channel import Channel
 from sayback.protocols.localai.objects import load_options
@@ -26,7 +26,7 @@ class RunningBackend:
         self._channels: dict[str, Channel] = {}
 
     def load(self, model: Model) -> Engine:
-        if model.spec and model.name not in (ECHO, ENCODER):
+        if model.spec and model.name not in (ECHO.name, ENCODER.name):
             raise NotRun("a running backend holds one model, and these checks need another", _EACH)
         channel = self._channel(self._encoder if model.embeds else self._generator)
         localai_client.check_health(channel)

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from sayback.errors import NotRun
-from sayback.models.catalogue import Model
 from sayback.models.hf_folder import has_folder, write_folder
+from sayback.models.ref import Model
 from sayback.targets.base import Engine, Target
 
 

@@ -6,7 +6,6 @@ from enum import Enum
 
 from sayback.settings import Settings
 from sayback.targets import localai
-from sayback.targets.any_model import OwnServer
 from sayback.targets.base import Target
 from sayback.targets.binding import binding
 from sayback.targets.exec import adapter
@@ -15,7 +14,7 @@ from sayback.targets.llama_server import llama_server, xllamacpp
 from sayback.targets.node_llama_cpp import node_llama_cpp
 from sayback.targets.ollama import Ollama
 from sayback.targets.python import imported
-from sayback.targets.url import RunningServer
+from sayback.targets.url import OwnServer, RunningServer
 
 
 class Starter(Enum):

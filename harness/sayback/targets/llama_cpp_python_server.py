@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from sayback.errors import UsageError
-from sayback.models.catalogue import Model, model_of, standard_specs
 from sayback.models.real import is_real
+from sayback.models.ref import Model
+from sayback.models.store import standard_specs
 from sayback.protocols.http_client import HttpClient
 from sayback.settings import Settings
 from sayback.targets import launch, reaper
@@ -89,7 +90,7 @@ class LlamaCppPythonServer:
     def _start(self, first: Model) -> None:
         self.close()
         folder = reaper.scratch()
-        others = [model_of(spec, Path()) for spec in standard_specs()]
+        others = [Model.of(spec, Path()) for spec in standard_specs()]
         models = [first, *(model for model in others if model.name != first.name)]
         self._slots = {
             model.name: replace(model, path=folder / f"{number}.gguf") for number, model in enumerate(models)

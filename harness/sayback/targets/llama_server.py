@@ -10,10 +10,10 @@ from pathlib import Path
 
 from sayback.errors import UsageError
 from sayback.launches import Launch
-from sayback.models.catalogue import Model
 from sayback.models.real import is_real
+from sayback.models.ref import Model
 from sayback.models.reranker import RerankerSpec
-from sayback.paths import ADAPTERS
+from sayback.paths import ADAPTERS, cache_folder
 from sayback.protocols.dialects.llama_server import DIALECT
 from sayback.protocols.http_client import LLAMA_CPP_FIELDS, HttpClient
 from sayback.results.setup import Device
@@ -23,7 +23,6 @@ from sayback.targets.base import Engine, Target
 from sayback.targets.engine_log import DeviceLog, config_files
 from sayback.targets.environment import Environment, Inheritance, variables_among
 from sayback.targets.install import conda
-from sayback.targets.install.cache import cache_folder
 from sayback.targets.llama_flags import Help, flags_for
 from sayback.targets.process import Process
 

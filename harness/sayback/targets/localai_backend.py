@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf import json_format
 
 from sayback.errors import Unreachable, UsageError, WouldNotStart, suggestion
-from sayback.models.catalogue import Model
+from sayback.models.ref import Model
 from sayback.protocols.localai import client as localai_client
 from sayback.protocols.localai.channel import Channel
 from sayback.protocols.localai.messages import HEALTH, LOAD_MODEL

@@ -7,9 +7,9 @@ from pathlib import Path
 from sayback.errors import Unsupported, UsageError, WouldNotStart
 from sayback.files import write_atomically
 from sayback.launches import SLOTS, Launch
-from sayback.models.catalogue import Model
 from sayback.models.decoder import DecoderSpec
 from sayback.models.real import RealSpec, is_real
+from sayback.models.ref import Model
 from sayback.models.twin.spec import TwinSpec
 from sayback.protocols.dialects.ollama import DIALECT
 from sayback.protocols.http_client import HttpClient

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sayback.errors import SaybackError, UsageError, WouldNotStart, suggestion
 from sayback.exchange import Reply, Request
-from sayback.models.catalogue import Model
+from sayback.models.ref import Model
 from sayback.protocols.client import Client, Offer
 from sayback.settings import Settings
 from sayback.targets import launch

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from sayback.errors import UsageError, suggestion
+from sayback.models.store import ModelStore
 from sayback.models.twin.usable import check_usable
 from sayback.redaction import public_name
 from sayback.results.record import TargetInfo
 from sayback.results.setup import Setup
 from sayback.settings import Settings
-from sayback.targets import launch
-from sayback.targets.any_model import OwnFiles
+from sayback.targets import launch, reaper
 from sayback.targets.base import Target
 from sayback.targets.by_name import Installable, installable, is_by_name
 from sayback.targets.command import CommandedServer
@@ -89,7 +89,12 @@ class Resolved:
         target = CommandedServer(self.command, settings) if self.command else self._kind().open(rest, settings)
         if self.command and self.command.format == "hf":
             target = OnFolders(target)
-        return OwnFiles(target, settings) if settings.any_model else target
+        return target
+
+    def store(self, context: int = 0) -> ModelStore:
+        """`context` is that of a model of the user's own."""
+        from_files = self.starter in (Starter.SAYBACK, Starter.COMMAND)
+        return ModelStore(self.settings, reaper.scratch(), from_files=from_files, context=context)
 
     @property
     def _line(self) -> str:

@@ -7,10 +7,11 @@ from functools import cached_property
 from typing import Any
 
 from sayback.errors import Broken, NotRun, NoVerdict, OtherModel, Unreachable
-from sayback.exchange import Api, Problem
-from sayback.models.catalogue import ECHO, ENCODER, Model
-from sayback.models.real import is_real
+from sayback.exchange import Api, Problem, Request, Route
+from sayback.models.real import RealSpec, flag_for
+from sayback.models.ref import ECHO, ENCODER, Model
 from sayback.protocols.address import Address, address_of
+from sayback.protocols.client import Client
 from sayback.protocols.dialect import Dialect
 from sayback.protocols.dialects import dialects_of
 from sayback.protocols.http import exchange
@@ -107,21 +108,84 @@ class RunningServer:
 
     def load(self, model: Model) -> Engine:
         server = self._encoder if model.embeds else self._generator
-        chosen = {ECHO: self._settings.model, ENCODER: self._settings.embedding_model}.get(model.name)
+        chosen = {ECHO.name: self._settings.model, ENCODER.name: self._settings.embedding_model}.get(model.name)
         name = chosen or server.find(model.name)
-        if is_real(model):  # it is served under a name of its own
-            name = server.find(model.path.stem) or server.find(model.name.partition("-")[2])
+        if isinstance(model.spec, RealSpec):  # it is served under a name of its own
+            name = server.find(model.path.stem) or server.find(model.spec.own_name)
             if not name:
                 raise NotRun(f"the server does not hold {model.path.name}", server.contents())
-        if not name and (model.name == ECHO or (model.name == ENCODER and self._settings.embedding_url)):
+        if not name and (model.name == ECHO.name or (model.name == ENCODER.name and self._settings.embedding_url)):
             if len(server.listing) > 1:  # a guess could make it load a large model
                 hint = SERVE_ENCODER if model.embeds else SERVE_ECHO
                 raise OtherModel(f"the server does not hold {model.name}.gguf", f"{server.contents()}\n{hint}")
             name = server.only() or model.name
         if not name:
-            hint = "Name it with --embedding-model or --embedding-url." if model.name == ENCODER else ""
+            hint = "Name it with --embedding-model or --embedding-url." if model.name == ENCODER.name else ""
             raise NotRun(f"the server does not hold {model.name}.gguf", hint)
         return Engine(server.client(name), given=False, reads_gguf=server.reads_gguf(name))
 
     def close(self) -> None:
         """Nothing was started."""
+
+
+_GREETINGS: dict[Route, dict[str, Any]] = {
+    Route.CHAT: {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1},
+    Route.COMPLETION: {"prompt": "Hello", "max_tokens": 1},
+    Route.EMBEDDINGS: {"input": "Hello"},
+}
+
+
+class OwnServer:
+    """A running server. What the user named has to answer; what is merely found there may be of either kind."""
+
+    def __init__(self, url: str, settings: Settings) -> None:
+        self._settings = settings
+        self._generator, self._encoder = servers(url, settings)
+
+    def load(self, model: Model) -> Engine:
+        return Engine(self._embedding(model) if model.embeds else self._generating(model), given=False)
+
+    def close(self) -> None:
+        """Nothing was started."""
+
+    def _generating(self, model: Model) -> Client:
+        settings, server = self._settings, self._generator
+        if not settings.model and settings.embedding_model and not settings.embedding_url:
+            raise NotRun("no model that generates text was named", "Name one with --model.")
+        client = _own_client(server, settings.model, model)
+        if problems := _problems(client, Route.CHAT, Route.COMPLETION):
+            if not settings.model and not settings.embedding_url and not _problems(client, Route.EMBEDDINGS):
+                raise NotRun("the server's model gives only embeddings")
+            raise _unusable_model(problems, server, model)
+        return client
+
+    def _embedding(self, model: Model) -> Client:
+        settings, server = self._settings, self._encoder
+        named = settings.embedding_model or settings.embedding_url
+        absent = NotRun("no embedding model was found", "Name one with --embedding-model or --embedding-url.")
+        if not named and len(server.listing) > 1:
+            raise absent
+        client = _own_client(server, settings.embedding_model or ("" if named else settings.model), model)
+        if problems := _problems(client, Route.EMBEDDINGS):
+            raise _unusable_model(problems, server, model) if named else absent
+        return client
+
+
+def _own_client(server: Server, chosen: str, model: Model) -> Client:
+    if not chosen and len(server.listing) > 1:
+        raise OtherModel("the server holds several models", f"Name one with {flag_for(model)}. {server.contents()}")
+    return server.client(chosen or server.only() or model.name)
+
+
+def _problems(client: Client, *routes: Route) -> list[Problem]:
+    """Why each route fails, or nothing if one of them answers."""
+    problems = []
+    for route in routes:
+        if not (problem := client.send(Request(route, _GREETINGS[route])).problem):
+            return []
+        problems.append(problem)
+    return problems
+
+
+def _unusable_model(problems: list[Problem], server: Server, model: Model) -> NoVerdict:
+    return unusable(problems, f"Check the URL and {flag_for(model)}. {server.contents()}".strip())

@@ -12,6 +12,7 @@ from gguf import LlamaFileType, TokenType
 from sayback.errors import UsageError
 from sayback.models.gguf_header import Header
 from sayback.models.ollama_store import OllamaRecipe
+from sayback.models.ref import ModelRef
 from sayback.models.spec import Purpose, Spec
 from sayback.models.twin import keys, weights
 from sayback.models.twin.chat_template import ChatTemplate
@@ -21,7 +22,7 @@ from sayback.models.twin.keys import GGML, TEMPLATE
 from sayback.models.twin.reference import Reference
 from sayback.models.twin.vocabulary import FAMILIES, RealVocabulary
 from sayback.models.twin.weights import DELAY, SPAN, Layout
-from sayback.models.user_model import TWIN, UserModel
+from sayback.models.user_model import UserModel
 from sayback.models.vocabulary import FINGERPRINT_MARK
 
 PAD = "@pad@"
@@ -33,7 +34,7 @@ _FEWEST_TOKENS = 256
 
 @dataclass(frozen=True, eq=False)
 class TwinSpec(Spec):
-    kind = TWIN
+    kind = "twin"
     purpose = Purpose.GENERATE
 
     name: str
@@ -144,7 +145,7 @@ def twin_of(model: UserModel) -> TwinSpec:
     else:
         taken = keys.encoded(guessed_keys(str(model.path), read_template(model.path)))
     is_guessed = not model.header and not model.path.is_dir()
-    return TwinSpec(f"{TWIN}-{model.name}", Header(model.path, taken, (), False), model.recipe, is_guessed)
+    return TwinSpec(str(ModelRef(model.name, TwinSpec)), Header(model.path, taken, (), False), model.recipe, is_guessed)
 
 
 def _cue(digit: int) -> str:

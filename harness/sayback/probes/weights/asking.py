@@ -88,7 +88,7 @@ class RealModel(Probe):
 
     def _within_budget(self, request: Request) -> Reply:
         budget = self.session.settings.time_budget
-        start = self.session.once(("started", self.model), time.monotonic)
+        start = self.session.memo.once(("started", self.model), time.monotonic)
         if time.monotonic() - start > budget:
             raise Declined(f"the time budget of {budget:g} s is spent", "Raise --time-budget")
         reply = self.attempt(request)

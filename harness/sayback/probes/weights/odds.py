@@ -7,13 +7,13 @@ from sayback.errors import Failure, Harm, Unsupported
 from sayback.features import Feature
 from sayback.probes.weights import texts
 from sayback.probes.weights.asking import RealModel
-from sayback.results.measurements import Measurement, Odds, distance, limit, vector_errors
+from sayback.results.measurements import MARGIN, Measurement, Odds, distance, limit
+from sayback.results.vectors import flaw, relative_errors, usual_tolerance
 from sayback.text import encodable
 
 _ALTERNATIVES, _PLACES, _PLACES_AGAIN = 20, 24, 5
 # With quantized weights an engine also rounds what it multiplies them by, so that any change of order shows.
 _ODDS_FLOOR = {False: 0.02, True: 0.08}
-_VECTOR_FLOOR = {False: 4e-4, True: 2e-3}  # times the margin, these are the tolerances of `sayback golden`
 _UNRELATED = "0 1 2 3"
 
 
@@ -35,7 +35,7 @@ def measured_odds(model: RealModel, given: Sequence[str], *, start: float = 0.0)
 
 
 def floor_of(model: RealModel) -> float:
-    return _ODDS_FLOOR[model.spec.is_quantized]
+    return _ODDS_FLOOR[model.spec.header.is_quantized]
 
 
 def short_odds(model: RealModel) -> Measurement:
@@ -60,13 +60,16 @@ def expect_cache_changes_nothing(model: RealModel) -> None:
 def measured_vectors(model: RealModel, given: Sequence[str]) -> Measurement:
     alone = [vector for text in given for vector in _vectors(model, text, 1)]
     together = _vectors(model, list(given), len(given)) if model.has(Feature.BATCH) else alone
-    noise, floor = max(vector_errors(alone, together)), _VECTOR_FLOOR[model.spec.is_quantized]
+    noise, floor = (
+        max(relative_errors(alone, together)),
+        usual_tolerance(quantized=model.spec.header.is_quantized) / MARGIN,
+    )
     return Measurement("vectors", texts.digest(given), vectors=tuple(alone), noise=noise, floor=floor)
 
 
 def _vectors(model: RealModel, given: str | list[str], count: int) -> list[tuple[float, ...]]:
     vectors = [each.values for each in sorted(model.embed(given).vectors, key=lambda each: each.index or 0)]
-    if len(vectors) != count or not all(0 < math.hypot(*values) < math.inf for values in vectors):
+    if len(vectors) != count or any(map(flaw, vectors)):
         raise Failure(expected="a finite vector for each text", observed="something else", harm=Harm.TEXT)
     return [tuple(float(f"{value:.6g}") for value in values) for values in vectors]
 

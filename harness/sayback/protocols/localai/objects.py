@@ -9,8 +9,8 @@ from google.protobuf.message import DecodeError
 
 from sayback.errors import Unsupported
 from sayback.exchange import Call, Chunk, Delta, Logprob, Request, Route, Usage, Vector
-from sayback.models.catalogue import Model
 from sayback.models.real import is_real
+from sayback.models.ref import Model
 from sayback.protocols.json_values import Malformed, parse, typed
 from sayback.protocols.localai.messages import EMBEDDING, LOAD_MODEL, PREDICT, PREDICT_STREAM, TOKENIZE, Method
 from sayback.protocols.openai_objects import read_logprob

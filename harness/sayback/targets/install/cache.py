@@ -1,7 +1,6 @@
 """The folder that engines are kept in, and the installers that fill it."""
 
 import hashlib
-import os
 import subprocess
 import sys
 import time
@@ -15,12 +14,6 @@ from sayback.errors import NotInstalled
 from sayback.redaction import public_name
 from sayback.targets import reaper
 from sayback.text import visible
-
-
-def cache_folder() -> Path:
-    """Where engines are kept: SAYBACK_CACHE, or else `sayback` in the user's cache folder."""
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "sayback")
-    return Path(os.environ.get("SAYBACK_CACHE") or usual).expanduser().absolute()
 
 
 def digest(*parts: str) -> str:

@@ -6,7 +6,8 @@ import subprocess
 from pathlib import Path
 
 from sayback.errors import NotInstalled, UsageError
-from sayback.targets.install.cache import cache_folder, call, digest, ensure, locked
+from sayback.paths import cache_folder
+from sayback.targets.install.cache import call, digest, ensure, locked
 
 # The server alone, with no download, and not tuned to this processor: a cache may move to another machine.
 # Older commits pass over the options that they do not know.

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from sayback.errors import NotInstalled
+from sayback.paths import cache_folder
 from sayback.redaction import public_name
 from sayback.targets.install import condarc
-from sayback.targets.install.cache import cache_folder, call, digest, ensure
+from sayback.targets.install.cache import call, digest, ensure
 
 CPU = "cpu*"
 _PROGRAM = Path(__file__).with_name("rattler_program.py")

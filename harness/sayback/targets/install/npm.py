@@ -6,7 +6,8 @@ import shutil
 from pathlib import Path
 
 from sayback.errors import NotInstalled
-from sayback.targets.install.cache import cache_folder, ensure, output_of
+from sayback.paths import cache_folder
+from sayback.targets.install.cache import ensure, output_of
 
 PACKAGE = "node-llama-cpp"
 _BINARIES = {

@@ -6,7 +6,8 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from sayback.targets.install.cache import cache_folder, digest, ensure, output_of, tell
+from sayback.paths import cache_folder
+from sayback.targets.install.cache import digest, ensure, output_of, tell
 
 _COMPILED = "llama-cpp-python"
 

@@ -1,0 +1,148 @@
+"""The kinds of model, and the one store that turns a `ModelRef` into files."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from sayback.errors import Declined, NotRun, UsageError
+from sayback.files import replacing
+from sayback.launches import SHORT_CONTEXT, Launch
+from sayback.models.companions import companions_of
+from sayback.models.echo import EchoSpec, LastIdSpec
+from sayback.models.encoder import EncoderSpec
+from sayback.models.miniatures import agreed, table
+from sayback.models.miniatures.spec import MiniatureSpec
+from sayback.models.real import RealSpec, real_model, stand_in
+from sayback.models.ref import ECHO, ENCODER, Model, ModelRef
+from sayback.models.reranker import RERANKER, RerankerSpec
+from sayback.models.spec import Spec
+from sayback.models.spec_file import read_spec, standard_names
+from sayback.models.twin.spec import TwinSpec, twin_of, why_no_twin
+from sayback.models.user_model import UserModel, user_models
+from sayback.paths import cache_folder
+from sayback.settings import Settings
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Where the models of one kind come from. With neither function, they come from spec files."""
+
+    spec: type[Spec]
+    opt_in: Callable[[], Iterable[Spec]] | None = None  # the shipped ones, which only the opt-in suites use
+    made_for: Callable[[UserModel, Path], Model] | None = None  # takes a model of --for, and a scratch folder
+
+
+def cached_twin_path(name: str, fingerprint: str) -> Path:
+    return cache_folder() / "twins" / fingerprint / f"{name}.gguf"
+
+
+def _twin(model: UserModel, scratch: Path) -> Model:
+    """Where the cache cannot be written, the file lasts for this run."""
+    if why := why_no_twin(model):
+        raise Declined(why)
+    spec = twin_of(model)
+    path = cached_twin_path(spec.name, spec.fingerprint)
+    if os.access(path, os.R_OK):
+        return Model.of(spec, path)
+    try:
+        return build(spec, path)
+    except UsageError:
+        return build(spec, scratch / path.name)
+
+
+KINDS = (
+    Kind(EchoSpec),
+    Kind(LastIdSpec),
+    Kind(EncoderSpec),
+    Kind(RerankerSpec, opt_in=lambda: [RerankerSpec(name=RERANKER)]),
+    Kind(MiniatureSpec, opt_in=lambda: table.shipped().values()),
+    Kind(TwinSpec, made_for=_twin),
+    Kind(RealSpec, made_for=lambda model, scratch: real_model(model)),
+)
+_MADE_FOR = {kind.spec: kind.made_for for kind in KINDS if kind.made_for}
+
+
+class ModelStore:
+    """The models of one run. `from_files` says that the target has no models of its own."""
+
+    def __init__(self, settings: Settings, scratch: Path, *, from_files: bool = False, context: int = 0) -> None:
+        self.fixtures = specs_with(settings.fixtures)
+        self._settings, self._scratch = settings, scratch
+        self._from_files, self._context = from_files, context
+
+    def model(self, ref: ModelRef) -> Model:
+        """The file, which is written now if need be. Raises `NotRun` if this run has no such model."""
+        if self._settings.any_model:
+            return stand_in(self._settings, embeds=ref == ENCODER, from_file=self._from_files, context=self._context)
+        if ref.kind:
+            for model in user_models(self._settings.for_models):
+                if model.name == ref.name:
+                    return _MADE_FOR[ref.kind](model, self._scratch)
+            raise NotRun("this suite is about a model of your own", "Name one with --for MODEL")
+        if ref.name not in self.fixtures:
+            raise NotRun(f"there is no fixture named {str(ref)!r}", "Give its spec with --fixture.")
+        return replace(build_with(ref.launches, self.fixtures[ref.name], self._scratch), name=str(ref))
+
+
+def ref_in_report(text: str) -> ModelRef:
+    """The model that a saved result names."""
+    prefix, _, name = text.partition("-")
+    for kind in _MADE_FOR:
+        if kind.kind == prefix:
+            return ModelRef(name, kind)
+    return ModelRef.of_fixture(text)
+
+
+def load_spec(source: str | Path) -> Spec:
+    """Read a spec from a TOML file, or a standard fixture's by its name."""
+    if source in opt_in_specs():
+        return opt_in_specs()[str(source)]
+    return read_spec(source, {kind.spec.kind: kind.spec for kind in KINDS if not (kind.opt_in or kind.made_for)})
+
+
+@cache
+def standard(name: str) -> Spec:
+    return load_spec(name)
+
+
+def standard_specs() -> list[Spec]:
+    return [standard(name) for name in standard_names()]
+
+
+@cache
+def opt_in_specs() -> dict[str, Spec]:
+    return {spec.name: spec for kind in KINDS if kind.opt_in for spec in kind.opt_in()}
+
+
+def specs_in(source: str) -> Sequence[Spec]:
+    """One, but for a table of miniatures."""
+    if not table.is_table(source):
+        return [load_spec(source)]
+    agreed.beside((source,))  # a damaged file is refused before any engine is started
+    return table.read_table(source)
+
+
+def specs_with(sources: Sequence[str]) -> dict[str, Spec]:
+    """The standard fixtures and the user's own, by name. The user's first echo spec stands in for the echo model."""
+    own = [spec for source in sources for spec in specs_in(source)]
+    specs = {spec.name: spec for spec in (*standard_specs(), *opt_in_specs().values(), *own)}
+    specs[ECHO.name] = next((spec for spec in own if spec.kind == EchoSpec.kind), specs[ECHO.name])
+    return specs
+
+
+def build(spec: Spec, path: str | Path) -> Model:
+    """Write a spec's GGUF file. The same spec always gives the same bytes."""
+    with replacing(Path(path)) as draft:
+        spec.write(draft)
+    return Model.of(spec, Path(path))
+
+
+def build_with(launches: Sequence[Launch], spec: Spec, folder: Path) -> Model:
+    """A fixture's file, with those that its launches take."""
+    model = build(spec, folder / f"{spec.name}.gguf")
+    context = SHORT_CONTEXT if Launch.CONTEXT_SHIFT in launches else model.context
+    return replace(
+        model, context=context, launches=tuple(launches), companions=companions_of(launches, spec, model.path)
+    )
