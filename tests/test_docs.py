@@ -59,8 +59,11 @@ def server(name, folder):
     [page for page in PAGES if any(kind == "sh" and lines(text, "sayback") for kind, text in blocks(page))],
     ids=lambda page: page.stem,
 )
-def test_commands_give_a_verdict(page, tmp_path, tmp_path_factory):
-    """A block that starts with `# NAME.EXT` is that file. The usual ports stand for free ones."""
+def test_commands_exit_as_the_page_says(page, tmp_path, tmp_path_factory):
+    """A command exits 0, unless its line ends in `# exit 1`.
+
+    A block that starts with `# NAME.EXT` is that file. The usual ports stand for free ones.
+    """
     for folder, version in (("bin", 9222), ("old", 7880), ("new", 9222)):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "llama-server").symlink_to(program(version))
@@ -75,7 +78,8 @@ def test_commands_give_a_verdict(page, tmp_path, tmp_path_factory):
             for line in lines(text, "sayback") if kind == "sh" else ():
                 env = os.environ | {"PATH": path}
                 done = subprocess.run(line, shell=True, cwd=tmp_path, env=env, capture_output=True, text=True)
-                assert done.returncode in (0, 1), f"{line}\n{done.stdout}{done.stderr}"
+                expected = 1 if line.endswith("# exit 1") else 0
+                assert done.returncode == expected, f"{line}\n{done.stdout}{done.stderr}"
                 assert "Traceback" not in done.stderr, f"{line}\n{done.stderr}"
 
 
