@@ -185,23 +185,33 @@ def test_ollamas_window_is_too_wide():
     assert outcomes(result for result in results if result.model == "mini-qwen3moe") == {"pass"}
 
 
+FOUND_IN_REAL_BUILDS = [
+    "cache/moved_chunk/mini-shift-phi3+chunk-reuse",
+    "cache/restored_slot/end-edited/mini-lfm2+saved-slots",
+    "cache/shifted_context/mini-shift-phi3+context-shift",
+    "lora/cache_is_not_kept_across_scales/own-then-servers/mini-llama+adapter",
+    "lora/cache_is_not_kept_across_scales/servers-is-changed/mini-llama+adapter",
+]
+
+
 def test_faults_of_the_cache_and_of_adapters_are_found():
     models = ("mini-lfm2+saved-slots", "mini-shift-llama+*", "mini-shift-phi3+*", "mini-llama+adapter*")
     results = judged(engines.llama_server(9222), *(f"*/{model}" for model in models))
     assert outcomes(results) == {"pass", "fail"}
-    assert sorted(result.id.removesuffix("/logits") for result in failed(results)) == [
-        "cache/moved_chunk/mini-shift-phi3+chunk-reuse",
-        "cache/restored_slot/end-edited/mini-lfm2+saved-slots",
-        "cache/shifted_context/mini-shift-phi3+context-shift",
-        "lora/cache_is_not_kept_across_scales/own-then-servers/mini-llama+adapter",
-        "lora/cache_is_not_kept_across_scales/servers-is-changed/mini-llama+adapter",
-    ]
+    assert sorted(result.id.removesuffix("/logits") for result in failed(results)) == FOUND_IN_REAL_BUILDS
 
 
 def stale_token(fields):
     """As if one cell of the cache were another prompt's."""
     if fields.get("cache_prompt") and "prompt" in fields:
         fields["prompt"] = [*fields["prompt"][:-6], 33, *fields["prompt"][-5:]]
+    return fields
+
+
+def wrong_in_a_large_batch(fields):
+    """As if the kernel for many rows misread those after the 32nd, while that for a single row is right."""
+    if len(fields.get("prompt", ())) > 32:
+        fields["prompt"] = [*fields["prompt"][:32], *(33 for _ in fields["prompt"][32:])]
     return fields
 
 
@@ -271,6 +281,11 @@ def last_token_changed(reply):
 
 OTHER_BASE = with_keys(rope__freq_base=10000.0)
 PLANTED = {
+    f"{STEPWISE}/mini-qwen3": {"model": OTHER_BASE},
+    f"{WINDOW}/mini-gemma3": {"model": with_keys(attention__sliding_window=17)},
+    f"{BATCHED}/mini-llama": {"request": with_fields(wrong_in_a_large_batch)},
+    "quantization/single_token/mini-type-q4_k": {"model": with_a_scrambled_block("blk.0.attn_v.weight")},
+    "quantization/batch/mini-type-q4_k": {"request": with_fields(wrong_in_a_large_batch)},
     "cache/attention_and_cache_settings_change_nothing/mini-llama+q8-cache": {"model": only_when_launched(OTHER_BASE)},
     "cache/continued_prompt/mini-llama": {"request": with_fields(stale_token)},
     "cache/continued_prompt_is_not_read_again/mini-llama": {
@@ -302,7 +317,6 @@ PLANTED = {
     "speculation/draft_is_used/echo+draft/completion": {"model": unlaunched},
     "speculation/rejected_draft_leaves_no_trace/mini-llama+ngrams": {"reply": last_token_changed},
 }
-FOUND_IN_REAL_BUILDS = ("cache/moved_chunk", "cache/restored_slot", "cache/shifted_context", "lora/cache_is_not_kept*")
 
 
 @pytest.mark.parametrize("pattern", PLANTED)
@@ -316,9 +330,9 @@ def test_each_passes_without_its_fault():
 
 
 def test_every_check_can_fail():
-    proven = ["architectures", "quantization", *FOUND_IN_REAL_BUILDS, *("/".join(p.split("/")[:2]) for p in PLANTED)]
-    own = [case for case in all_cases() if not hasattr(case.function, "sayback_repeats")]
-    assert {check_id(case.function) for case in own if not any(matches(each, case.id) for each in proven)} == set()
+    """Each name here is one that a test above sees fail."""
+    proven = {"/".join(name.split("/")[:2]) for name in (*PLANTED, *FOUND_IN_REAL_BUILDS)}
+    assert {check_id(case.function) for case in all_cases() if not hasattr(case.function, "sayback_repeats")} == proven
 
 
 def test_prerequisites_run_where_they_are_needed():
