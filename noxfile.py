@@ -13,7 +13,7 @@ nox.options.reuse_venv = "yes"
 PINNED_LLAMA_CPP, PINNED_BINDING, PINNED_NODE, PINNED_XLLAMACPP = "9222", "0.3.38", "3.22.3", "11549"
 PINNED_TRANSFORMERS, PINNED_TORCH = "5.19.0", "2.13.0"
 NEWEST_LLAMA_CPP = f"xllamacpp@{PINNED_XLLAMACPP}"  # conda-forge has no such build yet
-COMPARED_RELEASE = "c751d55"  # the benchmark holds the gate's time against this one's
+COMPARED_RELEASE = "123591e"  # the benchmark holds the gate's time against this one's
 LLAMA_CPP_BUILDS = (5649, 6191, 6402, 6441, 6999, 7126, 7327, 7423, 7700, 7880, 8224, 8606, 8646, 9222)
 OLLAMA_VERSIONS, OLLAMA_GO_VERSIONS = ("0.9.6", "0.12.3", "0.13.5", "0.24.0"), ("0.12.3", "0.24.0")
 # The engines that the matrix also judges on the opt-in suites and on every API.
@@ -99,31 +99,6 @@ def pythons(session: nox.Session) -> None:
     install(session, "-e", ".[test]")
     session.run("python", "--version")
     pytest(session, "quick")
-
-
-@nox.session
-def binding(session: nox.Session) -> None:
-    """Judge llama-cpp-python."""
-    install(session, "-e", ".[binding,openai]")
-    session.run("sayback", "run", "binding", *session.posargs)
-
-
-@nox.session
-def url(session: nox.Session) -> None:
-    """Judge a running server: nox -s url -- http://127.0.0.1:8080"""
-    if not session.posargs:
-        session.error("give the server's URL after --")
-    install(session, "-e", ".[openai]")
-    session.run("sayback", "run", *session.posargs, log=False)  # the arguments may hold secrets
-
-
-@nox.session(name="llama-cpp")
-def llama_cpp(session: nox.Session) -> None:
-    """Judge a llama.cpp build from conda-forge: nox -s llama-cpp -- 9222"""
-    named = bool(session.posargs) and not session.posargs[0].startswith("-")
-    build, *options = session.posargs if named else [PINNED_LLAMA_CPP, *session.posargs]
-    install(session, "-e", ".[openai]")
-    session.run("sayback", "run", f"llama.cpp@{build}", *options)
 
 
 @nox.session(name="gate-llama-cpp")

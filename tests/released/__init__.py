@@ -1,4 +1,8 @@
-"""What a release promised. c751d55/ holds files that this commit wrote: never write them again."""
+"""What releases promised. Each folder holds files that the commit of its name wrote: never write them again.
+
+In the reports of 123591e/, the path of the engines' cache was replaced by `/cache`. Their models are our own: the
+template and the folder of small_models.py, `mini-llama` as weights.gguf, and an encoder as vectors.gguf.
+"""
 
 import gzip
 from pathlib import Path
