@@ -15,6 +15,7 @@ from command import sayback
 from programs import run
 from sayback import Route, Settings
 from sayback.engine.session import Session
+from sayback.models.ref import ECHO
 from sayback.probes.decode import Batch, Decode
 from sayback.targets.resolve import open_target
 
@@ -104,7 +105,7 @@ def test_repro_of_a_sequence_runs_in_one_process(findings, folder):
 
 def test_repro_of_a_decode_runs(folder):
     with closing(open_target(Settings())) as target:
-        decode = Decode(Session(target, Settings()), "echo", Route.DECODE)
+        decode = Decode(Session(target, Settings()), ECHO, Route.DECODE)
         prompt, reply = decode.playing("a")
         decode(Batch(prompt, embd=True))
     assert output_of(decode.session.log.last.reply.repro, folder).startswith(f"id {reply[0]} leads")

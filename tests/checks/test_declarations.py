@@ -1,13 +1,13 @@
 """What a check names in `needs` and `after`."""
 
 import pytest
-from sayback.checks.prerequisites import check_after
 
 from reference import serving
 from sayback import Route, Settings, UsageError, must, run
-from sayback.checks.catalogue import Case, Place, check_id
+from sayback.checks.catalogue import Case, Catalogue, Place
 from sayback.checks.judge import Judge
 from sayback.engine.session import Session
+from sayback.models.ref import ECHO
 from sayback.protocols.client import Offer
 from sayback.protocols.http_client import HttpClient
 from sayback.targets.resolve import open_target
@@ -26,7 +26,7 @@ def outcome(needs):
     with serving() as url:
         settings = Settings(target=url)
         judge = Judge(Session(open_target(settings), settings), {})
-        return judge.judge(Case(check(needs=needs), Place("echo", Route.CHAT)))[0].outcome
+        return judge.judge(Case(check(needs=needs), Place(ECHO, Route.CHAT)))[0].outcome
 
 
 def test_request_field_is_offered_over_http_and_an_adapters_own_feature_is_not():
@@ -48,7 +48,7 @@ def test_own_feature_may_look_like_a_misspelling_where_the_target_offers_it(monk
 
 
 def declared(*functions):
-    check_after({check_id(function): function for function in functions})
+    Catalogue(dict.fromkeys(functions, ("",))).check_after(has_every_own_check=True)
 
 
 def test_after_may_name_a_shipped_check_that_was_not_collected():

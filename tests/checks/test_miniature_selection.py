@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from sayback import Launch, NotRun, Settings, Unsupported, build
+from judging import cases_for, judge_of
+from sayback import Launch, Route, Settings, Unsupported, build
 from sayback.engine.session import Session
 from sayback.models.miniatures import table
-from sayback.runner.run import catalogue
 from sayback.targets.llama_flags import Help, flags_for
 
 OLD_HELP = Help("""\
@@ -24,9 +24,13 @@ NEW_HELP = Help("""\
 """)
 
 
+def cases_with(path, **selection):
+    cases = cases_for(Settings(for_models=(str(path),), **selection))
+    return [case for case in cases if case.place.route is Route.LOGITS]
+
+
 def models_for(path, **selection):
-    results = catalogue(Settings(for_models=(str(path),), **selection))
-    return {result.model for result in results if result.route == "logits"}
+    return {case.place.model.name for case in cases_with(path, **selection)}
 
 
 def own_model(tmp_path, architecture):
@@ -34,18 +38,17 @@ def own_model(tmp_path, architecture):
     return build(replace(spec, design=replace(spec.design, architecture=architecture)), tmp_path / "own.gguf").path
 
 
-@pytest.mark.slow
 def test_for_takes_the_miniatures_of_the_files_architecture_and_types(tmp_path):
     path = own_model(tmp_path, "llama")
     assert models_for(path) == {"mini-llama", "mini-mixtral", "mini-type-q4_k"}
     assert models_for(path, suites=("quantization",)) == {"mini-type-q4_k"}
 
 
-@pytest.mark.slow
 def test_for_says_when_the_table_has_none(tmp_path):
-    assert models_for(own_model(tmp_path, "novel"), suites=("architectures",)) == {"mini-novel"}
-    with pytest.raises(NotRun, match="the table of miniatures has no novel"):
-        Session(None, Settings()).engine("mini-novel")
+    cases = cases_with(own_model(tmp_path, "novel"), suites=("architectures",))
+    assert {case.place.model.name for case in cases} == {"mini-novel"}
+    result = judge_of(Session(None, Settings()))(cases[0])
+    assert result.outcome == "not-run" and "the table of miniatures has no novel" in result.message
 
 
 @pytest.mark.parametrize(

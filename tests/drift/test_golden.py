@@ -10,8 +10,6 @@ import gguf
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from sayback.drift.measure import Rule, drift_of
-from sayback.drift.model_file import model_file
 
 import engines
 from command import sayback
@@ -22,8 +20,11 @@ from sayback.drift.embedder import Embedder
 from sayback.drift.layouts import read_golden, read_pair
 from sayback.errors import UsageError
 from sayback.models.encoder import EncoderSpec
+from sayback.models.gguf_header import read_header
+from sayback.models.real import context_for
 from sayback.models.store import build
 from sayback.results.loading import load_report
+from sayback.results.vectors import VectorRule, drift_of
 
 MINE = EncoderSpec(name="mine", seed=7, context=128)
 TEXTS = ["hello world", "Hello WORLD", "the quick brown fox"]
@@ -82,11 +83,11 @@ def test_what_is_recorded_is_the_models_vector_in_either_layout():
 
 
 def test_figures():
-    drift = drift_of(np.array([4.0, 3.0, 12.0]), np.array([3.0, 4.0, 0.0]), Rule())
+    drift = drift_of(np.array([4.0, 3.0, 12.0]), np.array([3.0, 4.0, 0.0]), VectorRule())
     assert (drift.error, drift.element, drift.norm, drift.golden_norm, drift.tolerance) == (12, 2, 13, 5, 0.005)
     assert drift.cosine == pytest.approx(24 / 65)
     near = (np.array([1, 0.003]), np.array([1.0, 0.0]))
-    rules = (Rule(), Rule(quantized=True), Rule(0.003), Rule(0.002, quantized=True))
+    rules = (VectorRule(), VectorRule(quantized=True), VectorRule(0.003), VectorRule(0.002, quantized=True))
     assert [drift_of(*near, rule).within for rule in rules] == [False, True, True, False]
 
 
@@ -267,11 +268,11 @@ def test_a_models_file_tells_its_context_and_whether_it_is_quantized():
     kind = gguf.GGMLQuantizationType.Q8_0
     writer.add_tensor("w", gguf.quantize(np.ones((2, 32), np.float32), kind), raw_dtype=kind)
     writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file(), writer.close()
-    files = [model_file(str(build(MINE, "mine.gguf").path), None), model_file("q.gguf", None), model_file("q.gguf", 9)]
-    assert [(file.context, file.quantized) for file in files] == [(128, False), (4096, True), (9, True)]
+    headers = [read_header(build(MINE, "mine.gguf").path), read_header(Path("q.gguf"))]
+    assert [(context_for(header), header.is_quantized) for header in headers] == [(128, False), (4096, True)]
     Path("cut.gguf").write_bytes(Path("mine.gguf").read_bytes()[:200])
     with pytest.raises(UsageError, match="cannot be read"):
-        model_file("cut.gguf", None)
+        Embedder(Settings(target="binding"), "cut.gguf", None)
 
 
 @pytest.mark.engine

@@ -8,9 +8,10 @@ from sayback import Route
 from sayback.checks.catalogue import Place
 from sayback.fuzzing.inventing import RUNS, trials
 from sayback.fuzzing.search import Search
+from sayback.models.ref import ECHO
 from sayback.protocols.dialects.openai import DIALECT
 
-CHAT = Place("echo", Route.CHAT)
+CHAT = Place(ECHO, Route.CHAT)
 
 
 def test_slow_trial_is_no_error():

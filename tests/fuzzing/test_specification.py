@@ -12,10 +12,11 @@ from sayback.fuzzing.inventing import RUNS, trials
 from sayback.fuzzing.specification import allowed
 from sayback.fuzzing.symptoms import Symptom
 from sayback.fuzzing.trial import Trial
+from sayback.models.ref import ECHO
 from sayback.protocols.dialects.openai import DIALECT
 from sayback.script import script_of, spell, text_of, undamaged
 
-CHAT = Place("echo", Route.CHAT)
+CHAT = Place(ECHO, Route.CHAT)
 TRIALS = trials({CHAT: DIALECT.offer}, RUNS)
 STRADDLE = (b"a\xe4", b"\xba\xba\xe7", b"\x94\x9fz")
 

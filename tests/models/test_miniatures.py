@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 from sayback import UsageError, build
-from sayback.launches import Launch, parted
+from sayback.launches import Launch
 from sayback.models.miniatures import golden, quants, reference, seeded, table
 from sayback.models.miniatures.design import BOS
 from sayback.models.miniatures.weights import tensors_of
+from sayback.models.ref import ModelRef
 from sayback.models.store import specs_with, standard_specs
 
 STORED = {row["model"]: row for row in json.loads(golden.PATH.read_text())["models"]}
@@ -122,5 +123,5 @@ def test_pass_says_when_an_entry_does_not_suit_it(tmp_path):
 
 def test_name_carries_its_launches():
     (name,) = Launch.CPU.of(*Launch.FLASH_OFF.of("c++"))
-    assert parted(name) == ("c++", (Launch.FLASH_OFF, Launch.CPU))
-    assert parted("cpu") == ("cpu", ())
+    assert ModelRef.of_fixture(name) == ModelRef("c++", launches=(Launch.FLASH_OFF, Launch.CPU))
+    assert ModelRef.of_fixture("cpu") == ModelRef("cpu")

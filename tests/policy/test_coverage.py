@@ -9,8 +9,6 @@ import pytest
 from command import invoked
 from records import report, result
 from saved import saved
-from sayback.checks import any_model
-from sayback.checks.catalogue import check_id
 from sayback.policy.comparison import LeftOut, grouped
 from sayback.policy.gate import compare, concluded
 from sayback.policy.known import Entry, Known
@@ -102,9 +100,9 @@ def test_move_between_allowed_answers_is_a_change():
     assert change.what == "passes with another answer"
 
 
-@pytest.mark.parametrize("others", [[], [result(f"{check_id(any_model.test_vector_comes_back)}/embeddings")]])
+@pytest.mark.parametrize("others", [[], [result("any-model/vector_comes_back/embeddings", control=True)]])
 def test_failed_controls_of_any_model_are_no_verdict(others):
-    control = result(f"{check_id(any_model.test_reply_is_bounded)}/chat", "fail")
+    control = result("any-model/reply_is_bounded/chat", "fail", control=True)
     side = report(control, result("any-model/stops/chat", "not-run", cause=control.id), *others)
     known = Known((Entry("failure", (control.id,), reason="ours"),))
     assert (verdict_of(known.applied(side)).exit_code, gate(side, side).verdict.exit_code) == (3, 3)

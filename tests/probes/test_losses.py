@@ -12,6 +12,7 @@ from reference import Change, api, serving
 from sayback import Settings, run
 from sayback.engine.session import Session
 from sayback.exchange import Problem, Reply, Request, Route
+from sayback.models.ref import ECHO
 from sayback.policy.verdict import verdict_of
 from sayback.protocols.client import Offer
 from sayback.targets.base import Engine
@@ -95,7 +96,7 @@ class Hanging:
 
 def test_engine_that_can_be_restarted_is_never_given_up():
     session = Session(Hanging(), Settings())
-    faults = [session.send("echo", Request(Route.CHAT, {})).problem.fault for _ in range(9)]
+    faults = [session.send(ECHO, Request(Route.CHAT, {})).problem.fault for _ in range(9)]
     assert (faults, session.fatal) == (["hang"] * 9, None)
 
 

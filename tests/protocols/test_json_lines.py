@@ -14,6 +14,7 @@ from sayback import Model, Request, Route, Settings, Usage
 from sayback.engine.session import Session
 from sayback.errors import CrashedAtStart, NotRun, WouldNotStart
 from sayback.exchange import repro_of
+from sayback.models.ref import ECHO
 from sayback.targets.exec import AdapterTarget
 
 pytestmark = pytest.mark.slow
@@ -37,7 +38,7 @@ def session():
 
 
 def reply_to(session, code, route=Route.COMPLETION_STREAM):
-    return session.send("echo", request(code, route))
+    return session.send(ECHO, request(code, route))
 
 
 def test_text_and_bytes_are_kept_as_they_came(session):

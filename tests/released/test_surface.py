@@ -8,10 +8,10 @@ import json
 import pytest
 
 import sayback
+from judging import cases_for
 from released import SAMPLES, unpacked
 from sayback.cli import main
 from sayback.paths import PACKAGE
-from sayback.runner.run import catalogue
 
 SURFACE = json.loads((SAMPLES / "surface.json").read_text())
 
@@ -42,7 +42,7 @@ def test_command_keeps_its_flags(words):
 
 
 def test_result_ids_stay(tmp_path):
-    listed = catalogue(sayback.Settings(any_model=True))
+    listed = cases_for(sayback.Settings(any_model=True))
     assert set(unpacked("ids.txt", tmp_path).read_text().split()) <= {result.id for result in listed}
 
 

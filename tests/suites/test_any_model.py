@@ -5,20 +5,20 @@ from functools import cache
 
 import numpy as np
 import pytest
-from sayback.checks.any_model import SCRIPT_FREE, SUITE, can_run
 
 import engines
 from command import sayback
-from judging import all_cases, judging
+from judging import all_cases, cases_for, judging
 from reference import Change, api, embeddings, generation, options, replies, text
 from reference.job import Refusal
 from reference.trained import OTHER_SPEECH, SPEECH, at_random, behind_a_cache, in_turns, trained
 from sayback import COMPLETION, STREAMED, Route, Settings, build
-from sayback.checks.catalogue import check_id, suite_of
+from sayback.checks.catalogue import check_id, shipped, suite_of
+from sayback.checks.declaring import check_of
+from sayback.checks.planning import ANY_MODEL
 from sayback.models.store import standard
 from sayback.probes.any_model import LIMIT
 from sayback.results.ids import matches
-from sayback.runner.run import catalogue
 from sayback.script import script_of
 
 NAMES = ("--model", "echo", "--embedding-model", "encoder")
@@ -26,7 +26,7 @@ NAMES = ("--model", "echo", "--embedding-model", "encoder")
 
 @cache
 def own_cases():
-    return [case for case in all_cases() if can_run(case.id)]
+    return [case for case in all_cases() if case.suite == ANY_MODEL or case.is_script_free]
 
 
 def results(url, pattern="*", **settings):
@@ -124,14 +124,14 @@ CAUGHT = [
 @pytest.mark.parametrize(("check", "fault", "variant"), CAUGHT, ids=[f"{row[0]}/{row[2]}" for row in CAUGHT])
 def test_a_planted_fault_is_caught(check, fault, variant):
     with trained(fault) as url:
-        (result,) = results(url, f"{SUITE}/{check}/{variant}")
+        (result,) = results(url, f"{ANY_MODEL}/{check}/{variant}")
     assert result.outcome == "fail", result.message
     assert "curl" in result.repro
 
 
 def test_every_check_has_a_planted_fault():
-    own = [case for case in own_cases() if suite_of(case.function) == SUITE and case.check.level != "observed"]
-    assert {check_id(case.function) for case in own} == {f"{SUITE}/{row[0]}" for row in CAUGHT}
+    own = [case for case in own_cases() if suite_of(case.function) == ANY_MODEL and case.check.level != "observed"]
+    assert {check_id(case.function) for case in own} == {f"{ANY_MODEL}/{row[0]}" for row in CAUGHT}
 
 
 @pytest.mark.parametrize(
@@ -148,12 +148,14 @@ def test_checks_that_need_no_script_are_borrowed(fault, check):
         assert with_outcome(results(url, check), "fail")
 
 
-def test_each_borrowed_check_exists():
-    assert [name for name in SCRIPT_FREE if not any(matches(name, case.id) for case in own_cases())] == []
+def test_rows_that_a_check_singles_out_exist():
+    for function, rows in shipped().rows.items():
+        for named in (check_of(function).script_free, check_of(function).hazardous):
+            assert isinstance(named, bool) or set(named) <= set(rows), check_id(function)
 
 
 def test_an_ordinary_run_has_none_of_these_checks():
-    assert [result.id for result in catalogue(Settings()) if result.suite == SUITE] == []
+    assert [case.id for case in cases_for(Settings()) if case.suite == ANY_MODEL] == []
 
 
 @pytest.mark.parametrize(
@@ -193,7 +195,7 @@ WAVERING = {
 @pytest.mark.parametrize("name", WAVERING)
 def test_a_model_that_is_not_deterministic_raises_no_alarm(name):
     with trained(choose=WAVERING[name]()) as url:
-        found = results(url, f"{SUITE}/*/chat*")
+        found = results(url, f"{ANY_MODEL}/*/chat*")
     assert with_outcome(found, "fail", "error") == {}
     assert all("not deterministic" in result.message for result in found if result.outcome == "not-run")
     assert len(with_outcome(found, "pass")) >= 14
@@ -201,17 +203,17 @@ def test_a_model_that_is_not_deterministic_raises_no_alarm(name):
 
 def test_faults_that_need_no_steady_reply_show_without_one():
     with trained(ignoring("stop"), "limit-is-at-least-two", choose=in_turns(1, 1)) as url:
-        found = results(url, f"{SUITE}/*/chat")
+        found = results(url, f"{ANY_MODEL}/*/chat")
     assert {result.check for result in found if result.outcome == "fail"} == {
-        f"{SUITE}/stop_string_is_never_sent",
-        f"{SUITE}/completion_tokens_at_the_budget",
+        f"{ANY_MODEL}/stop_string_is_never_sent",
+        f"{ANY_MODEL}/completion_tokens_at_the_budget",
     }
     assert [result.observed for result in found if "steady" in result.id] == [False]
 
 
 def test_a_server_that_refuses_seeds_cannot_hide_a_fault():
     with trained("optional-features-refused", "stop-list-order") as url:
-        (result,) = results(url, f"{SUITE}/earliest_stop_string_wins/chat")
+        (result,) = results(url, f"{ANY_MODEL}/earliest_stop_string_wins/chat")
     assert result.outcome == "fail"
 
 
@@ -240,7 +242,7 @@ def test_a_model_for_chat_alone_is_judged_there():
         raise Refusal("this is a chat model", 404)
 
     with trained(Change(api.answer, refuse, COMPLETION)) as url:
-        found = results(url, f"{SUITE}/held_text_is_released/mid-reply")
+        found = results(url, f"{ANY_MODEL}/held_text_is_released/mid-reply")
     assert {r.route: r.outcome for r in found if Route(r.route).streamed} == {
         "chat-stream": "pass",
         "completion-stream": "unsupported",
@@ -250,8 +252,8 @@ def test_a_model_for_chat_alone_is_judged_there():
 @pytest.mark.parametrize(("only", "absent"), [("echo", "no embedding model"), ("encoder", "only embeddings")])
 def test_the_one_model_of_a_server_is_found(only, absent):
     with trained(models=[only]) as url:
-        found = results(url, f"{SUITE}/reply_is_bounded/chat", model="", embedding_model="")
-        found += results(url, f"{SUITE}/vector_comes_back", model="", embedding_model="")
+        found = results(url, f"{ANY_MODEL}/reply_is_bounded/chat", model="", embedding_model="")
+        found += results(url, f"{ANY_MODEL}/vector_comes_back", model="", embedding_model="")
     assert sorted(result.outcome for result in found) == ["not-run", "pass"]
     assert absent in "".join(result.message for result in found)
 
@@ -299,11 +301,11 @@ def test_an_engine_that_sayback_starts_needs_a_file(flags, message):
 def test_files_of_ones_own_on_a_real_engine(tmp_path):
     own = [build(standard(name), tmp_path / f"my {name}.gguf").path for name in ("last-word", "encoder")]
     flags = ("--model", own[0], "--embedding-model", own[1], "--json", tmp_path / "report.json")
-    done = sayback("run", engines.llama_server(9222), "--any-model", "--suite", SUITE, *flags)
+    done = sayback("run", engines.llama_server(9222), "--any-model", "--suite", ANY_MODEL, *flags)
     found = json.loads((tmp_path / "report.json").read_text())["results"]
     assert done.returncode == 1
     assert {result["check"] for result in found if result["outcome"] in ("fail", "error")} == {
-        f"{SUITE}/dimensions_shortens_the_vector",
-        f"{SUITE}/held_text_is_released",
-        f"{SUITE}/stop_string_cuts_the_reply",  # on /v1/completions, a stop string that is not in a list is ignored
+        f"{ANY_MODEL}/dimensions_shortens_the_vector",
+        f"{ANY_MODEL}/held_text_is_released",
+        f"{ANY_MODEL}/stop_string_cuts_the_reply",  # on /v1/completions, a stop string that is not in a list is ignored
     }

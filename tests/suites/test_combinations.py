@@ -3,14 +3,14 @@
 from itertools import combinations
 
 import pytest
-from sayback.fuzzing.simpler import named_checks, shipped_check
 
 from judging import cases_under, judging
 from reference import Change, options, serving
 from reference.job import Refusal
 from sayback import Route, Settings
-from sayback.checks.catalogue import check_id
+from sayback.checks.catalogue import shipped
 from sayback.fuzzing.combining import FEATURES
+from sayback.fuzzing.symptoms import Symptom
 
 CHOICES = {"required", "named", "none"}
 
@@ -26,7 +26,7 @@ def findings(results):
 
 def test_rows_hold_every_pair():
     """Any `tool_choice` stands for all three, and a call for tools on offer. No reply is both a call and a schema's."""
-    rows = [set(case.name.split("-")) for case in cases_under("combinations", [Route.CHAT])]
+    rows = [set(case.row.split("-")) for case in cases_under("combinations", [Route.CHAT])]
     rows = [row | ({"tools"} if "call" in row else set()) | ({"choice"} if row & CHOICES else set()) for row in rows]
     pairs = map(set, combinations([*(FEATURES.keys() - CHOICES), "choice"], 2))
     missing = [pair for pair in pairs if not any(pair <= row for row in rows)]
@@ -34,8 +34,10 @@ def test_rows_hold_every_pair():
     assert set().union(*rows) == {*FEATURES, "choice"}
 
 
-def test_each_simpler_check_exists():
-    assert {check_id(shipped_check(name)) for name in named_checks()} == named_checks()
+def test_checks_cover_only_symptoms_that_exist():
+    covered = [pair for check in shipped().rows for pair in getattr(check, "sayback_covers", ())]
+    assert covered
+    assert {symptom for _, symptoms in covered for symptom in symptoms} <= {symptom.value for symptom in Symptom}
 
 
 @pytest.mark.slow

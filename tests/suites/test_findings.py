@@ -10,6 +10,7 @@ from judging import cases_under, judged, judging
 from reference import Change, sampler, serving
 from sayback import Harm, Route, Settings, must, run
 from sayback.checks.catalogue import Case, Place
+from sayback.models.ref import ECHO
 
 RULES = "structured/each_rule_of_a_schema_is_enforced"
 OCCASION = "stream/shape_holds_on_every_occasion"
@@ -194,7 +195,7 @@ def test_shape_is_not_held_against_a_users_own_check():
         assert say("x", logit_bias={"0": 0}).text == "x"
 
     with serving("no-role-with-a-logit-bias") as url, judging(Settings(target=url)) as judge:
-        assert judge(Case(test_mine, Place("echo", Route.CHAT_STREAM))).outcome == "pass"
+        assert judge(Case(test_mine, Place(ECHO, Route.CHAT_STREAM))).outcome == "pass"
 
 
 def test_null_event_is_named():

@@ -11,9 +11,9 @@ import pytest
 
 import engines
 from command import sayback
-from judging import _row
+from judging import cases_for, judge_of
 from sayback import Launch, Route, Settings, build, run
-from sayback.checks.catalogue import check_id, probe_name
+from sayback.checks.catalogue import check_id
 from sayback.checks.judge import Judge
 from sayback.engine.session import Session
 from sayback.models.miniatures import agreed, projector, weights
@@ -35,7 +35,7 @@ STEPWISE, WINDOW, BATCHED = (
 
 @cache
 def all_cases():
-    return pytest_session.collect(pytest_session.Job(resolve(Settings(suites=SUITES))))
+    return cases_for(Settings(suites=SUITES))
 
 
 def unchanged(value):
@@ -72,16 +72,12 @@ def judging(target, **tampering):
     """A function from patterns of ids to their results."""
     resolved = resolve(Settings(target=target, timeout=120))
     with closing(resolved.open()) as opened:
-        checks = {check_id(case.function): case.function for case in all_cases()}
-        judge = Judge(Session(Tampered(opened, **tampering) if tampering else opened, resolved.settings), checks)
+        judge = judge_of(Session(Tampered(opened, **tampering) if tampering else opened, resolved.settings))
 
         def results(*patterns):
             cases = [case for case in all_cases() if any(matches(pattern, case.id) for pattern in patterns)]
             assert cases, patterns
-            cases.sort(key=lambda case: case.place.model)
-            return [
-                judge.judge(case, {probe_name(case.function): judge.probe(case), **_row(case)})[0] for case in cases
-            ]
+            return list(map(judge, cases))
 
         yield results
 

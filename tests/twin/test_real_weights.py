@@ -9,11 +9,13 @@ import pytest
 import engines
 from command import sayback
 from faulty_client import Faulty, error, in_deltas, when
+from judging import cases_for
 from sayback import EncoderSpec, Settings, build, load_spec
 from sayback.checks.catalogue import check_id
 from sayback.checks.judge import Judge
 from sayback.engine.session import Session
-from sayback.runner import pytest_session
+from sayback.models.real import RealSpec
+from sayback.models.ref import ModelRef
 from sayback.targets.resolve import resolve
 
 pytestmark = pytest.mark.engine
@@ -82,7 +84,7 @@ def moved_odds(reply):
 def test_stale_cache_and_a_model_that_is_not_served_are_caught(tmp_path):
     path = str(build(load_spec("mini-llama"), tmp_path / "mine.gguf").path)
     resolved = resolve(Settings(target=f"{engines.llama_server(9222)} -t 1", for_models=(path,), suites=("model",)))
-    cases = {check_id(case.function): case for case in pytest_session.collect(pytest_session.Job(resolved))}
+    cases = {check_id(case.function): case for case in cases_for(resolved.settings)}
     prompts = [""]
 
     def stale(request, send):
@@ -91,7 +93,7 @@ def test_stale_cache_and_a_model_that_is_not_served_are_caught(tmp_path):
         return moved_odds(send(request)) if after_another_end else send(request)
 
     with closing(resolved.open()) as target:
-        engine = Session(target, resolved.settings).engine("real-mine")
+        engine = Session(target, resolved.settings).engine(ModelRef("mine", RealSpec))
         for check, fault in (("model/cached_equals_fresh", stale), ("model/loads", when(lambda *_: True, error))):
             judge = Judge(Session(Faulty(engine, fault), resolved.settings), {})
             assert judge.judge(cases[check])[0].outcome == "fail"

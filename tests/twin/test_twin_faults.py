@@ -10,16 +10,15 @@ import pytest
 import engines
 from command import sayback
 from faulty_client import Faulty, error, in_deltas, when
-from judging import _row
+from judging import cases_for, judge_of
 from sayback import Api, Route, Settings
 from sayback.checks.catalogue import check_id
-from sayback.checks.judge import Judge
 from sayback.engine.session import Session
 from sayback.exchange import Logprob, Usage
-from sayback.models.twin.spec import twin_of
+from sayback.models.ref import ModelRef
+from sayback.models.twin.spec import TwinSpec, twin_of
 from sayback.models.user_model import TWIN_SUITES, user_model
 from sayback.results.ids import matches
-from sayback.runner import pytest_session
 from sayback.targets.resolve import resolve
 from small_models import TEMPLATE, write_folder
 
@@ -30,17 +29,16 @@ pytestmark = pytest.mark.engine
 def judge(tmp_path_factory):
     folder = str(write_folder(tmp_path_factory.mktemp("models") / "mine"))
     resolved = resolve(Settings(target=engines.llama_server(9222), for_models=(folder,), suites=TWIN_SUITES))
-    cases = pytest_session.collect(pytest_session.Job(resolved))
-    checks = {check_id(case.function): case.function for case in cases}
+    cases = cases_for(resolved.settings)
 
     def results(pattern, fault, **options):
-        judge = Judge(Session(Faulty(engine, fault, **options), resolved.settings), checks)
+        judge = judge_of(Session(Faulty(engine, fault, **options), resolved.settings))
         for case in cases:
             if matches(pattern, case.id):
-                yield judge.judge(case, {"twin": judge.probe(case), **_row(case)})[0]
+                yield judge(case)
 
     with closing(resolved.open()) as target:
-        engine = Session(target, resolved.settings).engine("twin-mine")
+        engine = Session(target, resolved.settings).engine(ModelRef("mine", TwinSpec))
         results.cases, results.twin = cases, twin_of(user_model(folder))
         yield results
 
@@ -164,9 +162,7 @@ def test_steered_script_does_not_pass_by_luck(judge):
 
 def test_checks_have_cases_on_other_apis(tmp_path):
     settings = Settings(for_models=(str(write_folder(tmp_path / "mine")),), suites=("template",), apis=("messages",))
-    places = {
-        (case.place.api, case.place.route) for case in pytest_session.collect(pytest_session.Job(resolve(settings)))
-    }
+    places = {(case.place.api, case.place.route) for case in cases_for(settings)}
     assert places == {(Api.MESSAGES, Route.CHAT), (Api.MESSAGES, Route.CHAT_STREAM)}
 
 
