@@ -21,7 +21,8 @@ from sayback import (
     should,
 )
 from sayback.probes.clients import ClientMessage
-from sayback.probes.contract import Occasion, expect_no_breach, occasions, played
+from sayback.probes.contract import expect_no_breach, played
+from sayback.probes.occasions import Occasion, occasions
 from sayback.probes.tools import GET, GET_ALL, KEY, calling, result, tool
 from sayback.protocols.contracts.common import error_flaws
 from sayback.sources import LLAMA_SERVER, MESSAGES, MESSAGES_ERRORS, RESPONSES, RESPONSES_OBJECT
@@ -99,7 +100,7 @@ def test_refusal_has_the_form_of_its_api(say: Say) -> None:
     if not (replies := errors_of_bad_requests(say)):
         raise Unsupported("the target turns no bad request down")
     for reply in replies:
-        expect_no_breach(reply, error_flaws(say.contract, reply, say.route))
+        expect_no_breach(reply, error_flaws(say.contract, reply, say.session.log.last.request))
 
 
 @must(MESSAGES_ERRORS, apis=OTHER_APIS, routes=STREAMED)
@@ -108,7 +109,7 @@ def test_error_within_a_stream_has_the_form_of_its_api(say: Say) -> str:
     reply = say.tries("one", b"\xff", " two")
     if not reply.problem:
         return "the stream does not fail"
-    expect_no_breach(reply, error_flaws(say.contract, reply, say.route))
+    expect_no_breach(reply, error_flaws(say.contract, reply, say.session.log.last.request))
     return "an error"
 
 

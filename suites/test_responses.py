@@ -6,7 +6,8 @@ from typing import Any
 from sayback import CHAT, OMIT, Api, Harm, Route, Say, cases, must, should
 from sayback.probes import clients
 from sayback.probes.clients import ClientMessage
-from sayback.probes.contract import Occasion, expect_always_kept, expect_kept, occasions, played
+from sayback.probes.contract import expect_always_kept, expect_kept, played
+from sayback.probes.occasions import Occasion, occasions
 from sayback.probes.tools import json_value
 from sayback.protocols.contracts import common, responses
 from sayback.protocols.contracts import responses_events as events
@@ -115,7 +116,7 @@ def test_openai_client_accumulates_the_reply(say: Say, occasion: Occasion) -> No
 @cases("occasion", occasions("budget", "cut-call"))
 def test_cut_response_says_what_was_cut(say: Say, occasion: Occasion) -> None:
     """A cut response gives the reason `max_output_tokens`, and a call with half its arguments is not `completed`."""
-    response = responses.final_response(played(say, occasion), say.route)
+    response = responses.final_response(played(say, occasion), say.session.log.last.request)
     calls = [item for item in parts(response, "output") if item.get("type") == "function_call"]
     halves = [call for call in calls if not isinstance(json_value(str(call.get("arguments"))), dict)]
     found = {

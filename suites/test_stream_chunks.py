@@ -6,7 +6,7 @@ from typing import Any
 
 from sayback import CHAT, STREAMED, WHOLE, Failure, Feature, Harm, Say, must, observed, should
 from sayback.models.prompts import filler
-from sayback.probes.shape import OBJECTS
+from sayback.protocols.contracts.openai import OBJECTS
 from sayback.sources import OPENAI_CHUNK, OPENAI_OBJECT, report
 
 SUITE = "stream"

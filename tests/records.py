@@ -1,5 +1,6 @@
 """Results and reports in a word each."""
 
+from sayback.results.loading import with_a_plan
 from sayback.results.record import Obstacle, Report, Result, TargetInfo
 
 
@@ -18,4 +19,4 @@ def seen(name, value, **details):
 
 def report(*results, version="", label="", obstacle="", **details):
     facts = {"sayback": "1", "fixtures": {"echo": "a"}, "obstacle": Obstacle(obstacle, obstacle) if obstacle else None}
-    return Report(TargetInfo("engine", label, version), results, **facts | details)
+    return with_a_plan(Report(TargetInfo("engine", label, version), results, **facts | details))

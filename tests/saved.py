@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from sayback.results.loading import with_a_plan
 from sayback.results.record import Evidence, Obstacle, Piece, Report, Result, TargetInfo
 from sayback.script import name_of
 
@@ -33,7 +34,7 @@ def failure(result_id, tokens, chunks, expected, observed=None, **details):
 
 
 def report(*results, name="llama-server:/opt/llama-server", version="1", label="", **details):
-    return Report(TargetInfo(name, label, version), tuple(results), **details)
+    return with_a_plan(Report(TargetInfo(name, label, version), tuple(results), **details))
 
 
 def saved(path, subject):

@@ -7,6 +7,7 @@ from typing import Any
 
 A_REPLY = "a reply"  # expected of a request that failed
 AS_DESCRIBED = "what the reference describes"  # expected of a reply whose breaches of its contract are observed
+USUAL_SHAPE = "a reply of the usual shape"  # the same, for the rules of OpenAI's
 
 
 class Harm(str, Enum):

@@ -15,6 +15,7 @@ import engines
 from command import sayback
 from reference import Change, embeddings, serving
 from reference.job import Refusal
+from sayback import Settings
 from sayback.cli import main
 from sayback.drift.embedder import Embedder
 from sayback.drift.layouts import read_golden, read_pair

@@ -10,6 +10,7 @@ from sayback.policy.known import load_known
 from sayback.policy.known_text import rewritten
 from sayback.policy.known_update import update_for
 from sayback.policy.verdict import verdict_of
+from sayback.results.loading import raw
 
 CHAT, STREAM, OTHER = "stop/held/chat", "stop/held/chat-stream", "utf8/split/chat"
 COUNTED = "usage/counted/chat"
@@ -41,7 +42,7 @@ def code(known, *results, **target):
 def test_pattern_names_whole_parts(read, pattern, excused):
     judged = read(failure(pattern, 'link = "https://example.org/1"')).judged(result(CHAT, "fail"), report().target)
     assert (judged.outcome, judged.known) == (("known", "why https://example.org/1") if excused else ("fail", ""))
-    assert judged.bare() == result(CHAT, "fail")
+    assert raw(report(judged)).results == (result(CHAT, "fail"),)
 
 
 def test_listed_failure_must_fail_unless_it_is_intermittent(read):
@@ -89,7 +90,7 @@ def test_pin_makes_a_requirement(read):
     assert code(known, seen(COUNTED, 0)) == 1
     judged = known.judged(seen(COUNTED, True), report().target)
     assert (judged.outcome, judged.level, judged.expected, judged.observed) == ("fail", "must", False, True)
-    assert judged.bare() == seen(COUNTED, True)
+    assert raw(report(judged)).results == (seen(COUNTED, True),)
 
 
 def test_entry_that_matches_nothing_is_stale_within_the_selection(read):

@@ -146,7 +146,7 @@ def test_unselected_prerequisite_that_fails_on_one_side_is_compared():
 def test_narrowing_keeps_what_the_selection_builds_on():
     old = report(result(CONTROL), result(A), result(B), result(C))
     new = report(result(CONTROL, "fail"), result(A, "not-run", cause=CONTROL), result(B, "fail"), result(C, "fail"))
-    for each in narrowed([old, new], lambda each: each.id == A):
+    for each in narrowed([old, new], {A}):
         assert [kept.id for kept in each.results] == [CONTROL, A]
 
 

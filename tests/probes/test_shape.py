@@ -3,7 +3,7 @@
 import pytest
 
 from sayback import Chunk, Delta, Reply, Request, Route
-from sayback.probes.shape import Flaw, flaws_of
+from sayback.protocols.contracts.openai import Flaw, choices
 
 REQUEST = Request(Route.COMPLETION_STREAM, {"prompt": "x"})
 
@@ -22,4 +22,4 @@ REQUEST = Request(Route.COMPLETION_STREAM, {"prompt": "x"})
 )
 def test_only_the_rules_of_its_protocol_apply(deltas, states_finish, flaws):
     reply = Reply(tuple(Chunk(b"", (delta,)) for delta in deltas), states_finish=states_finish)
-    assert flaws_of(REQUEST, reply, features=()) == flaws
+    assert set(choices(reply, REQUEST)) == flaws

@@ -17,7 +17,7 @@ from sayback.policy.verdict import Verdict, verdict_of
 from sayback.results import record
 from sayback.results.loading import load_report
 from sayback.results.measurements import Measurement
-from sayback.results.plan import Coverage, Gap, ModelCoverage
+from sayback.results.plan import Coverage, Gap, Line, ModelCoverage, Plan
 from sayback.results.setup import Device, Setup
 
 SCHEMAS = {
@@ -39,6 +39,8 @@ KINDS = {
     "verdict": Verdict,
     "coverage": Coverage,
     "gap": Gap,
+    "plan": Plan,
+    "line": Line,
     "measurement": Measurement,
     "model_coverage": ModelCoverage,
 }

@@ -170,9 +170,9 @@ def test_missing_lists_are_what_was_expected():
         ("seed-zero-refused", "sampling/same_seed_gives_the_same_samples/zero/chat"),
     ],
 )
-def test_failure_that_an_old_check_did_not_report_is_of_edition_two(fault, case):
+def test_lost_shape_and_server_error_fail_any_check(fault, case):
     (clean,), (faulty,) = results_of("", case), results_of(fault, case)
-    assert (clean.outcome, clean.edition, faulty.outcome, faulty.edition) == ("pass", 1, "fail", 2)
+    assert (clean.outcome, faulty.outcome) == ("pass", "fail")
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from sayback.errors import BadCheck
 from sayback.exchange import Api
 from sayback.models.real import RealSpec
 from sayback.models.ref import ECHO, ENCODER, ModelRef
-from sayback.probes import contract, occasions
+from sayback.probes import contract
 from sayback.probes.any_model import AnyModelSay
 from sayback.probes.probe import Probe
 from sayback.probes.say import Say
@@ -169,7 +169,6 @@ class Judge:
             probe.needs(*case.check.needs)
             value = case.function(**{**arguments, probe_name(case.function): probe})
             if type(probe) is Say and _has_its_shapes_judged(case):
-                occasions.expect_shapes_so_far(probe)
                 contract.expect_kept_so_far(probe)
             result = outcomes.passed(case, value, session)
         except (AssertionError, pytest.fail.Exception) as error:

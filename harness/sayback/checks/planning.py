@@ -33,7 +33,7 @@ class Planner:
         lines = []
         for case in cases:
             model = case.place.model.name if case.place.model.kind else ""
-            lines.append(Line(case.suite, case.place.api.value, model, () if case.check.preliminary else (case.id,)))
+            lines.append(Line(case.suite, case.place.api.value, model, (case.id,), case.check.preliminary))
         return plan_of(lines, (model.name for model in self._models if model.is_bare_template))
 
     def as_recorded(self, cases: Sequence[Case]) -> Selection:

@@ -22,8 +22,8 @@ from sayback.files import check_writable
 def snapshot(file: Path, update: bool, **values: Any) -> None:
     """Compare observed behaviour and wire shape with a syrupy snapshot file."""
     from sayback.cli import console
+    from sayback.policy import snapshots
     from sayback.render import terminal
-    from sayback.results import snapshots
     from sayback.runner.adopting import snapshot_update
     from sayback.runner.run import Runner
     from sayback.runner.sides import selection_of, side_of

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from sayback.errors import A_REPLY, Failure, Unsupported
+from sayback.errors import A_REPLY, USUAL_SHAPE, Failure, Unsupported
 from sayback.exchange import Choice, Reply, Usage
 from sayback.features import Feature
 from sayback.fuzzing.habits import EngineHabits, is_mostly_cached, play_of
@@ -13,7 +13,7 @@ from sayback.fuzzing.playing import Play
 from sayback.fuzzing.specification import Allowed, allowed
 from sayback.fuzzing.symptoms import Symptom
 from sayback.fuzzing.trial import Trial, place_of
-from sayback.probes import contract, occasions
+from sayback.probes import contract
 from sayback.probes.say import Say
 from sayback.probes.tools import json_value
 from sayback.probes.twin.speaking import Twin
@@ -60,10 +60,8 @@ def departures(say: Say | Twin, trial: Trial) -> dict[Symptom, Departure]:
         found.setdefault(departure.symptom, replace(departure, reply=reply))
     if isinstance(say, Twin):
         found = _unless_derailed(play, found)
-    elif not reply.problem:
-        flaws = [flaw.value for flaw in occasions.new_flaws(say, exchanges[-1])]
-        if broken := sorted([*flaws, *contract.new_breaches(say, exchanges[-1])]):
-            found[Symptom.SHAPE] = Departure(Symptom.SHAPE, ("a reply of the usual shape",), broken, reply)
+    elif broken := contract.new_breaches(say, exchanges[-1]):
+        found[Symptom.SHAPE] = Departure(Symptom.SHAPE, (USUAL_SHAPE,), sorted(map(str, broken)), reply)
     log.reset(exchanges)  # what was measured meanwhile is no evidence
     return found
 

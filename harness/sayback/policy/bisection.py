@@ -7,6 +7,7 @@ from typing import Literal
 from sayback.policy.comparison import Difference
 from sayback.policy.gate import compare
 from sayback.policy.pairing import is_broken
+from sayback.results.ids import matches
 from sayback.results.record import CONTROL, FAILED, JUDGED, Report, Result
 
 Mark = Literal["good", "bad", "skip"]
@@ -39,7 +40,7 @@ def standing(report: Report, ids: Collection[str], baseline: Report | None = Non
         suspects = [result for result in results if result.id in worse]
     else:
         suspects = [result for result in results if result.outcome in FAILED or result.cause]
-    return _bad(suspects, report) or _unclear(suspects, results) or Standing("good")
+    return _bad(suspects) or _unclear(suspects, results) or Standing("good")
 
 
 def _against(baseline: Report, report: Report) -> tuple[set[str], set[str]]:
@@ -50,11 +51,10 @@ def _against(baseline: Report, report: Report) -> tuple[set[str], set[str]]:
     return worse, worse | differing | {result.id for result in comparison.same}
 
 
-def _bad(suspects: Sequence[Result], report: Report) -> Standing | None:
+def _bad(suspects: Sequence[Result]) -> Standing | None:
     """A build that fails its controls is bad. One that fails another prerequisite says nothing about this check."""
-    controls = {result.id for result in report.results if result.suite == CONTROL}
     for result in suspects:
-        if result.cause in controls:
+        if matches(CONTROL, result.cause):
             return Standing("bad", f"{result.cause} fails")
         if not result.cause and result.outcome not in ("error", "not-run"):
             state = "another value" if result.outcome == "pass" else result.fault or result.outcome

@@ -1,57 +1,21 @@
-"""The occasions on which a reply is held to its API's own contract, and to which finding a breach belongs.
+"""Holding replies to their API's contract, and deciding to which finding a breach belongs.
 
-Each rule of a contract is a check, with a case for each occasion. Every other reply of a shipped check is held to the
-rules too, but a breach that an occasion also shows is left to that case, so that one fault is one finding.
+Checks hold the reply of each occasion to the rules. Every other reply of a shipped check is held to them too, but a
+breach that an occasion also shows is left to that occasion's case, so that one fault is one finding.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 
 from sayback.engine.log import Exchange
-from sayback.errors import AS_DESCRIBED, Failure, Harm, NotRun, Unsupported
-from sayback.exchange import GENERATION, Reply
+from sayback.errors import AS_DESCRIBED, USUAL_SHAPE, Failure, Harm, NotRun, Unsupported
+from sayback.exchange import GENERATION, Api, Reply
+from sayback.probes.occasions import IN_A_CHAT, OCCASIONS, ON_ANY_ROUTE, PLAIN, Occasion
 from sayback.probes.say import Say
-from sayback.probes.tools import GET, GET_ALL, KEY
+from sayback.protocols.contracts import openai
 from sayback.protocols.contracts.common import Rule
-from sayback.script import spell
 
-
-@dataclass(frozen=True)
-class Occasion:
-    play: Callable[[Say], Reply]
-    in_a_chat: bool = False
-
-
-def _two_calls(say: Say) -> Reply:
-    parallel = {"parallel_tool_calls": True} if say.offer.takes("parallel_tool_calls") else {}
-    return say.tries(*say.call("get", KEY), *say.call("get", {"key": "é"}), tools=[GET], **parallel)
-
-
-def _in_a_chat(play: Callable[[Say], Reply]) -> Occasion:
-    return Occasion(play, in_a_chat=True)
-
-
-OCCASIONS = {
-    "text": Occasion(lambda say: say.tries("Hello", " world")),
-    "empty": Occasion(lambda say: say.tries()),
-    "split-first-token": Occasion(lambda say: say.tries(*spell("é"), "one")),
-    "budget": Occasion(lambda say: say.tries(*"abcdefghijklmnopqrstuvwxyz", max_tokens=16)),
-    "repeats": Occasion(lambda say: say.tries(*"." * 40, "one")),
-    "stop-string": Occasion(lambda say: say.tries("one", " ST", "OP", " two", stop=["zz", "STOP"])),
-    "reasoning": _in_a_chat(lambda say: say.tries(*say.thinking("one", " two"), "Hello")),
-    "cut-reasoning": _in_a_chat(lambda say: say.tries(*say.thinking(*"abcdefghijklmnopqrst"), max_tokens=16)),
-    "call": _in_a_chat(lambda say: say.tries(*say.call("get", KEY), tools=[GET])),
-    "call-without-arguments": _in_a_chat(lambda say: say.tries(*say.call("get_all", {}), tools=[GET_ALL])),
-    "cut-call": _in_a_chat(lambda say: say.tries(*say.call("get", {"key": "abcdefgh"}), tools=[GET], max_tokens=18)),
-    "text-then-call": _in_a_chat(lambda say: say.tries("Hello", *say.call("get", KEY), tools=[GET])),
-    "reasoning-then-call": _in_a_chat(lambda say: say.tries(*say.thinking("one"), *say.call("get", KEY), tools=[GET])),
-    "two-calls": _in_a_chat(_two_calls),
-}
-
-
-def occasions(*names: str, without: Iterable[str] = ()) -> dict[str, Occasion]:
-    """Rows for a check: the occasions with these names, or else all."""
-    return {name: OCCASIONS[name] for name in names or OCCASIONS if name not in without}
+_NO_REPLY = (Failure, NotRun, Unsupported)  # the occasion's own case reports these
 
 
 def played(say: Say, occasion: Occasion) -> Reply:
@@ -74,21 +38,28 @@ def expect_kept(say: Say, occasion: Occasion, *rules: Rule) -> None:
     """Assert that the occasion's reply keeps these rules: by default, all of its API's."""
     __tracebackhide__ = True
     reply = played(say, occasion)
-    expect_no_breach(reply, _breaches(say, reply, rules or say.contract.rules))
+    expect_no_breach(reply, _breaches(say.session.log.last, rules or say.contract.rules))
 
 
 def expect_always_kept(say: Say, rule: Rule) -> None:
     """Assert a rule that is the same for all occasions, on each one that gets a reply."""
     __tracebackhide__ = True
     played(say, OCCASIONS["text"])
-    for reply in _replies(say):
-        expect_no_breach(reply, rule(reply, say.route))
+    for occasion in _on_its_route(say, OCCASIONS.values()):
+        try:
+            played(say, occasion)
+        except _NO_REPLY:
+            continue
+        expect_kept(say, occasion, rule)
 
 
-def expect_no_breach(reply: Reply, breaches: Iterable[str], message: str = "") -> None:
+def expect_shape(say: Say, occasion: Occasion) -> None:
+    """Assert that an occasion brings no breach beyond those of a plain reply, and those that other checks report."""
     __tracebackhide__ = True
-    if found := sorted(set(breaches)):
-        raise Failure(message, expected=AS_DESCRIBED, observed=found, harm=Harm.SHAPE, reply=reply)
+    rules = _rules_of_stream(say)
+    usual = set() if occasion is PLAIN else _shown_by(say, PLAIN, rules)
+    reply = occasion.play(say)
+    expect_no_breach(reply, _breaches(say.session.log.last, rules) - usual - set(occasion.elsewhere))
 
 
 def expect_kept_so_far(say: Say) -> None:
@@ -97,31 +68,51 @@ def expect_kept_so_far(say: Say) -> None:
         expect_no_breach(exchange.reply, new_breaches(say, exchange), "the claim holds, but the reply breaks a rule")
 
 
+def expect_no_breach(reply: Reply, breaches: Iterable[str], message: str = "") -> None:
+    __tracebackhide__ = True
+    found = set(breaches)
+    if flaws := [flaw.value for flaw in openai.Flaw if flaw in found]:
+        raise Failure(message, expected=USUAL_SHAPE, observed=flaws, harm=Harm.SHAPE, reply=reply)
+    if found:
+        raise Failure(message, expected=AS_DESCRIBED, observed=sorted(found), harm=Harm.SHAPE, reply=reply)
+
+
 def new_breaches(say: Say, exchange: Exchange) -> set[str]:
-    """Those of a reply that no occasion shows."""
+    """Those of a reply that no occasion shows. A reply that was cut off is its own check's business."""
     request, reply = exchange.request, exchange.reply
     is_finished = not reply.problem and request.hang_up_after is None and reply.finish_reason
     if request.route not in GENERATION or exchange.api is not say.api or not is_finished:
         return set()
     own = say.on(request.route)
-    breaches = _breaches(own, reply, own.contract.rules)
-    return breaches and breaches - _shown_by_occasions(own)
+    found = _not_shown(own, exchange, _rules_of_stream(own), (ON_ANY_ROUTE | IN_A_CHAT).values())
+    if own.api is not Api.OPENAI:
+        found |= _not_shown(own, exchange, own.contract.rules, OCCASIONS.values())
+    return found
 
 
-def _breaches(say: Say, reply: Reply, rules: Iterable[Rule]) -> set[str]:
-    return {breach for rule in rules for breach in rule(reply, say.route)}
+def _rules_of_stream(say: Say) -> Sequence[Rule]:
+    """Those that the suite `stream` judges. Each other API has a suite for its own."""
+    return say.contract.rules if say.api is Api.OPENAI else openai.OF_ANY_PROTOCOL.rules
 
 
-def _replies(say: Say) -> Iterator[Reply]:
-    for occasion in OCCASIONS.values():
-        if say.route.chat or not occasion.in_a_chat:
-            try:
-                reply = played(say, occasion)
-            except (Failure, NotRun, Unsupported):  # the occasion's own cases report that
-                continue
-            yield reply
+def _not_shown(say: Say, exchange: Exchange, rules: Sequence[Rule], occasions: Collection[Occasion]) -> set[str]:
+    breaches = _breaches(exchange, rules)
+    for occasion in _on_its_route(say, occasions):
+        if breaches and occasion.includes(exchange):
+            breaches -= _shown_by(say, occasion, rules)
+    return breaches
 
 
-def _shown_by_occasions(say: Say) -> set[str]:
-    rules = say.contract.rules
-    return say.once("breaches", lambda: {breach for reply in _replies(say) for breach in _breaches(say, reply, rules)})
+def _shown_by(say: Say, occasion: Occasion, rules: Sequence[Rule]) -> set[str]:
+    with say.session.log.aside(), suppress(*_NO_REPLY):
+        played(say, occasion)
+        return _breaches(say.session.log.last, rules)
+    return set()
+
+
+def _on_its_route(say: Say, occasions: Iterable[Occasion]) -> list[Occasion]:
+    return [occasion for occasion in occasions if say.route.chat or not occasion.in_a_chat]
+
+
+def _breaches(exchange: Exchange, rules: Iterable[Rule]) -> set[str]:
+    return {breach for rule in rules for breach in rule(exchange.reply, exchange.request)}

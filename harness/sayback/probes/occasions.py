@@ -1,18 +1,13 @@
-"""The occasions on which an engine may lose a reply's shape, and to which finding a flaw belongs.
+"""The occasions on which an engine may break its API's contract: each option, ending and kind of first token."""
 
-Each occasion is a case of a check in the suite `stream`. Every other reply of a shipped check is judged too, but a flaw
-that one of those cases also shows is left to that case, so that one fault is one finding.
-"""
-
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from sayback.engine.log import Exchange
-from sayback.errors import Failure, Harm, NotRun, Unsupported
-from sayback.exchange import GENERATION, Reply
+from sayback.exchange import Reply
 from sayback.probes.say import Say
-from sayback.probes.shape import Flaw, flaws_of
-from sayback.probes.tools import GET, KEY
+from sayback.probes.tools import GET, GET_ALL, KEY
+from sayback.protocols.contracts.openai import Flaw
 from sayback.script import spell, text_of, undamaged
 
 _WORDS = ("one", " two", " three")
@@ -22,8 +17,9 @@ _SCHEMA = {"type": "json_schema", "json_schema": {"name": "answer", "schema": {"
 @dataclass(frozen=True)
 class Occasion:
     play: Callable[[Say], Reply]
-    includes: Callable[[Exchange], bool]  # whether another request is such an occasion too
-    elsewhere: tuple[Flaw, ...] = ()  # those that a narrower check reports on this occasion
+    includes: Callable[[Exchange], bool] = lambda exchange: True  # whether another request is such an occasion too
+    elsewhere: tuple[Flaw, ...] = ()  # the breaches that a narrower check reports on this occasion
+    in_a_chat: bool = False
 
 
 def _with(field: str) -> Callable[[Exchange], bool]:
@@ -42,13 +38,17 @@ def _says_nothing(exchange: Exchange) -> bool:
     return not exchange.reply.text and not exchange.reply.choice.calls
 
 
-_PLAIN = Occasion(
+def _reasons(exchange: Exchange) -> bool:
+    return bool(exchange.reply.choice.reasoning)
+
+
+# The cases of the suite `stream`.
+PLAIN = Occasion(
     lambda say: say(*"0123456789" * 7),
-    lambda exchange: True,
-    tuple(flaw for flaw in Flaw if flaw is not Flaw.TEXT_KEY),
+    elsewhere=tuple(flaw for flaw in Flaw if flaw is not Flaw.TEXT_KEY),
 )
 ON_ANY_ROUTE = {
-    "plain": _PLAIN,
+    "plain": PLAIN,
     "empty": Occasion(lambda say: say(), _says_nothing, (Flaw.ROLE,)),
     "split-first-token": Occasion(lambda say: say(*spell("é"), "one"), _starts_inside_a_character),
     "budget": Occasion(
@@ -66,59 +66,41 @@ ON_ANY_ROUTE = {
     "n": Occasion(lambda say: say(*_WORDS, n=2, temperature=0.5), _with("n"), (Flaw.FINISH, Flaw.INDEX, Flaw.TOTAL)),
 }
 IN_A_CHAT = {
-    "tools": Occasion(lambda say: say(*_WORDS, tools=[GET]), _with("tools")),
-    "call": Occasion(lambda say: say(*say.call("get", KEY), tools=[GET]), _with("tools")),
-    "reasoning": Occasion(
-        lambda say: say(*say.thinking("one"), " two"), lambda exchange: bool(exchange.reply.choice.reasoning)
-    ),
-    "schema": Occasion(lambda say: say(*"{}", response_format=_SCHEMA), _with("response_format")),
+    "tools": Occasion(lambda say: say(*_WORDS, tools=[GET]), _with("tools"), in_a_chat=True),
+    "call": Occasion(lambda say: say(*say.call("get", KEY), tools=[GET]), _with("tools"), in_a_chat=True),
+    "reasoning": Occasion(lambda say: say(*say.thinking("one"), " two"), _reasons, in_a_chat=True),
+    "schema": Occasion(lambda say: say(*"{}", response_format=_SCHEMA), _with("response_format"), in_a_chat=True),
 }
 
 
-def expect_shape(say: Say, occasion: Occasion) -> None:
-    """Assert that an occasion brings no flaw beyond those of a plain reply, and those that other checks report."""
-    __tracebackhide__ = True
-    usual = set() if occasion is _PLAIN else _remembered_flaws(say, _PLAIN)
-    if flaws := _flaws(say, occasion) - usual - set(occasion.elsewhere):
-        raise _failure(flaws, say.session.log.last.reply, "")
+def _two_calls(say: Say) -> Reply:
+    parallel = {"parallel_tool_calls": True} if say.offer.takes("parallel_tool_calls") else {}
+    return say.tries(*say.call("get", KEY), *say.call("get", {"key": "é"}), tools=[GET], **parallel)
 
 
-def expect_shapes_so_far(say: Say) -> None:
-    """Assert the shape of each whole reply that a check has had. A flaw that an occasion shows is left to it."""
-    for exchange in say.session.log.exchanges:
-        if flaws := new_flaws(say, exchange):
-            raise _failure(flaws, exchange.reply, "the claim holds, but the reply has lost its shape")
+def _in_a_chat(play: Callable[[Say], Reply]) -> Occasion:
+    return Occasion(play, in_a_chat=True)
 
 
-def new_flaws(say: Say, exchange: Exchange) -> set[Flaw]:
-    """Those of a reply that no occasion shows."""
-    request, reply = exchange.request, exchange.reply
-    is_whole = not reply.problem and request.hang_up_after is None and reply.finish_reason
-    if request.route not in GENERATION or not is_whole:  # a reply that was cut off is its own check's business
-        return set()
-    if exchange.api is not say.api:
-        return set()
-    flaws = flaws_of(request, reply, say.offer.features)
-    for occasion in (ON_ANY_ROUTE | IN_A_CHAT if request.route.chat else ON_ANY_ROUTE).values():
-        if flaws and occasion.includes(exchange):
-            flaws -= _remembered_flaws(say.on(request.route), occasion)
-    return flaws
+# The cases of the suites of the other APIs.
+OCCASIONS = {
+    "text": Occasion(lambda say: say.tries("Hello", " world")),
+    "empty": Occasion(lambda say: say.tries()),
+    "split-first-token": Occasion(lambda say: say.tries(*spell("é"), "one")),
+    "budget": Occasion(lambda say: say.tries(*"abcdefghijklmnopqrstuvwxyz", max_tokens=16)),
+    "repeats": Occasion(lambda say: say.tries(*"." * 40, "one")),
+    "stop-string": Occasion(lambda say: say.tries("one", " ST", "OP", " two", stop=["zz", "STOP"])),
+    "reasoning": _in_a_chat(lambda say: say.tries(*say.thinking("one", " two"), "Hello")),
+    "cut-reasoning": _in_a_chat(lambda say: say.tries(*say.thinking(*"abcdefghijklmnopqrst"), max_tokens=16)),
+    "call": _in_a_chat(lambda say: say.tries(*say.call("get", KEY), tools=[GET])),
+    "call-without-arguments": _in_a_chat(lambda say: say.tries(*say.call("get_all", {}), tools=[GET_ALL])),
+    "cut-call": _in_a_chat(lambda say: say.tries(*say.call("get", {"key": "abcdefgh"}), tools=[GET], max_tokens=18)),
+    "text-then-call": _in_a_chat(lambda say: say.tries("Hello", *say.call("get", KEY), tools=[GET])),
+    "reasoning-then-call": _in_a_chat(lambda say: say.tries(*say.thinking("one"), *say.call("get", KEY), tools=[GET])),
+    "two-calls": _in_a_chat(_two_calls),
+}
 
 
-def _flaws(say: Say, occasion: Occasion) -> set[Flaw]:
-    reply = occasion.play(say)
-    return flaws_of(say.session.log.last.request, reply, say.offer.features)
-
-
-def _remembered_flaws(say: Say, occasion: Occasion) -> set[Flaw]:
-    try:
-        return say.once(("flaws", occasion), lambda: _flaws(say, occasion))
-    except (Failure, NotRun, Unsupported):  # the occasion's own case reports that
-        return set()
-
-
-def _failure(flaws: set[Flaw], reply: Reply, message: str) -> Failure:
-    observed = [flaw.value for flaw in Flaw if flaw in flaws]
-    failure = Failure(message, expected="a reply of the usual shape", observed=observed, harm=Harm.SHAPE)
-    failure.reply = reply
-    return failure
+def occasions(*names: str, without: Iterable[str] = ()) -> dict[str, Occasion]:
+    """Rows for a check: the occasions with these names, or else all."""
+    return {name: OCCASIONS[name] for name in names or OCCASIONS if name not in without}

@@ -13,6 +13,7 @@ from sayback.exchange import GENERATION, Api, Problem, Reply, Request, Route
 from sayback.features import FEATURE_NAMES, OPENAI_FIELDS, Feature
 from sayback.models.ref import ModelRef
 from sayback.protocols.client import Client, Offer, minimal_request
+from sayback.protocols.contracts import openai
 from sayback.protocols.contracts.common import Contract
 from sayback.protocols.dialects import DIALECTS
 from sayback.protocols.http_client import LLAMA_CPP_FIELDS, HttpClient
@@ -50,9 +51,11 @@ class Probe:
 
     @property
     def contract(self) -> Contract:
-        """What the API's reference promises. A protocol that is not HTTP promises nothing here."""
+        """What the API's reference promises."""
         client = self.client
-        return client.dialect.contract if isinstance(client, HttpClient) else Contract()
+        if isinstance(client, HttpClient):
+            return client.dialect.contract
+        return openai.OF_A_BINDING if Feature.OPENAI in client.offer.features else openai.OF_ANY_PROTOCOL
 
     @property
     def insisting(self: C) -> C:

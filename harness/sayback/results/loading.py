@@ -104,17 +104,16 @@ def checked(report: Report, path: Path) -> Report:
         if seen.setdefault(result.id, number) != number:
             raise UsageError(f"{place}.id: {_brief(result.id)} is also the id of results[{seen[result.id]}]")
         check_result(result, place)
-    return report if report.plan.lines else _with_a_plan(report)
+    return report if report.plan.lines else with_a_plan(report)
 
 
-def _with_a_plan(report: Report) -> Report:
+def with_a_plan(report: Report) -> Report:
     """Version 0.1 recorded neither a plan nor which results are controls. Both follow from the ids that it wrote."""
     lines, results = [], []
     for result in report.results:
         ref = ref_in_report(result.model)
         model = ref.name if ref.kind and report.selection.for_models else ""
-        is_evidence = result.check != "template/twin_is_served"
-        lines.append(Line(result.suite, result.api, model, (result.id,) if is_evidence else ()))
+        lines.append(Line(result.suite, result.api, model, (result.id,), result.check == "template/twin_is_served"))
         is_control = result.check in ("any-model/reply_is_bounded", "any-model/vector_comes_back")
         results.append(replace(result, control=True) if is_control else result)
     return replace(report, results=tuple(results), plan=plan_of(lines, guessed_names(report.selection.for_models)))

@@ -18,7 +18,8 @@ class Line:
     suite: str
     api: str = "openai"
     model: str = ""  # the name that --for gave
-    ids: tuple[str, ...] = ()  # the results that are evidence for it
+    ids: tuple[str, ...] = ()  # of its results
+    preliminary: bool = False  # they only prepare for the suite, and are no evidence about the model
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,11 @@ class Plan:
         """`judged` holds the ids that have a verdict."""
         covered = []
         for name in sorted({line.model for line in self.lines if line.model}):
-            suites = [line.suite for line in self.lines if line.model == name for each in line.ids if each in judged]
+            lines = [line for line in self.lines if line.model == name for each in line.ids if each in judged]
+            suites = {line.suite for line in lines if not line.preliminary}
             ran = tuple(suite for suite in FOR_SUITES if suite in suites)
             rest = tuple(suite for suite in FOR_SUITES if suite not in suites)
-            covered.append(ModelCoverage(name, ran, rest, len(suites), name in self.guessed))
+            covered.append(ModelCoverage(name, ran, rest, len(lines), name in self.guessed))
         return tuple(covered)
 
 
@@ -100,7 +102,7 @@ class Coverage:
     @property
     def unjudged_model(self) -> str:
         """Why a pass would mislead: it would say nothing about a model that was asked for."""
-        return next((f"nothing was judged for {model.name}" for model in self.models if not model.judged), "")
+        return next((f"nothing was judged for {model.name}" for model in self.models if not model.ran), "")
 
     def __str__(self) -> str:
         return f"{self.judged} of {self.total} {'result' if self.total == 1 else 'results'} judged"

@@ -7,12 +7,12 @@ from pathlib import Path
 from sayback.errors import NoVerdict
 from sayback.exchange import Api
 from sayback.models.user_model import FOR_SUITES
+from sayback.policy import snapshots
 from sayback.policy.comparison import STOPPED, Comparison, load_record
 from sayback.policy.editions import Editions
 from sayback.policy.known import Entry, Known
 from sayback.policy.known_update import Update, update_for
 from sayback.policy.verdict import findings, only_controls_failed
-from sayback.results import snapshots
 from sayback.results.ids import IdTree
 from sayback.results.record import SKIPPED, Report, Result
 from sayback.runner.cases import Existing, blank_results, ids_named

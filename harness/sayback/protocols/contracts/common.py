@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from sayback.exchange import Reply, Route, Verbatim
+from sayback.exchange import Reply, Request, Verbatim
 from sayback.protocols import sse
 from sayback.protocols.json_values import Malformed, parse
 
 Json = Mapping[str, Any]
-Rule = Callable[[Reply, Route], Iterable[str]]
+Rule = Callable[[Reply, Request], Iterable[str]]
 NUMBER = (int, float)
 _TYPE_NAMES = {
     str: "a string",
@@ -93,23 +93,23 @@ def events_in(reply: Reply, *kinds: str) -> list[Json]:
     return [chunk.json for chunk in reply.chunks if not kinds or chunk.json.get("type") in kinds]
 
 
-def content_type(reply: Reply, route: Route, of_a_stream: str = "text/event-stream") -> Iterator[str]:
-    wanted = of_a_stream if route.streamed else "application/json"
+def content_type(reply: Reply, request: Request, of_a_stream: str = "text/event-stream") -> Iterator[str]:
+    wanted = of_a_stream if request.route.streamed else "application/json"
     if reply.content_type.partition(";")[0].strip().lower() != wanted:
         yield f"the content type is not {wanted}"
 
 
-def closed_events(reply: Reply, route: Route) -> Iterator[str]:
-    yield from content_type(reply, route)
-    if route.streamed and not reply.body.endswith(b"\n\n"):
+def closed_events(reply: Reply, request: Request) -> Iterator[str]:
+    yield from content_type(reply, request)
+    if request.route.streamed and not reply.body.endswith(b"\n\n"):
         last = sse.events(reply.body)[-1:]
         if last and last[0].data and not last[0].complete:
             yield "no blank line closes the last event"
 
 
-def named_events(reply: Reply, route: Route) -> Iterator[str]:
-    yield from closed_events(reply, route)
-    for chunk in reply.chunks if route.streamed else ():
+def named_events(reply: Reply, request: Request) -> Iterator[str]:
+    yield from closed_events(reply, request)
+    for chunk in reply.chunks if request.route.streamed else ():
         if chunk.event != chunk.json.get("type"):
             yield f"an event of the type {kind_of(chunk.json)} does not have that name"
 
@@ -122,11 +122,11 @@ def last_event(reply: Reply) -> tuple[bytes, object]:
     return b"", None
 
 
-def error_flaws(contract: Contract, reply: Reply, route: Route) -> Iterator[str]:
+def error_flaws(contract: Contract, reply: Reply, request: Request) -> Iterator[str]:
     """How an error departs from the API's form for it."""
     assert reply.problem
     if reply.problem.status is None and contract.error_event:
-        yield from contract.error_event(reply, route)
+        yield from contract.error_event(reply, request)
         return
     lines = [line for line in reply.body.splitlines() if line.strip()]
     raw = reply.body if reply.problem.status else lines[-1].removeprefix(b"data:")

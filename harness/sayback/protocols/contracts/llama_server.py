@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sayback.exchange import Reply, Route
+from sayback.exchange import Reply, Request
 from sayback.protocols.contracts.common import Contract, Count, closed_events, events_in, index_of, misfits
 
 _EVENT = {"content": str, "tokens": list, "stop": bool}
@@ -19,8 +19,8 @@ _LAST = {
 }
 
 
-def fields(reply: Reply, route: Route) -> Iterator[str]:
-    yield from closed_events(reply, route)
+def fields(reply: Reply, request: Request) -> Iterator[str]:
+    yield from closed_events(reply, request)
     for event in events_in(reply):
         yield from misfits(event, _EVENT, "an object")
         if event.get("stop"):
@@ -31,7 +31,7 @@ def fields(reply: Reply, route: Route) -> Iterator[str]:
                 yield "stop_type is `eos`, and there is a stopping_word"
 
 
-def ending(reply: Reply, route: Route) -> Iterator[str]:
+def ending(reply: Reply, request: Request) -> Iterator[str]:
     marks: dict[int | None, list[bool]] = {}
     for event in events_in(reply):
         marks.setdefault(index_of(event, "index"), []).append(bool(event.get("stop")))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sayback.exchange import Reply, Route, Verbatim
+from sayback.exchange import Reply, Request, Verbatim
 from sayback.protocols.contracts.common import (
     Contract,
     Count,
@@ -47,8 +47,8 @@ _DELTAS = {
 _ERROR = {"type": {"error"}, "error": {"type": Name, "message": str}}
 
 
-def message_fields(reply: Reply, route: Route) -> Iterator[str]:
-    if not route.streamed:
+def message_fields(reply: Reply, request: Request) -> Iterator[str]:
+    if not request.route.streamed:
         yield from misfits(reply.chunks[0].json, {**MESSAGE, "stop_reason": _STOP_REASONS}, "the message")
         return
     for event in events_in(reply, "message_start"):
@@ -63,8 +63,8 @@ def message_fields(reply: Reply, route: Route) -> Iterator[str]:
         yield from misfits(event, {"delta": {"stop_reason": _STOP_REASONS}}, "message_delta")
 
 
-def block_fields(reply: Reply, route: Route) -> Iterator[str]:
-    if not route.streamed:
+def block_fields(reply: Reply, request: Request) -> Iterator[str]:
+    if not request.route.streamed:
         for block in parts(reply.chunks[0].json, "content"):
             yield from _block(block, BLOCKS)
         return
@@ -90,8 +90,8 @@ def _block(block: Json, forms: dict[str, dict[str, Any]]) -> Iterator[str]:
         yield f"a block has the unexpected type {kind_of(block)}"
 
 
-def opening_and_closing(reply: Reply, route: Route) -> Iterator[str]:
-    if not route.streamed:
+def opening_and_closing(reply: Reply, request: Request) -> Iterator[str]:
+    if not request.route.streamed:
         return
     kinds = [kind_of(event) for event in events_in(reply) if event.get("type") != "ping"]
     if kinds[:1] != ["message_start"] or kinds.count("message_start") != 1:
@@ -104,7 +104,7 @@ def opening_and_closing(reply: Reply, route: Route) -> Iterator[str]:
         yield "a block goes on after message_delta"
 
 
-def block_numbers(reply: Reply, route: Route) -> Iterator[str]:
+def block_numbers(reply: Reply, request: Request) -> Iterator[str]:
     started, unstopped = 0, set()
     for event in events_in(reply, START, DELTA, STOP):
         index = index_of(event, "index")
@@ -121,7 +121,7 @@ def block_numbers(reply: Reply, route: Route) -> Iterator[str]:
         yield "a block is never stopped"
 
 
-def block_overlap(reply: Reply, route: Route) -> Iterator[str]:
+def block_overlap(reply: Reply, request: Request) -> Iterator[str]:
     stopped_later = {index_of(event, "index") for event in events_in(reply, STOP)}
     unstopped = set()
     for event in events_in(reply, START, STOP):
@@ -134,7 +134,7 @@ def block_overlap(reply: Reply, route: Route) -> Iterator[str]:
             unstopped.add(index)
 
 
-def _error_event(reply: Reply, route: Route) -> Iterator[str]:
+def _error_event(reply: Reply, request: Request) -> Iterator[str]:
     name, value = last_event(reply)
     if name != b"error":
         yield "the error's event is not named `error`"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from sayback.exchange import Reply, Route, Verbatim
+from sayback.exchange import Reply, Request, Verbatim
 from sayback.protocols.contracts.common import Contract, Count, Name, content_type, events_in, misfits, part, parts
 
 _LINE = {"model": Name, "created_at": str, "done": bool}
@@ -12,10 +12,10 @@ _LAST = {"done_reason": {"stop", "length"}, "total_duration": Count, "prompt_eva
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
 
 
-def fields(reply: Reply, route: Route) -> Iterator[str]:
-    yield from content_type(reply, route, "application/x-ndjson")
+def fields(reply: Reply, request: Request) -> Iterator[str]:
+    yield from content_type(reply, request, "application/x-ndjson")
     for line in events_in(reply):
-        yield from misfits(line, _CHAT if route.chat else _LINE, "an object")
+        yield from misfits(line, _CHAT if request.route.chat else _LINE, "an object")
         if isinstance(line.get("created_at"), str) and not _TIME.fullmatch(line["created_at"]):
             yield "created_at is no time of ISO 8601"
         if line.get("done"):
@@ -24,7 +24,7 @@ def fields(reply: Reply, route: Route) -> Iterator[str]:
             yield from misfits(call, {"function": {"name": Name, "arguments": dict}}, "a call")
 
 
-def ending(reply: Reply, route: Route) -> Iterator[str]:
+def ending(reply: Reply, request: Request) -> Iterator[str]:
     marks = [bool(line.get("done")) for line in events_in(reply)]
     if sum(marks) != 1 or not marks[-1]:
         yield "`done` is not true in the last object, and there alone"

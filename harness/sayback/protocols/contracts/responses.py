@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sayback.exchange import Reply, Route, Verbatim
+from sayback.exchange import Reply, Request, Verbatim
 from sayback.protocols.contracts import openai
 from sayback.protocols.contracts import responses_events as events
 from sayback.protocols.contracts.common import (
@@ -44,15 +44,15 @@ _PARTS: dict[str, dict[str, Any]] = {
 }
 
 
-def final_response(reply: Reply, route: Route) -> Json | None:
+def final_response(reply: Reply, request: Request) -> Json | None:
     """The whole reply, or the response in a stream's last event."""
-    if not route.streamed:
+    if not request.route.streamed:
         return reply.chunks[0].json
     return next((part(event, "response") for event in events_in(reply, *events.LAST)), None)
 
 
-def response_fields(reply: Reply, route: Route) -> Iterator[str]:
-    if (response := final_response(reply, route)) is None:
+def response_fields(reply: Reply, request: Request) -> Iterator[str]:
+    if (response := final_response(reply, request)) is None:
         return
     yield from misfits(response, RESPONSE, "the response")
     usage = reply.usage
@@ -62,24 +62,24 @@ def response_fields(reply: Reply, route: Route) -> Iterator[str]:
         yield "a completed response has incomplete_details"
 
 
-def setting_fields(reply: Reply, route: Route) -> Iterator[str]:
-    if (response := final_response(reply, route)) is not None:
+def setting_fields(reply: Reply, request: Request) -> Iterator[str]:
+    if (response := final_response(reply, request)) is not None:
         yield from misfits(response, SETTINGS, "the response")
 
 
-def usage_details(reply: Reply, route: Route) -> Iterator[str]:
-    if usage := part(final_response(reply, route), "usage"):
+def usage_details(reply: Reply, request: Request) -> Iterator[str]:
+    if usage := part(final_response(reply, request), "usage"):
         yield from misfits(usage, USAGE_DETAILS, "the usage")
 
 
-def first_response_fields(reply: Reply, route: Route) -> Iterator[str]:
+def first_response_fields(reply: Reply, request: Request) -> Iterator[str]:
     for event in events_in(reply, "response.created", "response.in_progress"):
         form = {**_IDENTITY, "status": {"in_progress", "queued"}}
         yield from misfits(part(event, "response"), form, f"the response of {event['type']}")
 
 
-def item_fields(reply: Reply, route: Route) -> Iterator[str]:
-    output = parts(final_response(reply, route), "output")
+def item_fields(reply: Reply, request: Request) -> Iterator[str]:
+    output = parts(final_response(reply, request), "output")
     for item in (*output, *(part(event, "item") for event in events_in(reply, events.ADDED, events.DONE))):
         if kind_of(item) not in ITEMS:
             yield f"an item has the unexpected type {kind_of(item)}"
@@ -96,7 +96,7 @@ def item_fields(reply: Reply, route: Route) -> Iterator[str]:
         yield "an item of the finished response is still in_progress"
 
 
-def _error_event(reply: Reply, route: Route) -> Iterator[str]:
+def _error_event(reply: Reply, request: Request) -> Iterator[str]:
     _, value = last_event(reply)
     if isinstance(value, dict) and value.get("type") == "response.failed":
         yield from misfits(value, {"response": {"status": {"failed"}, "error": {"message": str}}}, "response.failed")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from sayback.exchange import Reply, Route
+from sayback.exchange import Reply, Request
 from sayback.protocols.contracts.common import Count, Json, Name, events_in, index_of, kind_of, misfits, part, parts
 
 LAST = ("response.completed", "response.incomplete", "response.failed")
@@ -82,8 +82,8 @@ def _items(reply: Reply) -> tuple[list[_Item], list[Json]]:
     return items, strays
 
 
-def opening_and_closing(reply: Reply, route: Route) -> Iterator[str]:
-    if not route.streamed:
+def opening_and_closing(reply: Reply, request: Request) -> Iterator[str]:
+    if not request.route.streamed:
         return
     kinds = [kind_of(event) for event in events_in(reply)]
     if kinds[:1] != ["response.created"] or kinds.count("response.created") != 1:
@@ -97,15 +97,15 @@ def opening_and_closing(reply: Reply, route: Route) -> Iterator[str]:
         yield "the response changes its id"
 
 
-def sequence_numbers(reply: Reply, route: Route) -> Iterator[str]:
-    numbers = [index_of(event, "sequence_number") for event in events_in(reply)] if route.streamed else []
+def sequence_numbers(reply: Reply, request: Request) -> Iterator[str]:
+    numbers = [index_of(event, "sequence_number") for event in events_in(reply)] if request.route.streamed else []
     if None in numbers:
         yield "an event has no sequence_number"
     if any(a >= b for a, b in pairwise(number for number in numbers if number is not None)):
         yield "the sequence numbers do not rise"
 
 
-def event_fields(reply: Reply, route: Route) -> Iterator[str]:
+def event_fields(reply: Reply, request: Request) -> Iterator[str]:
     for event in events_in(reply, ADDED, DONE, *_WITHIN_AN_ITEM):
         form: dict[str, type] = {"output_index": Count}
         if event["type"] in _WITHIN_AN_ITEM:
@@ -115,7 +115,7 @@ def event_fields(reply: Reply, route: Route) -> Iterator[str]:
         yield from misfits(event, form, event["type"])
 
 
-def item_numbers(reply: Reply, route: Route) -> Iterator[str]:
+def item_numbers(reply: Reply, request: Request) -> Iterator[str]:
     for item in _items(reply)[0]:
         number = index_of(item.added, "output_index")
         if number not in (None, item.number):
@@ -137,7 +137,7 @@ def _part_numbers(item: _Item) -> Iterator[str]:
             yield "the parts of a message are not numbered from 0 in the order in which they are added"
 
 
-def nesting(reply: Reply, route: Route) -> Iterator[str]:
+def nesting(reply: Reply, request: Request) -> Iterator[str]:
     items, strays = _items(reply)
     for event in strays:
         yield f"{event['type']} belongs to no item that was added"
@@ -167,7 +167,7 @@ def _part_nesting(kinds: list[str]) -> Iterator[str]:
             is_open = False
 
 
-def finished_texts(reply: Reply, route: Route) -> Iterator[str]:
+def finished_texts(reply: Reply, request: Request) -> Iterator[str]:
     for item in _items(reply)[0]:
         for text in _TEXTS:
             own = [event["type"] for event in item.events if event["type"].startswith(f"{text.stem}.")]
@@ -175,7 +175,7 @@ def finished_texts(reply: Reply, route: Route) -> Iterator[str]:
                 yield f"no {text.stem}.done follows the last delta"
 
 
-def agreement(reply: Reply, route: Route) -> Iterator[str]:
+def agreement(reply: Reply, request: Request) -> Iterator[str]:
     items = _items(reply)[0]
     for item in items:
         yield from _agreement_within(item)
