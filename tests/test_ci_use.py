@@ -187,7 +187,7 @@ def test_action_refuses_a_wrong_input(tmp_path):
 @pytest.mark.slow
 def test_build_that_main_saves_is_the_one_that_the_next_bump_restores(checkout, tmp_path):
     workflow = yaml.safe_load((ROOT / "examples/workflows/gate-submodule.yml").read_text())
-    _, commits, restore_old, _, _, save, _ = workflow["jobs"]["gate"]["steps"]
+    _, naming, restore_old, _, _, save, _ = workflow["jobs"]["gate"]["steps"]
     (project := tmp_path / "project").mkdir()
     git(project, "init")
 
@@ -197,7 +197,7 @@ def test_build_that_main_saves_is_the_one_that_the_next_bump_restores(checkout, 
         git(project, "update-index", "--add", "--cacheinfo", f"160000,{commit},vendor/llama.cpp")
         git(project, "commit", "-m", "bump")
         env = os.environ | {"BASE": base, "GITHUB_OUTPUT": "/dev/stdout"}
-        printed = subprocess.check_output(["bash", "-e", "-c", commits["run"]], cwd=project, env=env, text=True)
+        printed = subprocess.check_output(["bash", "-e", "-c", naming["run"]], cwd=project, env=env, text=True)
         return dict(line.split("=") for line in printed.splitlines())
 
     def filled(step, outputs):

@@ -127,8 +127,8 @@ def test_known_failures_hold_for_their_report_alone(report, known, options, stat
 def test_pin_still_binds(sample):
     report, known = sample("known.json"), sample("pinned.toml")
     known.write_text(known.read_text(encoding="utf-8").replace("value = true", "value = false"), encoding="utf-8")
-    done = invoked("gate", report, report, "--known", known)
-    assert (done.exit_code, "usage/end_token_is_counted" in done.stdout) == (1, True), done.output
+    done = invoked("known", report, known, "--dry-run")
+    assert (done.exit_code, "The pin on usage/end_token_is_counted" in done.stdout) == (1, True), done.output
 
 
 @pytest.mark.slow

@@ -21,7 +21,6 @@ from sayback.models.miniatures import spec as miniature_file
 from sayback.protocols.http_client import HttpClient
 from sayback.results.ids import matches
 from sayback.results.setup import Device
-from sayback.runner import pytest_session
 from sayback.runner.agreement import agreement
 from sayback.targets.launch import claimed_port
 from sayback.targets.resolve import resolve
@@ -328,7 +327,7 @@ def test_each_passes_without_its_fault():
 def test_every_check_can_fail():
     """Each name here is one that a test above sees fail."""
     proven = {"/".join(name.split("/")[:2]) for name in (*PLANTED, *FOUND_IN_REAL_BUILDS)}
-    assert {check_id(case.function) for case in all_cases() if not hasattr(case.function, "sayback_repeats")} == proven
+    assert {check_id(case.function) for case in all_cases() if not case.check.repeats} == proven
 
 
 def test_prerequisites_run_where_they_are_needed():
@@ -392,7 +391,7 @@ def test_users_architecture_is_judged_by_the_agreement_of_builds(tmp_path):
 
     def judge(**tampering):
         resolved = resolve(Settings(target=new, fixtures=(table,), suites=("architectures",)))
-        (case,) = pytest_session.collect(pytest_session.Job(resolved, "token_by_token and mini-own"))
+        (case,) = [case for case in cases_for(resolved.settings) if matches(f"{STEPWISE}/mini-own", case.id)]
         with closing(resolved.open()) as opened:
             return Judge(Session(Tampered(opened, **tampering), resolved.settings), {}).judge(case)[0]
 

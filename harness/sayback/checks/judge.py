@@ -114,7 +114,8 @@ class Judge:
         for function in self._prerequisites(case):
             before, *others = self.judge(Case(function, case.place))
             earlier += [before, *others]
-            if before.outcome != "pass" and not check_of(function).advisory:
+            is_needed = not check_of(function).advisory or check_id(function) in case.check.after
+            if before.outcome != "pass" and is_needed:
                 return self._named(self._behind(before, case, arguments))
         return self._named(self._run(case, arguments))
 

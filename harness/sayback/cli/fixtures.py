@@ -3,13 +3,14 @@
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from sayback.errors import UsageError
-from sayback.models.hf_folder import write_folder
-from sayback.models.ref import ECHO, ENCODER, ModelRef
-from sayback.models.spec import Spec
+
+if TYPE_CHECKING:
+    from sayback.models.spec import Spec
 
 
 @click.command()
@@ -30,6 +31,7 @@ def fixtures(
     """
     from sayback.files import write_atomically
     from sayback.models.hf_folder import has_folder
+    from sayback.models.ref import ECHO, ENCODER, ModelRef
     from sayback.models.store import build_with, specs_in, standard_specs
     from sayback.models.twin.usable import twins_of
     from sayback.targets import llama_cpp_python_server, llama_server, ollama
@@ -74,7 +76,10 @@ Ollama, while it runs (each model has a Modelfile beside it):
 Any other server: load the files under their own names, keep their chat template, and give `sayback run` its URL.""")
 
 
-def write_folders(specs: Sequence[Spec], folder: Path) -> None:
+def write_folders(specs: Sequence["Spec"], folder: Path) -> None:
+    from sayback.models.hf_folder import write_folder
+    from sayback.models.ref import ECHO
+
     for spec in specs:
         write_folder(spec, folder / spec.name)
         click.echo(f"{folder / spec.name}  fingerprint {spec.fingerprint}")

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from sayback.errors import Harm
+from sayback.errors import USUAL_SHAPE, Harm
 from sayback.policy.comparison import LeftOut
 from sayback.results.merging import ending
 from sayback.results.record import FAILED, JUDGED, Report, Result
@@ -98,8 +98,8 @@ def _why_not_comparable(before: Result, after: Result, old: Report, new: Report)
     before, after = as_compared(before, after, (old, new))
     if (after.edition > old.edition or before.edition > new.edition) and not _fails_by_any_edition(before, after):
         return LeftOut.NEWER
-    if old.edition == 1 < new.edition and before.outcome == "unsupported" and after.outcome in FAILED:
-        return LeftOut.NEWER  # edition 1 took a server error for a refusal, and did not try every field
+    if old.edition == 1 < new.edition and _escaped_edition_1(before, after):
+        return LeftOut.NEWER
     if after.revision != before.revision:
         return LeftOut.REVISED
     if _is_declined(before, after) or _is_declined(after, before):
@@ -116,6 +116,11 @@ def _fails_by_any_edition(before: Result, after: Result) -> bool:
     """
     is_same_check = before.revision == after.revision
     return is_same_check and before.outcome == "pass" and after.outcome in FAILED and after.harm != Harm.SHAPE
+
+
+def _escaped_edition_1(before: Result, after: Result) -> bool:
+    """That edition took a server error for a refusal, did not try every field, and judged the shape of few replies."""
+    return after.outcome in FAILED and (before.outcome == "unsupported" or after.expected == USUAL_SHAPE)
 
 
 def _is_declined(result: Result, other: Result) -> bool:

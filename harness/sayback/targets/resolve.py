@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -93,7 +94,9 @@ class Resolved:
 
     def store(self, context: int = 0) -> ModelStore:
         """`context` is that of a model of the user's own."""
-        from_files = self.starter in (Starter.SAYBACK, Starter.COMMAND)
+        from_files = False
+        with suppress(UsageError):  # a conftest.py can supply a target under any name
+            from_files = self.starter in (Starter.SAYBACK, Starter.COMMAND)
         return ModelStore(self.settings, reaper.scratch(), from_files=from_files, context=context)
 
     @property
