@@ -1,7 +1,7 @@
 """The user's own weights. These checks run with --for. What they measure, a gate holds against OLD."""
 
 from sayback import Api, Route, cases, must, observed, sources
-from sayback.errors import Declined
+from sayback.errors import Inapplicable
 from sayback.models.twin.chat_template import undated
 from sayback.probes.weights import odds, texts
 from sayback.probes.weights.asking import RealModel
@@ -10,6 +10,7 @@ from sayback.results.measurements import Measurement
 AS_BEFORE = "A bump must not change what the same model computes"
 ONCE = {"apis": Api.OPENAI, "edition": 2}
 LOADED = {**ONCE, "after": "model/loads"}
+REVISED = {**LOADED, "edition": 3, "revision": 2}
 QUESTION = {"role": "user", "content": "Où est Paris?\n\n  Answer in <b>one</b> line. "}
 EARLIER = [{"role": "user", "content": "Hello!"}, {"role": "assistant", "content": "Hello. How can I help?"}]
 
@@ -31,46 +32,48 @@ def test_prompt_is_as_before(real_model: RealModel, messages: list[dict[str, str
     return Measurement("prompt", text=undated(shown), tokens=tokens)
 
 
-@must(AS_BEFORE, **LOADED)
+@must(AS_BEFORE, **REVISED)
 def test_odds_on_short_texts_are_as_before(real_model: RealModel) -> Measurement:
     """The next-token odds along prose and code are numbers, and in a gate they agree with OLD's within the noise."""
-    return odds.short_odds(real_model)
+    return odds.measured_odds(real_model, {1: texts.PROSE, 2: texts.CODE})
 
 
-@must(sources.LLAMA_SERVER, **LOADED)
-def test_cached_equals_fresh(real_model: RealModel) -> None:
+@must(sources.LLAMA_SERVER, **REVISED)
+def test_cached_equals_fresh(real_model: RealModel) -> Measurement:
     """A prompt that starts like the last one gives the odds that it gives when fresh, within the model's noise."""
-    odds.expect_cache_changes_nothing(real_model)
+    return odds.measured_cache(real_model)
 
 
 @observed(AS_BEFORE, **LOADED)
 @cases("question", {"fact": "Why is the sky blue?", "code": "Write a Python function that adds two numbers."})
 def test_greedy_reply(real_model: RealModel, question: str) -> Measurement:
-    """The start of a greedy reply. Rounding alone can make two builds part, so a gate only shows them side by side."""
+    """The start of a greedy reply. Rounding can make builds part, so a gate compares it only without logprobs."""
     real_model.needs_template()
     choice = real_model.chat([{"role": "user", "content": question}], limit=32).choice
     return Measurement("reply", question, text=choice.reasoning + choice.text)
 
 
-@must(AS_BEFORE, **LOADED)
+@must(AS_BEFORE, **REVISED)
 def test_odds_on_your_texts_are_as_before(real_model: RealModel) -> Measurement:
     """The next-token odds along the texts of --texts are numbers, and in a gate they agree with OLD's."""
     if not real_model.own_texts:
-        raise Declined("no texts of your own were given", "Add --texts FILE")
-    return odds.measured_odds(real_model, real_model.own_texts)
+        raise Inapplicable("no texts of your own were given", "Add --texts FILE")
+    return odds.measured_odds(real_model, real_model.own_texts, private=True)
 
 
-@must(AS_BEFORE, **LOADED)
+@must(AS_BEFORE, **REVISED)
 def test_odds_on_a_long_text_are_as_before(real_model: RealModel) -> Measurement:
     """The next-token odds late in a long text are numbers, and in a gate they agree with OLD's within the noise."""
-    return odds.measured_odds(real_model, [real_model.long_text(tokens=1200)], start=0.9)
+    return odds.measured_odds(real_model, {1: real_model.long_text(tokens=1200)}, start=0.9)
 
 
 @must(AS_BEFORE, routes=Route.EMBEDDINGS, **ONCE)
 def test_vectors_are_as_before(real_model: RealModel) -> Measurement:
     """An embedding model's vectors are finite, and in a gate each element agrees with OLD's within the noise."""
     if not real_model.embeds:
-        raise Declined("it is for an embedding model")
+        raise Inapplicable("it is for an embedding model")
+    if real_model.own_texts:
+        return odds.measured_vectors(real_model, real_model.own_texts, private=True)
     room = real_model.spec.context - 8  # in characters, which fit whatever the tokenizer
     fixed = [text[:room] for text in ("Hello", "Äpfel, 世界 😀", texts.PROSE, texts.CODE, texts.long_text(800))]
-    return odds.measured_vectors(real_model, real_model.own_texts or fixed)
+    return odds.measured_vectors(real_model, dict(enumerate(fixed, 1)))

@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Any
 
 A_REPLY = "a reply"  # expected of a request that failed
+LOADS = ".gguf loads"  # how what is expected of a model that did not load ends
 AS_DESCRIBED = "what the reference describes"  # expected of a reply whose breaches of its contract are observed
 USUAL_SHAPE = "a reply of the usual shape"  # the same, for the rules of OpenAI's
 
@@ -84,6 +85,20 @@ class OtherModel(NoVerdict):
 class Unsupported(SaybackError):
     """The target refuses an optional feature, or its protocol cannot express it."""
 
+    lacks = ""  # as a result records it
+
+
+class NoRoute(Unsupported):
+    """The target has no such route at all."""
+
+    lacks = "route"
+
+
+class UnknownModel(Unsupported):
+    """The engine says that it does not know a model's architecture or tensor type."""
+
+    lacks = "model"
+
 
 class PathClosed(Unsupported):
     """A server that lets this client in answers 401 or 403 to anything on one of its paths."""
@@ -95,6 +110,10 @@ class NotRun(SaybackError):
 
 class Declined(NotRun):
     """sayback itself chooses not to try this here, so it says nothing about the engine. To a gate that is no loss."""
+
+
+class Inapplicable(Declined):
+    """The user's model, target or options leave nothing to judge, whatever the engine does. That is no gap."""
 
 
 class BadCheck(UsageError):
@@ -129,3 +148,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     """A question that names the nearest choice, or nothing when none is near."""
     near = get_close_matches(word, list(choices), n=1)
     return f"Did you mean {near[0]!r}?" if near else ""
+
+
+def is_about_loading(expected: object) -> bool:
+    return isinstance(expected, str) and expected.endswith(LOADS)

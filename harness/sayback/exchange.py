@@ -212,6 +212,13 @@ class Problem:
             return "crash"
         return "hang" if self.is_stall else ""
 
+    @property
+    def without_words(self) -> str:
+        """Its kind alone, since an engine's error can quote the request."""
+        if self.fault:
+            return self.message
+        return f"HTTP {self.status}" if self.status else f"a reply of the kind `{self.kind}`"
+
     def __str__(self) -> str:
         return f"HTTP {self.status}: {self.message}" if self.status else self.message
 

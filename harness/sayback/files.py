@@ -11,11 +11,16 @@ from typing import Any
 
 from sayback.errors import UsageError
 
+_MOST_BYTES = 2**30
 
-def read_text(path: Path) -> str:
+
+def read_text(path: Path, limit: int = _MOST_BYTES) -> str:
     """The text of a file in UTF-8, or in UTF-16 or UTF-32 as Windows saves them, with its line ends as `\\n`."""
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise UsageError(f"{path}: too large: such a file has at most {limit // 2**20} MB")
         text = data.decode(json.detect_encoding(data))
     except OSError as error:
         raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
@@ -75,9 +80,9 @@ def check_writable(path: Path) -> None:
         raise UsageError(f"{path}: cannot be written: {nearest} is not a writable folder")
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, limit: int = _MOST_BYTES) -> Any:
     try:
-        return json.loads(read_text(path))
+        return json.loads(read_text(path, limit))
     except json.JSONDecodeError as error:
         raise UsageError(f"{path}, line {error.lineno}, column {error.colno}: not JSON: {error.msg}") from None
     except (ValueError, RecursionError) as error:

@@ -15,9 +15,10 @@ from sayback.errors import UsageError
 from sayback.policy.comparison import Difference
 from sayback.policy.verdict import Verdict, verdict_of
 from sayback.results import record
+from sayback.results.coverage import Coverage, Gap, ModelCoverage
 from sayback.results.loading import load_report
 from sayback.results.measurements import Measurement
-from sayback.results.plan import Coverage, Gap, Line, ModelCoverage, Plan
+from sayback.results.plan import Line, Plan
 from sayback.results.setup import Device, Setup
 
 SCHEMAS = {

@@ -2,6 +2,7 @@
 
 import string
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from sayback.checks import outcomes
@@ -74,7 +75,8 @@ def _replay(session: Session, suspects: Sequence[Sent], death: Death) -> str:
 
 
 def _send(session: Session, sent: Sent) -> str:
-    reply = session.send(sent.model, sent.exchange.request, api=sent.exchange.api)
+    with session.privately() if sent.exchange.private else nullcontext():
+        reply = session.send(sent.model, sent.exchange.request, api=sent.exchange.api)
     death = session.take_death() if reply.problem and reply.problem.kind == "crash" else None
     return death.ending if death else ""
 

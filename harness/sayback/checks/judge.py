@@ -128,11 +128,12 @@ class Judge:
     def _behind(self, unmet: Result, case: Case, arguments: Arguments) -> Result:
         """A case whose prerequisite fails is one finding with that. It runs all the same, for a gate to compare."""
         if unmet.outcome != "fail" and not unmet.is_blocked:
-            return case.result(unmet.outcome, message=unmet.message, skipped_by=unmet.skipped_by)
+            why = {name: getattr(unmet, name) for name in ("message", "skipped_by", "lacks", "applies")}
+            return case.result(unmet.outcome, **why)
         cause = self.results[unmet.cause or unmet.id]
         blocked = case.result("not-run", cause=cause.id, message=f"{cause.check} fails, and this builds on it")
         too_dear = cause.fault == "hang" or (cause.is_control and (cause.fault or self.session.settings.any_model))
-        if too_dear or self.session.fatal:
+        if too_dear or cause.load_failed or self.session.fatal:
             return blocked
         result = self._run(case, arguments)
         if self.session.fatal or (result.fault and not cause.fault):

@@ -10,7 +10,7 @@ from sayback.checks.catalogue import Case
 from sayback.checks.evidence import evidence_of, kept, mask_for, plain
 from sayback.engine.log import Exchange
 from sayback.engine.session import Session
-from sayback.errors import Declined, Failure, Harm, NotRun, SaybackError, Unsupported
+from sayback.errors import Declined, Failure, Harm, Inapplicable, NotRun, SaybackError, Unsupported, is_about_loading
 from sayback.exchange import repro_of
 from sayback.redaction import redact_own
 from sayback.results.harm import inferred_harm
@@ -40,10 +40,14 @@ def as_failure(error: BaseException, compared: tuple[object, object] | None) -> 
 def without_verdict(case: Case, error: BaseException, session: Session) -> Result:
     if isinstance(error, Unsupported | pytest.skip.Exception):
         asked = "target" if session.log.exchanges else ""
-        return case.result("unsupported", message=plain(str(error), mask_for(session.log.exchanges)), skipped_by=asked)
+        message, lacks = plain(str(error), mask_for(session.log.exchanges)), getattr(error, "lacks", "")
+        return case.result("unsupported", message=message, skipped_by=asked, lacks=lacks)
     if isinstance(error, NotRun):
         message = plain(f"{error.message}. {error.hint}".strip(". "), mask_for(session.log.exchanges))
-        return case.result("not-run", message=message, skipped_by="sayback" if isinstance(error, Declined) else "")
+        skipped_by = "sayback" if isinstance(error, Declined) else ""
+        return case.result(
+            "not-run", message=message, skipped_by=skipped_by, applies=not isinstance(error, Inapplicable)
+        )
     if isinstance(error, SaybackError):
         return case.result(
             "error", message=kept(error.message if error is session.fatal else str(error), mask=redact_own)
@@ -52,7 +56,7 @@ def without_verdict(case: Case, error: BaseException, session: Session) -> Resul
 
 
 def failed(case: Case, failure: Failure, session: Session) -> Result:
-    if case.check.level == "observed" and not failure.fault:
+    if case.check.level == "observed" and not failure.fault and not is_about_loading(failure.expected):
         return passed(case, failure.observed or failure.message, session)
     shown = session.log.up_to(failure.reply)[-(_MOST_COMMANDS if case.check.sequence else 1) :]
     return _failed(case, failure, shown, session, session.engine_log() if shown else "")
@@ -68,6 +72,7 @@ def crashed_afterwards(case: Case, ending: str, exchanges: Sequence[Exchange], s
 
 
 def _failed(case: Case, failure: Failure, shown: Sequence[Exchange], session: Session, log: str) -> Result:
+    shown = [exchange for exchange in shown if not exchange.private]
     engine, mask = session.current, mask_for([*session.log.exchanges, *shown])
     result = case.result(
         "fail",

@@ -32,9 +32,10 @@ class Planner:
         """Of the cases that are to run."""
         lines = []
         for case in cases:
-            model = case.place.model.name if case.place.model.kind else ""
-            lines.append(Line(case.suite, case.place.api.value, model, (case.id,), case.check.preliminary))
-        return plan_of(lines, (model.name for model in self._models if model.is_bare_template))
+            for model in self._models_of(case) or [""]:
+                lines.append(Line(case.suite, case.place.api.value, model, (case.id,), case.check.preliminary))
+        guessed = [model.name for model in self._models if model.is_bare_template]
+        return plan_of(lines, guessed, [model.name for model in self._models])
 
     def as_recorded(self, cases: Sequence[Case]) -> Selection:
         """The selection, with what other options would add to it. `cases` are all that exist."""
@@ -59,12 +60,19 @@ class Planner:
             hint = f"{suggestion(unknown[0], names)} Suites: {', '.join(suites)}.".strip()
             raise UsageError(f"there is no suite or check {unknown[0]!r}", hint)
 
+    def _models_of(self, case: Case) -> list[str]:
+        """The names of the user's models that a case is about. A miniature can stand for several."""
+        model, fixtures = case.place.model, self._settings.fixtures
+        if model.kind:
+            return [model.name] if model.name else []
+        return [each.name for each in self._models if model in miniatures_for(each, case.suite, fixtures)]
+
     def _takes_suite(self, case: Case) -> bool:
         selection, model = self._selection, case.place.model
         if selection.suites and case.suite not in selection.suites:
             return False
         if self._models and case.suite in (ARCHITECTURES, QUANTIZATION) and (selection.suites or not selection.all):
-            return any(model in miniatures_for(each, case.suite, self._settings.fixtures) for each in self._models)
+            return bool(self._models_of(case))
         if selection.suites:
             return True
         if model.kind and is_shipped(case.function):

@@ -18,6 +18,7 @@ class Exchange:
     request: Request
     reply: Reply
     api: Api = Api.OPENAI
+    private: bool = False  # it holds a text of the user's, and so is in no report
 
 
 class ExchangeLog:

@@ -11,6 +11,7 @@ from sayback.engine.crashes import CrashWatch, Death, Sent
 from sayback.engine.identity import Identity, still_answers
 from sayback.engine.log import Exchange, ExchangeLog, Memo
 from sayback.errors import (
+    LOADS,
     Broken,
     CrashedAtStart,
     Failure,
@@ -59,6 +60,8 @@ class Session:
         self._stalls = 0
         self._owner: object = None
         self._timeout = 0.0
+        self._private = False
+        self._told_secrets: Engine | None = None  # the last engine that got a text of the user's
 
     def begin(self, check: object, timeout: float = 0.0) -> None:
         """Start on a check. `timeout` is a shorter one for it, which holds once the engine has answered."""
@@ -110,12 +113,14 @@ class Session:
     ) -> Reply:
         """The reply, on record. A crash becomes its problem, and the engine is restarted for the next request."""
         engine = self.engine(ref)
+        if self._private:
+            self._told_secrets = engine
         client, start = self._with_timeout(via or engine.client_for(api)), time.monotonic()
         try:
             reply = sent.result() if sent else client.send(request)
         except NoVerdict as error:
             if isinstance(error, TurnedAway) and self.identity.is_admitted(self.model(ref), engine):
-                self.log.add(Exchange(script, request, error.reply, api))
+                self.log.add(Exchange(script, request, error.reply, api, self._private))
                 raise PathClosed(f"this path is closed: {error.reply.problem}") from None
             if not (isinstance(error, Unreachable) and engine.process):
                 self._give_up(error)
@@ -125,7 +130,7 @@ class Session:
         if reply.problem and not reply.problem.is_answer:
             reply = replace(reply, problem=self._recover(ref, engine, reply.problem))
         reply = replace(reply, states_finish=Feature.FINISH_REASON in client.offer.features)
-        self.log.add(Exchange(script, request, reply, api))
+        self.log.add(Exchange(script, request, reply, api, self._private))
         latest = Sent(self._owner, ref, self.log.last, end)
         if latest.fault == "crash":
             self._crashes.death = Death(str(reply.problem), (*suspects, latest), end)
@@ -140,8 +145,20 @@ class Session:
         return self._crashes.take_death()
 
     def engine_log(self) -> str:
-        """The end of what the last engine wrote, if sayback started it."""
-        return self.current.process.log() if self.current and self.current.process else ""
+        """The end of what the last engine wrote, if sayback started it. Engines log prompts, so not after the user's."""
+        engine = self.current
+        if not engine or not engine.process:
+            return ""
+        return "" if self._told_secrets and self._told_secrets.process is engine.process else engine.process.log()
+
+    @contextmanager
+    def privately(self) -> Iterator[None]:
+        """What is sent meanwhile is the user's own."""
+        was_private, self._private = self._private, True
+        try:
+            yield
+        finally:
+            self._private = was_private
 
     def unload(self) -> None:
         self._loaded = None
@@ -161,7 +178,7 @@ class Session:
                 self._start(ECHO)  # tells an engine that cannot start from one that cannot load this file
             self.unload()
             fault = "crash" if isinstance(error, CrashedAtStart) else ""
-            raise Failure(str(error), expected=f"{ref}.gguf loads", observed="it does not", fault=fault) from None
+            raise Failure(str(error), expected=f"{ref}{LOADS}", observed="it does not", fault=fault) from None
         if lacking := [launch.value for launch in model.launches if launch not in engine.launches]:
             raise Unsupported(f"sayback cannot start this target with {lacking[0]}")
         self.identity.identify(ref, model, engine)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from sayback.errors import Declined, NotRun, UsageError
+from sayback.errors import Declined, Inapplicable, NotRun, UsageError
 from sayback.models.gguf_header import Header
 from sayback.models.ollama_store import OllamaRecipe
 from sayback.models.ref import Model, ModelRef
@@ -52,9 +52,11 @@ class RealEncoderSpec(RealSpec):
 def real_model(model: UserModel) -> Model:
     header = model.header
     if not header:
-        raise Declined("only a GGUF file has weights that sayback can load")
-    if not header.has_weights or header.damage:
-        raise Declined(header.damage or "the file holds no weights")
+        raise Inapplicable("only a GGUF file has weights that sayback can load")
+    if header.damage:
+        raise Declined(header.damage)
+    if not header.has_weights:
+        raise Inapplicable("the file holds no weights")
     kind = RealEncoderSpec if model.embeds else RealSpec
     spec = kind(str(ModelRef(model.name, RealSpec)), model.name, header, model.recipe, context_for(header))
     return Model.of(spec, header.path)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from sayback.errors import Declined, NotRun, UsageError
+from sayback.errors import Inapplicable, NotRun, UsageError
 from sayback.files import replacing
 from sayback.launches import SHORT_CONTEXT, Launch
 from sayback.models.companions import companions_of
@@ -41,7 +41,7 @@ def cached_twin_path(name: str, fingerprint: str) -> Path:
 def _twin(model: UserModel, scratch: Path) -> Model:
     """Where the cache cannot be written, the file lasts for this run."""
     if why := why_no_twin(model):
-        raise Declined(why)
+        raise Inapplicable(why)
     spec = twin_of(model)
     path = cached_twin_path(spec.name, spec.fingerprint)
     if os.access(path, os.R_OK):

@@ -12,8 +12,8 @@ from sayback.models import ollama_store
 from sayback.models.gguf_header import Header, read_header
 from sayback.models.ollama_store import OllamaRecipe
 
-TWIN_SUITES, REAL_SUITES = ("template", "tokenizer"), ("model", "speed")
-FOR_SUITES = (*TWIN_SUITES, *REAL_SUITES)
+TWIN_SUITES, MODEL, SPEED = ("template", "tokenizer"), "model", "speed"
+FOR_SUITES = (*TWIN_SUITES, MODEL, SPEED)
 _FORMS = "--for takes a GGUF file, a Hugging Face folder, a .jinja file, or a name that `ollama list` shows."
 _TEMPLATE_SUFFIXES = (".jinja", ".jinja2", ".j2")
 

@@ -4,15 +4,16 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import Enum
+from functools import cached_property
 from pathlib import Path
 
 from sayback.errors import UsageError
 from sayback.files import read_json
 from sayback.policy.verdict import OUT_OF_DATE, Verdict, surprises
 from sayback.results import setup
+from sayback.results.coverage import NOT_COMPARED, Coverage, Found, Gap, Judgement, coverage_of
 from sayback.results.loading import check_result, checked, is_comparison, record_of
-from sayback.results.plan import NOT_COMPARED, Coverage, Gap, coverage_of
-from sayback.results.record import FAILED, FORMAT, JUDGED, Report, Result
+from sayback.results.record import FAILED, FORMAT, Report, Result
 from sayback.text import plural
 
 STOPPED = "stopped"  # the cause of a difference that is there because NEW's run could not go on
@@ -90,40 +91,33 @@ class Comparison:
         left_out = [result for results in self.left_out.values() for result in results]
         return [result for result in left_out if result.id in own and result.outcome in FAILED]
 
-    @property
+    @cached_property
     def coverage(self) -> Coverage:
-        judged, gaps = 0, []
-        for result in self.same:
-            if result.outcome in JUDGED:
-                judged += 1
-            else:
-                gaps.append(Gap(1, result.outcome, result.message))
-        for each in (*self.regressions, *self.fixes, *self.changes, *self.races):
-            if each.new.outcome not in JUDGED:
-                gaps.append(Gap(1, each.new.outcome, f"on NEW: {each.new.message}"))
-            elif each.old.outcome not in JUDGED:
-                gaps.append(Gap(1, each.old.outcome, f"on OLD: {each.old.message}", int(each.new.outcome in FAILED)))
-            else:
-                judged += 1
-        failing = {result.id for result in self.uncompared_failures}
+        judgements = {result.id: self._as_before(result) for result in self.same}
+        lists = {Found.WORSE: self.regressions, Found.BETTER: self.fixes, Found.CHANGED: self.changes}
+        for found, differences in (*lists.items(), (Found.AS_BEFORE, self.races)):
+            judgements |= {each.id: _judgement_of(each, found) for each in differences}
         for why, results in self.left_out.items():
-            failures = sum(result.id in failing for result in results)
-            gaps.append(Gap(len(results), NOT_COMPARED, f"{why.value} ({names_of(results)})", failures))
-        differences = (*self.regressions, *self.fixes, *self.changes, *self.races)
-        both = [*self.same, *(each.new for each in differences if each.old.outcome in JUDGED)]
-        return coverage_of(
-            judged, gaps, self.new.plan.models_covered({each.id for each in both if each.outcome in JUDGED})
-        )
+            reason = f"{why.value} ({names_of(results)})"
+            judgements |= {result.id: self._not_compared(result, why, reason) for result in results}
+        return coverage_of(self.new.plan, self.new.selection, judgements)
+
+    @property
+    def unexplained(self) -> list[Result]:
+        """NEW's failures that may be regressions, since OLD has no result for them. No known failure lists them."""
+        failures = [each.new for each in self.changes if each.old.outcome == "not-run" and not each.old.cause]
+        for why, results in self.left_out.items():
+            is_of_another_sayback = why in (LeftOut.NEWER, LeftOut.REVISED)
+            if why is not LeftOut.OLD_ALONE:
+                failures += [result for result in results if result.unfolded().fault or not is_of_another_sayback]
+        return [result.unfolded() for result in failures if _is_unlisted_failure(result)]
 
     @property
     def verdict(self) -> Verdict:
         verdict = self._ruled()
-        if verdict.exit_code == 3 or not self.new.selection.for_models:
+        if verdict.exit_code == 3:
             return verdict
-        coverage = self.coverage
-        if verdict.exit_code == 0 and coverage.unjudged_model:
-            return Verdict(3, coverage.unjudged_model)
-        return Verdict(verdict.exit_code, verdict.reason + coverage.of_models)
+        return Verdict(verdict.exit_code, verdict.reason + self.coverage.of_models)
 
     def _ruled(self) -> Verdict:
         """The first rule that applies. docs/gate-rules.md lists them under "The verdict"."""
@@ -136,10 +130,14 @@ class Comparison:
             return Verdict(1, found + self._scope() if self.left_out else found)
         if self.strict and self.confirmed_changes:
             return Verdict(1, f"{found}{self._scope()}; with --strict a change fails the gate")
-        if surprises(self.new):
+        if self.strict and surprises(self.new):
             return Verdict(1, OUT_OF_DATE)
         if self.gap:
             return Verdict(3, self.gap + self._scope())
+        if self.coverage.unmet:
+            return Verdict(3, self.coverage.unmet[0])
+        if failures := self.unexplained:
+            return Verdict(3, f"NEW fails {counted(failures)}, and OLD has nothing to hold that against")
         return Verdict(0, (f"no regression; {found}" if found else "no difference") + self._scope())
 
     def dumps(self) -> str:
@@ -165,6 +163,20 @@ class Comparison:
         }
         return json.dumps(data, indent=1) + "\n"
 
+    def _as_before(self, result: Result) -> Judgement:
+        own = result.judgement
+        if own.found:
+            return replace(own, found=Found.AS_BEFORE)
+        return replace(own, accepted=self.new.judgements.get(result.id, own).accepted)
+
+    def _not_compared(self, result: Result, why: LeftOut, reason: str) -> Judgement:
+        after = self.new.judgements.get(result.id, Judgement())
+        if why is LeftOut.DECLINED and (declined := after.gap or self.old.judgements[result.id].gap):
+            reason = f"on {'NEW' if after.gap else 'OLD'}: {declined.reason}"
+        failing = int(why is not LeftOut.OLD_ALONE and result.outcome in FAILED)
+        gap = Gap(1, NOT_COMPARED, reason, failing, after.applies and self.old.judgements.get(result.id, after).applies)
+        return Judgement(gap=gap, accepted=after.accepted, unloaded=after.unloaded)
+
     def _found(self) -> str:
         kinds = {
             "regression": self.regressions,
@@ -183,6 +195,25 @@ class Comparison:
         if left_out := sum(map(len, self.left_out.values())):
             return f" ({coverage}; {left_out} not compared, of which NEW fails {len(self.uncompared_failures)})"
         return f" ({coverage})"
+
+
+def _judgement_of(difference: Difference, found: Found) -> Judgement:
+    """What OLD could not serve and NEW does is better, though there is nothing to compare it with."""
+    old, new = difference.old, difference.new
+    before, after = old.judgement, replace(new.judgement, accepted=difference.accepted or new.is_listed)
+    if after.gap:
+        return replace(after, gap=replace(after.gap, reason=f"on NEW: {after.gap.reason}"))
+    if before.gap and found is not Found.WORSE and not (old.is_blocked or before.unloaded):
+        gap = replace(before.gap, reason=f"on OLD: {before.gap.reason}", failing=int(new.outcome in FAILED))
+        return Judgement(gap=gap, accepted=after.accepted)
+    if difference.accepted:
+        return replace(after, found=Found.WORSE)
+    return replace(after, found=found if difference.confirmed else Found.AS_BEFORE)
+
+
+def _is_unlisted_failure(result: Result) -> bool:
+    """Behind a failed prerequisite, only a crash or a hang is a finding of its own."""
+    return result.outcome == "fail" or (result.unfolded().outcome == "fail" and bool(result.unfolded().fault))
 
 
 def grouped(differences: Sequence[Difference]) -> list[Group]:

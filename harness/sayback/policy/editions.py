@@ -1,14 +1,14 @@
 """Editions: which results a file that the user keeps was written for.
 
-Each result has the edition that brought it or last corrected it. One that is newer than the file is run and shown, and
-fails nothing until the file adopts it.
+Each result has the edition that brought it or last corrected it. In a default run, one that is newer than the file is
+shown, and fails nothing until the file adopts it.
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sayback.results.ids import matches
-from sayback.results.record import EDITION, Result
+from sayback.results.record import EDITION, Report, Result
 
 
 @dataclass(frozen=True)
@@ -17,13 +17,27 @@ class Editions:
 
     whole: int = EDITION
     parts: Mapping[str, int] = field(default_factory=dict)  # by a suite's, a check's or a result's id
+    counted: frozenset[str] = field(default=frozenset(), compare=False)  # ids that count in one run, however new
 
     def of(self, result_id: str) -> int:
         later = [edition for pattern, edition in self.parts.items() if matches(pattern, result_id)]
         return max([self.whole, *later])
 
     def cover(self, result: Result) -> bool:
-        return result.edition <= self.whole or result.edition <= self.of(result.id)
+        return result.edition <= self.whole or result.id in self.counted or result.edition <= self.of(result.id)
+
+    def in_run(self, report: Report) -> "Editions":
+        """No edition excuses a crash, a hang, or what the user asked for."""
+        selection = report.selection
+        if selection.suites or selection.keyword or selection.all:
+            return replace(self, counted=frozenset(result.id for result in report.results))
+        counted = {name for line in report.plan.lines if line.model for name in line.ids}
+        apis = [api.value for api in selection.named_apis]
+        for result in report.results:
+            is_required = any(matches(pattern, result.id) for pattern in selection.require)
+            if is_required or result.api in apis or result.unfolded().fault:
+                counted.add(result.id)
+        return replace(self, counted=frozenset(counted))
 
     def with_all(self, edition: int) -> "Editions":
         whole = max(self.whole, edition)

@@ -1,6 +1,6 @@
 """From two reports to their comparison: how their pairs differ, and whether that is enough for a verdict."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from sayback.policy.comparison import Comparison, Difference, LeftOut, counted
@@ -8,22 +8,20 @@ from sayback.policy.gate_rules import (
     KINDS,
     Kind,
     difference,
-    is_listed,
     kind_of,
     stopped,
     under_one_cause,
     under_prerequisites,
 )
 from sayback.policy.measurements import compare_measurements
-from sayback.policy.pairing import Pair, Pairing, is_broken, is_cut_off, paired
+from sayback.policy.pairing import Pairing, is_broken, is_cut_off, paired
 from sayback.policy.verdict import only_controls_failed
-from sayback.results.ids import matches
 from sayback.results.record import FAILED, JUDGED, Report, Result
 
 
 def compare(old: Report, new: Report, *, require: Sequence[str] = (), strict: bool = False) -> Comparison:
     """The comparison as first seen. `concluded` finishes it, after any difference has been run again."""
-    old, new = compare_measurements(old, new)
+    old, new = compare_measurements(old, replace(new, selection=replace(new.selection, require=tuple(require))))
     pairing = paired(old, new)
     found: dict[Kind, list[Difference]] = {kind: [] for kind in KINDS}
     same, errors, cut_off = [], [], []
@@ -48,7 +46,7 @@ def compare(old: Report, new: Report, *, require: Sequence[str] = (), strict: bo
         same=tuple(same),
         left_out={why: results for why, results in left_out.items() if results},
         refusal=_refusal(old, new, pairing),
-        gap=_gap(old, new, pairing, errors, require) or (_strict_gap(pairing) if strict else ""),
+        gap=_gap(old, new, pairing, errors) or (_strict_gap(pairing) if strict else ""),
         strict=strict,
     )
 
@@ -56,7 +54,7 @@ def compare(old: Report, new: Report, *, require: Sequence[str] = (), strict: bo
 def concluded(comparison: Comparison) -> Comparison:
     """With the regressions that the known-failures file accepts moved to the changes, and the rest grouped."""
     regressions = under_prerequisites(comparison.regressions)
-    listed = {each.id for each in regressions if is_listed(each.new)}
+    listed = {each.id for each in regressions if each.new.is_listed}
     blocking, excused = [], []
     for each in regressions:
         if each.id not in listed and each.cause not in listed:
@@ -96,13 +94,11 @@ def _refusal(old: Report, new: Report, pairing: Pairing) -> str:
         return "OLD cannot be judged: it fails its controls"
     if any(before.outcome in JUDGED or after.outcome in JUDGED for before, after in pairing.pairs):
         return ""
-    if _upgraded(pairing):
-        return ""
     why = next((f": {after.message}" for _, after in pairing.pairs if after.message), "")
     return _other_fixtures(pairing) or f"OLD and NEW have no judged check in common{why}"
 
 
-def _gap(old: Report, new: Report, pairing: Pairing, errors: Sequence[Result], require: Iterable[str]) -> str:
+def _gap(old: Report, new: Report, pairing: Pairing, errors: Sequence[Result]) -> str:
     for name, report in (("OLD", old), ("NEW", new)):
         if report.obstacle:
             return f"{name}'s run stopped early: {report.obstacle.message}"
@@ -110,15 +106,7 @@ def _gap(old: Report, new: Report, pairing: Pairing, errors: Sequence[Result], r
         return f"{counted(errors)} ended in an error: {errors[0].message}"
     if only_controls_failed(new):
         return "NEW fails its controls, so nothing else was judged"
-    if mismatch := _other_fixtures(pairing):
-        return mismatch
-    both = _judged_on_both_sides(pairing.pairs) + _upgraded(pairing)
-    if not both:
-        return "no check has a verdict on both sides"
-    for pattern in require:
-        if not any(matches(pattern, name) for name in both):
-            return f"{pattern} is required, and has no verdict on both sides"
-    return ""
+    return _other_fixtures(pairing)
 
 
 def _strict_gap(pairing: Pairing) -> str:
@@ -131,13 +119,3 @@ def _strict_gap(pairing: Pairing) -> str:
 def _other_fixtures(pairing: Pairing) -> str:
     names = sorted({f"{result.model}.gguf" for result in pairing.left_out.get(LeftOut.OTHER_FIXTURE, ())})
     return f"OLD and NEW were judged with different files for {', '.join(names)}" if names else ""
-
-
-def _judged_on_both_sides(pairs: Sequence[Pair]) -> list[str]:
-    return [after.id for before, after in pairs if before.outcome in JUDGED and after.outcome in JUDGED]
-
-
-def _upgraded(pairing: Pairing) -> list[str]:
-    """The ids that would be compared, had sayback not corrected their checks. That alone must not fail a gate."""
-    corrected = [result for result in pairing.left_out.get(LeftOut.NEWER, ()) if result.revision > 1]
-    return [result.id for result in corrected if result.outcome in JUDGED]

@@ -26,7 +26,7 @@ _WORDS = {
 
 def new_fault(old: Result, new: Result) -> bool:
     """A crash or a hang, where OLD was judged or blocked and did nothing as bad."""
-    if ending(new) not in FAULTS:
+    if ending(new) not in FAULTS or (new.load_failed and (old.load_failed or old.lacks == "model")):
         return False
     return old.is_blocked or is_worse_ending(ending(old), ending(new))
 
@@ -36,11 +36,13 @@ def stopped_passing(old: Result, new: Result) -> bool:
 
 
 def refusal_became_failure(old: Result, new: Result) -> bool:
-    return old.outcome == "unsupported" and new.outcome in FAILED
+    """Nobody can rely on a route or a model that OLD lacked."""
+    return old.outcome == "unsupported" and not old.lacks and new.outcome in FAILED
 
 
 def worse_harm(old: Result, new: Result) -> bool:
-    return old.outcome in FAILED and new.outcome in FAILED and has_worsened(old, new)
+    """A file that OLD could not load either is no worse for how it fails to."""
+    return old.outcome in FAILED and new.outcome in FAILED and not old.load_failed and has_worsened(old, new)
 
 
 def now_passes(old: Result, new: Result) -> bool:
@@ -80,11 +82,6 @@ RULES: tuple[tuple[Callable[[Result, Result], bool], Kind], ...] = (
 def kind_of(old: Result, new: Result) -> Kind | None:
     """By the first rule that applies. None is no difference."""
     return next((kind for applies, kind in RULES if applies(old, new)), None)
-
-
-def is_listed(result: Result) -> bool:
-    """Whether the known-failures file accepts that the result does not pass."""
-    return bool(result.known) and result.outcome != "pass"
 
 
 def is_observed(old: Result, new: Result) -> bool:

@@ -19,7 +19,7 @@ from sayback.policy.editions import Editions
 from sayback.results.harm import FAULTS, HARMS, alike, harm_of, is_worse
 from sayback.results.ids import IdTree, leading_parts, matches
 from sayback.results.merging import combined, each_run
-from sayback.results.record import FUZZ, SKIPPED, Report, Result, TargetInfo, check_edition
+from sayback.results.record import EDITION, FUZZ, SKIPPED, Report, Result, TargetInfo, check_edition, id_tree
 from sayback.tomlfile import convert, numbered, read_toml
 
 KINDS = ("failure", "unjudged", "pin")
@@ -51,7 +51,7 @@ class _KnownFile(msgspec.Struct):
     failure: tuple[_FailureTable, ...] = ()
     unjudged: tuple[_UnjudgedTable, ...] = ()
     pin: tuple[_PinTable, ...] = ()
-    edition: int = 1
+    edition: int = EDITION
     editions: dict[str, int] = {}
 
 
@@ -115,8 +115,12 @@ class Known:
         new = {result.id for result in results if result.revision == 1 and not self.editions.cover(result)}
         return [result.folded if result.folded and result.cause in new else result for result in results]
 
+    def in_run(self, report: Report) -> "Known":
+        return replace(self, editions=self.editions.in_run(report))
+
     def applied(self, report: Report, stale: Iterable[str] = ()) -> Report:
-        results = tuple(self.judged(result, report.target) for result in self.unblocked(report.results))
+        known = self.in_run(report)
+        results = tuple(known.judged(result, report.target) for result in known.unblocked(report.results))
         return replace(report, results=results, stale=tuple(stale))
 
     def applied_to_gate(self, report: Report, stale: Iterable[str] = ()) -> Report:
@@ -153,7 +157,7 @@ class Known:
 
     def stale(self, cases: Sequence[Result], in_scope: Callable[[str], bool]) -> list[str]:
         unmatched = list(self.unmatched(cases, in_scope))
-        tree = IdTree(cases if unmatched else ())
+        tree = id_tree(cases if unmatched else ())
         return [_complaint(entry, pattern, tree) for entry, pattern in unmatched]
 
     def _judged_for_gate(self, result: Result, target: TargetInfo) -> Result:

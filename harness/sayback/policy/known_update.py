@@ -9,9 +9,8 @@ from sayback.exchange import Api
 from sayback.policy.editions import Editions
 from sayback.policy.known import Entry, Known, number_of, without
 from sayback.results.harm import HARMS, alike, harm_of, is_worse
-from sayback.results.ids import IdTree
 from sayback.results.merging import is_intermittent
-from sayback.results.record import FUZZ, SKIPPED, Report, Result
+from sayback.results.record import FUZZ, SKIPPED, Report, Result, id_tree
 from sayback.text import clipped, shown
 
 _SEEN = "expected "  # how a reason starts that sayback wrote
@@ -74,7 +73,7 @@ class _Run:
         self._known, self._target, self._wording = known, report.target, wording
         # A user who never asks for the other APIs gets patterns as short as if those did not exist.
         apis = {Api.OPENAI.value, *(result.api for result in report.results)}
-        self._tree = IdTree([*(case for case in cases if case.api in apis), *self.results.values()])
+        self._tree = id_tree([*(case for case in cases if case.api in apis), *self.results.values()])
         self._idle = {name for name, result in self.results.items() if result.outcome in SKIPPED and not result.folded}
 
     def trimmed(self, entry: Entry, pins: Collection[str]) -> Entry:

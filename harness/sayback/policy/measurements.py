@@ -1,78 +1,19 @@
 """Holding what NEW measured on the real weights against what OLD did. Where it is too far off, NEW's result fails."""
 
-import math
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from sayback.errors import Harm
-from sayback.results.measurements import MARGIN, Measurement, distance, limit
-from sayback.results.record import Report, Result
-from sayback.results.vectors import relative_errors
-from sayback.text import shared_start
-
-FEWEST_ROUNDS, MOST_ROUNDS = 4, 12
-# Student's t for a two-sided 99% interval, by the number of rounds.
-_T = {4: 5.841, 5: 4.604, 6: 4.032, 7: 3.707, 8: 3.499, 9: 3.355, 10: 3.250, 11: 3.169, 12: 3.106}
-
-
-@dataclass(frozen=True)
-class Cost:
-    title: str
-    unit: str
-    scale: float  # from what is measured to the unit
-    least: float = 0.0  # a smaller growth never matters, whatever its ratio
-
-    def shown(self, value: float) -> str:
-        scaled = value * self.scale
-        return f"{scaled:.0f} {self.unit}" if scaled >= 100 else f"{scaled:.3g} {self.unit}"
-
-
-COSTS = {
-    "load": Cost("load time", "s", 1, least=1.0),
-    "prompt": Cost("time for a prompt token", "ms", 1000),
-    "generation": Cost("time for a generated token", "ms", 1000),
-    "memory": Cost("peak memory", "MB", 1e-6, least=1e8),
-}
-
-
-@dataclass(frozen=True)
-class Ratio:
-    """NEW's cost over OLD's, with its interval."""
-
-    value: float
-    low: float
-    high: float
-    allowed: float
-    rounds: int
-    worse_each_time: bool
-
-    @property
-    def is_worse(self) -> bool:
-        return self.low > self.allowed and self.worse_each_time
-
-    @property
-    def is_fine(self) -> bool:
-        return self.high <= self.allowed
-
-    def __str__(self) -> str:
-        return f"{self.value:.2f} times OLD's (99%: {self.low:.2f} to {self.high:.2f}, in {self.rounds} rounds)"
-
-
-def ratio_of(old: Measurement, new: Measurement) -> Ratio | None:
-    """None unless the sides took enough turns."""
-    rounds = min(len(old.samples), len(new.samples))
-    took_turns = old.alternation and old.alternation == new.alternation
-    if not took_turns or rounds not in _T or new.subject not in COSTS or min(old.samples + new.samples) <= 0:
-        return None
-    logs = [math.log(after / before) for before, after in zip(old.samples, new.samples, strict=False)]
-    mean, margin = statistics.fmean(logs), _T[rounds] * statistics.stdev(logs) / math.sqrt(rounds)
-    allowed = 1 + max(new.tolerance, COSTS[new.subject].least / statistics.median(old.samples))
-    return Ratio(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin), allowed, rounds, min(logs) > 0)
-
+from sayback.policy import costs
+from sayback.policy.answers import limit_for_one_prefix, text_distances
+from sayback.results.measurements import MARGIN, Measurement
+from sayback.results.record import Outcome, Report, Result
+from sayback.text import shared_start, some
 
 _BEFORE, _AFTER = 30, 90  # characters that are shown around a difference
+_MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -83,41 +24,54 @@ class _Worse:
     harm: Harm = Harm.TEXT
 
 
-Ruling = _Worse | str | None  # a text says why there is no verdict
+@dataclass(frozen=True)
+class _Unknown:
+    why: str
+    alarming: bool = False  # the gate cannot pass, even if this was not asked for by name
+
+
+Ruling = _Worse | _Unknown | None
 
 
 def compare_measurements(old: Report, new: Report) -> tuple[Report, Report]:
     befores, afters = ({result.id: result for result in report.results} for report in (old, new))
-    for name, after in afters.items():
-        before = befores.get(name)
-        if not (before and before.measured and after.measured and before.outcome == after.outcome == "pass"):
+    pairs = [(befores[name], after) for name, after in afters.items() if name in befores]
+    pairs = [pair for pair in pairs if pair[0].revision == pair[1].revision]
+    with_odds = {after.model for before, after in pairs if _has_odds(before) and _has_odds(after)}
+    for before, after in pairs:
+        if not (before.measured and after.measured and before.outcome == after.outcome == "pass"):
             continue
+        if after.measured.kind == "reply" and after.model in with_odds:
+            continue  # rounding alone makes greedy replies part, so they count only where nothing better does
         ruling = _ruling(before.measured, after.measured)
         if isinstance(ruling, _Worse):
             details: dict[str, Any] = vars(ruling) | {"harm": ruling.harm.value}
-            afters[name] = replace(after, outcome="fail", level="must", **details)
+            afters[after.id] = replace(after, outcome="fail", level="must", **details)
         elif ruling:
-            befores[name], afters[name] = (_without_verdict(each, ruling) for each in (before, after))
+            befores[after.id], afters[after.id] = _without_verdict(before, ruling), _without_verdict(after, ruling)
     return replace(old, results=tuple(befores.values())), replace(new, results=tuple(afters.values()))
-
-
-def odds_limit(old: Measurement, new: Measurement) -> float:
-    return limit(old.floor, old.noise, new.noise)
 
 
 def is_comparable(old: Measurement, new: Measurement) -> bool:
     def shape(each: Measurement) -> object:
         return each.kind, each.subject, len(each.odds), len(each.vectors)
 
-    return shape(old) == shape(new) and (old.kind != "odds" or bool(old.odds))
+    return shape(old) == shape(new)
 
 
-def _without_verdict(result: Result, why: str) -> Result:
-    return replace(result, outcome="not-run", message=why, observed=None, skipped_by="sayback")
+def _has_odds(result: Result) -> bool:
+    return bool(result.measured and result.measured.odds)
+
+
+def _without_verdict(result: Result, ruling: _Unknown) -> Result:
+    outcome: Outcome = "error" if ruling.alarming else "not-run"
+    return replace(result, outcome=outcome, message=ruling.why, observed=None, skipped_by="sayback")
 
 
 def _ruling(old: Measurement, new: Measurement) -> Ruling:
-    return _RULES[new.kind](old, new) if is_comparable(old, new) else "OLD and NEW were measured on different texts"
+    if not is_comparable(old, new):
+        return _Unknown("OLD and NEW were measured on different texts")
+    return _RULES[new.kind](old, new)
 
 
 def _prompt(old: Measurement, new: Measurement) -> Ruling:
@@ -128,42 +82,82 @@ def _prompt(old: Measurement, new: Measurement) -> Ruling:
     if old.tokens and new.tokens:
         differs = old.tokens != new.tokens
         return _Worse("NEW's prompt has another number of tokens", old.tokens, new.tokens) if differs else None
-    return None if old.text and new.text else "OLD and NEW tell nothing of their prompts that could be compared"
+    if old.text and new.text:
+        return None
+    return _Unknown("OLD and NEW tell nothing of their prompts that could be compared")
 
 
 def _odds(old: Measurement, new: Measurement) -> Ruling:
-    found, allowed = distance(old.odds, new.odds), odds_limit(old, new)
-    if found <= allowed:
-        return None
-    message = f"the limit is {MARGIN} times this model's own noise"
-    return _Worse(message, f"odds within {allowed:.3f} of OLD's", f"a distance of {found:.3f}")
+    texts, for_one = text_distances(old, new), limit_for_one_prefix(old)
+    if not texts:
+        return _Unknown("OLD gave no logprobs for these texts")
+    if far := [text for text in texts if text.typical > old.limit]:
+        message = f"on {_named([text.number for text in far])}; the limit is {MARGIN} times this model's noise on OLD"
+        largest = max(text.typical for text in far)
+        return _Worse(message, f"logprobs within {old.limit:.3f} of OLD's", f"a distance of {largest:.3f}")
+    if far := [text for text in texts if text.largest > for_one]:
+        message = f"after some prefixes of {_named([text.number for text in far])}"
+        largest = max(text.largest for text in far)
+        return _Worse(message, f"logprobs within {for_one:.3f} of OLD's everywhere", f"a distance of {largest:.3f}")
+    return None
 
 
 def _vectors(old: Measurement, new: Measurement) -> Ruling:
-    found, allowed = max(relative_errors(old.vectors, new.vectors), default=0), odds_limit(old, new)
-    if found <= allowed:
+    far = [text for text in text_distances(old, new) if text.largest > old.limit]
+    if not far:
         return None
-    return _Worse("", f"each element within {allowed:.1e} of OLD's", f"an error of {found:.1e}")
+    message, largest = f"on {_named([text.number for text in far])}", max(text.largest for text in far)
+    return _Worse(message, f"each element within {old.limit:.1e} of OLD's", f"an error of {largest:.1e}")
+
+
+def _named(numbers: list[int]) -> str:
+    return f"{'text' if len(numbers) == 1 else 'texts'} {some(list(map(str, numbers)), _MOST_NAMED)}"
+
+
+def _cache(old: Measurement, new: Measurement) -> Ruling:
+    """NEW has met the limit of its own noise, and must meet OLD's too."""
+    found = max(new.samples, default=0.0)
+    if found <= max(old.limit, MARGIN * max(old.samples, default=0.0)):
+        return None
+    return _Worse("", f"logprobs within {old.limit:.2f} of the fresh ones", f"a distance of {found:.2f}")
+
+
+def _reply(old: Measurement, new: Measurement) -> Ruling:
+    if not old.text:
+        return _Unknown("OLD gives neither logprobs nor a greedy reply, so nothing shows that NEW answers as before")
+    if old.text != new.text:
+        return _Unknown("the greedy replies differ, and without logprobs sayback cannot tell a fault from rounding")
+    return None
 
 
 def _cost(old: Measurement, new: Measurement) -> Ruling:
-    if not old.alternation or old.alternation != new.alternation:
-        return "speed is compared only where OLD and NEW take turns, so not with a saved report"
-    ratio = ratio_of(old, new)
-    if not ratio:
-        return f"the time budget did not last for {FEWEST_ROUNDS} rounds; raise --time-budget"
-    cost = COSTS[new.subject]
-    if ratio.is_worse:
-        before, after = (cost.shown(statistics.median(each.samples)) for each in (old, new))
-        message = f"the {cost.title} was {before}, and is {after}"
-        return _Worse(message, f"at most {ratio.allowed:.2f} times OLD's", str(ratio), Harm.SHAPE)
-    return None if ratio.is_fine else f"this machine is too noisy to tell: the {cost.title} is {ratio}"
+    if not old.samples or not new.samples or new.subject not in costs.COSTS or min(old.samples) <= 0:
+        return _Unknown("no round of speed was finished")
+    cost, ratio, spikes = costs.COSTS[new.subject], costs.ratio_of(old, new), costs.spikes(old, new)
+    before, after = (cost.shown(statistics.median(each.samples)) for each in (old, new))
+    seen = f"the {cost.title} was {before}, and is {after}"
+    if 0 < spikes < len(new.samples):
+        seen += f", but up to {cost.shown(max(new.samples))} in {spikes} of {len(new.samples)} rounds"
+    if costs.is_worse(old, new):
+        largest = f"up to {max(new.samples) / max(old.samples):.1f} times OLD's worst"
+        observed = str(ratio) if ratio and ratio.is_worse else largest
+        return _Worse(seen, f"at most {costs.allowed_ratio(old, new):.2f} times OLD's", observed, Harm.SHAPE)
+    if costs.is_fine(old, new):
+        return None
+    if ratio:
+        why = f"this machine is too noisy to tell: the {cost.title} is {ratio}"
+    elif costs.took_turns(old, new):
+        why = f"the time budget did not last for {costs.FEWEST_ROUNDS} rounds; raise --time-budget"
+    else:
+        why = "speed is compared closely only where OLD and NEW take turns, so not with a saved report"
+    return _Unknown(f"{seen}; {why}", alarming=True) if costs.is_alarming(old, new) else _Unknown(why)
 
 
 _RULES: dict[str, Callable[[Measurement, Measurement], Ruling]] = {
     "prompt": _prompt,
     "odds": _odds,
     "vectors": _vectors,
-    "reply": lambda old, new: None,  # rounding alone makes greedy replies part, so they are only shown
+    "cache": _cache,
+    "reply": _reply,
     "cost": _cost,
 }

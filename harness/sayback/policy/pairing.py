@@ -51,6 +51,8 @@ def as_compared(before: Result, after: Result, reports: tuple[Report, Report]) -
     """What lies behind a failed prerequisite is compared as it really ended, if both sides ran it."""
     if before.cause and after.cause and not (before.folded and after.folded):
         return before, after
+    if before.folded and after.folded and _are_unserved_alike(before.folded, after.folded):
+        return before, after
     before, after = before.unfolded(), after.unfolded()
     old, new = reports
     if old.edition != new.edition and before.outcome == after.outcome == "pass" and before.level != "observed":
@@ -59,6 +61,11 @@ def as_compared(before: Result, after: Result, reports: tuple[Report, Report]) -
         if after.observed is None and new.edition < old.edition:
             return replace(before, observed=None), after
     return before, after
+
+
+def _are_unserved_alike(before: Result, after: Result) -> bool:
+    """Behind a shared failure, two requests that fail in the same way say nothing more."""
+    return before.is_unserved and after.is_unserved and ending(before) == ending(after)
 
 
 def narrowed(reports: Sequence[Report], wanted: Collection[str]) -> list[Report]:
@@ -96,6 +103,8 @@ def _why_not_comparable(before: Result, after: Result, old: Report, new: Report)
     if len(fingerprints) > 1:
         return LeftOut.OTHER_FIXTURE
     before, after = as_compared(before, after, (old, new))
+    if after.fault and before.outcome in (*JUDGED, "unsupported"):  # no correction of a check excuses that
+        return None
     if (after.edition > old.edition or before.edition > new.edition) and not _fails_by_any_edition(before, after):
         return LeftOut.NEWER
     if old.edition == 1 < new.edition and _escaped_edition_1(before, after):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from sayback.policy.comparison import Difference
-from sayback.policy.gate_rules import Kind, difference, intermittent, is_listed, is_observed, is_worse_ending
+from sayback.policy.gate_rules import Kind, difference, intermittent, is_observed, is_worse_ending
 from sayback.results.harm import saw_the_same
 from sayback.results.merging import VARIED, Rate, ending, endings
 from sayback.results.record import FAILED, Result
@@ -222,7 +222,7 @@ def _too_rare(suspect: Suspect) -> Ruling:
         return unconfirmed
     if not _failed_again(suspect):
         return replace(unconfirmed, seen_once=True)
-    if suspect.old.live or is_listed(suspect.found.new):
+    if suspect.old.live or suspect.found.new.is_listed:
         return unconfirmed
     doubt = (
         f"{suspect.found.id} fails in {rate} runs on NEW, and OLD cannot be run again to see whether "

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from sayback.policy.comparison import STOPPED, Comparison, Difference
-from sayback.policy.gate_rules import KINDS, Kind, difference, is_listed, kind_of
+from sayback.policy.gate_rules import KINDS, Kind, difference, kind_of
 from sayback.policy.pairing import is_broken, is_cut_off
 from sayback.policy.rerun_rules import BATCHES, Ruling, Sample, Stage, Suspect, bear_each_other_out, race, ruling
 from sayback.results.merging import ending, is_intermittent
@@ -93,7 +93,7 @@ class _Reruns:
             for suspect in pending:
                 suspect.old.add(olds.get(suspect.found.id))
                 suspect.new.add(news.get(suspect.found.id))
-            already_red = any(not is_listed(each.new) for each in self.of_kind("regressions"))
+            already_red = any(not each.new.is_listed for each in self.of_kind("regressions"))
             last = batch == len(BATCHES) or (batch > 1 and already_red)
             pending = self._rule_on(pending, Stage(batch, last, bear_each_other_out(regressions)))
 
@@ -165,12 +165,12 @@ class _Reruns:
 def _family(ruling: Ruling) -> Hashable:
     """Differences that give the same verdict, so that one more or less of them cannot change the gate's."""
     old, new = ruling.difference.old, ruling.difference.new
-    return ruling.kind, new.check_or_id, new.model, old.outcome, new.outcome, new.harm, is_listed(new)
+    return ruling.kind, new.check_or_id, new.model, old.outcome, new.outcome, new.harm, new.is_listed
 
 
 def _is_accepted_race(found: Difference) -> bool:
     """It blocks nothing, so what it kept from running still has to be judged."""
-    return is_listed(found.new) and bool(found.rate) and not is_intermittent(found.new)
+    return found.new.is_listed and bool(found.rate) and not is_intermittent(found.new)
 
 
 def _results(report: Report | None) -> Mapping[str, Result]:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from sayback.exchange import GENERATION
-from sayback.results.ids import matches
 from sayback.results.record import JUDGED, OUTCOMES, Report, Result
 from sayback.text import plural
 
@@ -40,10 +39,9 @@ def verdict_of(report: Report) -> Verdict:
         (1, _outdated_known_failures),
         (3, _errors),
         (3, _nothing_judged),
-        (3, _unmet_requirement),
-        (3, lambda report: report.coverage.unjudged_model),
+        (3, _unmet),
     )
-    of_models = report.coverage.of_models if report.selection.for_models else ""
+    of_models = report.coverage.of_models
     for exit_code, rule in rules:
         if reason := rule(report):
             return Verdict(exit_code, reason + of_models if exit_code == 1 else reason)
@@ -69,11 +67,7 @@ def _stopped_through_no_fault(report: Report) -> str:
     if not report.obstacle:
         return ""
     faults = [result for result in report.results if result.fault and result.outcome == "fail"]
-    if any(not fault.pending for fault in faults):
-        return ""
-    if faults and not any(map(is_error, report.results)):  # only newer results were cut off
-        return ""
-    return report.obstacle.message or "the run stopped early"
+    return "" if faults else report.obstacle.message or "the run stopped early"
 
 
 def _failed_checks(report: Report) -> str:
@@ -98,12 +92,8 @@ def _nothing_judged(report: Report) -> str:
     return ""
 
 
-def _unmet_requirement(report: Report) -> str:
-    judged = [result.id for result in report.results if result.outcome in JUDGED]
-    for pattern in report.selection.require:
-        if not any(matches(pattern, result_id) for result_id in judged):
-            return f"{pattern} is required, and did not run"
-    return ""
+def _unmet(report: Report) -> str:
+    return next(iter(report.coverage.unmet), "")
 
 
 def _warnings(report: Report) -> str:

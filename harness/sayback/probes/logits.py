@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from sayback.errors import Failure, Harm, NotRun, NoVerdict, Unsupported, UsageError
+from sayback.errors import Failure, Harm, NotRun, NoVerdict, UnknownModel, Unsupported, UsageError
 from sayback.exchange import Reply, Request, Route
 from sayback.launches import Launch
 from sayback.models.miniatures import adapter, agreed, reference, seeded
@@ -241,9 +241,9 @@ class Logits(Probe):
         spec = self.session.model(self.model).spec
         assert isinstance(spec, MiniatureSpec)
         if _UNKNOWN_ARCHITECTURE.search(said) and spec.design.architecture in said:
-            raise Unsupported(f"this build does not know the architecture {spec.design.architecture}")
+            raise UnknownModel(f"this build does not know the architecture {spec.design.architecture}")
         if _UNKNOWN_TYPE.search(said):
-            raise Unsupported(f"this build does not know the type {spec.design.type}")
+            raise UnknownModel(f"this build does not know the type {spec.design.type}")
 
     def _check_the_device(self) -> None:
         device = self.session.engine(self.model).device

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from sayback.engine.session import Session
-from sayback.errors import A_REPLY, BadCheck, Declined, Failure, Harm, Unsupported
+from sayback.errors import A_REPLY, BadCheck, Declined, Failure, Harm, NoRoute, Unsupported
 from sayback.exchange import GENERATION, Api, Problem, Reply, Request, Route
 from sayback.features import FEATURE_NAMES, OPENAI_FIELDS, Feature
 from sayback.models.ref import ModelRef
@@ -202,7 +202,7 @@ class Probe:
         if problem.status in _NO_SUCH_PATH and not was_judged_before:
             plain = self.once(("minimal_request", route), lambda: self._problem_with(minimal_request(route)))
             if plain and plain.status in _NO_SUCH_PATH:
-                raise Unsupported(f"{self._no_route(route)}: {plain}")
+                raise NoRoute(f"{self._no_route(route)}: {plain}")
 
     def _check_takes_small_limits(self, route: Route) -> None:
         plain = self.once(("minimal_request", route), lambda: self._problem_with(minimal_request(route)))
@@ -217,7 +217,7 @@ class Probe:
         return "the target" if self.api is Api.OPENAI else f"the target's {self.api.value} API"
 
     def _no_route(self, route: Route) -> Unsupported:
-        return Unsupported(f"{self._whose} has no {route.value} route")
+        return NoRoute(f"{self._whose} has no {route.value} route")
 
     def _not_offered(self, feature: str) -> Unsupported:
         return Unsupported(f"{self._whose} does not offer {feature}")

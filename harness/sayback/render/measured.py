@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sayback.models.store import ref_in_report
+from sayback.policy.answers import passed_over, text_distances
 from sayback.policy.comparison import Comparison
-from sayback.policy.measurements import COSTS, Ratio, is_comparable, odds_limit, ratio_of
-from sayback.results.measurements import Measurement, spreads
+from sayback.policy.costs import COSTS, Ratio, ratio_of
+from sayback.policy.measurements import is_comparable
+from sayback.results.measurements import Measurement
 from sayback.results.record import Report, Result
-from sayback.results.vectors import relative_errors
 from sayback.text import shared_start
 
 _LOWEST, _HIGHEST = 0.25, 4.0  # the ratios at the ends of the axis
@@ -52,7 +53,7 @@ class Bars:
         return "worse" if self.distance > self.limit else "fine"
 
     def height(self, value: float) -> float:
-        top = max(*self.values, 1.3 * self.limit) or 1
+        top = max([*self.values, 1.3 * self.limit]) or 1
         return round(100 * value / top, 1)
 
 
@@ -93,6 +94,7 @@ def sheets_of(subject: Report | Comparison) -> list[Sheet]:
 
 
 def notes_of(subject: Report | Comparison) -> Iterator[str]:
+    yield from _on_texts_left_out(subject)
     for sheet in sheets_of(subject):
         if sheet.bars:
             parts = [f"{bars.title} {bars.distance:.2g} (limit {bars.limit:.2g})" for bars in sheet.bars]
@@ -105,6 +107,19 @@ def notes_of(subject: Report | Comparison) -> Iterator[str]:
             yield f"{sheet.model}, {row.title}: {row.new}" + (f", {row.ratio}" if row.ratio else "")
 
 
+def _on_texts_left_out(subject: Report | Comparison) -> Iterator[str]:
+    new = subject if isinstance(subject, Report) else subject.new
+    olds = {} if isinstance(subject, Report) else {result.id: result.measured for result in subject.old.results}
+    for result in new.results:
+        if not result.measured:
+            continue
+        old, model = olds.get(result.id), ref_in_report(result.model).name
+        for number in result.measured.too_long:
+            yield f"{model}: text {number} is longer than the context, so what does not fit is not judged"
+        for number in passed_over(old, result.measured) if old and is_comparable(old, result.measured) else ():
+            yield f"{model}: text {number} is not judged, since OLD gave nothing for it"
+
+
 def _cost(old: Measurement | None, new: Measurement) -> CostRow:
     cost = COSTS[new.subject]
     before = cost.shown(statistics.median(old.samples)) if old and old.samples else ""
@@ -113,9 +128,9 @@ def _cost(old: Measurement | None, new: Measurement) -> CostRow:
 
 def _bars(result: Result, old: Measurement, new: Measurement) -> Bars:
     title = result.check.partition("/")[2].removesuffix("_are_as_before").replace("_", " ")
-    values = spreads(old.odds, new.odds) or relative_errors(old.vectors, new.vectors)
-    distance = statistics.median(values) if new.odds else max(values)
-    return Bars(title, tuple(values), distance, odds_limit(old, new), max(old.noise, new.noise))
+    texts = text_distances(old, new)
+    values = tuple(value for text in texts for value in text.distances)
+    return Bars(title, values, max((text.typical for text in texts), default=0), old.limit, old.noise)
 
 
 def _replies(old: Measurement, new: Measurement) -> Replies:

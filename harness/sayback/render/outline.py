@@ -1,7 +1,7 @@
 """What every format says about a run or a gate, apart from how each of them spells it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sayback.policy.comparison import Comparison, grouped
 from sayback.policy.verdict import Verdict, findings, surprises, tally, variant, verdict_of
@@ -9,9 +9,9 @@ from sayback.render import advice, measured, setup
 from sayback.render.advice import Step
 from sayback.render.causes import Cause, causes_of
 from sayback.render.findings import Finding, findings_of, findings_of_differences
+from sayback.results.coverage import Coverage, Gap
 from sayback.results.harm import may_have_worsened
-from sayback.results.plan import Coverage, Gap
-from sayback.results.record import FAILED, JUDGED, SKIPPED, Report, Result
+from sayback.results.record import FAILED, JUDGED, Report, Result
 from sayback.text import plural, some
 
 
@@ -52,10 +52,11 @@ class Outline:
 
     @property
     def gaps(self) -> list[Gap]:
-        """Why results were not judged, but for what the verdict says. Skips come last, the commonest first."""
+        """Why results were not judged, but for what the verdict says. What does not apply comes last."""
         gaps = [gap for gap in self.coverage.gaps if gap.reason != self.verdict.reason]
-        skips = sorted((gap for gap in gaps if gap.kind in SKIPPED), key=lambda gap: -gap.count)
-        return [gap for gap in gaps if gap.kind not in SKIPPED] + skips
+        harmless = sorted((gap for gap in gaps if gap.is_harmless), key=lambda gap: -gap.count)
+        shown = [gap for gap in gaps if not gap.is_harmless] + harmless
+        return [gap if gap.applies else replace(gap, kind="inapplicable") for gap in shown]
 
     @property
     def not_covered(self) -> list[str]:
@@ -89,7 +90,7 @@ def _of_report(report: Report) -> Outline:
         Section("Known failures", known, label="KNOWN", aside=bool(failed)),
         Section("Observed behaviour", observed, label="OBSERVED", aside=True),
     )
-    notes = []
+    notes = _unmet(report.coverage, verdict)
     if report.obstacle and report.obstacle.message != verdict.reason:
         notes.append(f"The run stopped early: {report.obstacle.message}")
     if outdated := surprises(report):
@@ -156,7 +157,7 @@ def _of_comparison(comparison: Comparison) -> Outline:
 
 def _gate_notes(comparison: Comparison) -> list[str]:
     old, new = comparison.old, comparison.new
-    notes = []
+    notes = _unmet(comparison.coverage, comparison.verdict)
     for name, report in (("OLD", old), ("NEW", new)):
         if report.obstacle and report.obstacle.message not in comparison.verdict.reason:
             notes.append(f"{name} stopped: {report.obstacle.message}")
@@ -164,7 +165,9 @@ def _gate_notes(comparison: Comparison) -> list[str]:
         notes.append(f"The reports were made by different versions of sayback: {old.sayback} and {new.sayback}.")
     notes += advice.on_renewing(comparison)
     notes += measured.notes_of(comparison)
-    return [*notes, *surprises(new), *_worsenings(new.results), *setup.of_gate(old.target.setup, new.target.setup)]
+    if outdated := surprises(new):
+        notes += ["These entries of the known-failures file can go. `sayback known` removes them.", *outdated]
+    return [*notes, *_worsenings(new.results), *setup.of_gate(old.target.setup, new.target.setup)]
 
 
 def _worsenings(results: Iterable[Result]) -> list[str]:
@@ -177,3 +180,8 @@ def _worsenings(results: Iterable[Result]) -> list[str]:
 
 def _causes(results: Iterable[Result]) -> tuple[Cause, ...]:
     return causes_of(findings_of(results))
+
+
+def _unmet(coverage: Coverage, verdict: Verdict) -> list[str]:
+    """What else is owed, beside what the verdict says. Where nothing was judged at all, the verdict says why."""
+    return [f"No verdict: {each}" for each in coverage.unmet if each != verdict.reason and coverage.judged]

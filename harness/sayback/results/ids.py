@@ -1,16 +1,15 @@
 """Result ids as a tree: the patterns that name a set of them, and the one that a misspelt pattern meant."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
-from sayback.results.record import Result
-
 
 class IdTree:
-    def __init__(self, cases: Iterable[Result]) -> None:
-        self._checks = {case.id: case.check_or_id for case in cases}
+    def __init__(self, checks: Mapping[str, str]) -> None:
+        """`checks` holds the check of each id."""
+        self._checks = checks
         self._under: dict[str, set[str]] = defaultdict(set)
         self._children: dict[str, set[str]] = defaultdict(set)
         for name in self._checks:

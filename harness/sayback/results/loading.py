@@ -18,6 +18,10 @@ from sayback.text import clipped, shown
 
 T = TypeVar("T")
 _HINT = "`sayback run TARGET --json FILE` writes a report."
+_INAPPLICABLE = re.compile(
+    r"bare template has no|embedding model|has no twin|has no chat template|holds no weights|only a GGUF file has"
+    r"|no texts of your own|an engine that sayback starts"
+)
 _DEEPEST = 64  # far beyond any value that a check records, and far within Python's recursion limit
 
 
@@ -108,15 +112,25 @@ def checked(report: Report, path: Path) -> Report:
 
 
 def with_a_plan(report: Report) -> Report:
-    """Version 0.1 recorded neither a plan nor which results are controls. Both follow from the ids that it wrote."""
-    lines, results = [], []
+    """Version 0.1 recorded no plan. It follows from the ids that it wrote."""
+    lines = []
     for result in report.results:
         ref = ref_in_report(result.model)
         model = ref.name if ref.kind and report.selection.for_models else ""
         lines.append(Line(result.suite, result.api, model, (result.id,), result.check == "template/twin_is_served"))
-        is_control = result.check in ("any-model/reply_is_bounded", "any-model/vector_comes_back")
-        results.append(replace(result, control=True) if is_control else result)
-    return replace(report, results=tuple(results), plan=plan_of(lines, guessed_names(report.selection.for_models)))
+    plan = plan_of(lines, guessed_names(report.selection.for_models))
+    return replace(report, results=tuple(map(_with_later_fields, report.results)), plan=plan)
+
+
+def _with_later_fields(result: Result) -> Result:
+    """What version 0.1 told only by an id, or in words."""
+    if result.check in ("any-model/reply_is_bounded", "any-model/vector_comes_back"):
+        result = replace(result, control=True)
+    if result.skipped_by == "sayback" and _INAPPLICABLE.search(result.message):
+        result = replace(result, applies=False)
+    if result.outcome == "unsupported" and re.search(r" has no [\w-]+ route($|:)", result.message):
+        result = replace(result, lacks="route")
+    return result
 
 
 def raw(report: Report) -> Report:

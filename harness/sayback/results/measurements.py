@@ -1,13 +1,17 @@
 """What was measured on a model's real weights. A measurement means little alone: a gate holds it against OLD's."""
 
+import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 Odds = Mapping[str, float]  # the logprobs of the likeliest next tokens
-Kind = Literal["prompt", "odds", "vectors", "reply", "cost"]
-_NOTHING_IN_COMMON = 2.0
+Kind = Literal["prompt", "odds", "vectors", "reply", "cost", "cache"]
+PARTIAL = "\0"  # starts the name of a token that is no whole text
+NOTHING_IN_COMMON = 2.0
+MARGIN = 2.5  # times the noise
+_MOST_NOISE = 4  # times the floor. A broken engine is noisy too, and must not widen its own limit without bound
 
 
 @dataclass(frozen=True)
@@ -16,35 +20,38 @@ class Measurement:
     subject: str = ""  # a hash of the texts, or the name of a cost. Only measurements of one subject are compared
     text: str = ""  # a prompt as the engine shows it, or a greedy reply
     tokens: int | None = None  # of a prompt
-    odds: tuple[Odds, ...] = ()  # at each place in the texts
-    vectors: tuple[tuple[float, ...], ...] = ()
+    odds: tuple[Odds, ...] = ()  # after each prefix of the texts. Empty where the engine gave none
+    vectors: tuple[tuple[float, ...], ...] = ()  # empty for a text that does not fit
     noise: float = 0.0  # how far these odds or vectors are from those of the same texts, batched in another way
     floor: float = 0.0  # the noise that sound builds show between them, even where each is exact in itself
-    samples: tuple[float, ...] = ()  # a cost in each round
+    samples: tuple[float, ...] = ()  # a cost in each round, or the distance of cached from fresh odds
     alternation: str = ""  # the same on both sides, if their rounds took turns
     tolerance: float = 0.0  # by how much a cost may grow, such as 0.2
+    texts: tuple[int, ...] = ()  # the number of the text of each of the odds or vectors
+    too_long: tuple[int, ...] = ()  # the numbers of the texts that do not fit the context
+
+    @property
+    def limit(self) -> float:
+        return MARGIN * min(max(self.floor, self.noise), _MOST_NOISE * self.floor)
 
 
-def spread(one: Odds, other: Odds) -> float:
-    """The standard deviation of the differences of the logprobs, which leaves out a shift of them all."""
-    differences = [one[token] - other[token] for token in one if token in other]
-    if len(differences) < max(min(len(one), len(other)) / 3, 2):
-        return _NOTHING_IN_COMMON
-    return statistics.pstdev(differences)
+def distance(one: Odds, other: Odds) -> float:
+    """The root mean square of the differences of the logprobs, without a shift of them all.
+
+    A token that one list lacks is at best as likely there as that list's last, and counts for that much.
+    """
+    shared = [one[token] - other[token] for token in one if token in other]
+    if len(shared) < max(min(len(one), len(other)) / 3, 2):
+        return NOTHING_IN_COMMON
+    shift = statistics.fmean(shared)
+    errors = [difference - shift for difference in shared]
+    errors += [*_falls(one, other, shift), *_falls(other, one, -shift)]
+    return math.sqrt(statistics.fmean(error**2 for error in errors))
 
 
-def spreads(ones: Sequence[Odds], others: Sequence[Odds]) -> list[float]:
-    return [spread(one, other) for one, other in zip(ones, others, strict=True)]
-
-
-def distance(ones: Sequence[Odds], others: Sequence[Odds]) -> float:
-    """The median over the places, because rounding alone throws a few of them far off."""
-    return statistics.median(spreads(ones, others))
-
-
-MARGIN = 2.5  # times the noise
-_MOST_NOISE = 4  # times the floor. A broken engine is noisy too, and must not widen its own limit without bound
-
-
-def limit(floor: float, *noises: float) -> float:
-    return MARGIN * min(max(floor, *noises), _MOST_NOISE * floor)
+def _falls(one: Odds, other: Odds, shift: float) -> list[float]:
+    """How far at least each token has fallen that has left the list. Not every engine names partial characters."""
+    names_partial = any(token.startswith(PARTIAL) for token in other)
+    gone = [token for token in one if token not in other and (names_partial or not token.startswith(PARTIAL))]
+    falls = [one[token] - shift - min(other.values()) for token in gone]
+    return [fall for fall in falls if fall > 0]

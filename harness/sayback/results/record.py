@@ -5,20 +5,23 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime, timezone
+from functools import cached_property
 from typing import Any, Literal, get_args
 
 import msgspec
 
 from sayback import __version__
-from sayback.errors import A_REPLY, UsageError
+from sayback.errors import A_REPLY, UsageError, is_about_loading
+from sayback.results.coverage import NOT_COUNTED, Coverage, Found, Gap, Judgement, coverage_of
 from sayback.results.divergence import LogitDivergence
+from sayback.results.ids import IdTree
 from sayback.results.measurements import Measurement
-from sayback.results.plan import NOT_COUNTED, Coverage, Gap, Plan, coverage_of
+from sayback.results.plan import Plan
 from sayback.results.setup import Setup
 from sayback.selection import Selection
 
 FORMAT = 1
-EDITION = 2  # of the checks that this release ships
+EDITION = 3  # of the checks that this release ships
 Level = Literal["must", "should", "observed"]
 Outcome = Literal["pass", "fail", "known", "unsupported", "not-run", "error"]
 LEVELS: tuple[Level, ...] = get_args(Level)
@@ -87,6 +90,8 @@ class Result:
     measured: Measurement | None = None  # on a model's real weights, for a gate to hold against OLD's
     control: bool = False  # it comes before every other check on its model and route
     values: tuple[Any, ...] = ()  # of a repeated check whose observed value varied: that of each run
+    applies: bool = True  # False of a `not-run` for which the user's model, target or options leave nothing to judge
+    lacks: str = ""  # of an `unsupported`: "route" or "model", if the engine has none of the kind
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Result":
@@ -100,6 +105,40 @@ class Result:
     def request_failed(self) -> bool:
         """Whether a valid request got no reply that could be judged."""
         return bool(self.expected == A_REPLY)
+
+    @property
+    def load_failed(self) -> bool:
+        return self.outcome in FAILED and is_about_loading(self.expected)
+
+    @property
+    def is_unserved(self) -> bool:
+        """Whether it failed before its model said anything."""
+        return self.load_failed or (self.outcome in FAILED and self.request_failed)
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether the known-failures file accepts that the result does not pass."""
+        return bool(self.known) and self.outcome != "pass"
+
+    @property
+    def judgement(self) -> Judgement:
+        """As a run has it."""
+        unloaded = ""
+        if self.load_failed or self.lacks == "model":
+            unloaded = f"the engine does not load {self.model}.gguf"
+        if self.outcome not in JUDGED:
+            gap = Gap(1, self.outcome, self.message, applies=self.applies)
+            undecided = self.outcome == "not-run" and bool(self.measured and self.measured.kind == "cost")
+            return Judgement(gap=gap, accepted=self.is_listed, unloaded=unloaded, undecided=undecided)
+        if self.pending:
+            return Judgement(gap=Gap(1, NOT_COUNTED, "newer than the known-failures file", int(self.outcome == "fail")))
+        return Judgement(
+            Found.PASSING if self.outcome == "pass" else Found.FAILING,
+            accepted=self.is_listed,
+            unloaded=unloaded,
+            shows_the_model=not self.is_unserved and (self.level != "observed" or bool(self.measured)),
+            shows_answers=bool(self.measured and self.measured.kind in ("odds", "vectors", "reply")),
+        )
 
     @property
     def is_control(self) -> bool:
@@ -162,18 +201,19 @@ class Report:
     edition: int = 1  # of the checks of the sayback that wrote it
     plan: Plan = field(default_factory=Plan)
 
-    @property
-    def coverage(self) -> Coverage:
-        judged, gaps = 0, []
+    @cached_property
+    def judgements(self) -> dict[str, Judgement]:
+        """By id. A result behind a known failure is accepted with that."""
+        listed = {result.id for result in self.results if result.is_listed}
+        judgements = {}
         for result in self.results:
-            if result.outcome not in JUDGED:
-                gaps.append(Gap(1, result.outcome, result.message))
-            elif result.pending:
-                gaps.append(Gap(1, NOT_COUNTED, "newer than the known-failures file", int(result.outcome == "fail")))
-            else:
-                judged += 1
-        ids = {result.id for result in self.results if result.outcome in JUDGED}
-        return coverage_of(judged, gaps, self.plan.models_covered(ids))
+            own = result.judgement
+            judgements[result.id] = replace(own, accepted=True) if result.cause in listed else own
+        return judgements
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        return coverage_of(self.plan, self.selection, self.judgements)
 
     def dumps(self) -> str:
         return json.dumps({"format": FORMAT, "coverage": asdict(self.coverage), **asdict(self)}, indent=1) + "\n"
@@ -194,6 +234,10 @@ class Stopwatch:
         now = datetime.now(timezone.utc).isoformat(timespec="seconds")
         seconds = round(time.monotonic() - self._start, 2)
         return replace(report, sayback=__version__, created=now, seconds=seconds, edition=EDITION)
+
+
+def id_tree(results: Iterable[Result]) -> IdTree:
+    return IdTree({result.id: result.check_or_id for result in results})
 
 
 def in_order(results: Iterable[Result]) -> tuple[Result, ...]:

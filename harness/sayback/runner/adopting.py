@@ -13,8 +13,7 @@ from sayback.policy.editions import Editions
 from sayback.policy.known import Entry, Known
 from sayback.policy.known_update import Update, update_for
 from sayback.policy.verdict import findings, only_controls_failed
-from sayback.results.ids import IdTree
-from sayback.results.record import SKIPPED, Report, Result
+from sayback.results.record import SKIPPED, Report, Result, id_tree
 from sayback.runner.cases import Existing, blank_results, ids_named
 from sayback.runner.run import Runner
 from sayback.runner.sides import Side, names_a_report, reports_of, saved_side, side_of
@@ -92,7 +91,9 @@ def known_update(side: Side, selection: Selection, known: Known, options: Update
     update = update_for(
         adopted, report, cases, in_scope, pins=pins, unjudged={*refused, *options.lost}, wording=options.wording
     )
-    needed = update_for(known, report, cases, in_scope, pins=pins, unjudged=options.lost, name_harms=False)
+    needed = update_for(
+        known.in_run(report), report, cases, in_scope, pins=pins, unjudged=options.lost, name_harms=False
+    )
     unheld = [result for result in known.applied(report).results if result.pinned and result.outcome == "fail"]
     broken = findings(result for result in unheld if result.id not in pins)
     return KnownUpdate(update, bool(needed.revised or needed.added), [group[0].check for group in broken])
@@ -121,6 +122,7 @@ def snapshot_update(
     pending = {result.id for result in (*known_here, *report.results) if not editions.cover(result)}
     # A newer sayback may judge what an older one passed over.
     pending |= {name for name in snapshots.had_no_value(stored) if editions.of(name) < report.edition}
+    pending -= {result.id for result in report.results if result.fault}
     wanted = snapshots.merged(stored, fresh, is_gone)
     return SnapshotUpdate(report, len(fresh), wanted, _adopted(editions, report, selection, cases), pending)
 
@@ -151,7 +153,7 @@ def _adopted(editions: Editions, report: Report, selection: Selection, cases: Se
     on_other_apis_alone = all(result.api != Api.OPENAI.value for result in report.results)
     if selection.keyword or report.selection.keyword or on_other_apis_alone:
         newer = [result.id for result in report.results if not editions.cover(result)]
-        return editions.with_parts(report.edition, IdTree([*cases, *report.results]).patterns(newer))
+        return editions.with_parts(report.edition, id_tree([*cases, *report.results]).patterns(newer))
     limits = [set(suites) for suites in (selection.suites, report.selection.suites) if suites]
     if limits:
         return editions.with_parts(report.edition, set.intersection(*limits))

@@ -6,12 +6,14 @@ from dataclasses import replace
 
 from sayback.checks.judge import Suspicions
 from sayback.errors import NoVerdict
+from sayback.models.user_model import user_models
 from sayback.policy.comparison import Comparison
 from sayback.policy.gate import compare, concluded
 from sayback.policy.known import load_known
 from sayback.policy.measurements import compare_measurements
 from sayback.policy.reruns import confirmed
 from sayback.results.ids import matches
+from sayback.results.plan import Plan, merged_plan
 from sayback.results.record import Report
 from sayback.runner.cases import Existing, ids_named, stale_entries
 from sayback.runner.pytest_session import Progress
@@ -36,7 +38,7 @@ def run_gate(
         return compare(*reports)
     if unmet := [name for name in rules.require if not any(matches(name, each.id) for each in reports[1].results)]:
         ids_named(unmet, Existing.of(selection, rules, *reports).cases)
-    before, after = compare_measurements(*reports)
+    before, after = compare_measurements(reports[0], _owing(reports[1], selection))
     judged = known.applied_to_gate(before), known.applied_to_gate(after, stale_entries(known, selection, rules, after))
     comparison = compare(*judged, require=rules.require, strict=rules.strict)
     suspicions = _suspicions(comparison)
@@ -75,3 +77,13 @@ def _suspicions(comparison: Comparison) -> Suspicions:
             if result.fault == "hang" and other.outcome == "pass" and other.seconds:
                 hangs[each.id] = max(_LEAST_PATIENCE, _MARGIN * other.seconds)
     return Suspicions(hangs, frozenset(crashes))
+
+
+def _owing(report: Report, selection: Selection) -> Report:
+    """A saved report also owes what the gate's own options name."""
+    own, models = report.selection, [model.name for model in user_models(selection.for_models)]
+    return replace(
+        report,
+        selection=replace(own, suites=selection.suites or own.suites, apis=selection.apis or own.apis),
+        plan=merged_plan([report.plan, Plan(models=tuple(models))]),
+    )

@@ -7,7 +7,7 @@ from sayback.errors import Unsupported, UsageError
 from sayback.models.twin import turns
 from sayback.models.twin.spec import TwinSpec, twin_of, why_no_twin
 from sayback.models.twin.turns import SAMPLE_TOOLS, Turn
-from sayback.models.user_model import FOR_SUITES, REAL_SUITES, TWIN_SUITES, UserModel, user_models
+from sayback.models.user_model import FOR_SUITES, MODEL, SPEED, TWIN_SUITES, UserModel, user_models
 
 _SAMPLES = (Turn("Yes."), Turn("Yes.", "Why not?"), Turn(calls=[("save", {"text": "Paris"})]))
 
@@ -17,7 +17,7 @@ def check_usable(for_models: Sequence[str], suites: Sequence[str]) -> None:
     wanted = set(suites or FOR_SUITES)
     for model in user_models(for_models):
         header = model.header
-        if header and header.has_weights and header.damage and wanted.intersection(REAL_SUITES):
+        if header and header.has_weights and header.damage and wanted.intersection((MODEL, SPEED)):
             hint = "`--suite template --suite tokenizer` judges it by its header alone."
             raise UsageError(f"{model.path}: its weights cannot be loaded: {header.damage}", hint)
         if wanted.intersection(TWIN_SUITES) and not why_no_twin(model):

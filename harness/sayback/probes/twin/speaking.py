@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sayback.errors import Declined, Failure, Unsupported
+from sayback.errors import Failure, Inapplicable, NoRoute, Unsupported
 from sayback.exchange import Api, Reply, Request, Route
 from sayback.features import Feature
 from sayback.models.prompts import request_for
@@ -126,7 +126,7 @@ class Twin(Probe):
 
     def needs_real_vocabulary(self) -> None:
         if self.spec.is_guessed:
-            raise Declined("a bare template has no vocabulary")
+            raise Inapplicable("a bare template has no vocabulary")
 
     def _length(self, text: str) -> int:
         return len(self.spec.reference.encode(text))
@@ -156,7 +156,7 @@ class Twin(Probe):
         if not problem:
             return
         if problem.status in (404, 405, 501):
-            raise Unsupported(f"{self._no_route(self.route)}: {problem}")
+            raise NoRoute(f"{self._no_route(self.route)}: {problem}")
         if with_tools and problem.is_refusal:
             raise Unsupported(f"the engine takes no tools for this model: {problem}")
         if self.vocabulary.family == "gemma4" and re.search(r"(?i)\bload", problem.message):

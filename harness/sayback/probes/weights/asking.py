@@ -1,12 +1,12 @@
 """The instrument `real_model`: requests to the user's own weights, within the time budget."""
 
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from sayback.errors import Declined, Unsupported
+from sayback.errors import Declined, Failure, Inapplicable, Unsupported
 from sayback.exchange import Api, Reply, Request, Route
 from sayback.features import Feature
 from sayback.models.real import RealSpec
@@ -16,6 +16,10 @@ from sayback.probes.probe import Probe
 from sayback.probes.weights import texts
 
 _SAMPLE = 120  # characters
+
+
+class TooLong(Unsupported):
+    """A text does not fit the context."""
 
 
 @dataclass(frozen=True)
@@ -30,18 +34,37 @@ class RealModel(Probe):
 
     def needs_generation(self) -> None:
         if self.embeds:
-            raise Declined("an embedding model writes no text")
+            raise Inapplicable("an embedding model writes no text")
 
     def needs_template(self) -> None:
         self.needs_generation()
         if TEMPLATE not in self.spec.header.encoded and not self.spec.recipe:
-            raise Declined("the model has no chat template")
+            raise Inapplicable("the model has no chat template")
 
     @property
-    def own_texts(self) -> list[str]:
-        """Those of --texts."""
+    def own_texts(self) -> dict[int, str]:
+        """Those of --texts, by number."""
         name = self.session.settings.texts
-        return texts.own_texts(name) if name else []
+        return texts.own_texts(name) if name else {}
+
+    @contextmanager
+    def asking_about(self, number: int | None, *, private: bool) -> Iterator[None]:
+        """If one of the user's texts, or with None all, ends in a failure, that has its number and none of its words."""
+        if not private:
+            yield
+            return
+        which = f"text {number} of --texts" if number else "the texts of --texts"
+        try:
+            with self.session.privately():
+                yield
+        except Failure as failure:
+            problem = failure.reply.problem if isinstance(failure.reply, Reply) else None
+            observed = problem.without_words if problem else failure.observed
+            raise Failure(
+                f"on {which}", expected=failure.expected, observed=observed, fault=failure.fault, harm=failure.harm
+            ) from None
+        except Unsupported as error:
+            raise type(error)(f"the engine turns down {which}") from None
 
     def long_text(self, tokens: int) -> str:
         """A fixed text of about so many of this model's tokens, or as much as its context holds."""
@@ -93,5 +116,5 @@ class RealModel(Probe):
             raise Declined(f"the time budget of {budget:g} s is spent", "Raise --time-budget")
         reply = self.attempt(request)
         if reply.problem and reply.problem.is_about_context:
-            raise Unsupported(f"the text does not fit the context: {reply.problem}")
+            raise TooLong("the text does not fit the context")
         return self.accepted(reply)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from sayback.errors import Declined, Failure, Harm, Unsupported
+from sayback.errors import Failure, Harm, Inapplicable, Unsupported
 from sayback.exchange import Reply
 from sayback.probes.weights import texts
 from sayback.probes.weights.asking import RealModel
@@ -17,15 +17,17 @@ from sayback.results.measurements import Measurement
 
 _PROMPT_CHARACTERS, _REPLY_TOKENS = 700, 32
 _COUNTING = "one, two, three, four,"
-_TRIES = 3
+_TRIES, _QUICK_SECONDS = 3, 0.5
 _LEAST_SECONDS = 0.1  # a quicker prompt is no test of a cache
 
 
 def measured_cost(model: RealModel, name: str) -> Measurement:
     costs = model.once("costs", lambda: one_round(model))
     if name not in costs:
-        why = "it needs an engine that sayback starts" if name in ("load", "memory") else "the model wrote no reply"
-        raise Declined(why)
+        if name in ("load", "memory"):
+            raise Inapplicable("it needs an engine that sayback starts")
+        model.needs_generation()
+        raise Unsupported("the model wrote no reply that is long enough to time")
     tolerance = model.session.settings.speed_tolerance / 100
     return Measurement("cost", name, samples=(costs[name],), tolerance=tolerance)
 
@@ -36,11 +38,9 @@ def one_round(model: RealModel) -> dict[str, float]:
     session.unload()
     seconds, _ = _timed(model.greet)
     process = session.engine(model.model).process
-    prompt = _unseen_prompt(model)
-    prompt_seconds, reply = _timed(lambda: model.embed(prompt) if model.embeds else model.raw().complete(prompt))
-    costs["prompt"] = prompt_seconds / ((reply.usage and reply.usage.prompt_tokens) or len(prompt.split()))
-    if not model.embeds:
-        costs |= _generation(model.raw())
+    costs["prompt"] = _least(lambda: _prompt_time(model))
+    if not model.embeds and (generation := _least(lambda: _generation_time(model.raw()))):
+        costs["generation"] = generation
     if process:
         costs |= {"load": seconds, "memory": _peak_memory(process.popen.pid)}
     return costs
@@ -58,7 +58,7 @@ def expect_cached(model: RealModel) -> None:
             if usage.cached_tokens * 2 >= usage.prompt_tokens:
                 return
         elif first < _LEAST_SECONDS:
-            raise Declined("the engine does not count cached tokens, and the prompt is too quick to time")
+            raise Inapplicable("the engine does not count cached tokens, and the prompt is too quick to time")
         elif seconds < first / 2:
             return
     raise Failure(expected="most of it from the cache", observed="it is computed again", harm=Harm.IGNORED)
@@ -69,12 +69,27 @@ def _unseen_prompt(model: RealModel) -> str:
     return f"{secrets.randbelow(9 * 10**5) + 10**5} {text}"
 
 
-def _generation(raw: RealModel) -> dict[str, float]:
+def _least(measure: Callable[[], float]) -> float:
+    """One hiccup of the machine would swamp a quick measurement, so that is repeated."""
+    start, found = time.monotonic(), [measure()]
+    while len(found) < _TRIES and time.monotonic() - start < _QUICK_SECONDS:
+        found.append(measure())
+    return min(found)
+
+
+def _prompt_time(model: RealModel) -> float:
+    prompt = _unseen_prompt(model)
+    seconds, reply = _timed(lambda: model.embed(prompt) if model.embeds else model.raw().complete(prompt))
+    return seconds / ((reply.usage and reply.usage.prompt_tokens) or len(prompt.split()))
+
+
+def _generation_time(raw: RealModel) -> float:
+    """0 if the reply is too short to tell."""
     options = {"ignore_eos": True} if raw.has("ignore_eos") else {}
     raw.complete(_COUNTING)
     seconds, reply = _timed(lambda: raw.complete(_COUNTING, _REPLY_TOKENS, **options))
     count = (reply.usage and reply.usage.completion_tokens) or 0
-    return {"generation": seconds / count} if count >= _REPLY_TOKENS // 4 else {}
+    return seconds / count if count >= _REPLY_TOKENS // 4 else 0.0
 
 
 def _timed(ask: Callable[[], Reply]) -> tuple[float, Reply]:

@@ -1,98 +1,194 @@
-"""Reading a model's next-token odds, or its vectors, with the noise that batching alone puts on them."""
+"""Reading a model's next-token logprobs, or its vectors, with the noise that batching alone puts on them."""
 
+import hashlib
 import math
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
-from sayback.errors import Failure, Harm, Unsupported
+from sayback.errors import Declined, Failure, Harm, Unsupported
+from sayback.exchange import Logprob, Reply
 from sayback.features import Feature
 from sayback.probes.weights import texts
-from sayback.probes.weights.asking import RealModel
-from sayback.results.measurements import MARGIN, Measurement, Odds, distance, limit
+from sayback.probes.weights.asking import RealModel, TooLong
+from sayback.results.measurements import MARGIN, PARTIAL, Measurement, Odds, distance
 from sayback.results.vectors import flaw, relative_errors, usual_tolerance
-from sayback.text import encodable
+from sayback.script import bytes_of, text_of, undamaged
 
-_ALTERNATIVES, _PLACES, _PLACES_AGAIN = 20, 24, 5
+Texts = Mapping[int, str]  # by number
+_ALTERNATIVES, _PREFIXES, _LEAST_PREFIXES = 20, 24, 6
+_STEPS = 4  # tokens that are generated to measure the noise
 # With quantized weights an engine also rounds what it multiplies them by, so that any change of order shows.
 _ODDS_FLOOR = {False: 0.02, True: 0.08}
 _UNRELATED = "0 1 2 3"
+_WHOLE_CHARACTERS = "root ::= [a-z]+"
 
 
-def measured_odds(model: RealModel, given: Sequence[str], *, start: float = 0.0) -> Measurement:
-    """Each place is given its true beginning, which grows by a few words. The last are then read in one large batch."""
+def measured_odds(model: RealModel, given: Texts, *, start: float = 0.0, private: bool = False) -> Measurement:
+    """The logprobs after growing prefixes of each text."""
+    noise = own_noise(model)
     odds: list[Odds] = []
-    pairs: list[tuple[Odds, Odds]] = []
-    for text in given:
-        places = texts.cuts(text, max(_PLACES // len(given), 4), start=start)
-        own = [_at(model, text[:place], fresh=place == places[0]) for place in places]
-        odds += own
-        again = max(_PLACES_AGAIN // len(given), 1)
-        for place, first in zip(places[-again:], own[-again:], strict=True):
-            pairs.append((first, _in_one_batch(model, text[:place], text[: places[0]])))
-    if sum(len(each) > 1 for each in odds) <= len(odds) / 2:  # a few are missing where the likeliest token is an end
-        raise Unsupported("the engine gives no alternatives with its logprobs")
-    noise = distance(*zip(*pairs, strict=True))
-    return Measurement("odds", texts.digest(given), odds=tuple(odds), noise=noise, floor=floor_of(model))
+    numbers, too_long = [], []
+    for number, text in given.items():
+        places = texts.cuts(text, max(_PREFIXES // len(given), _LEAST_PREFIXES), start=start)
+        with model.asking_about(number, private=private):
+            own = list(_along(model, text, places))
+        if len(own) < len(places):
+            too_long.append(number)
+        if private:
+            own = [_disguised(each, text) for each in own]
+        odds += [*own, *[{}] * (len(places) - len(own))]
+        numbers += [number] * len(places)
+    if not any(odds):
+        why = "they do not fit the context" if too_long else "the engine gives none where a character is unfinished"
+        raise Declined(f"there are no logprobs for these texts: {why}")
+    return replace(
+        _blank(model, noise),
+        subject=texts.digest(given),
+        odds=tuple(odds),
+        texts=tuple(numbers),
+        too_long=tuple(too_long),
+    )
 
 
-def floor_of(model: RealModel) -> float:
-    return _ODDS_FLOOR[model.spec.header.is_quantized]
+def own_noise(model: RealModel) -> float:
+    """The distance between generating a few tokens and reading them in one batch. No cached prompt takes part."""
+    return model.once("noise", lambda: _noise(model))
 
 
-def short_odds(model: RealModel) -> Measurement:
-    return model.once("short odds", lambda: measured_odds(model, [texts.PROSE, texts.CODE]))
-
-
-def expect_cache_changes_nothing(model: RealModel) -> None:
+def measured_cache(model: RealModel) -> Measurement:
     """Before each cached reading, the engine has been through a text with the same start and another end."""
     __tracebackhide__ = True
-    allowed = limit(floor_of(model), short_odds(model).noise)
-    fresh, cached = [], []
-    for place in texts.cuts(texts.PROSE, 5, start=0.3):
+    measured, distances = replace(_blank(model, own_noise(model)), kind="cache"), []
+    for place in texts.cuts(texts.PROSE, 7, start=0.3):
         prompt = texts.PROSE[:place]
-        fresh.append(_at(model, prompt, fresh=True))
+        fresh = _after(model, prompt, fresh=True)
         model.raw().complete(prompt[: prompt.rindex(" ", 0, place - 10)] + " and so on, and so forth", limit=3)
-        cached.append(_at(model, prompt))
-    if (found := distance(fresh, cached)) > allowed:
-        expected = f"odds within {allowed:.2f} of the fresh ones"
+        if fresh:
+            distances.append(distance(fresh, _after(model, prompt)))
+    if not distances:
+        raise Declined("there are no logprobs for this text")
+    if (found := statistics.median(distances)) > measured.limit:
+        expected = f"logprobs within {measured.limit:.2f} of the fresh ones"
         raise Failure(expected=expected, observed=f"a distance of {found:.2f}", harm=Harm.TEXT)
+    return replace(measured, samples=(found,))
 
 
-def measured_vectors(model: RealModel, given: Sequence[str]) -> Measurement:
-    alone = [vector for text in given for vector in _vectors(model, text, 1)]
-    together = _vectors(model, list(given), len(given)) if model.has(Feature.BATCH) else alone
-    noise, floor = (
-        max(relative_errors(alone, together)),
-        usual_tolerance(quantized=model.spec.header.is_quantized) / MARGIN,
+def measured_vectors(model: RealModel, given: Texts, *, private: bool = False) -> Measurement:
+    alone: dict[int, tuple[float, ...]] = {}
+    for number, text in given.items():
+        with model.asking_about(number, private=private):
+            try:
+                (alone[number],) = _vectors(model, text)
+            except TooLong:
+                alone[number] = ()
+    fitting = [number for number, vector in alone.items() if vector]
+    if not fitting:
+        raise Declined("none of the texts fits the context")
+    together = [alone[number] for number in fitting]
+    if model.has(Feature.BATCH):
+        with model.asking_about(None, private=private):
+            together = _vectors(model, [given[number] for number in fitting])
+    return Measurement(
+        "vectors",
+        texts.digest(given),
+        vectors=tuple(alone.values()),
+        noise=max(relative_errors([alone[number] for number in fitting], together)),
+        floor=usual_tolerance(quantized=model.spec.header.is_quantized) / MARGIN,
+        texts=tuple(given),
+        too_long=tuple(number for number in given if number not in fitting),
     )
-    return Measurement("vectors", texts.digest(given), vectors=tuple(alone), noise=noise, floor=floor)
 
 
-def _vectors(model: RealModel, given: str | list[str], count: int) -> list[tuple[float, ...]]:
+def _blank(model: RealModel, noise: float) -> Measurement:
+    return Measurement("odds", noise=noise, floor=_ODDS_FLOOR[model.spec.header.is_quantized])
+
+
+def _vectors(model: RealModel, given: str | list[str]) -> list[tuple[float, ...]]:
     vectors = [each.values for each in sorted(model.embed(given).vectors, key=lambda each: each.index or 0)]
-    if len(vectors) != count or any(map(flaw, vectors)):
+    if len(vectors) != (1 if isinstance(given, str) else len(given)) or any(map(flaw, vectors)):
         raise Failure(expected="a finite vector for each text", observed="something else", harm=Harm.TEXT)
     return [tuple(float(f"{value:.6g}") for value in values) for values in vectors]
 
 
-def _in_one_batch(model: RealModel, prompt: str, beginning: str) -> Odds:
-    """A long beginning stays in the cache, because it would take long to compute again."""
-    if len(beginning) < len(prompt) / 2:
-        return _at(model, prompt, fresh=True)
-    model.raw().complete(beginning)
-    return _at(model, prompt)
+def _along(model: RealModel, text: str, places: Sequence[int]) -> Iterator[Odds]:
+    """As far as the context reaches."""
+    for place in places:
+        try:
+            yield _after(model, text[:place], fresh=place == places[0])
+        except TooLong:
+            return
 
 
-def _at(model: RealModel, prompt: str, *, fresh: bool = False) -> Odds:
-    raw, options = model.raw("logprobs"), {}
+def _noise(model: RealModel) -> float:
+    distances, has_alternatives = [], False
+    for text in (texts.PROSE, texts.CODE):
+        for place in texts.cuts(text[: model.spec.context // 2], 4):
+            stepwise = _generated(model, text[:place], _STEPS, fresh=True)
+            entries = stepwise.choice.logprobs
+            has_alternatives |= any(len(entry.top) > 1 for entry in entries)
+            if len(entries) != _STEPS:
+                continue
+            prompt = text[:place] + "".join(entry.token for entry in entries[:-1])
+            batched = _generated(model, prompt, 1, fresh=True)
+            if batched.choice.logprobs and _prompt_tokens(batched) - _prompt_tokens(stepwise) == _STEPS - 1:
+                distances.append(distance(_odds_in(entries[-1]), _odds_in(batched.choice.logprobs[0])))
+    if not has_alternatives:
+        raise Unsupported("the engine gives no alternatives with its logprobs")
+    return statistics.median(distances or [0.0])
+
+
+def _prompt_tokens(reply: Reply) -> int:
+    return (reply.usage and reply.usage.prompt_tokens) or 0
+
+
+def _after(model: RealModel, prompt: str, *, fresh: bool = False) -> Odds:
+    entries = _generated(model, prompt, 1, fresh=fresh).choice.logprobs
+    return _odds_in(entries[0]) if entries else {}
+
+
+def _generated(model: RealModel, prompt: str, limit: int, *, fresh: bool) -> Reply:
+    """llama-server gives no logprobs for a token that ends inside a character. A grammar has it pick another."""
+    raw = model.raw("logprobs")
+    options: dict[str, Any] = {"logprobs": _ALTERNATIVES}
     if fresh and raw.has("cache_prompt"):
         options["cache_prompt"] = False
     elif fresh:
         raw.complete(_UNRELATED)
-    entries = raw.complete(prompt, logprobs=_ALTERNATIVES, **options).choice.logprobs
-    top = [each for each in (entries[0].top if entries else ()) if each.token]
-    if any(each.logprob is None or math.isnan(each.logprob) for each in top):
-        raise Failure(expected="odds", observed="values that are no numbers", harm=Harm.TEXT)
-    odds = {encodable(each.token): round(max(each.logprob or 0, -99), 4) for each in reversed(top)}
+    reply = raw.complete(prompt, limit, **options)
+    if len(reply.choice.logprobs) < limit and raw.has("cache_prompt") and raw.has("grammar"):
+        return raw.complete(prompt, limit, grammar=_WHOLE_CHARACTERS, **options)
+    return reply
+
+
+def _odds_in(entry: Logprob) -> Odds:
+    if any(each.logprob is None or math.isnan(each.logprob) for each in entry.top if each.token):
+        raise Failure(expected="logprobs", observed="values that are no numbers", harm=Harm.TEXT)
+    odds = {
+        _name_of(each): round(max(each.logprob or 0, -99), 4)
+        for each in reversed(entry.top)
+        if each.logprob is not None
+    }
+    odds.pop("", None)  # control tokens, which all have this name
     if len(odds) > 2 and len(set(odds.values())) == 1:
-        raise Failure(expected="odds", observed="the same for every token", harm=Harm.TEXT)
+        raise Failure(expected="logprobs", observed="the same for every token", harm=Harm.TEXT)
     return odds
+
+
+def _name_of(token: Logprob) -> str:
+    data = token.data or bytes_of(token.token)
+    text = text_of(data)
+    return text if undamaged(text) == text else PARTIAL + data.hex()
+
+
+def _disguised(odds: Odds, text: str) -> Odds:
+    """The likeliest next tokens give much of a text away. Only somebody who has the text can read these names."""
+    key = hashlib.sha256(bytes_of(text))
+    disguised = {}
+    for name, logprob in odds.items():
+        digest = key.copy()
+        digest.update(bytes_of(name))
+        mark = PARTIAL if name.startswith(PARTIAL) else ""
+        disguised[mark + digest.hexdigest()[:8]] = logprob
+    return disguised

@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 from sayback.errors import UsageError
@@ -45,20 +46,28 @@ def cuts(text: str, count: int, *, start: float = 0.0) -> list[int]:
     return list(dict.fromkeys(ends[(place * len(ends) - 1) // count] for place in range(1, count + 1)))
 
 
-def own_texts(name: str) -> list[str]:
-    """A text a line, or a JSON list of texts."""
+def own_texts(name: str) -> dict[int, str]:
+    """A text a line, or a JSON list of texts, each by its number there."""
     path = Path(name).expanduser()
-    if path.is_file() and path.stat().st_size > _MOST_BYTES:
-        raise UsageError(f"{path}: --texts takes a file of at most {_MOST_BYTES // 2**20} MB")
-    given = read_json(path) if path.suffix.lower() == ".json" else read_text(path).split("\n")
+    return _read(path) if path.is_file() else _read_once(path)
+
+
+def _read(path: Path) -> dict[int, str]:
+    if path.suffix.lower() == ".json":
+        given = read_json(path, _MOST_BYTES)
+    else:
+        given = read_text(path, _MOST_BYTES).split("\n")
     if not isinstance(given, list) or not all(isinstance(text, str) for text in given):
         raise UsageError(f"{path}: this is not a JSON list of texts")
-    texts = [text for text in given if text.strip()]
+    texts = {number: text for number, text in enumerate(given, 1) if text.strip()}
     if not 0 < len(texts) <= _MOST_TEXTS:
         raise UsageError(f"{path}: it holds {len(texts)} texts, and --texts takes 1 to {_MOST_TEXTS}")
     return texts
 
 
-def digest(texts: Sequence[str]) -> str:
+_read_once = cache(_read)  # a pipe has nothing for a second reader
+
+
+def digest(texts: Mapping[int, str]) -> str:
     """A report holds this, and never the user's texts."""
-    return hashlib.sha256(ascii(list(texts)).encode()).hexdigest()[:12]
+    return hashlib.sha256(ascii(list(texts.values())).encode()).hexdigest()[:12]

@@ -1,0 +1,60 @@
+"""How far NEW's logprobs or vectors are from OLD's, text by text. Only OLD's noise sets the limits."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sayback.results.measurements import NOTHING_IN_COMMON, Measurement, distance
+from sayback.results.vectors import relative_errors
+
+# Rounding throws single prefixes much further off than a text's median, most where it picks another expert.
+_FOR_ONE_PREFIX, _LEAST_FOR_ONE, _MOST_FOR_ONE = 4, 0.4, 1.5
+
+
+@dataclass(frozen=True)
+class TextDistance:
+    number: int
+    distances: tuple[float, ...]  # after each prefix for which OLD has logprobs; for a vector, its one error
+    silent: int = 0  # prefixes for which OLD has logprobs, and NEW has none
+
+    @property
+    def typical(self) -> float:
+        return statistics.median([*self.distances, *[NOTHING_IN_COMMON] * self.silent])
+
+    @property
+    def largest(self) -> float:
+        return max(self.distances, default=0.0)
+
+
+def text_distances(old: Measurement, new: Measurement) -> list[TextDistance]:
+    """Of the texts for which OLD has anything."""
+    numbers = _numbers(old, new)
+    if old.kind == "vectors":
+        errors = zip(numbers, old.vectors, relative_errors(old.vectors, new.vectors), strict=True)
+        return [TextDistance(number, (error,)) for number, vector, error in errors if vector]
+    found = []
+    for number in dict.fromkeys(numbers):
+        places = zip(numbers, old.odds, new.odds, strict=True)
+        pairs = [(before, after) for own, before, after in places if own == number and before]
+        distances = tuple(distance(before, after) for before, after in pairs if after)
+        if pairs:
+            found.append(TextDistance(number, distances, len(pairs) - len(distances)))
+    return found
+
+
+def limit_for_one_prefix(old: Measurement) -> float:
+    return min(max(_FOR_ONE_PREFIX * old.limit, _LEAST_FOR_ONE), _MOST_FOR_ONE)
+
+
+def passed_over(old: Measurement, new: Measurement) -> list[int]:
+    """The numbers of the texts that fit, and of which nothing could be compared."""
+    compared = {text.number for text in text_distances(old, new)}
+    return sorted(set(new.texts) - compared - set(new.too_long))
+
+
+def _numbers(old: Measurement, new: Measurement) -> Sequence[int]:
+    """As NEW's file has them. A report of version 0.1 records none."""
+    count = len(old.odds) or len(old.vectors)
+    if len(new.texts) == count:
+        return new.texts
+    return [1] * count if old.odds else range(1, count + 1)
