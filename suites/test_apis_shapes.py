@@ -1,4 +1,4 @@
-"""The keys and types of what each API sends. They are recorded, so that a gate shows a field that has gone."""
+"""The keys and types of what each API sends. In a gate, a field that is lost or changes its type is a regression."""
 
 from collections.abc import Iterable
 
@@ -20,7 +20,7 @@ def shape(*replies: Reply) -> object:
     return shapes[""] if list(shapes) == [""] else shapes
 
 
-@observed(RESPONSES_OBJECT, apis=OTHER_APIS)
+@observed(RESPONSES_OBJECT, apis=OTHER_APIS, fields=True)
 def test_shape_of_a_reply(say: Say) -> object:
     """The keys and types of a reply with text; in a chat, with reasoning and a call too."""
     replies = [say("one", " two")]
@@ -29,19 +29,19 @@ def test_shape_of_a_reply(say: Say) -> object:
     return shape(*replies)
 
 
-@observed(OLLAMA_SCHEMA, apis=Api.NATIVE, routes=(Route.EMBEDDINGS, Route.LEGACY_EMBEDDINGS))
+@observed(OLLAMA_SCHEMA, apis=Api.NATIVE, routes=(Route.EMBEDDINGS, Route.LEGACY_EMBEDDINGS), fields=True)
 def test_shape_of_an_embedding(embed: Embed) -> object:
     """The keys and types of the reply with a vector."""
     return shape(embed("hello world"))
 
 
-@observed(LLAMA_SERVER, apis=Api.NATIVE, routes=Route.MODEL_INFO)
+@observed(LLAMA_SERVER, apis=Api.NATIVE, routes=Route.MODEL_INFO, fields=True)
 def test_shape_of_the_models_description(say: Say) -> object:
     """The keys and types of what the server tells of the model."""
     return shape(say.send(minimal_request(say.route)))
 
 
-@observed(OPENAI_MODELS, routes=Route.MODEL_LIST, needs=Feature.HTTP, edition=2)
+@observed(OPENAI_MODELS, routes=Route.MODEL_LIST, needs=Feature.HTTP, edition=2, fields=True)
 def test_shape_of_the_list_of_models(say: Say) -> object:
     """The keys and types of the list of models, with the echo model's entry."""
 

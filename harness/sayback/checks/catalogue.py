@@ -136,6 +136,7 @@ class Case:
             edition=self.edition,
             api=self.place.api.value,
             control=bool(self.check.control_for),
+            fields=self.check.fields,
             **details,
         )
 

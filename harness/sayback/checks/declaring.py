@@ -38,6 +38,7 @@ class Check:
     control_for: type[Spec] | ModelRef | None = None  # it comes before its probe's other checks on such a model
     advisory: bool = False  # of a control: the other checks get their verdicts even if it fails
     preliminary: bool = False  # a pass says nothing yet about the user's model
+    fields: bool = False  # of an observed check: it returns a `shape_of`, and a gate blocks if NEW loses a field
     repeats: str = ""  # the id of the check that this one runs again, with a draft
 
 

@@ -30,7 +30,7 @@ def known(
     """Write or update a known-failures file from a run, a saved report or a saved gate.
 
     New failures are added, entries that pass or match nothing are removed, and newer checks are adopted. Your reasons
-    and comments stay. From a gate's JSON, every regression is accepted. FILE is known-failures.toml by default.
+    and comments stay. From a gate's JSON, only its regressions are added. FILE is known-failures.toml by default.
     """
     from sayback.cli import console
     from sayback.policy.known import Entry, check_version, load_known
@@ -49,10 +49,11 @@ def known(
     entries = load_known(path if before.strip() else "")
     versions = tuple(check_version(version, "--versions") for version in values.pop("versions"))
     wording = Entry("", (), "", encodable(values.pop("reason").strip()), encodable(values.pop("link")), versions)
-    side, lost = side_or_gate(take_settings(values))
+    side, regressions = side_or_gate(take_settings(values))
     selection = selection_of([side], **values)
+    options = UpdateOptions(pins, wording, regressions)
     with console.progress(str(side)) as progress:
-        found = known_update(side, selection, entries, UpdateOptions(pins, wording, lost), Runner(workers, progress))
+        found = known_update(side, selection, entries, options, Runner(workers, progress))
     update, after = found.update, before
     if update.revised or update.added or update.editions != entries.editions or not before.strip():
         after = rewritten(before.strip() and before, entries, update)

@@ -77,8 +77,8 @@ class Outputs:
 
 def _is_same_file(output: Path, read: Path) -> bool:
     try:
-        return output.is_file() and output.samefile(read)
-    except (OSError, ValueError):  # what was read is a name, and no file
+        return output.is_file() and output.samefile(read.expanduser())
+    except (OSError, ValueError, RuntimeError):  # what was read is a name, and no file
         return False
 
 

@@ -24,13 +24,14 @@ from sayback.errors import (
 )
 from sayback.exchange import Api, Problem, Reply, Request
 from sayback.features import Feature
+from sayback.models.real import RealSpec
 from sayback.models.ref import ECHO, Model, ModelRef
 from sayback.models.spec import Spec
 from sayback.models.store import ModelStore
 from sayback.protocols.client import Client
 from sayback.protocols.http import TurnedAway
 from sayback.protocols.http_client import HttpClient
-from sayback.results.setup import Setup
+from sayback.results.setup import Device, Setup
 from sayback.script import Script
 from sayback.settings import Settings
 from sayback.targets import reaper
@@ -55,6 +56,7 @@ class Session:
         self.current: Engine | None = None  # the last engine loaded, even if it has died since
         self._first: Engine | None = None
         self._loaded: ModelRef | None = None
+        self._with_weights: dict[ModelRef, Engine] = {}  # the first engine with each of the user's own models
         self._starts = Memo(self.log)
         self._crashes = CrashWatch()
         self._stalls = 0
@@ -75,6 +77,10 @@ class Session:
         if not (self._first and self._first.setup):
             return None
         return replace(self._first.setup, device=self._first.device)
+
+    @property
+    def devices(self) -> dict[str, Device]:
+        return {str(ref): device for ref, engine in self._with_weights.items() if (device := engine.device)}
 
     def model(self, ref: ModelRef) -> Model:
         return self._starts.once(("file", ref), lambda: self.store.model(ref))
@@ -145,7 +151,7 @@ class Session:
         return self._crashes.take_death()
 
     def engine_log(self) -> str:
-        """The end of what the last engine wrote, if sayback started it. Engines log prompts, so not after the user's."""
+        """The end of the log of an engine that sayback started. Engines log prompts, so not after the user's own."""
         engine = self.current
         if not engine or not engine.process:
             return ""
@@ -185,6 +191,8 @@ class Session:
         self.current, self._loaded = engine, ref
         self.version = self.version or engine.version
         self._first = self._first or engine
+        if ref.kind is RealSpec:
+            self._with_weights.setdefault(ref, engine)
 
     def _with_timeout(self, client: Client) -> Client:
         if self._timeout and self._crashes.has_suspects and isinstance(client, HttpClient):

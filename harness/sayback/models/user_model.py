@@ -1,9 +1,11 @@
 """What `--for` names: a GGUF file, a Hugging Face folder, a chat template, or a model of the user's Ollama store."""
 
+import hashlib
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -51,18 +53,30 @@ class UserModel:
 
     @property
     def files(self) -> tuple[Path, ...]:
-        return self.header.parts if self.header else (self.path,)
+        if self.header:
+            return self.header.parts
+        return (*self.path.glob("*"), *self.path.glob("*/*.jinja")) if self.path.is_dir() else (self.path,)
 
 
 def user_models(names: Sequence[str]) -> list[UserModel]:
     """The values of --for, each read once. One that cannot be used is a UsageError."""
+    given = list(map(user_model, names))
     models: dict[str, UserModel] = {}
-    for model in map(user_model, names):
+    for model in given:
+        if any(other.name == model.name and other.path.stem != model.path.stem for other in given):
+            model = _told_apart(model)
         other = models.setdefault(model.name, model)
         if not other.path.samefile(model.path) or other.recipe != model.recipe:
             hint = "Results carry a model's name. Rename one of them, or judge them in two runs."
             raise UsageError(f"{other.path} and {model.path} would both be called {model.name}", hint)
     return list(models.values())
+
+
+@cache
+def _told_apart(model: UserModel) -> UserModel:
+    """For names that differ only in what an id cannot hold, such as Chinese characters."""
+    mark = hashlib.sha256(os.fsencode(unicodedata.normalize("NFC", model.path.stem))).hexdigest()[:6]
+    return replace(model, name=f"{model.name}-{mark}")
 
 
 def user_model(given: str) -> UserModel:

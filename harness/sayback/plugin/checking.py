@@ -55,6 +55,7 @@ class Checking:
             report,
             target=self.target.info(kept(session.version, 100, Mask(own=session.version)), session.setup),
             fixtures=dict(session.identity.fingerprints),
+            devices=session.devices,
             obstacle=obstacle_of(session.fatal) if session.fatal else None,
         )
 

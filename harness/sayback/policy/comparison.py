@@ -7,13 +7,12 @@ from enum import Enum
 from functools import cached_property
 from pathlib import Path
 
-from sayback.errors import UsageError
 from sayback.files import read_json
 from sayback.policy.verdict import OUT_OF_DATE, Verdict, surprises
 from sayback.results import setup
 from sayback.results.coverage import NOT_COMPARED, Coverage, Found, Gap, Judgement, coverage_of
 from sayback.results.loading import check_result, checked, is_comparison, record_of
-from sayback.results.record import FAILED, FORMAT, Report, Result
+from sayback.results.record import FAILED, FORMAT, Report, Result, TargetInfo
 from sayback.text import plural
 
 STOPPED = "stopped"  # the cause of a difference that is there because NEW's run could not go on
@@ -59,6 +58,15 @@ class Group:
 
 
 @dataclass(frozen=True)
+class Recorded:
+    """The first release saved a gate without its runs, so its verdict cannot be worked out again."""
+
+    verdict: Verdict
+    compared: int
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Comparison:
     old: Report
     new: Report
@@ -71,6 +79,7 @@ class Comparison:
     refusal: str = ""  # why the sides cannot be judged at all
     gap: str = ""  # why a gate without regressions is still no pass
     strict: bool = False
+    recorded: Recorded | None = None
 
     @property
     def accepted(self) -> list[Difference]:
@@ -114,6 +123,8 @@ class Comparison:
 
     @property
     def verdict(self) -> Verdict:
+        if self.recorded:
+            return self.recorded.verdict
         verdict = self._ruled()
         if verdict.exit_code == 3:
             return verdict
@@ -161,6 +172,9 @@ class Comparison:
             "strict": self.strict,
             "reports": {"old": asdict(self.old), "new": asdict(self.new)},
         }
+        if self.recorded:
+            del data["reports"], data["coverage"]
+            data |= asdict(self.recorded)
         return json.dumps(data, indent=1) + "\n"
 
     def _as_before(self, result: Result) -> Judgement:
@@ -261,6 +275,9 @@ class _Record:
     gap: str = ""
     strict: bool = False
     reports: _Reports | None = None
+    old: TargetInfo = field(default_factory=TargetInfo)
+    new: TargetInfo = field(default_factory=TargetInfo)
+    fixtures: dict[str, str] = field(default_factory=dict)
 
 
 def load_record(path: Path) -> Report | Comparison:
@@ -269,11 +286,13 @@ def load_record(path: Path) -> Report | Comparison:
     if not is_comparison(data):
         return checked(record_of(data, Report, path), path)
     record = record_of(data, _Record, path)
-    if not record.reports:
-        hint = "Run `sayback gate` again, on the two targets or their reports."
-        raise UsageError(f"{path}: this gate's comparison was saved by an earlier sayback, without its runs", hint)
-    old, new = checked(record.reports.old, path), checked(record.reports.new, path)
-    for each in (*record.regressions, *record.fixes, *record.changes, *record.races):
+    differences = (*record.regressions, *record.fixes, *record.changes, *record.races)
+    reports = record.reports or _Reports(
+        Report(record.old, tuple(each.old for each in differences), fixtures=record.fixtures),
+        Report(record.new, tuple(each.new for each in differences), fixtures=record.fixtures),
+    )
+    old, new = checked(reports.old, path), checked(reports.new, path)
+    for each in differences:
         check_result(each.old, f"{path}: the difference {each.id!r}: old")
         check_result(each.new, f"{path}: the difference {each.id!r}: new")
     befores, afters = ({result.id: result for result in report.results} for report in (old, new))
@@ -293,6 +312,7 @@ def load_record(path: Path) -> Report | Comparison:
         refusal=record.refusal,
         gap=record.gap,
         strict=record.strict,
+        recorded=None if record.reports else record_of(data, Recorded, path),
     )
 
 

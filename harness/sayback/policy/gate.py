@@ -13,6 +13,7 @@ from sayback.policy.gate_rules import (
     under_one_cause,
     under_prerequisites,
 )
+from sayback.policy.losses import with_lost_devices, with_lost_fields
 from sayback.policy.measurements import compare_measurements
 from sayback.policy.pairing import Pairing, is_broken, is_cut_off, paired
 from sayback.policy.verdict import only_controls_failed
@@ -21,7 +22,7 @@ from sayback.results.record import FAILED, JUDGED, Report, Result
 
 def compare(old: Report, new: Report, *, require: Sequence[str] = (), strict: bool = False) -> Comparison:
     """The comparison as first seen. `concluded` finishes it, after any difference has been run again."""
-    old, new = compare_measurements(old, replace(new, selection=replace(new.selection, require=tuple(require))))
+    old, new = contrasted(old, replace(new, selection=replace(new.selection, require=tuple(require))))
     pairing = paired(old, new)
     found: dict[Kind, list[Difference]] = {kind: [] for kind in KINDS}
     same, errors, cut_off = [], [], []
@@ -49,6 +50,12 @@ def compare(old: Report, new: Report, *, require: Sequence[str] = (), strict: bo
         gap=_gap(old, new, pairing, errors) or (_strict_gap(pairing) if strict else ""),
         strict=strict,
     )
+
+
+def contrasted(old: Report, new: Report) -> tuple[Report, Report]:
+    """The reports with the failures that only show when NEW is held against OLD. Doing it twice changes nothing."""
+    old, new = with_lost_devices(*compare_measurements(old, new))
+    return old, with_lost_fields(old, new)
 
 
 def concluded(comparison: Comparison) -> Comparison:

@@ -85,7 +85,7 @@ def kind_of(old: Result, new: Result) -> Kind | None:
 
 
 def is_observed(old: Result, new: Result) -> bool:
-    """A crash or a hang raises a result's level, and a pin may hold for one version alone."""
+    """A crash, a hang or a lost field raises a result's level, and a pin may hold for one version alone."""
     breaks_a_pin = any(result.outcome in FAILED and not result.fault for result in (old, new))
     return "observed" in (old.level, new.level) and not breaks_a_pin
 

@@ -19,7 +19,7 @@ from sayback.policy.editions import Editions
 from sayback.results.harm import FAULTS, HARMS, alike, harm_of, is_worse
 from sayback.results.ids import IdTree, leading_parts, matches
 from sayback.results.merging import combined, each_run
-from sayback.results.record import EDITION, FUZZ, SKIPPED, Report, Result, TargetInfo, check_edition, id_tree
+from sayback.results.record import EDITION, FUZZ, SETUP, SKIPPED, Report, Result, TargetInfo, check_edition, id_tree
 from sayback.tomlfile import convert, numbered, read_toml
 
 KINDS = ("failure", "unjudged", "pin")
@@ -152,7 +152,7 @@ class Known:
         for entry in self.entries:
             for pattern in entry.patterns:
                 suite = pattern.partition("/")[0]
-                if (entry.place, pattern) not in used and suite not in (FUZZ, *FOR_SUITES) and in_scope(suite):
+                if (entry.place, pattern) not in used and suite not in (FUZZ, SETUP, *FOR_SUITES) and in_scope(suite):
                     yield entry, pattern
 
     def stale(self, cases: Sequence[Result], in_scope: Callable[[str], bool]) -> list[str]:

@@ -28,23 +28,31 @@ class Update:
         return f"{len(self.added)} added, {len(self.revised) - removed} changed, {removed} removed"
 
 
+@dataclass(frozen=True)
+class Additions:
+    """The ids that may get a new entry."""
+
+    failures: Collection[str]
+    unjudged: Collection[str] = ()  # whose lack of a verdict is to be accepted
+    pins: Collection[str] = ()
+    wording: Entry = _NO_WORDING  # has the reason, link and versions
+
+
 def update_for(
     known: Known,
     report: Report,
     cases: Sequence[Result],
     in_scope: Callable[[str], bool],
+    additions: Additions,
     *,
-    pins: Collection[str] = (),
-    unjudged: Collection[str] = (),
-    wording: Entry = _NO_WORDING,
     name_harms: bool = True,
 ) -> Update:
     """What the report does not cover stays as it is, and so do results that are newer than the file.
 
-    `cases` are all that exist, `pins` the ids to pin, and `unjudged` those whose lack of a verdict is to be accepted.
-    `wording` has the reason, link and versions of additions. With `name_harms`, entries that name no harm get theirs.
+    `cases` are all that exist. With `name_harms`, entries that name no harm get theirs.
     """
-    run = _Run(known, report, cases, wording)
+    failures, unjudged, pins = set(additions.failures), set(additions.unjudged), additions.pins
+    run = _Run(known, report, cases, additions.wording)
     stale = {(entry.place, pattern) for entry, pattern in known.unmatched(cases, in_scope)}
     revised = []
     for entry in known.entries:
@@ -57,7 +65,7 @@ def update_for(
     kept = replace(known, entries=tuple(revised))
     judged = [kept.judged(result, report.target) for result in run.results.values()]
     added = (
-        *run.failures(result for result in judged if result.outcome == "fail" and not result.pinned),
+        *run.failures(each for each in judged if each.id in failures and each.outcome == "fail" and not each.pinned),
         *run.unjudged(result for result in judged if result.id in unjudged and not result.known),
         *run.pins(run.results[result.id] for result in judged if result.id in pins and not _is_held(result)),
     )

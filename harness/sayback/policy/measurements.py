@@ -160,4 +160,5 @@ _RULES: dict[str, Callable[[Measurement, Measurement], Ruling]] = {
     "cache": _cache,
     "reply": _reply,
     "cost": _cost,
+    "device": lambda old, new: None,
 }

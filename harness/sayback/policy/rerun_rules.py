@@ -13,6 +13,7 @@ from sayback.results.merging import VARIED, Rate, ending, endings
 from sayback.results.record import FAILED, Result
 
 DOUBT = 1e-4  # Fisher's p. A shared race gives the first batch's 9 against 0, after 1 against 0, under once in 1e6
+_DOUBT_OF_A_SAVED_SIDE = 1 / 11  # the p of ten failures in ten runs, against one saved pass
 
 
 @dataclass
@@ -130,7 +131,7 @@ def ruling(suspect: Suspect, stage: Stage) -> Ruling | None:
         return race(suspect.found, "the value varies from run to run")
     if _same_each_time(suspect):
         return Ruling(suspect.kind, suspect.found) if _has_enough_runs(suspect, stage) else None
-    if _worse_beyond_doubt(suspect) or _one_side_keeps_failing(suspect, stage):
+    if _worse_beyond_doubt(suspect) or _one_side_keeps_failing(suspect, stage) or _nearly_always(suspect):
         return _proven(suspect)
     if _never_worse(suspect):
         return race(suspect.found, "this varies from run to run")
@@ -189,6 +190,14 @@ def _one_side_keeps_failing(suspect: Suspect, stage: Stage) -> bool:
     return stage.jointly_proven and suspect.kind == "regressions" and _failed_again(suspect)
 
 
+def _nearly_always(suspect: Suspect) -> bool:
+    """One saved pass is all that OLD can give. It counts as it does against a NEW that fails every time."""
+    if suspect.kind != "regressions" or suspect.old.live or suspect.bad(suspect.old.runs):
+        return False
+    runs = suspect.rate(suspect.new.runs)
+    return runs.total > BATCHES[0] and chance(runs, suspect.rate(suspect.old.runs)) <= _DOUBT_OF_A_SAVED_SIDE
+
+
 def _both_sides_at_times(suspect: Suspect, stage: Stage) -> bool:
     better, worse = suspect.rate(suspect.better.runs), suspect.rate(suspect.worse.runs)
     if not better.count:
@@ -220,9 +229,12 @@ def _too_rare(suspect: Suspect) -> Ruling:
     unconfirmed = Ruling("changes", replace(suspect.found, what=what, rate=str(rate), cause="", confirmed=False))
     if suspect.kind != "regressions":
         return unconfirmed
-    if not _failed_again(suspect):
-        return replace(unconfirmed, seen_once=True)
-    if suspect.old.live or suspect.found.new.is_listed:
+    unconfirmed = replace(unconfirmed, seen_once=not _failed_again(suspect))
+    if suspect.found.new.is_listed:
+        return unconfirmed
+    if ending(suspect.found.new) == "crash":
+        return replace(unconfirmed, doubt=f"NEW crashed in {rate} runs of {suspect.found.id}, and OLD never did")
+    if suspect.old.live or unconfirmed.seen_once:
         return unconfirmed
     doubt = (
         f"{suspect.found.id} fails in {rate} runs on NEW, and OLD cannot be run again to see whether "

@@ -136,6 +136,8 @@ def _of_comparison(comparison: Comparison) -> Outline:
         Section("Failures on both sides", _causes(shared), label="SHARED", aside=True),
     )
     summary = f"{comparison.coverage} on both sides"
+    if comparison.recorded:
+        summary = f"{plural(comparison.recorded.compared, 'result')} compared; this record holds only those that differ"
     if shared:
         summary += f"; both sides fail {plural(len(findings(shared)), 'check')} alike, which does not block"
     if comparison.races:
@@ -157,7 +159,7 @@ def _of_comparison(comparison: Comparison) -> Outline:
 
 def _gate_notes(comparison: Comparison) -> list[str]:
     old, new = comparison.old, comparison.new
-    notes = _unmet(comparison.coverage, comparison.verdict)
+    notes = list(comparison.recorded.notes) if comparison.recorded else _unmet(comparison.coverage, comparison.verdict)
     for name, report in (("OLD", old), ("NEW", new)):
         if report.obstacle and report.obstacle.message not in comparison.verdict.reason:
             notes.append(f"{name} stopped: {report.obstacle.message}")

@@ -128,7 +128,7 @@ def _with_later_fields(result: Result) -> Result:
         result = replace(result, control=True)
     if result.skipped_by == "sayback" and _INAPPLICABLE.search(result.message):
         result = replace(result, applies=False)
-    if result.outcome == "unsupported" and re.search(r" has no [\w-]+ route($|:)", result.message):
+    if result.outcome == "unsupported" and re.search(r" has no [\w-]+ (route|API)($|:)", result.message):
         result = replace(result, lacks="route")
     return result
 

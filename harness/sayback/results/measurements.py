@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Odds = Mapping[str, float]  # the logprobs of the likeliest next tokens
-Kind = Literal["prompt", "odds", "vectors", "reply", "cost", "cache"]
+Kind = Literal["prompt", "odds", "vectors", "reply", "cost", "cache", "device"]
 PARTIAL = "\0"  # starts the name of a token that is no whole text
 NOTHING_IN_COMMON = 2.0
 MARGIN = 2.5  # times the noise

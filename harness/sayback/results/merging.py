@@ -115,6 +115,7 @@ def merged(reports: Sequence[Report]) -> Report:
         results=in_order(map(worst_that_ran, by_id.values())),
         seconds=max(report.seconds for report in reports),
         fixtures=dict(sorted(pair for report in reports for pair in report.fixtures.items())),
+        devices={model: device for report in reports for model, device in report.devices.items()},
         selection=merged_selection([report.selection for report in reports]),
         plan=merged_plan(report.plan for report in reports),
         partial=any(report.partial for report in reports),

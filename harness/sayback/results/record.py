@@ -17,7 +17,7 @@ from sayback.results.divergence import LogitDivergence
 from sayback.results.ids import IdTree
 from sayback.results.measurements import Measurement
 from sayback.results.plan import Plan
-from sayback.results.setup import Setup
+from sayback.results.setup import Device, Setup
 from sayback.selection import Selection
 
 FORMAT = 1
@@ -28,7 +28,7 @@ LEVELS: tuple[Level, ...] = get_args(Level)
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 JUDGED = ("pass", "fail", "known")
 FAILED = ("fail", "known")
-CONTROL, FUZZ = "control", "fuzz"  # suites. No list of checks holds the ids of `sayback fuzz`
+CONTROL, FUZZ, SETUP = "control", "fuzz", "setup"  # suites. No list of checks holds the ids of the last two
 SKIPPED = ("unsupported", "not-run")
 
 
@@ -92,6 +92,7 @@ class Result:
     values: tuple[Any, ...] = ()  # of a repeated check whose observed value varied: that of each run
     applies: bool = True  # False of a `not-run` for which the user's model, target or options leave nothing to judge
     lacks: str = ""  # of an `unsupported`: "route" or "model", if the engine has none of the kind
+    fields: bool = False  # what it observes is a reply's keys and types, of which NEW must lose none
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Result":
@@ -200,6 +201,7 @@ class Report:
     stale: tuple[str, ...] = ()  # a sentence for each entry of the known-failures file that matches no check
     edition: int = 1  # of the checks of the sayback that wrote it
     plan: Plan = field(default_factory=Plan)
+    devices: Mapping[str, Device] = field(default_factory=dict)  # on which the user's own weights ran, by model
 
     @cached_property
     def judgements(self) -> dict[str, Judgement]:

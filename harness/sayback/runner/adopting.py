@@ -1,6 +1,6 @@
 """Bringing a known-failures file or a snapshot file up to date with a run, a saved report or a saved gate."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,9 +11,9 @@ from sayback.policy import snapshots
 from sayback.policy.comparison import STOPPED, Comparison, load_record
 from sayback.policy.editions import Editions
 from sayback.policy.known import Entry, Known
-from sayback.policy.known_update import Update, update_for
+from sayback.policy.known_update import Additions, Update, update_for
 from sayback.policy.verdict import findings, only_controls_failed
-from sayback.results.record import SKIPPED, Report, Result, id_tree
+from sayback.results.record import Report, Result, id_tree
 from sayback.runner.cases import Existing, blank_results, ids_named
 from sayback.runner.run import Runner
 from sayback.runner.sides import Side, names_a_report, reports_of, saved_side, side_of
@@ -43,36 +43,35 @@ class UpdateOptions:
 
     pins: Sequence[str]  # patterns
     wording: Entry
-    lost: Sequence[str] = ()  # the ids that had a verdict before an upgrade, and have none after it
+    regressions: Collection[str] | None = None  # of a gate: these ids, and no others, are to be accepted
 
 
-def side_or_gate(settings: Settings) -> tuple[Side, list[str]]:
-    """A side, which may be NEW in a gate's saved record, and the ids of the coverage that it lost there."""
+def side_or_gate(settings: Settings) -> tuple[Side, set[str] | None]:
+    """A side. If it is NEW in a gate's saved record, also the ids of its regressions."""
     if not names_a_report(settings.target):
-        return side_of(settings), []
+        return side_of(settings), None
     record = load_record(Path(settings.target))
     if isinstance(record, Report):
-        return saved_side(settings, record), []
+        return saved_side(settings, record), None
     if record.refusal:
         raise NoVerdict(f"this gate has no verdict: {record.refusal}")
-    report, lost = gate_as_run(record)
-    return saved_side(settings, report), lost
+    report, regressions = gate_as_run(record)
+    return saved_side(settings, report), regressions
 
 
-def gate_as_run(gate: Comparison) -> tuple[Report, list[str]]:
-    """NEW's report with what running the differences again showed, and the ids of the coverage that NEW lost."""
+def gate_as_run(gate: Comparison) -> tuple[Report, set[str]]:
+    """NEW's report with what running the differences again showed, and the ids of its regressions."""
     results = {result.id: result for result in gate.new.results}
-    lost = []
     for each in (*gate.races, *gate.unconfirmed):
         if each.rate and not each.new.cause:
             results[each.id] = replace(each.new, rate=each.rate)
+    regressions = set()
     for each in (*gate.regressions, *gate.accepted):
         if each.cause == STOPPED or (each.cause and each.cause == each.new.cause):
             continue  # it is accepted with its prerequisite
         results[each.id] = replace(each.new, cause="", rate=each.rate or each.new.rate)
-        if each.new.outcome in SKIPPED:
-            lost.append(each.id)
-    return replace(gate.new, results=tuple(results.values())), lost
+        regressions.add(each.id)
+    return replace(gate.new, results=tuple(results.values())), regressions
 
 
 def known_update(side: Side, selection: Selection, known: Known, options: UpdateOptions, runner: Runner) -> KnownUpdate:
@@ -86,13 +85,17 @@ def known_update(side: Side, selection: Selection, known: Known, options: Update
     report = _without_obsolete(report, cases, known.editions)
     seen = [result for result in report.results if result.level == "observed" and result.outcome == "pass"]
     pins = set(ids_named(options.pins, seen, "observed value in this run for"))
-    refused = [each.id for each in report.results if each.skipped_by == "target" and each.level != "observed"]
-    adopted = replace(known, editions=_adopted(known.editions, report, selection, cases))
-    update = update_for(
-        adopted, report, cases, in_scope, pins=pins, unjudged={*refused, *options.lost}, wording=options.wording
-    )
+    if options.regressions is None:
+        failures, lost = [result.id for result in report.results], []
+        refused = [each.id for each in report.results if each.skipped_by == "target" and each.level != "observed"]
+        editions = _adopted(known.editions, report, selection, cases)
+    else:
+        failures = lost = refused = list(options.regressions)
+        editions = known.editions.with_parts(report.edition, _newer(known.editions, report, failures, cases))
+    adopted = replace(known, editions=editions)
+    update = update_for(adopted, report, cases, in_scope, Additions(failures, refused, pins, options.wording))
     needed = update_for(
-        known.in_run(report), report, cases, in_scope, pins=pins, unjudged=options.lost, name_harms=False
+        known.in_run(report), report, cases, in_scope, Additions(failures, lost, pins), name_harms=False
     )
     unheld = [result for result in known.applied(report).results if result.pinned and result.outcome == "fail"]
     broken = findings(result for result in unheld if result.id not in pins)
@@ -152,9 +155,15 @@ def _adopted(editions: Editions, report: Report, selection: Selection, cases: Se
     """A run of a selection adopts that selection alone. Otherwise what it left out would fail the next whole run."""
     on_other_apis_alone = all(result.api != Api.OPENAI.value for result in report.results)
     if selection.keyword or report.selection.keyword or on_other_apis_alone:
-        newer = [result.id for result in report.results if not editions.cover(result)]
-        return editions.with_parts(report.edition, id_tree([*cases, *report.results]).patterns(newer))
+        ids = [result.id for result in report.results]
+        return editions.with_parts(report.edition, _newer(editions, report, ids, cases))
     limits = [set(suites) for suites in (selection.suites, report.selection.suites) if suites]
     if limits:
         return editions.with_parts(report.edition, set.intersection(*limits))
     return editions.with_all(report.edition)
+
+
+def _newer(editions: Editions, report: Report, ids: Collection[str], cases: Sequence[Result]) -> tuple[str, ...]:
+    """Patterns for those of these results that the file has not adopted."""
+    newer = {result.id for result in report.results if not editions.cover(result)}.intersection(ids)
+    return id_tree([*cases, *report.results]).patterns(newer)

@@ -8,9 +8,9 @@ from sayback.checks.judge import Suspicions
 from sayback.errors import NoVerdict
 from sayback.models.user_model import user_models
 from sayback.policy.comparison import Comparison
-from sayback.policy.gate import compare, concluded
+from sayback.policy.gate import compare, concluded, contrasted
 from sayback.policy.known import load_known
-from sayback.policy.measurements import compare_measurements
+from sayback.policy.losses import with_lost_fields
 from sayback.policy.reruns import confirmed
 from sayback.results.ids import matches
 from sayback.results.plan import Plan, merged_plan
@@ -38,7 +38,7 @@ def run_gate(
         return compare(*reports)
     if unmet := [name for name in rules.require if not any(matches(name, each.id) for each in reports[1].results)]:
         ids_named(unmet, Existing.of(selection, rules, *reports).cases)
-    before, after = compare_measurements(reports[0], _owing(reports[1], selection))
+    before, after = contrasted(reports[0], _owing(reports[1], selection))
     judged = known.applied_to_gate(before), known.applied_to_gate(after, stale_entries(known, selection, rules, after))
     comparison = compare(*judged, require=rules.require, strict=rules.strict)
     suspicions = _suspicions(comparison)
@@ -50,6 +50,8 @@ def run_gate(
             again = Runner(workers, shown, suspicions).raw_reports(live, selection.only(ids) if ids else selection)
         if any(report.partial for report in again):
             raise KeyboardInterrupt
+        if not new.saved:
+            again[-1] = with_lost_fields(before, again[-1])
         return [None if side.saved else known.applied_to_gate(again.pop(0)) for side in sides]
 
     try:

@@ -2,13 +2,16 @@
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sayback.checks.evidence import obstacle_of
 from sayback.errors import NoVerdict, UsageError, suggestion
 from sayback.exchange import Api
+from sayback.models.miniatures import agreed
 from sayback.models.user_model import user_models
 from sayback.policy.pairing import narrowed
 from sayback.results.loading import load_report, raw
@@ -34,11 +37,15 @@ class Side:
 
     @property
     def files(self) -> list[Path]:
-        """What the side reads, and so no output may replace."""
-        settings = self.settings
-        names = [settings.known, settings.config, self.target.config.place, *settings.fixtures]
-        names += [settings.model, settings.embedding_model] if settings.any_model else []
-        names += [settings.target] if self.saved else []
+        """What the side reads, and so no output may replace. Any word of the target may name a file."""
+        settings, command = self.settings, self.target.command
+        names = [settings.known, settings.config, self.target.config.place, settings.texts, settings.target]
+        names += [settings.model, settings.embedding_model, *settings.fixtures]
+        names += [str(agreed.path_for(table)) for table in settings.fixtures if Path(table).name]
+        names += re.split(r"[\s=:,'\"]+", f"{settings.target} {settings.engine_args}")
+        with suppress(ValueError):
+            names += shlex.split(f"{settings.target.partition(':')[2]} {settings.engine_args}")
+        names += [*command.generating, *command.embedding] if command else []
         own = [file for model in user_models(settings.for_models) for file in model.files]
         return [*(Path(name) for name in names if name), *own]
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from sayback.errors import Unsupported
+from sayback.errors import NoRoute
 from sayback.exchange import Api
 from sayback.launches import Launch
 from sayback.models.ref import Model
@@ -37,7 +37,7 @@ class Engine:
             return self.client
         client = self.client.speaking(api) if isinstance(self.client, HasApis) else None
         if not client:
-            raise Unsupported(f"the target has no {api.value} API")
+            raise NoRoute(f"the target has no {api.value} API")
         return client
 
 

@@ -61,7 +61,10 @@ def installable(target: str, build_command: str = "", latest: str = "") -> Insta
     if package is LLAMA_CPP and not re.fullmatch(rf"b?\d+|{LATEST}", wanted):
         hint = f"Builds are numbered, as in llama.cpp@9222. A commit of your checkout is ./llama.cpp@{wanted or 'HEAD'}"
         raise UsageError(f"{wanted!r} is not a build of llama.cpp", hint)
-    version = latest.partition("+")[0] if latest and wanted == LATEST else package.version(wanted)
+    try:
+        version = latest.partition("+")[0] if latest and wanted == LATEST else package.version(wanted)
+    except NotInstalled as error:  # the run goes on as far as a report that says so
+        return Installable(name, f"{wanted}{plus}{variant}", package.kind, partial(_raise, error), flags)
     fetch = partial(package.install, version)
     shown = f"{version}{plus}{variant}"
     return Installable(name, shown, package.kind, fetch, flags, on_cpu=not plus)
@@ -89,3 +92,7 @@ def _commit(word: str, build_command: str) -> Installable:
             fetch = partial(commits.build, checkout.absolute(), commit, build_command or commits.BUILD_COMMAND)
             return Installable(LLAMA_CPP.name, revision, LLAMA_CPP.kind, fetch, commit=commit)
     raise UsageError(f"{word.partition('@')[0]}: no such folder", "A commit is written CHECKOUT@COMMIT.")
+
+
+def _raise(error: NotInstalled) -> Path:
+    raise error

@@ -49,7 +49,7 @@ class RealModel(Probe):
 
     @contextmanager
     def asking_about(self, number: int | None, *, private: bool) -> Iterator[None]:
-        """If one of the user's texts, or with None all, ends in a failure, that has its number and none of its words."""
+        """A failure on one of the user's texts, or with None on all, has its number and none of its words."""
         if not private:
             yield
             return

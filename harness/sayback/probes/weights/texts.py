@@ -53,10 +53,8 @@ def own_texts(name: str) -> dict[int, str]:
 
 
 def _read(path: Path) -> dict[int, str]:
-    if path.suffix.lower() == ".json":
-        given = read_json(path, _MOST_BYTES)
-    else:
-        given = read_text(path, _MOST_BYTES).split("\n")
+    is_json = path.suffix.lower() == ".json"
+    given = read_json(path, _MOST_BYTES) if is_json else read_text(path, _MOST_BYTES).split("\n")
     if not isinstance(given, list) or not all(isinstance(text, str) for text in given):
         raise UsageError(f"{path}: this is not a JSON list of texts")
     texts = {number: text for number, text in enumerate(given, 1) if text.strip()}

@@ -1,0 +1,78 @@
+"""What NEW has lost, though each side passes on its own: a GPU, or a field of a reply. NEW's result then fails."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from sayback.errors import Harm
+from sayback.results.measurements import Measurement
+from sayback.results.merging import combined, each_run
+from sayback.results.record import SETUP, Report, Result
+from sayback.results.setup import Device
+
+_ON_THE_GPU = "What OLD put on a GPU stays there."
+
+
+def with_lost_devices(old: Report, new: Report) -> tuple[Report, Report]:
+    """Both reports get a result for each model that has left the GPU, or else for the first one that was loaded."""
+    pairs = {model: (old.devices[model], after) for model, after in new.devices.items() if model in old.devices}
+    if old.target.setup and new.target.setup and old.target.setup.device and new.target.setup.device:
+        pairs[""] = (old.target.setup.device, new.target.setup.device)
+    for model, (before, after) in pairs.items():
+        name = f"{SETUP}/device/{model}".rstrip("/")
+        if not _has_left_the_gpu(before, after) or any(result.id == name for result in new.results):
+            continue
+        passed = Result(name, SETUP, "must", "pass", f"{SETUP}/device", model=model, claim=_ON_THE_GPU)
+        passed = replace(passed, measured=Measurement("device"))  # so it is not run again
+        failed = replace(passed, outcome="fail", expected=str(before), observed=str(after), harm=Harm.IGNORED.value)
+        old, new = replace(old, results=(*old.results, passed)), replace(new, results=(*new.results, failed))
+    return old, new
+
+
+def _has_left_the_gpu(before: Device, after: Device) -> bool:
+    if not before.is_gpu:
+        return False
+    return not after.is_gpu or (before.offloaded == before.layers > 0 and after.offloaded < after.layers)
+
+
+def with_lost_fields(old: Report, new: Report) -> Report:
+    befores = {result.id: result for result in old.results}
+    results = []
+    for after in new.results:
+        before = befores.get(after.id)
+        if before and after.fields and before.outcome == after.outcome == "pass" and before.revision == after.revision:
+            runs = [_held_to(before.observed, run) for run in each_run(after)]
+            after = combined(runs) if any(run.outcome == "fail" for run in runs) else after
+        results.append(after)
+    return replace(new, results=tuple(results))
+
+
+def _held_to(shape: Any, run: Result) -> Result:
+    """Where OLD's request failed, what it observed is that error, and no shape."""
+    lost = list(_lost(shape, run.observed, "")) if isinstance(shape, dict | list) else []
+    if not lost:
+        return run
+    expected = "every field that OLD sent, with its type"
+    return replace(run, outcome="fail", level="should", expected=expected, observed=lost, harm=Harm.SHAPE.value)
+
+
+def _lost(before: Any, after: Any, place: str) -> Iterator[str]:
+    """The shapes are those of `shape_of`. A field that was only ever null, or an empty list, had no type to lose."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key, inner in before.items():
+            path = f"{place}.{key}".lstrip(".")
+            yield from _lost(inner, after[key], path) if key in after else [f"`{path}` is gone"]
+    elif isinstance(before, list) and isinstance(after, list):
+        if before and not after:
+            yield f"`{place}` is empty"
+        elif before:
+            yield from _lost(before[0], after[0], f"{place}[]")
+    elif before != "null" and not _types(after) <= _types(before):
+        was, now = (" or ".join(sorted(_types(shape))) for shape in (before, after))
+        yield f"`{place or 'the reply'}` was {was}, and is {now}"
+
+
+def _types(shape: Any) -> set[str]:
+    if isinstance(shape, dict | list):
+        return {"object" if isinstance(shape, dict) else "list"}
+    return set(str(shape).split(" or "))
