@@ -14,9 +14,8 @@ import numpy as np
 
 from sayback import Failure, Logits, Route, SaybackError, Settings
 from sayback.engine.session import session_with
-from sayback.models.miniatures import quants, reference, seeded, table
-from sayback.models.miniatures.design import BOS, Design
-from sayback.models.miniatures.seeded import Array
+from sayback.models.miniatures import quants, reference, table
+from sayback.models.miniatures.design import BOS, Array, Design, letters
 from sayback.models.miniatures.weights import tensors_of
 from sayback.models.ref import ModelRef
 from sayback.probes import tolerances
@@ -61,7 +60,7 @@ def print_noise(target: str, seeds: int, only: Sequence[str]) -> None:
 
 
 def rows_of(design: Design, length: int) -> Array:
-    return reference.logits(design, [BOS, *seeded.letters(str(design.seed), length - 1).encode()])
+    return reference.logits(design, [BOS, *letters(str(design.seed), length - 1).encode()])
 
 
 def planted(design: Design, key: str, value: Any) -> float:
@@ -76,7 +75,7 @@ def scrambled(design: Design, name: str) -> float:
     values = tensors_of(design)[name].values
     change = np.zeros_like(values)
     change[..., :32] = values[..., 31::-1] - values[..., :32]
-    ids = [BOS, *seeded.letters(str(design.seed), 5).encode()]
+    ids = [BOS, *letters(str(design.seed), 5).encode()]
     return max(tolerances.distances(reference.logits(design, ids, {name: change}), reference.logits(design, ids)))
 
 

@@ -3,8 +3,8 @@
 import re
 
 from sayback import Embed, Failure, Feature, Harm, Reply, cases, must, observed, should
+from sayback.models.encoder import SEP
 from sayback.models.weights import Matrix
-from sayback.models.wordpiece import SEP
 from sayback.probes.embed import matches
 from sayback.sources import report
 

@@ -10,7 +10,6 @@ from sayback.probes.contract import expect_always_kept, expect_kept, played
 from sayback.probes.occasions import Occasion, occasions
 from sayback.probes.tools import json_value
 from sayback.protocols.contracts import common, responses
-from sayback.protocols.contracts import responses_events as events
 from sayback.protocols.contracts.common import part, parts
 from sayback.sources import HTTP_STATUS, OPENAI_CLIENT, RESPONSES, RESPONSES_OBJECT, RESPONSES_STREAM
 
@@ -59,49 +58,49 @@ def test_events_are_named_by_their_type(say: Say) -> None:
 @must(RESPONSES_STREAM, **IN_A_STREAM)
 def test_events_are_numbered(say: Say) -> None:
     """Each event has a sequence_number, which is higher than the last."""
-    expect_always_kept(say, events.sequence_numbers)
+    expect_always_kept(say, responses.sequence_numbers)
 
 
 @must(RESPONSES_STREAM, **IN_A_STREAM)
 @each_occasion
 def test_stream_opens_and_closes_once(say: Say, occasion: Occasion) -> None:
     """A stream opens with one response.created, and closes with one event that is named for that response's status."""
-    expect_kept(say, occasion, events.opening_and_closing)
+    expect_kept(say, occasion, responses.opening_and_closing)
 
 
 @must(RESPONSES_STREAM, **IN_A_STREAM)
 @each_occasion
 def test_events_say_where_they_belong(say: Say, occasion: Occasion) -> None:
     """Each event of an item has an output_index, and within it an item_id and the index of its part."""
-    expect_kept(say, occasion, events.event_fields)
+    expect_kept(say, occasion, responses.event_fields)
 
 
 @must(RESPONSES_STREAM, **IN_A_STREAM)
 @each_occasion
 def test_items_are_numbered_from_zero(say: Say, occasion: Occasion) -> None:
     """Items and the parts of a message are numbered from 0, and each event has its own item's number and id."""
-    expect_kept(say, occasion, events.item_numbers)
+    expect_kept(say, occasion, responses.item_numbers)
 
 
 @must(RESPONSES_STREAM, **IN_A_STREAM)
 @each_occasion
 def test_events_are_nested(say: Say, occasion: Occasion) -> None:
     """Each item and each part of a message is added before its deltas, and done once after them."""
-    expect_kept(say, occasion, events.nesting)
+    expect_kept(say, occasion, responses.nesting)
 
 
 @must(RESPONSES_STREAM, **IN_A_STREAM)
 @each_occasion
 def test_deltas_end_in_their_done_event(say: Say, occasion: Occasion) -> None:
     """The deltas of a text, of reasoning and of a call's arguments are each followed by their own `done` event."""
-    expect_kept(say, occasion, events.finished_texts)
+    expect_kept(say, occasion, responses.finished_texts)
 
 
 @must(RESPONSES_STREAM, **IN_A_STREAM, harm=Harm.TEXT)
 @each_occasion
 def test_deltas_items_and_output_agree(say: Say, occasion: Occasion) -> None:
     """The deltas join to what the `done` events hold, and the last response's output is the items that were done."""
-    expect_kept(say, occasion, events.agreement)
+    expect_kept(say, occasion, responses.agreement)
 
 
 @must(OPENAI_CLIENT, apis=Api.RESPONSES, harm=Harm.TEXT)

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from records import result
-from sayback.bundle.shrinking import smallest
 from sayback.bundle.signs import fault_of
+from sayback.bundle.subject import smallest
 from sayback.bundle.verdict import BAD, GOOD, SKIP, traits_of, verdict
 
 ERROR = '{"error": {"code": 500, "message": "no"}}'

@@ -17,7 +17,7 @@ from reference import Change, embeddings, serving
 from reference.job import Refusal
 from sayback import Settings
 from sayback.cli import main
-from sayback.drift.embedder import Embedder
+from sayback.drift.judging import Embedder
 from sayback.drift.layouts import read_golden, read_pair
 from sayback.errors import UsageError
 from sayback.models.encoder import EncoderSpec

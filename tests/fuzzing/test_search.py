@@ -6,8 +6,7 @@ import hypothesis
 
 from sayback import Route
 from sayback.checks.catalogue import Place
-from sayback.fuzzing.inventing import RUNS, trials
-from sayback.fuzzing.search import Search
+from sayback.fuzzing.search import RUNS, Search, trials
 from sayback.models.ref import ECHO
 from sayback.protocols.dialects.openai import DIALECT
 

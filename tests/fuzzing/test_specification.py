@@ -8,7 +8,7 @@ from hypothesis import given
 from sayback import Route
 from sayback.checks.catalogue import Place
 from sayback.fuzzing.cause import cause_of
-from sayback.fuzzing.inventing import RUNS, trials
+from sayback.fuzzing.search import RUNS, trials
 from sayback.fuzzing.specification import allowed
 from sayback.fuzzing.symptoms import Symptom
 from sayback.fuzzing.trial import Trial

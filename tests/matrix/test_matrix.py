@@ -9,7 +9,7 @@ import pytest
 from command import sayback
 from saved import FORMAT_1, HELD, failure, report, result, saved
 from sayback.errors import AS_DESCRIBED
-from sayback.matrix import causes, faults, html
+from sayback.matrix import pages
 from sayback.matrix.columns import columns_of
 from sayback.matrix.grid import Filter, grid_of
 from sayback.results.loading import load_report
@@ -107,7 +107,7 @@ def test_what_makes_a_column_doubtful_is_said(tmp_path):
 
 def test_faults_page_has_one_entry_a_check_and_no_path_of_the_machine(tmp_path):
     builds = [build(str(version), lost=version > 1) for version in range(1, 6)]
-    page = faults.render(grid(tmp_path, *builds, build("0.9", lost=True, name="ollama:/home/me/ollama")))
+    page = pages.faults(grid(tmp_path, *builds, build("0.9", lost=True, name="ollama:/home/me/ollama")))
     assert page.count("### ") == 1
     assert "- fails on: llama-server 2 to llama-server 5, ollama 0.9\n- passes on: llama-server 1\n" in page
     assert '  - expected: `"one ST"`\n  - observed: `"one"`' in page
@@ -118,7 +118,7 @@ def test_faults_page_has_one_entry_a_check_and_no_path_of_the_machine(tmp_path):
 
 def test_faults_page_tells_a_later_regression_from_an_old_fault_of_the_same_check(tmp_path):
     worse = report(LOST, result("stop/held/chat-stream", "fail"), version="2")
-    page = faults.render(grid(tmp_path, build("1", lost=True), worse))
+    page = pages.faults(grid(tmp_path, build("1", lost=True), worse))
     assert "- fails on: llama-server 1 (chat)\n- fails on: llama-server 2 (chat, chat-stream)\n" in page
 
 
@@ -127,7 +127,7 @@ def test_causes_page_puts_what_is_still_open_first(tmp_path):
     mended = result("a/mended/chat", "fail", fault="crash", observed="SIGSEGV")
     old = report(LOST, alike, mended, result("a/unjudged/chat", "fail", observed="wrong"), version="1")
     new = report(LOST, alike, result(mended.id), result("a/unjudged/chat", "not-run"), version="2")
-    still, _, gone = causes.render(grid(tmp_path, old, new)).partition("## No longer seen")
+    still, _, gone = pages.causes(grid(tmp_path, old, new)).partition("## No longer seen")
     assert '| text | `stop/held`, `utf8/cut` | `expected "one ST", got "one"` | llama-server 1, llama-' in still
     assert ("a/unjudged" in still, "a/mended" in still) == (True, False)
     assert "| crash | `a/mended` | `SIGSEGV` | llama-server 1 |" in gone
@@ -140,19 +140,19 @@ def test_version_with_a_remark_continues_its_series(tmp_path):
     breach = result("a/shaped/chat", "fail", expected=AS_DESCRIBED, observed=["the reply lacks `id`"])
     old = labelled(report(breach, version="1"), "llama.cpp 1")
     new = labelled(report(result(breach.id), name="xllamacpp@2", version="2 (xllamacpp-0.2)"), "llama.cpp 2")
-    page = causes.render(grid(tmp_path, old, new))
+    page = pages.causes(grid(tmp_path, old, new))
     assert ("## Open" in page, "## No longer seen" in page, "`` the reply lacks `id` ``" in page) == (False, True, True)
 
 
 def test_long_values_are_shown_where_they_part(tmp_path):
     expected, observed = (f"{'a' * 50}{word}{'z' * 50}" for word in ("RIGHT", "WRONG"))
-    page = causes.render(grid(tmp_path, report(result("a/long/chat", "fail", expected=expected, observed=observed))))
+    page = pages.causes(grid(tmp_path, report(result("a/long/chat", "fail", expected=expected, observed=observed))))
     assert ("expected …RIGHT" in page, "got …WRONG" in page) == (True, True)
 
 
 def test_note_names_a_program_without_its_folder(tmp_path):
     unloaded = result("a/loads/chat", "fail", message="/home/me/bin/llama-server exited with status 1")
-    assert "<dd>llama-server exited with status 1" in html.render(grid(tmp_path, report(unloaded)))
+    assert "<dd>llama-server exited with status 1" in pages.html(grid(tmp_path, report(unloaded)))
 
 
 @pytest.mark.slow
@@ -200,7 +200,7 @@ def test_page_is_small_and_memory_is_linear(tmp_path):
     peaks = []
     for count in (3, 30):
         tracemalloc.start()
-        page = html.render(grid_of(columns_of(files[:count]), Filter()))
+        page = pages.html(grid_of(columns_of(files[:count]), Filter()))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 10 * peaks[0]

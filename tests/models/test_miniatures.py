@@ -9,8 +9,8 @@ import pytest
 
 from sayback import UsageError, build
 from sayback.launches import Launch
-from sayback.models.miniatures import golden, quants, reference, seeded, table
-from sayback.models.miniatures.design import BOS
+from sayback.models.miniatures import golden, quants, reference, table
+from sayback.models.miniatures.design import BOS, letters
 from sayback.models.miniatures.weights import tensors_of
 from sayback.models.ref import ModelRef
 from sayback.models.store import specs_with, standard_specs
@@ -73,7 +73,7 @@ def test_no_token_is_near_a_tie_between_experts(name):
 
 @pytest.mark.parametrize("name", ["mini-gemma2", "mini-mamba2", "mini-lfm2"])
 def test_a_row_depends_on_earlier_tokens_and_on_no_later_one(name):
-    design, ids = table.shipped()[name].design, [BOS, *seeded.letters("text", 11).encode()]
+    design, ids = table.shipped()[name].design, [BOS, *letters("text", 11).encode()]
     rows, edited = reference.logits(design, ids), reference.logits(design, [*ids[:8], ord("!"), *ids[9:]])
     assert np.allclose(rows[:8], edited[:8], atol=1e-5)
     assert (rows[9] - edited[9]).std() > 0.05

@@ -16,10 +16,9 @@ from programs.fake_backend import RECORDED, replay, serving
 from sayback import Model, NoVerdict, Request, Route, Settings, Unsupported, Usage
 from sayback.exchange import Call
 from sayback.protocols.localai import client as localai_client
-from sayback.protocols.localai.channel import Channel
-from sayback.protocols.localai.messages import METHODS, PROTO, described
-from sayback.protocols.localai.objects import call_for, load_options
-from sayback.targets.localai_access import access
+from sayback.protocols.localai.client import Channel
+from sayback.protocols.localai.messages import METHODS, PROTO, call_for, described, load_options
+from sayback.targets.localai_backend import access
 
 Reply = METHODS["Predict"].response
 WEATHER = {

@@ -11,7 +11,7 @@ from reference.editing import edit_choices, finishes, text_in, with_next, withou
 from reference.job import Part, Refusal
 from reference.planting import variation
 from sayback import CHAT, STREAMED, WHOLE, Control
-from sayback.models.wordpiece import CLS, SEP
+from sayback.models.encoder import CLS, SEP
 
 # HTTP and server-sent events
 

@@ -4,7 +4,7 @@ import json
 import re
 
 from sayback.render import html
-from sayback.render.logits_chart import chart_of
+from sayback.render.html import chart_of
 from sayback.results.divergence import LogitDivergence, Stretch
 from sayback.results.record import Report, Result, TargetInfo
 

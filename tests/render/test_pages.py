@@ -7,7 +7,7 @@ import pytest
 
 import engines
 from saved import AWKWARD, FORMAT_1, HELD, awkward_report, report, result, saved
-from sayback.matrix import html as matrix_html
+from sayback.matrix import pages as matrix_pages
 from sayback.matrix.columns import columns_of
 from sayback.matrix.grid import Filter, grid_of
 from sayback.policy.gate import compare
@@ -60,7 +60,7 @@ def show(browser, tmp_path):
 
 def matrix(folder, *reports):
     paths = [saved(folder / f"{number}.json", each) for number, each in enumerate(reports)]
-    return matrix_html.render(grid_of(columns_of(paths), Filter()))
+    return matrix_pages.html(grid_of(columns_of(paths), Filter()))
 
 
 def texts(locator):

@@ -19,7 +19,7 @@ from sayback.errors import NotInstalled
 from sayback.paths import GOLDEN, SUITES
 from sayback.policy.known import load_known
 from sayback.targets import devices
-from sayback.targets.install import condarc, packages
+from sayback.targets.install import conda, packages
 from sayback.targets.install.packages import Package
 from sayback.targets.resolve import resolve
 
@@ -141,10 +141,10 @@ def test_proxy_of_the_condarc_is_used(channel, monkeypatch):
     ],
 )
 def test_condarc_says_how_to_reach_the_channel(text, wanted, monkeypatch):
-    for name in condarc.CERTIFICATE_VARIABLES:
+    for name in conda.CERTIFICATE_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     Path(".condarc").write_text(text)
-    assert condarc.access() == condarc.Access(**wanted)
+    assert conda.access() == conda.Access(**wanted)
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_condarc_says_how_to_reach_the_channel(text, wanted, monkeypatch):
 def test_faulty_condarc_is_named(text, words):
     Path(".condarc").write_text(text)
     with pytest.raises(UsageError, match=rf"\.condarc.*{words}") as error:
-        condarc.access()
+        conda.access()
     assert "hunter2" not in str(error.value)
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from programs.fake_backend import serving
 from sayback import Model, NoVerdict, Route, Settings
-from sayback.drift.embedder import Embedder
+from sayback.drift.judging import Embedder
 from sayback.protocols.localai import client
 from sayback.protocols.localai.messages import EMBEDDING, LOAD_MODEL, PREDICT
 from sayback.targets.resolve import open_target

@@ -17,7 +17,7 @@ from sayback.render.outline import outline_of
 from sayback.results.record import Report, TargetInfo
 from sayback.results.setup import Device, Setup, differences
 from sayback.targets import devices, llama_cpp_python_server
-from sayback.targets.engine_log import device_in
+from sayback.targets.devices import device_in
 from sayback.targets.environment import Environment, Inheritance, variables_among
 from sayback.targets.resolve import open_target, resolve
 

@@ -11,9 +11,8 @@ from sayback.errors import Unsupported, UsageError
 from sayback.models.gguf_header import read_header
 from sayback.models.twin import turns, weights
 from sayback.models.twin.chat_template import ChatTemplate
-from sayback.models.twin.spec import twin_of
+from sayback.models.twin.spec import check_usable, twin_of
 from sayback.models.twin.turns import SAMPLE_TOOLS, Turn
-from sayback.models.twin.usable import check_usable
 from sayback.models.user_model import user_model
 from small_models import TEMPLATE, write_folder
 

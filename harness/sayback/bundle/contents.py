@@ -1,24 +1,31 @@
-"""Choosing the finding, and gathering its files."""
+"""Choosing the finding, gathering its files, and saving them. A model's real weights never go into a bundle."""
 
+import io
 import json
 import tempfile
+import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from sayback.bundle.for_models import files_for
-from sayback.bundle.issue import issue
-from sayback.bundle.readme import readme
+from sayback.bundle.pages import issue, readme
 from sayback.bundle.scripts import scripts_of
 from sayback.bundle.subject import Subject
 from sayback.errors import UsageError, suggestion
+from sayback.files import replacing, write_atomically
+from sayback.models.ref import Model
 from sayback.models.spec import Spec
-from sayback.models.store import build_with, ref_in_report
+from sayback.models.store import ModelStore, build_with, cached_twin_path, ref_in_report
+from sayback.models.twin.spec import TwinSpec, twin_of
+from sayback.models.twin.weights import CONTEXT
+from sayback.models.user_model import user_model
 from sayback.policy.verdict import findings
 from sayback.render.findings import finding_of, raw_reply
 from sayback.results.ids import matches
 from sayback.results.record import FAILED, Report, Result
-from sayback.targets import ollama
+from sayback.settings import Settings
+from sayback.targets import ollama, reaper
 from sayback.text import encodable
 
 
@@ -62,7 +69,7 @@ def _model(report: Report, result: Result, specs: Mapping[str, Spec]) -> dict[st
     """Built again, and held to the fingerprint of the file that the run used."""
     ref = ref_in_report(result.model)
     if ref.kind:
-        return files_for(report, result)
+        return _twin_files(report, result)
     used, spec = report.fixtures.get(result.model), specs.get(ref.name)
     if used:
         spec = next((each for each in (spec, *specs.values()) if each and each.fingerprint == used), None)
@@ -80,3 +87,68 @@ def _model(report: Report, result: Result, specs: Mapping[str, Spec]) -> dict[st
     if name in result.launch or (not result.launch and ollama.model_name(model) in result.repro):
         files[name] = ollama.modelfile(model, f"./{model.path.name}").encode()
     return files
+
+
+def source_of(report: Report, result: Result) -> tuple[str, ...]:
+    """The value of --for that gives the run's twin, if that is still there as it was."""
+    for given in report.selection.for_models if _is_twins(result) else ():
+        with suppress(UsageError):
+            model = user_model(given)
+            if model.name == ref_in_report(result.model).name:
+                fingerprint = twin_of(model).fingerprint
+                if report.fixtures.get(result.model, fingerprint) == fingerprint:
+                    return (given,)
+    return ()
+
+
+def _twin_files(report: Report, result: Result) -> dict[str, bytes]:
+    if not _is_twins(result):
+        return {}
+    model = _twin(report, result)
+    files = {model.path.name: model.path.read_bytes()}
+    if ollama.model_name(model) in result.repro:
+        files[ollama.modelfile_name(model)] = ollama.modelfile(model, f"./{model.path.name}").encode()
+    return files
+
+
+def _is_twins(result: Result) -> bool:
+    return ref_in_report(result.model).kind is TwinSpec
+
+
+def _twin(report: Report, result: Result) -> Model:
+    if source := source_of(report, result):
+        return ModelStore(Settings(for_models=source), reaper.scratch()).model(ref_in_report(result.model))
+    fingerprint = report.fixtures.get(result.model, "")
+    path = cached_twin_path(result.model, fingerprint)
+    is_plain = fingerprint.isalnum() and path.stem == result.model  # a report may come from anyone
+    if not (is_plain and path.is_file()):
+        hint = "Make the bundle in the folder that the run was made in, with the model as it was then."
+        raise UsageError(f"{result.model}.gguf is not in the cache, and its model is gone or has changed", hint)
+    return Model(result.model, path, context=CONTEXT)
+
+
+def save(files: Mapping[str, bytes], path: Path) -> None:
+    if path.suffix.lower() == ".zip":
+        write_atomically(path, _zipped(files, path.stem))
+        return
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise UsageError(f"{path} exists, and is no empty folder", "Name a new folder, or a file that ends in .zip.")
+    with replacing(path) as draft:
+        draft.mkdir()
+        for name, data in files.items():
+            (draft / name).write_bytes(data)
+            (draft / name).chmod(_mode(name))
+
+
+def _zipped(files: Mapping[str, bytes], folder: str) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, data in files.items():
+            entry = zipfile.ZipInfo(f"{folder}/{name}")
+            entry.external_attr = (0o100000 | _mode(name)) << 16
+            archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
+def _mode(name: str) -> int:
+    return 0o755 if name.endswith(".sh") else 0o644

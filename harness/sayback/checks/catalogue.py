@@ -15,12 +15,12 @@ from sayback.checks.declaring import Check, check_of, claim_of
 from sayback.errors import BadCheck, suggestion
 from sayback.exchange import CHAT, GENERATION, Api, Route
 from sayback.features import FEATURE_NAMES, OPENAI_FIELDS, Feature
+from sayback.models.encoder import RERANKER
 from sayback.models.miniatures.design import F32
 from sayback.models.miniatures.spec import PREFIX, MiniatureSpec
 from sayback.models.real import RealSpec
 from sayback.models.ref import ECHO, ENCODER, ModelRef
-from sayback.models.reranker import RERANKER
-from sayback.models.spec_file import standard_names
+from sayback.models.spec import standard_names
 from sayback.models.store import specs_with
 from sayback.models.twin.spec import TwinSpec
 from sayback.models.user_model import UserModel, user_models

@@ -20,9 +20,7 @@ def bundle(path: Path, pattern: str, output: Path | None, fixtures: tuple[str, .
     issue, the model, the smallest request that still fails, the raw reply, and a script for `git bisect run` that needs
     no sayback. Releases that the report names, such as llama.cpp@9222, need no --bad or --good.
     """
-    from sayback.bundle.contents import chosen, files_of
-    from sayback.bundle.for_models import source_of
-    from sayback.bundle.saving import save
+    from sayback.bundle.contents import chosen, files_of, save, source_of
     from sayback.bundle.subject import subject_of
     from sayback.models.store import specs_with
     from sayback.results.loading import load_findings

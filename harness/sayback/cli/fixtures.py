@@ -31,7 +31,7 @@ def fixtures(
     from sayback.files import write_atomically
     from sayback.models.hf_folder import has_folder
     from sayback.models.store import build_with, specs_in, standard_specs
-    from sayback.models.twin.usable import twins_of
+    from sayback.models.twin.spec import twins_of
     from sayback.targets import llama_cpp_python_server, llama_server, ollama
 
     refs = map(ModelRef.of_fixture, (*specs, *more))

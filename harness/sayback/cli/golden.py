@@ -58,7 +58,7 @@ def record(
     """Embed each text, and save the vectors as golden. Without --texts, those in the golden file are used again."""
     from sayback.cli import console
     from sayback.drift import judging, layouts
-    from sayback.drift.embedder import Embedder
+    from sayback.drift.judging import Embedder
     from sayback.text import plural, visible
 
     path = _place(texts, store, pair)
@@ -90,7 +90,7 @@ def check(texts: Path | None, store: Path | None, pair: Path | None, tolerance: 
     """Embed each text again, and compare with its golden vector."""
     from sayback.cli import console
     from sayback.drift import judging, layouts, terminal
-    from sayback.drift.embedder import Embedder
+    from sayback.drift.judging import Embedder
     from sayback.policy.verdict import verdict_of
     from sayback.results.vectors import VectorRule
     from sayback.runner.sides import Side

@@ -31,7 +31,7 @@ def listing(
     """List the checks, with claim, level and source."""
     from sayback.models.user_model import user_models
     from sayback.policy.verdict import findings
-    from sayback.render import checklist
+    from sayback.render.markdown import checklist
     from sayback.runner.cases import blank_results
     from sayback.selection import Selection
 
@@ -47,7 +47,7 @@ def listing(
         rows = [{**{key: getattr(group[0], key) for key in keys}, "ids": [r.id for r in group]} for group in groups]
         click.echo(json.dumps(rows, indent=1))
     elif markdown:
-        click.echo(checklist.render(groups))
+        click.echo(checklist(groups))
     else:
         for first, *_ in groups:
             click.echo(f"{click.style(first.check, bold=True)}  [{first.level}]\n    {first.claim}\n    {first.source}")

@@ -10,7 +10,7 @@ from sayback.cli.outputs import Formats
 from sayback.errors import UsageError
 
 _FORMATS = Formats(
-    "sayback.matrix",
+    "sayback.matrix.pages:{}",
     {
         "json": "Save the grid as JSON.",
         "markdown": "Save the grid as Markdown.",

@@ -3,8 +3,8 @@
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Protocol
 
 import click
@@ -24,7 +24,7 @@ class Record(Protocol):
 
 @dataclass(frozen=True)
 class Outputs:
-    package: str
+    renderer: str
     paths: Mapping[str, Path]  # by format
 
     def write(self, subject: Record) -> None:
@@ -32,7 +32,7 @@ class Outputs:
         errors = []
         for name, path in self.paths.items():
             try:
-                text = subject.dumps() if name == "json" else import_module(f"{self.package}.{name}").render(subject)
+                text = subject.dumps() if name == "json" else resolve_name(self.renderer.format(name))(subject)
                 write_atomically(path, text)
             except Exception as error:
                 errors.append(error)
@@ -84,9 +84,9 @@ def _is_same_file(output: Path, read: Path) -> bool:
 
 @dataclass(frozen=True)
 class Formats:
-    """Each format but JSON is the function `render` in the module of its name in `package`."""
+    """Each format but JSON has a function, which `renderer` names once the format is filled in."""
 
-    package: str
+    renderer: str
     helps: Mapping[str, str]
 
     def options(self, command: F) -> F:
@@ -102,11 +102,11 @@ class Formats:
             check_writable(path)
             if (first := taken.setdefault(path.resolve(), name)) != name and (path.is_file() or not path.exists()):
                 raise UsageError(f"{path}: --{first} and --{name} name the same file")
-        return Outputs(self.package, paths)
+        return Outputs(self.renderer, paths)
 
 
 _RESULTS = Formats(
-    "sayback.render",
+    "sayback.render.{}:render",
     {
         "json": "Save the record, from which every other format can be made.",
         "junit": "Save JUnit XML, for a CI system.",

@@ -18,7 +18,7 @@ _MOST_ROWS = 10
 
 
 @dataclass(frozen=True)
-class _Row:
+class _TextRow:
     number: int
     text: str
     result: Result
@@ -30,7 +30,7 @@ def render(checked: Checked, texts: Sequence[str], *, verbose: bool = False) -> 
     if verdict.exit_code == 3:
         yield from terminal.render(report)
         return
-    rows = list(map(_Row, count(1), texts, report.results, checked.drifts))
+    rows = list(map(_TextRow, count(1), texts, report.results, checked.drifts))
     failed = [row for row in rows if row.result.outcome == "fail"]
     failed.sort(key=lambda row: row.drift.error if row.drift else math.inf, reverse=True)
     total = plural(len(rows), "text")
@@ -50,7 +50,7 @@ def render(checked: Checked, texts: Sequence[str], *, verbose: bool = False) -> 
         yield from _advice([row.drift for row in failed])
 
 
-def _line(row: _Row) -> Text:
+def _line(row: _TextRow) -> Text:
     if drift := row.drift:
         figures = f"{drift.error:9.2e} {drift.cosine:10.7f} {drift.norm:#9.5g} {drift.golden_norm:#9.5g}"
     else:

@@ -1,4 +1,4 @@
-"""A whole fuzzing run: controls, search, and the usual report."""
+"""A whole fuzzing run: controls, search, the usual report, and each finding as a check that is ready to paste."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -15,14 +15,12 @@ from sayback.engine.session import Session, session_with
 from sayback.errors import NoVerdict, UsageError
 from sayback.exchange import GENERATION, Api, Route
 from sayback.features import OPENAI_FIELDS
-from sayback.fuzzing import oracle, snippet
+from sayback.fuzzing import oracle
 from sayback.fuzzing.cause import FuzzCause, features_in
-from sayback.fuzzing.combining import row_that_reports
-from sayback.fuzzing.covering import CoveringCheck, cases_at, checks_for, covering_check
-from sayback.fuzzing.inventing import RUNS, trials
+from sayback.fuzzing.combining import CoveringCheck, cases_at, checks_for, covering_check, row_that_reports
 from sayback.fuzzing.oracle import Departure
-from sayback.fuzzing.search import FuzzFinding, Search
-from sayback.fuzzing.symptoms import Symptom
+from sayback.fuzzing.search import RUNS, FuzzFinding, Search, trials
+from sayback.fuzzing.symptoms import TEXTS, Symptom
 from sayback.fuzzing.trial import Trial
 from sayback.models.echo import EchoSpec
 from sayback.models.ref import ECHO, ModelRef
@@ -35,11 +33,15 @@ from sayback.protocols.client import Offer
 from sayback.protocols.dialects import dialects_of
 from sayback.results.merging import Rate
 from sayback.results.record import FUZZ, Report, Result, Stopwatch, TargetInfo
+from sayback.script import text_of, undamaged
 from sayback.selection import Selection
 from sayback.settings import Settings
 from sayback.sources import openai
 from sayback.targets import reaper
 from sayback.targets.resolve import resolve
+
+_VALUES = {Symptom.FINISH: "reply.finish_reason", Symptom.COUNT: "reply.usage.completion_tokens"}
+_HELPERS = ("expect_allowed", "undamaged")
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,13 +199,13 @@ class _Campaign:
         if covering:
             first = self._first_for(covering, finding)
             notes.append(f"{check_id(covering.case.function)} fails too")
-        check = _check((known or first.cause).name, snippet.claim(first), _replay(subject, trial, departure))
+        check = _check((known or first.cause).name, claim(first), _replay(subject, trial, departure))
         result = judge.judge(Case(check, place))[0]
         self.results.setdefault(result.id, replace(result, message="; ".join(notes) or result.message))
         if known or first is not finding:
             return ""
         self._causes[result.id] = (finding.cause, place)
-        self.sources.setdefault(result.check, snippet.check_source(finding, departure, self._budget.seed))
+        self.sources.setdefault(result.check, check_source(finding, departure, self._budget.seed))
         return result.check
 
     def _is_known_of_the_echo_model(self, trial: Trial, symptom: Symptom) -> bool:
@@ -274,3 +276,46 @@ def _check(name: str, claim: str, step: Callable[[], None]) -> Function:
 
     check.__qualname__, check.__doc__ = name, claim
     return check
+
+
+def claim(finding: FuzzFinding) -> str:
+    traits = ", ".join(finding.cause.named_traits).replace("-", " ")
+    return f"The reply is one that the specification allows{f', given: {traits}' if traits else ''}."
+
+
+def check_source(finding: FuzzFinding, departure: Departure, seed: int) -> str:
+    """It runs on the routes of the API and the model on which the finding was made."""
+    trial, own = finding.trial, finding.trial.place
+    places = [place for place in finding.places if (place.model, place.api) == (own.model, own.api)]
+    where = [f"routes=[{', '.join(f'Route.{place.route.name}' for place in places)}]"]
+    if own.api is not Api.OPENAI:
+        where.append(f"apis=[{own.api.value!r}]")
+    speaker = "say" if own.model == ECHO else "twin"
+    is_plain = trial.settings.keys() <= {"stops", "budget", "usage"} and departure.symptom in (*TEXTS, *_VALUES)
+    body = _assertion(trial, departure) if is_plain and own.model == ECHO else [_asking_the_oracle(speaker, trial)]
+    names = sorted(["Route", "must", *(name for name in _HELPERS if f"{name}(" in body[-1])])
+    return "\n".join(
+        [
+            f"from sayback import {', '.join(names)}",
+            "\n",
+            f'@must("sayback fuzz --seed {seed}", {", ".join(where)})',
+            f"def test_{finding.cause.name}({speaker}):",
+            f'    """{claim(finding)}"""',
+            *(f"    {line}" for line in body),
+        ]
+    )
+
+
+def _assertion(trial: Trial, departure: Departure) -> list[str]:
+    tokens = [repr(text if undamaged(text := text_of(token)) == text else token) for token in trial.tokens]
+    usage = trial.usage or departure.symptom is Symptom.COUNT
+    options = {"stop": list(trial.stops), "max_tokens": trial.budget, "usage": usage}
+    call = f"say({', '.join([*tokens, *(f'{name}={value!r}' for name, value in options.items() if value)])})"
+    value = _VALUES.get(departure.symptom, "undamaged(reply.text)" if trial.damaged else "reply.text")
+    first, *others = departure.expected
+    return [f"reply = {call}", f"assert {value} " + (f"in {departure.expected!r}" if others else f"== {first!r}")]
+
+
+def _asking_the_oracle(speaker: str, trial: Trial) -> str:
+    settings = (f"{name}={value!r}" for name, value in trial.settings.items())
+    return f"expect_allowed({', '.join([speaker, *map(repr, trial.tokens), *settings])})"

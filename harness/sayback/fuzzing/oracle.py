@@ -8,8 +8,7 @@ from typing import Any
 from sayback.errors import A_REPLY, USUAL_SHAPE, Failure, Unsupported
 from sayback.exchange import Choice, Reply, Usage
 from sayback.features import Feature
-from sayback.fuzzing.habits import EngineHabits, is_mostly_cached, play_of
-from sayback.fuzzing.playing import Play
+from sayback.fuzzing.playing import EngineHabits, Play, is_mostly_cached, play_of
 from sayback.fuzzing.specification import Allowed, allowed
 from sayback.fuzzing.symptoms import Symptom
 from sayback.fuzzing.trial import Trial, place_of

@@ -28,7 +28,7 @@ class Column:
 
 
 @dataclass
-class _Run:
+class _RunParts:
     path: Path
     parts: list[Report] = field(default_factory=list)
     ids: set[str] = field(default_factory=set)
@@ -45,17 +45,17 @@ def columns_of(paths: Iterable[Path]) -> list[Column]:
     return sorted(columns, key=lambda each: (place[each.engine], place[each.series], _numbers(each.report.target)))
 
 
-def _runs(paths: Iterable[Path]) -> list[_Run]:
+def _runs(paths: Iterable[Path]) -> list[_RunParts]:
     """A report that mostly repeats its target's results is another run, as of a server before and after a change."""
-    runs: list[_Run] = []
-    latest: dict[tuple[str, str], _Run] = {}
+    runs: list[_RunParts] = []
+    latest: dict[tuple[str, str], _RunParts] = {}
     for path in paths:
         report = _slim(load_report(path))
         ids = {result.id for result in report.results if result.suite != "control"}
         key = (identity(report.target), report.target.version)
         run = latest.get(key)
         if not run or mismatch(run.parts[0], report) or 2 * len(ids & run.ids) > min(len(ids), len(run.ids)):
-            runs.append(run := _Run(path))
+            runs.append(run := _RunParts(path))
             latest[key] = run
         run.parts.append(report)
         run.ids |= ids

@@ -1,7 +1,12 @@
 """What the small models that generate text have in common: their tokens and their chat template."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from jinja2 import Template, TemplateError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from sayback.errors import UsageError
 from sayback.models.spec import Purpose, Spec, check_choice
@@ -41,3 +46,27 @@ class DecoderSpec(Spec):
             raise UsageError("a control token needs at least two characters")
         if not 1024 <= self.context <= 32768:
             raise UsageError(f"context must be from 1024 to 32768, not {self.context}")
+
+
+@cache
+def _compiled(source: str) -> Template:
+    return ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True).from_string(source)
+
+
+def render_prompt(spec: DecoderSpec, messages: Sequence[Mapping[str, Any]]) -> str:
+    """The prompt for these messages, without a leading BOS."""
+    try:
+        text = _compiled(spec.template).render(
+            messages=messages, add_generation_prompt=True, bos_token=spec.bos, eos_token=spec.end_tokens[0]
+        )
+    except (TemplateError, TypeError) as error:
+        raise UsageError(f"{spec.name}: its chat template does not render: {error}") from None
+    return text.removeprefix(spec.bos)
+
+
+def template_tail(spec: DecoderSpec) -> str:
+    """What the template puts after the user's last message."""
+    _, message, rest = render_prompt(spec, [{"role": "user", "content": "(message)"}]).rpartition("(message)")
+    if not message:
+        raise UsageError(f"{spec.name}: its chat template leaves out the user's message")
+    return rest

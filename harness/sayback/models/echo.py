@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from sayback.errors import UsageError
-from sayback.models import gguf_file, template, weights
+from sayback.models import decoder, gguf_file, weights
 from sayback.models.decoder import FINGERPRINTED, DecoderSpec
 from sayback.models.spec import fingerprint_of
 from sayback.models.vocabulary import Vocabulary
@@ -30,7 +30,7 @@ class HandMadeSpec(DecoderSpec):
         count, most = len(self.vocabulary.entries), 2**weights.BITS
         if count > most:
             raise UsageError(f"{self.name}: {count} tokens, cues included; the most is {most}")
-        if len(self.vocabulary.tokenize(template.tail(self))) > DELAY // 2:
+        if len(self.vocabulary.tokenize(decoder.template_tail(self))) > DELAY // 2:
             raise UsageError(f"{self.name}: its template puts over {DELAY // 2} tokens after the user's message")
 
 

@@ -1,10 +1,12 @@
-"""The encoder: its spec, seeded weights, and the NumPy forward pass that says what an engine must return.
+"""The encoder and the reranker: tokenizer, seeded weights, and the NumPy pass that says what an engine must return.
 
 The final norm gives the last lanes no weight, only a bias. They hold the same values for every text and pooling, so a
 vector carries its model's fingerprint even when the engine computes the rest wrongly.
 """
 
 import hashlib
+import string
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,16 +16,20 @@ import gguf
 import numpy as np
 
 from sayback.errors import UsageError
-from sayback.models import wordpiece
 from sayback.models.gguf_file import finish_file, start_file
 from sayback.models.spec import Purpose, Spec, check_choice, fingerprint_of
 from sayback.models.weights import Matrix
-from sayback.models.wordpiece import WordPiece
 
 WIDTH, HEADS, FEED_FORWARD, EPSILON, ROPE_BASE = 32, 2, 64, 1e-12, 1000.0
 SIGNATURE = (0.5, -0.5)  # then one lane for each hex digit of the fingerprint
 DIGITS = 4
 MARKED = len(SIGNATURE) + DIGITS
+
+RERANKER = "mini-reranker"
+
+SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+PAD, UNK, CLS, SEP, MASK = range(len(SPECIALS))
+WORD_START = "▁"  # GGUF marks the pieces that start a word, where BERT marks the others with ##
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,14 +162,14 @@ def start_encoder(path: Path, model: Encoder) -> gguf.GGUFWriter:
     writer.add_token_type_count(2)
     writer.add_token_list(tokens)
     kinds = gguf.TokenType
-    writer.add_token_types([kinds.CONTROL if token in wordpiece.SPECIALS else kinds.NORMAL for token in tokens])
-    writer.add_pad_token_id(wordpiece.PAD)
-    writer.add_unk_token_id(wordpiece.UNK)
-    writer.add_mask_token_id(wordpiece.MASK)
-    writer.add_bos_token_id(wordpiece.CLS)
-    writer.add_uint32("tokenizer.ggml.cls_token_id", wordpiece.CLS)
-    writer.add_sep_token_id(wordpiece.SEP)
-    writer.add_eos_token_id(wordpiece.SEP)
+    writer.add_token_types([kinds.CONTROL if token in SPECIALS else kinds.NORMAL for token in tokens])
+    writer.add_pad_token_id(PAD)
+    writer.add_unk_token_id(UNK)
+    writer.add_mask_token_id(MASK)
+    writer.add_bos_token_id(CLS)
+    writer.add_uint32("tokenizer.ggml.cls_token_id", CLS)
+    writer.add_sep_token_id(SEP)
+    writer.add_eos_token_id(SEP)
     return writer
 
 
@@ -173,3 +179,76 @@ def _rope(heads: Matrix) -> Matrix:
     angle = np.arange(heads.shape[1])[:, None] * ROPE_BASE ** (-np.arange(pairs) / pairs)
     cos, sin = np.cos(angle), np.sin(angle)
     return np.concatenate([first * cos - second * sin, first * sin + second * cos], axis=-1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RerankerSpec(EncoderSpec):
+    kind = "reranker"
+
+    pooling: str = "cls"  # as such files declare it; an engine is told to rank
+
+    @cached_property
+    def encoder(self) -> "Reranker":
+        return Reranker(self)
+
+    def write(self, path: Path) -> None:
+        writer = start_encoder(path, self.encoder)
+        writer.add_add_bos_token(True)
+        writer.add_add_eos_token(True)
+        writer.add_bool("tokenizer.ggml.add_sep_token", False)  # its EOS is the separator
+        finish_file(writer, self.encoder.weights)
+
+
+class Reranker(Encoder):
+    """The encoder with a head that scores."""
+
+    @cached_property
+    def weights(self) -> dict[str, Matrix]:
+        head = {"cls.weight": (WIDTH, WIDTH), "cls.bias": (WIDTH,), "cls.output.weight": (1, WIDTH)}
+        weights = super().weights | {name: self._noise(name, shape) for name, shape in head.items()}
+        weights["cls.output.bias"] = np.array([0.5])
+        weights["cls.output.weight"] *= 100  # one layer moves the first token's vector little
+        weights["token_types.weight"][1] = weights["token_types.weight"][0]  # engines differ in the document's type
+        return weights
+
+    def pair(self, query: str, document: str) -> list[int]:
+        """[CLS] query [SEP] document [SEP]"""
+        return [*self.wordpiece.encode(query), *self.wordpiece.encode(document)[1:]]
+
+    def score(self, query: str, document: str) -> float:
+        weights = self.weights
+        hidden = np.tanh(weights["cls.weight"] @ self.embed(self.pair(query, document)) + weights["cls.bias"])
+        return float((weights["cls.output.weight"] @ hidden + weights["cls.output.bias"])[0])
+
+
+class WordPiece:
+    """The tokenizer: uncased BERT WordPiece."""
+
+    def __init__(self, alphabet: str, words: Sequence[str]) -> None:
+        self.tokens = list(dict.fromkeys([*SPECIALS, *(WORD_START + word for word in (*alphabet, *words)), *alphabet]))
+        self._ids = {token: number for number, token in enumerate(self.tokens)}
+
+    def encode(self, text: str) -> list[int]:
+        return [CLS, *(number for word in _words(text) for number in self._pieces(word)), SEP]
+
+    def _pieces(self, word: str) -> list[int]:
+        rest, ids = WORD_START + word, []
+        while rest:
+            piece = next((rest[:end] for end in range(len(rest), 0, -1) if rest[:end] in self._ids), None)
+            if piece is None:
+                return [UNK]
+            ids.append(self._ids[piece])
+            rest = rest[len(piece) :]
+        return ids
+
+
+def _words(text: str) -> list[str]:
+    """Lower case, no accents, and each punctuation mark and CJK character a word of its own."""
+    kept = []
+    for char in unicodedata.normalize("NFD", text.lower()):
+        category = unicodedata.category(char)
+        if char in string.punctuation or category.startswith("P") or "\u4e00" <= char <= "\u9fff":
+            kept.append(f" {char} ")
+        elif char.isspace() or category not in ("Mn", "Cc", "Cf"):
+            kept.append(char)
+    return "".join(kept).split()

@@ -26,7 +26,7 @@ _TYPES = {kind.value: kind for kind in GGMLQuantizationType}
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorInfo:
     name: str
     shape: tuple[int, ...]
     type: str  # such as "Q4_K", or a number if the type is newer than the gguf package
@@ -40,7 +40,7 @@ class Header:
 
     path: Path
     encoded: Mapping[str, bytes] = field(repr=False)  # each key's type and value, as in the file
-    tensors: tuple[Tensor, ...] = field(repr=False)
+    tensors: tuple[TensorInfo, ...] = field(repr=False)
     has_weights: bool  # false for a vocabulary alone, and for a file that ends with its header
     damage: str = ""  # why the weights that it has cannot be loaded
     parts: tuple[Path, ...] = ()
@@ -147,16 +147,16 @@ def _parsed(path: Path, cursor: "_Cursor", size: int) -> Header:
     return replace(header, has_weights=True, damage=damage)
 
 
-def _tensor(cursor: "_Cursor") -> Tensor:
+def _tensor(cursor: "_Cursor") -> TensorInfo:
     name, rank = cursor.value(GGUFValueType.STRING), cursor.value(_UINT32)
     if rank > 8:
         raise _Unreadable(f"a tensor claims to have {rank} dimensions")
     shape = tuple(cursor.value(_UINT64) for _ in range(rank))
     number, offset = cursor.value(_UINT32), cursor.value(_UINT64)
     if number not in _TYPES:
-        return Tensor(name, shape, str(number), True, offset + 1)
+        return TensorInfo(name, shape, str(number), True, offset + 1)
     block, block_bytes = GGML_QUANT_SIZES[_TYPES[number]]
-    return Tensor(name, shape, _TYPES[number].name, block > 1, offset + math.prod(shape) // block * block_bytes)
+    return TensorInfo(name, shape, _TYPES[number].name, block > 1, offset + math.prod(shape) // block * block_bytes)
 
 
 @dataclass

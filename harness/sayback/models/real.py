@@ -7,10 +7,9 @@ from pathlib import Path
 
 from sayback.errors import Declined, NotRun, UsageError
 from sayback.models.gguf_header import Header
-from sayback.models.ollama_store import OllamaRecipe
 from sayback.models.ref import Model, ModelRef
 from sayback.models.spec import Purpose, Spec
-from sayback.models.user_model import UserModel
+from sayback.models.user_model import OllamaRecipe, UserModel
 from sayback.settings import Settings
 
 _LARGEST_CONTEXT = 4096  # an encoder takes a text in one batch, whose memory grows with its square

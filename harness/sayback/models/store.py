@@ -9,24 +9,26 @@ from pathlib import Path
 from sayback.errors import Declined, NotRun, UsageError
 from sayback.files import replacing
 from sayback.launches import SHORT_CONTEXT, Launch
-from sayback.models.companions import companions_of
+from sayback.models import gguf_file
 from sayback.models.echo import EchoSpec, LastIdSpec
-from sayback.models.encoder import EncoderSpec
-from sayback.models.miniatures import agreed, table
+from sayback.models.encoder import RERANKER, EncoderSpec, RerankerSpec
+from sayback.models.miniatures import adapter, agreed, projector, table
+from sayback.models.miniatures.design import Design
 from sayback.models.miniatures.spec import MiniatureSpec
 from sayback.models.real import RealSpec, real_model, stand_in
 from sayback.models.ref import ECHO, ENCODER, Model, ModelRef
-from sayback.models.reranker import RERANKER, RerankerSpec
-from sayback.models.spec import Spec
-from sayback.models.spec_file import read_spec, standard_names
+from sayback.models.spec import Spec, read_spec, standard_names
 from sayback.models.twin.spec import TwinSpec, twin_of, why_no_twin
 from sayback.models.user_model import UserModel, user_models
 from sayback.paths import cache_folder
 from sayback.settings import Settings
 
+# The wrong draft says each of a pair for the other. They are common in scripts, so drafts break off at every place.
+MISTAKES = ((b"e", b"o"), (b"1", b"2"), (b"S", b"x"), (b" two", b"OP"))
+
 
 @dataclass(frozen=True)
-class Kind:
+class ModelKind:
     """Where the models of one kind come from. With neither function, they come from spec files."""
 
     spec: type[Spec]
@@ -53,13 +55,13 @@ def _twin(model: UserModel, scratch: Path) -> Model:
 
 
 KINDS = (
-    Kind(EchoSpec),
-    Kind(LastIdSpec),
-    Kind(EncoderSpec),
-    Kind(RerankerSpec, opt_in=lambda: [RerankerSpec(name=RERANKER)]),
-    Kind(MiniatureSpec, opt_in=lambda: table.shipped().values()),
-    Kind(TwinSpec, made_for=_twin),
-    Kind(RealSpec, made_for=lambda model, scratch: real_model(model)),
+    ModelKind(EchoSpec),
+    ModelKind(LastIdSpec),
+    ModelKind(EncoderSpec),
+    ModelKind(RerankerSpec, opt_in=lambda: [RerankerSpec(name=RERANKER)]),
+    ModelKind(MiniatureSpec, opt_in=lambda: table.shipped().values()),
+    ModelKind(TwinSpec, made_for=_twin),
+    ModelKind(RealSpec, made_for=lambda model, scratch: real_model(model)),
 )
 _MADE_FOR = {kind.spec: kind.made_for for kind in KINDS if kind.made_for}
 
@@ -146,3 +148,37 @@ def build_with(launches: Sequence[Launch], spec: Spec, folder: Path) -> Model:
     return replace(
         model, context=context, launches=tuple(launches), companions=companions_of(launches, spec, model.path)
     )
+
+
+def companions_of(launches: Sequence[Launch], spec: Spec, path: Path) -> dict[Launch, Path]:
+    """The files that launches take: a draft, an adapter or a projector. They are written beside the model's own."""
+    companions = {Launch.DRAFT: path} if Launch.DRAFT in launches else {}
+    for launch in launches:
+        if launch in _WRITERS:
+            companions[launch] = path.with_name(f"{spec.name}.{launch.value}.gguf")
+            _WRITERS[launch](companions[launch], spec)
+    return companions
+
+
+def _write_wrong_draft(path: Path, spec: Spec) -> None:
+    if not isinstance(spec, EchoSpec):
+        raise UsageError(f"{spec.name} has no wrong draft: that is for an echo model")
+    tensors, ids = spec.tensors(), spec.vocabulary.ids
+    output = tensors["output.weight"].copy()
+    for one, other in MISTAKES:
+        if one in ids and other in ids:
+            output[[ids[one], ids[other]]] = output[[ids[other], ids[one]]]
+    gguf_file.write_decoder(path, spec.vocabulary, tensors | {"output.weight": output})
+
+
+def _design_of(spec: Spec) -> Design:
+    if not isinstance(spec, MiniatureSpec):
+        raise UsageError(f"{spec.name} has no adapter and no projector: those are for a miniature")
+    return spec.design
+
+
+_WRITERS: dict[Launch, Callable[[Path, Spec], None]] = {
+    Launch.WRONG_DRAFT: _write_wrong_draft,
+    Launch.ADAPTER: lambda path, spec: adapter.write(path, _design_of(spec)),
+    Launch.PROJECTOR: lambda path, spec: projector.write(path, _design_of(spec)),
+}

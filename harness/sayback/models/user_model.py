@@ -1,21 +1,86 @@
 """What `--for` names: a GGUF file, a Hugging Face folder, a chat template, or a model of the user's Ollama store."""
 
+import glob
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from sayback.errors import UsageError
-from sayback.models import ollama_store
+from sayback.errors import Declined, UsageError
+from sayback.files import read_json, read_text
 from sayback.models.gguf_header import Header, read_header
-from sayback.models.ollama_store import OllamaRecipe
+
+_OLLAMA_NAME = re.compile(r"(?:(?:([\w][\w.:-]*)/)?([\w][\w.-]*)/)?([\w][\w.-]*)(?::([\w][\w.-]*))?")
+_LAYER = "application/vnd.ollama.image."
+_OF_THE_SERVICE = Path("/usr/share/ollama/.ollama/models")
 
 TWIN_SUITES, REAL_SUITES = ("template", "tokenizer"), ("model", "speed")
 FOR_SUITES = (*TWIN_SUITES, *REAL_SUITES)
 _FORMS = "--for takes a GGUF file, a Hugging Face folder, a .jinja file, or a name that `ollama list` shows."
 _TEMPLATE_SUFFIXES = (".jinja", ".jinja2", ".j2")
+
+
+@dataclass(frozen=True)
+class OllamaRecipe:
+    """What a Modelfile says of how to build a prompt and read a reply."""
+
+    template: str = ""  # in Go's template language
+    renderer: str = ""
+    parser: str = ""
+    stops: tuple[str, ...] = ()
+
+    def modelfile_lines(self) -> list[str]:
+        if any('"""' in text or text.endswith('"') for text in (self.template, *self.stops)):
+            raise Declined("a Modelfile cannot quote this model's template or its stop strings")
+        words = {"RENDERER": self.renderer, "PARSER": self.parser}
+        lines = [f"{key} {word}" for key, word in words.items() if word]
+        if self.template:
+            lines.append(f'TEMPLATE """{self.template}"""')
+        return [*lines, *(f'PARAMETER stop """{stop}"""' for stop in self.stops)]
+
+
+def stores() -> list[Path]:
+    if chosen := os.environ.get("OLLAMA_MODELS"):
+        return [Path(chosen).expanduser()]
+    return [Path.home() / ".ollama" / "models", _OF_THE_SERVICE]
+
+
+def stored_model(name: str) -> tuple[Path, OllamaRecipe] | None:
+    """The GGUF file and the recipe of a model such as `qwen3:8b`, if a store has it."""
+    parts = _OLLAMA_NAME.fullmatch(name)
+    if not parts:
+        return None
+    place = [glob.escape(parts[1] or "") or "*", parts[2] or "library", parts[3], parts[4] or "latest"]
+    for store in stores():
+        if os.access(store, os.R_OK | os.X_OK) and (found := sorted(store.glob("/".join(["manifests", *place])))):
+            try:
+                return _read_manifest(store, read_json(found[0]))
+            except (LookupError, TypeError, AttributeError):
+                raise UsageError(f"{found[0]}: this is not the manifest of a GGUF model") from None
+    return None
+
+
+def _read_manifest(store: Path, manifest: Any) -> tuple[Path, OllamaRecipe]:
+    def blob(layer: Any) -> Path:
+        if not re.fullmatch(r"sha256:[0-9a-f]{64}", layer["digest"]):
+            raise LookupError
+        return store / "blobs" / str(layer["digest"]).replace(":", "-")
+
+    layers = {layer["mediaType"].removeprefix(_LAYER): blob(layer) for layer in reversed(manifest["layers"])}
+    config = read_json(blob(manifest["config"]))
+    parameters = read_json(layers["params"]) if "params" in layers else {}
+    recipe = OllamaRecipe(
+        template=read_text(layers["template"]) if "template" in layers else "",
+        renderer=config.get("renderer", ""),
+        parser=config.get("parser", ""),
+        stops=tuple(map(str, parameters.get("stop") or ())),
+    )
+    if not re.fullmatch(r"[\w.:-]*", recipe.renderer + recipe.parser):
+        raise LookupError
+    return layers["model"], recipe
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +135,7 @@ def user_model(given: str) -> UserModel:
     if given and os.access(path, os.F_OK):
         status = path.stat()
         return _at(path, (status.st_mtime_ns, status.st_size))
-    if stored := ollama_store.stored_model(given):
+    if stored := stored_model(given):
         return _stored(_plain(given.rpartition("/")[2].removesuffix(":latest")), *stored)
     raise UsageError(f"--for {given!r}: no such file, folder or Ollama model", _FORMS)
 

@@ -10,8 +10,7 @@ from sayback.errors import Failure, Harm
 from sayback.exchange import Reply, Request, Vector
 from sayback.features import Feature
 from sayback.models import golden
-from sayback.models.encoder import WIDTH, Encoder, EncoderSpec
-from sayback.models.reranker import Reranker, RerankerSpec
+from sayback.models.encoder import WIDTH, Encoder, EncoderSpec, Reranker, RerankerSpec
 from sayback.models.weights import Matrix
 from sayback.probes.probe import Probe
 

@@ -10,8 +10,7 @@ import numpy as np
 from sayback.errors import Failure, Harm, Unsupported
 from sayback.exchange import Api, Logprob, Reply, Request, Route
 from sayback.features import Feature
-from sayback.models.miniatures.design import BOS, VOCABULARY
-from sayback.models.miniatures.seeded import Array
+from sayback.models.miniatures.design import BOS, VOCABULARY, Array
 from sayback.probes.probe import Probe
 
 _LIKELIEST = 32  # tokens of each row that are asked for, where it has to be spelt out as JSON objects

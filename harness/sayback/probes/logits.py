@@ -9,9 +9,8 @@ from typing import Any, Literal
 from sayback.errors import Failure, Harm, NotRun, NoVerdict, Unsupported, UsageError
 from sayback.exchange import Reply, Request, Route
 from sayback.launches import Launch
-from sayback.models.miniatures import adapter, agreed, reference, seeded
-from sayback.models.miniatures.design import Design
-from sayback.models.miniatures.seeded import Array
+from sayback.models.miniatures import adapter, agreed, reference
+from sayback.models.miniatures.design import Array, Design, letters
 from sayback.models.miniatures.spec import PREFIX, MiniatureSpec
 from sayback.probes import tolerances
 from sayback.probes.logit_readers import Forced, LogitRows, ids_of, reader_for
@@ -87,7 +86,7 @@ class Logits(Probe):
 
     def text(self, tokens: int, label: object = "") -> str:
         """Seeded letters, which differ with the model, the length and the label."""
-        return seeded.letters(f"{self.model.name} {self.design.seed} {tokens} {label}", tokens)
+        return letters(f"{self.model.name} {self.design.seed} {tokens} {label}", tokens)
 
     def expect(self, *readings: LogitRows) -> None:
         """Assert the rows of the NumPy pass, or else those on which builds agreed, or else the engine's own."""

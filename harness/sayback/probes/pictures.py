@@ -7,7 +7,7 @@ import numpy as np
 from sayback.errors import Failure, Harm
 from sayback.exchange import Api, Request, Route
 from sayback.models.miniatures import projector, reference
-from sayback.models.miniatures.seeded import Array
+from sayback.models.miniatures.design import Array
 from sayback.models.miniatures.spec import PICTURE_END, PICTURE_START
 from sayback.probes.logit_readers import Forced, LogitRows, ids_of
 from sayback.probes.logits import Logits

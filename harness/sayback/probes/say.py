@@ -12,7 +12,7 @@ from sayback.engine.log import Exchange
 from sayback.errors import Declined, Failure, NotRun, Unsupported, UsageError
 from sayback.exchange import OMIT, Api, Reply, Request, Route, Usage
 from sayback.features import Feature
-from sayback.models import template
+from sayback.models.decoder import render_prompt, template_tail
 from sayback.models.echo import EchoSpec, HandMadeSpec
 from sayback.models.hf_folder import EXACT, PROBE, ROUNDED, has_folder
 from sayback.models.prompts import filler, prompt_for, request_for
@@ -215,7 +215,7 @@ class Say(Probe):
 
     @property
     def template_tail(self) -> str:
-        return template.tail(self.vocabulary.spec)
+        return template_tail(self.vocabulary.spec)
 
     @property
     def templated(self) -> bool:
@@ -227,9 +227,7 @@ class Say(Probe):
         if not self.templated:
             return str(request.fields["prompt"])
         messages: Sequence[Mapping[str, Any]] = request.fields.get("messages", ())
-        return template.render(
-            self.vocabulary.spec, messages or [{"role": "user", "content": request.fields["prompt"]}]
-        )
+        return render_prompt(self.vocabulary.spec, messages or [{"role": "user", "content": request.fields["prompt"]}])
 
     def bos_count(self) -> int:
         """How many BOS tokens the model finds in its context: 0, 1, or 2 for more."""

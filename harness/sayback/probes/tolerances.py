@@ -5,8 +5,7 @@ import re
 import numpy as np
 
 from sayback.errors import Declined
-from sayback.models.miniatures.design import F32, Design
-from sayback.models.miniatures.seeded import Array
+from sayback.models.miniatures.design import F32, Array, Design
 from sayback.results.divergence import Example
 
 PLAIN = 0.02

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sayback.exchange import Chunk, Problem
-from sayback.protocols import ndjson, sse
+from sayback.protocols import sse
 from sayback.protocols.client import MAX_CHUNKS
 from sayback.protocols.dialect import Reading, Response
 from sayback.protocols.json_values import Malformed, parse, parse_all, typed
@@ -111,7 +111,7 @@ def _events(response: Response) -> Iterator[Message]:
 
 def _lines(response: Response) -> Iterator[Message]:
     """Clients read a last line that lacks its line feed. Half a line is what a stream that was cut off ends in."""
-    decoder, seconds, count = ndjson.Decoder(), 0.0, 0
+    decoder, seconds, count = LineDecoder(), 0.0, 0
     for seconds, data in response.reads:
         for line in decoder.decode(data):
             count += 1
@@ -147,3 +147,22 @@ def ids_in(value: Json, key: str) -> tuple[int, ...]:
     if not all(type(each) is int for each in ids):
         raise Malformed(f"{key!r} is not a list of token ids")
     return tuple(ids)
+
+
+class LineDecoder:
+    """A reader of JSON lines that works on bytes and mends nothing."""
+
+    def __init__(self) -> None:
+        self._line = bytearray()
+
+    def decode(self, data: bytes) -> list[bytes]:
+        """The lines that these bytes complete, but for blank ones."""
+        *ended, rest = data.split(b"\n")
+        if ended:
+            ended[0], self._line = bytes(self._line) + ended[0], bytearray()
+        self._line += rest
+        return [line for line in ended if line.strip()]
+
+    def flush(self) -> list[bytes]:
+        """A last line that no line feed closed."""
+        return self.decode(b"\n")

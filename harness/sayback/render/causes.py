@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from sayback.errors import AS_DESCRIBED, Harm
-from sayback.render.findings import Finding, Symptom
+from sayback.render.findings import Finding, SymptomGroup
 from sayback.results.harm import HARMS, contrast, harm_of
 from sayback.results.record import FAILED, Result
 from sayback.text import shared_start, shown, some
@@ -57,7 +57,7 @@ def _signature(finding: Finding) -> Hashable:
     return finding.check if None in signs else frozenset(signs)
 
 
-def _sign(symptom: Symptom) -> Hashable | None:
+def _sign(symptom: SymptomGroup) -> Hashable | None:
     """What tells this failure from unrelated ones. docs/reports.md lists the rules under "Causes"."""
     result = symptom.result
     if result.outcome not in FAILED or result.fault or result.observed is None:
@@ -82,7 +82,7 @@ def _lost_its_end(result: Result) -> bool:
     return harm_of(result) == Harm.TEXT and expected.startswith(observed)
 
 
-def _gist(symptom: Symptom) -> str:
+def _gist(symptom: SymptomGroup) -> str:
     result = symptom.result
     facts = {fact.name: fact.text for fact in reversed(symptom.facts)}
     if result.outcome not in FAILED:

@@ -25,7 +25,7 @@ class Fact:
 
 
 @dataclass(frozen=True)
-class Symptom:
+class SymptomGroup:
     """One way in which a check went, and the cases and routes on which it did."""
 
     result: Result
@@ -40,7 +40,7 @@ class Finding:
     level: str
     claim: str
     source: str
-    symptoms: tuple[Symptom, ...]  # the most harmful first
+    symptoms: tuple[SymptomGroup, ...]  # the most harmful first
     consequence: str = ""
     harm: str = ""  # the worst of its failures
 
@@ -150,13 +150,13 @@ def _finding(entries: Iterable[tuple[Result, tuple[Fact, ...]]], consequence: st
     return Finding(first.check_or_id, first.level, first.claim, first.source, tuple(symptoms), consequence, harm)
 
 
-def _symptom(results: Sequence[Result], facts: tuple[Fact, ...]) -> Symptom:
+def _symptom(results: Sequence[Result], facts: tuple[Fact, ...]) -> SymptomGroup:
     """A stream shows more of what happened than a whole reply does, so one stands for the others."""
     example = max(results, key=lambda result: result.route.endswith("-stream"))
-    return Symptom(example, tuple(map(variant, results)), facts, frozenset(result.route for result in results))
+    return SymptomGroup(example, tuple(map(variant, results)), facts, frozenset(result.route for result in results))
 
 
-def _harm_rank(symptom: Symptom) -> int:
+def _harm_rank(symptom: SymptomGroup) -> int:
     return HARMS.index(harm_of(symptom.result)) if symptom.result.outcome in FAILED else len(HARMS)
 
 

@@ -16,7 +16,7 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 @dataclass(frozen=True)
-class _Case:
+class _TestCase:
     suite: str
     name: str
     state: str = ""  # the element that says how it ended; none for a pass
@@ -29,7 +29,7 @@ def render(subject: Report | Comparison) -> str:
     outline = outline_of(subject)
     cases = list(_of_report(subject) if isinstance(subject, Report) else _of_comparison(subject))
     cases.append(_verdict(outline, cases))
-    suites: dict[str, list[_Case]] = {}
+    suites: dict[str, list[_TestCase]] = {}
     for case in cases:
         suites.setdefault(case.suite, []).append(case)
     seconds = subject.seconds if isinstance(subject, Report) else subject.new.seconds
@@ -42,17 +42,17 @@ def render(subject: Report | Comparison) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 
 
-def _verdict(outline: Outline, cases: Iterable[_Case]) -> _Case:
+def _verdict(outline: Outline, cases: Iterable[_TestCase]) -> _TestCase:
     """The verdict and its coverage. It fails where the exit status is not 0 and no single result is to blame."""
     state = {1: "failure", 3: "error"}.get(outline.verdict.exit_code, "")
     if any(case.state == state for case in cases):
         state = ""
     headline = f"{outline.verdict.word}: {outline.verdict.reason}"
     lines = [headline, outline.summary, *outline.not_covered, *outline.notes, outline.hint]
-    return _Case("sayback", "verdict", state, outline.verdict.reason, "\n".join(filter(None, lines)))
+    return _TestCase("sayback", "verdict", state, outline.verdict.reason, "\n".join(filter(None, lines)))
 
 
-def _of_report(report: Report) -> Iterator[_Case]:
+def _of_report(report: Report) -> Iterator[_TestCase]:
     for result in report.results:
         if blocks(result, strict=report.selection.strict):
             yield _case(result, "failure", "", facts_of(result))
@@ -66,7 +66,7 @@ def _of_report(report: Report) -> Iterator[_Case]:
             yield _harmless(result, "a `should` check fails" if result.outcome == "fail" else result.outcome)
 
 
-def _of_comparison(comparison: Comparison) -> Iterator[_Case]:
+def _of_comparison(comparison: Comparison) -> Iterator[_TestCase]:
     for difference in comparison.regressions:
         yield _of_difference(difference, "failure", "regression")
     for difference in comparison.changes:
@@ -83,16 +83,16 @@ def _of_comparison(comparison: Comparison) -> Iterator[_Case]:
             yield _case(result, "skipped", f"not compared: {why.value}; {result.outcome}", facts_of(result))
 
 
-def _of_difference(difference: Difference, state: str, kind: str) -> _Case:
+def _of_difference(difference: Difference, state: str, kind: str) -> _TestCase:
     return replace(_case(difference.new, state, kind, facts_of_difference(difference)), name=difference.id)
 
 
-def _harmless(result: Result, why: str) -> _Case:
+def _harmless(result: Result, why: str) -> _TestCase:
     """A failure that does not block is skipped, as pytest's expected failures are."""
     return _case(result, "" if result.outcome == "pass" else "skipped", why, facts_of(result))
 
 
-def _case(result: Result, state: str, why: str, facts: Iterable[Fact]) -> _Case:
+def _case(result: Result, state: str, why: str, facts: Iterable[Fact]) -> _TestCase:
     lines = [f"{fact.name}: {fact.text}" for fact in facts]
     message = "; ".join(filter(None, (why, *lines)))
     if result.outcome in FAILED:
@@ -104,17 +104,17 @@ def _case(result: Result, state: str, why: str, facts: Iterable[Fact]) -> _Case:
             *lines,
             *(f"\n{name}:\n{text.rstrip()}" for name, text in evidence.items() if text),
         ]
-    return _Case(result.suite, result.id, state, message, "\n".join(lines), result.seconds)
+    return _TestCase(result.suite, result.id, state, message, "\n".join(lines), result.seconds)
 
 
-def _totals(name: str, cases: list[_Case]) -> dict[str, str]:
+def _totals(name: str, cases: list[_TestCase]) -> dict[str, str]:
     states = Counter(case.state for case in cases)
     counts = {key: str(states[tag]) for key, tag in _COUNTS.items()}
     seconds = sum(case.seconds for case in cases)
     return {"name": visible(name), "tests": str(len(cases)), **counts, "time": f"{seconds:.3f}"}
 
 
-def _element(case: _Case) -> ElementTree.Element:
+def _element(case: _TestCase) -> ElementTree.Element:
     element = ElementTree.Element("testcase", classname=visible(case.suite), name=visible(case.name))
     element.set("time", f"{case.seconds:.3f}")
     details = visible(case.details, keep="\n")

@@ -1,6 +1,7 @@
-"""A run or a gate as Markdown that fits a pull request comment."""
+"""Markdown: a run or a gate that fits a pull request comment, and the list of checks."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from sayback.policy.comparison import Comparison
 from sayback.render import gfm
@@ -150,3 +151,19 @@ def _prose(text: str, limit: int = 600) -> str:
 
 def _size(*parts: str) -> int:
     return sum(len(part.encode()) + 2 for part in parts if part)
+
+
+def checklist(checks: Sequence[Sequence[Result]]) -> str:
+    """The checks themselves, with a table for each suite. `checks` holds each check's results, sorted by suite."""
+    parts = [
+        "# The checks",
+        f"{len(checks)} checks, with {sum(map(len, checks))} results over their cases, fixtures and routes. "
+        "`sayback list --markdown` writes this page, and `sayback list --ids` prints each result's id.",
+    ]
+    for suite, group in groupby(checks, key=lambda results: results[0].suite):
+        rows = [
+            (gfm.code(first.check, cell=True), first.level, gfm.prose(first.claim, cell=True), gfm.source(first.source))
+            for first, *_ in group
+        ]
+        parts += [f"## {gfm.prose(suite)}", gfm.table(("Check", "Level", "Claim", "Source"), rows)]
+    return "\n\n".join(parts)

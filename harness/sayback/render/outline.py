@@ -5,14 +5,17 @@ from dataclasses import dataclass
 
 from sayback.policy.comparison import Comparison, grouped
 from sayback.policy.verdict import Verdict, findings, surprises, tally, variant, verdict_of
-from sayback.render import advice, measured, setup
+from sayback.render import advice, measured
 from sayback.render.advice import Step
 from sayback.render.causes import Cause, causes_of
 from sayback.render.findings import Finding, findings_of, findings_of_differences
 from sayback.results.harm import may_have_worsened
 from sayback.results.plan import Coverage, Gap
 from sayback.results.record import FAILED, JUDGED, SKIPPED, Report, Result
-from sayback.text import plural, some
+from sayback.results.setup import Setup, differences
+from sayback.text import clipped, plural, some
+
+_LONGEST_SETTING = 300
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,7 @@ def _of_report(report: Report) -> Outline:
         verdict=verdict,
         coverage=report.coverage,
         summary=f"{report.coverage}: {tally(results)}, in {report.seconds:.1f} s",
-        notes=(*notes, *_worsenings(results), *measured.notes_of(report), *setup.of_run(report.target.setup)),
+        notes=(*notes, *_worsenings(results), *measured.notes_of(report), *_setup_notes(report.target.setup)),
         sections=tuple(section for section in sections if section.causes),
         omissions=() if verdict.exit_code == 3 else advice.omissions(report),
         steps=advice.after_run(report, found or known),
@@ -113,8 +116,8 @@ def _of_report(report: Report) -> Outline:
 def _of_comparison(comparison: Comparison) -> Outline:
     verdict, old, new = comparison.verdict, comparison.old, comparison.new
     regressions, changes, accepted, fixes, unconfirmed, races = (
-        causes_of(findings_of_differences(differences))
-        for differences in (
+        causes_of(findings_of_differences(each))
+        for each in (
             comparison.regressions,
             comparison.confirmed_changes,
             comparison.accepted,
@@ -164,7 +167,7 @@ def _gate_notes(comparison: Comparison) -> list[str]:
         notes.append(f"The reports were made by different versions of sayback: {old.sayback} and {new.sayback}.")
     notes += advice.on_renewing(comparison)
     notes += measured.notes_of(comparison)
-    return [*notes, *surprises(new), *_worsenings(new.results), *setup.of_gate(old.target.setup, new.target.setup)]
+    return [*notes, *surprises(new), *_worsenings(new.results), *_gate_setup_notes(old.target.setup, new.target.setup)]
 
 
 def _worsenings(results: Iterable[Result]) -> list[str]:
@@ -177,3 +180,36 @@ def _worsenings(results: Iterable[Result]) -> list[str]:
 
 def _causes(results: Iterable[Result]) -> tuple[Cause, ...]:
     return causes_of(findings_of(results))
+
+
+def _setup_notes(setup: Setup | None) -> list[str]:
+    return [*_setup_facts(setup, "Set-up"), *_ignored(setup, "The engine"), *_withheld(setup)]
+
+
+def _gate_setup_notes(old: Setup | None, new: Setup | None) -> list[str]:
+    notes = [*_setup_facts(new, "NEW's set-up"), *differences(old, new), *_ignored(old, "OLD"), *_ignored(new, "NEW")]
+    return notes + _withheld(new)
+
+
+def _setup_facts(setup: Setup | None, title: str) -> list[str]:
+    if not setup:
+        return []
+    facts = {
+        "device": str(setup.device or ""),
+        "flags": setup.flags,
+        "variables": " ".join(setup.variables),
+        "settings from": ", ".join(setup.files),
+    }
+    parts = [f"{name} {clipped(text, _LONGEST_SETTING)}" for name, text in facts.items() if text]
+    return [f"{title}: {'; '.join(parts)}"] if parts else []
+
+
+def _ignored(setup: Setup | None, who: str) -> list[str]:
+    return [f"{who} ignores {name}: this version does not read it." for name in setup.ignored] if setup else []
+
+
+def _withheld(setup: Setup | None) -> list[str]:
+    if not (setup and setup.withheld):
+        return []
+    names = clipped(", ".join(setup.withheld), _LONGEST_SETTING)
+    return [f"Kept from the engine: {names}. To give it a variable, write NAME=value in the target."]

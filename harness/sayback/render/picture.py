@@ -19,7 +19,7 @@ _WINDOW = 160  # columns that are shown of a longer picture
 
 
 @dataclass(frozen=True)
-class Column:
+class ByteColumn:
     """A byte. A control token, or a run of chunks without text, has a column with no byte."""
 
     token: int | None = None  # its place in the script
@@ -37,11 +37,11 @@ class Cluster:
     """A scripted token and its columns, or a column that no token stands for."""
 
     token: str | None
-    columns: tuple[Column, ...]
+    columns: tuple[ByteColumn, ...]
 
 
 @dataclass(frozen=True)
-class Picture:
+class BytePicture:
     clusters: tuple[Cluster, ...]
     before: int = 0  # columns that are left out
     after: int = 0
@@ -52,7 +52,7 @@ class Picture:
         return bytes(value for value in values if value is not None)
 
 
-def picture_of(result: Result) -> Picture | None:
+def picture_of(result: Result) -> BytePicture | None:
     """None where there is no script, the reply is rightly no text (a tool call, say), or it is too long."""
     evidence = at_fault(result)
     scripted, received = _joined(evidence.script), _joined(evidence.chunks)
@@ -68,7 +68,7 @@ def picture_of(result: Result) -> Picture | None:
     first = next((place for place, column in enumerate(columns) if column.mark in (LOST, LEAKED)), 0)
     start = max(0, min(first - _WINDOW // 2, len(columns) - _WINDOW))
     clusters = tuple(_clusters(columns[start : start + _WINDOW], evidence.script))
-    return Picture(clusters, start, max(0, len(columns) - start - _WINDOW))
+    return BytePicture(clusters, start, max(0, len(columns) - start - _WINDOW))
 
 
 def _comparison(result: Result, received: str) -> tuple[str | None, bool]:
@@ -83,21 +83,23 @@ def _comparison(result: Result, received: str) -> tuple[str | None, bool]:
     return expected if compared and len(expected) < _LONGEST else None, observed != encodable(received)
 
 
-def _scripted(script: Sequence[Piece], expected: bytes) -> list[Column]:
+def _scripted(script: Sequence[Piece], expected: bytes) -> list[ByteColumn]:
     """The script, and between its bytes those that are expected though no token spells them."""
     columns = [
-        Column(token=place, scripted=value) for place, piece in enumerate(script) for value in _bytes(piece) or _NO_BYTE
+        ByteColumn(token=place, scripted=value)
+        for place, piece in enumerate(script)
+        for value in _bytes(piece) or _NO_BYTE
     ]
     pairs = _aligned([column.scripted for column in columns], expected)
     return [
-        Column(scripted=expected[right], expected=True)
+        ByteColumn(scripted=expected[right], expected=True)
         if left is None and right is not None
         else replace(columns[left or 0], expected=right is not None)
         for left, right in pairs
     ]
 
 
-def _with_received(columns: Sequence[Column], chunks: Sequence[Piece]) -> list[Column]:
+def _with_received(columns: Sequence[ByteColumn], chunks: Sequence[Piece]) -> list[ByteColumn]:
     """Received bytes go to expected ones first. What is left goes to the rest of the script, or stands alone."""
     arrived = [(place, value) for place, piece in enumerate(chunks) for value in _bytes(piece)]
     values = [value for _, value in arrived]
@@ -112,12 +114,12 @@ def _with_received(columns: Sequence[Column], chunks: Sequence[Piece]) -> list[C
         pairs += stretch
     merged = []
     for left, right in pairs:
-        column = Column() if left is None else columns[left]
+        column = ByteColumn() if left is None else columns[left]
         merged.append(column if right is None else replace(column, chunk=arrived[right][0], received=values[right]))
     return merged
 
 
-def _marked(columns: Sequence[Column], received: bytes, judged: bool, lenient: bool) -> list[Column]:
+def _marked(columns: Sequence[ByteColumn], received: bytes, judged: bool, lenient: bool) -> list[ByteColumn]:
     spelt = iter([(char, index) for char in text_of(received) for index in range(len(bytes_of(char)))])
     marked = []
     for column in columns:
@@ -131,9 +133,9 @@ def _marked(columns: Sequence[Column], received: bytes, judged: bool, lenient: b
     return marked
 
 
-def _with_empty_chunks(columns: Sequence[Column], chunks: Sequence[Piece]) -> list[Column]:
+def _with_empty_chunks(columns: Sequence[ByteColumn], chunks: Sequence[Piece]) -> list[ByteColumn]:
     """Number each chunk where it starts. Those without text go before the next that has some, or at the end."""
-    numbered: list[Column] = []
+    numbered: list[ByteColumn] = []
     done = 0
     for column in columns:
         if (chunk := column.chunk) is not None and chunk >= done:
@@ -143,15 +145,17 @@ def _with_empty_chunks(columns: Sequence[Column], chunks: Sequence[Piece]) -> li
     return numbered + _empty(chunks, done, len(chunks))
 
 
-def _empty(chunks: Sequence[Piece], start: int, end: int) -> list[Column]:
+def _empty(chunks: Sequence[Piece], start: int, end: int) -> list[ByteColumn]:
     columns = []
     for note, run in groupby(range(start, end), key=lambda place: chunks[place].note or "no text"):
         first, *rest = run
-        columns.append(Column(chunk=first, text=note, label=f"{first + 1}–{rest[-1] + 1}" if rest else str(first + 1)))
+        columns.append(
+            ByteColumn(chunk=first, text=note, label=f"{first + 1}–{rest[-1] + 1}" if rest else str(first + 1))
+        )
     return columns
 
 
-def _clusters(columns: Sequence[Column], script: Sequence[Piece]) -> Iterator[Cluster]:
+def _clusters(columns: Sequence[ByteColumn], script: Sequence[Piece]) -> Iterator[Cluster]:
     """A column that lies inside a token stays with it."""
     last = {column.token: place for place, column in enumerate(columns) if column.token is not None}
     place = 0

@@ -9,7 +9,7 @@ from rich.text import Text
 from sayback.policy.comparison import Comparison
 from sayback.render.advice import Step
 from sayback.render.causes import Cause
-from sayback.render.findings import FIXTURES_HINT, Finding, Symptom, at_fault, script_line
+from sayback.render.findings import FIXTURES_HINT, Finding, SymptomGroup, at_fault, script_line
 from sayback.render.outline import Outline, Section, outline_of, reason_of
 from sayback.results.record import Evidence, Report
 from sayback.text import clipped, some, visible
@@ -132,7 +132,7 @@ def _unjudged(outline: Outline, everything: bool) -> Iterator[Text]:
         yield Text(f"  {rest} without a verdict for other reasons (--details lists them)", "dim")
 
 
-def _evidence(symptom: Symptom, verbose: bool) -> Iterator[Text]:
+def _evidence(symptom: SymptomGroup, verbose: bool) -> Iterator[Text]:
     result = symptom.result
     yield from _row("received", _received(at_fault(result), verbose), "dim")
     if result.fault or verbose:

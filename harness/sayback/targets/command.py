@@ -5,16 +5,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from sayback.errors import NotRun
+from sayback.models.hf_folder import has_folder, write_folder
 from sayback.models.real import is_real
 from sayback.models.ref import Model
 from sayback.settings import Settings
 from sayback.targets import launch
-from sayback.targets.base import Engine
+from sayback.targets.base import Engine, Target
 from sayback.targets.config import PLACEHOLDER, Command
-from sayback.targets.engine_log import DeviceLog, config_files
+from sayback.targets.devices import DeviceLog, config_files
 from sayback.targets.environment import OWN_COMMAND, Environment, variables_before
 from sayback.targets.process import Process
-from sayback.targets.url import Server
+from sayback.targets.url import RemoteServer
 
 
 class CommandedServer:
@@ -42,7 +43,7 @@ class CommandedServer:
         self._process, port = launch.launch(
             start, lambda port: launch.answers(port, command.ready, settings), settings.timeout
         )
-        server = Server(launch.local_address(port, settings, path=command.path), settings.timeout)
+        server = RemoteServer(launch.local_address(port, settings, path=command.path), settings.timeout)
         chosen = settings.embedding_model if model.embeds else settings.model
         if settings.any_model:  # those then name files
             chosen = ""
@@ -60,3 +61,22 @@ class CommandedServer:
 def _filled(texts: Iterable[str], model: Model, path: str, port: int) -> list[str]:
     values = {"model": path, "port": port, "context": model.context, "name": model.name}
     return [PLACEHOLDER.sub(lambda match: str(values.get(match[1], match[0])), text) for text in texts]
+
+
+class OnFolders:
+    """A server that a command starts on a Hugging Face folder, and not on a GGUF file."""
+
+    def __init__(self, server: Target) -> None:
+        self._server = server
+
+    def load(self, model: Model) -> Engine:
+        """A user's own model has no spec, and is given to the command as it is."""
+        if model.spec:
+            if not has_folder(model.spec):
+                raise NotRun(f"{model.name} has no Hugging Face form")
+            write_folder(model.spec, folder := model.path.with_suffix(""))
+            model = replace(model, path=folder)
+        return replace(self._server.load(model), reads_gguf=False)
+
+    def close(self) -> None:
+        self._server.close()

@@ -27,7 +27,7 @@ _COMMAND_KEYS = ("embedding_command", "env", "ready", "path", "format")
 _FORMATS = ("gguf", "hf")
 
 
-class _Table(msgspec.Struct, frozen=True):
+class _TargetTable(msgspec.Struct, frozen=True):
     """The keys of a [targets.NAME] table."""
 
     url: str = ""
@@ -136,8 +136,8 @@ class NamedTarget:
         return Command(generating, embedding, env, table.ready or f"{base}/models", base, table.format)
 
     @cached_property
-    def _table(self) -> _Table:
-        return convert(self.values, _Table, self.place)
+    def _table(self) -> _TargetTable:
+        return convert(self.values, _TargetTable, self.place)
 
     def _target(self) -> str:
         url, target = self._expanded(self._table.url), self._expanded(self._table.target)
@@ -232,7 +232,7 @@ def _mentions_sayback(path: Path) -> bool:
 def _named_target(name: str, values: dict[str, Any], path: Path) -> NamedTarget:
     """Which keys a table has is checked for every target, in use or not."""
     target = NamedTarget(values, f"{path}, target {name!r}", path.absolute().parent)
-    keys = _Table.__struct_encode_fields__
+    keys = _TargetTable.__struct_encode_fields__
     if not re.fullmatch(r"\w[\w.+-]*", name):
         raise UsageError(f"{path}: {name!r} cannot be a target's name", "Use letters, digits and . _ + -")
     if "api_key" in values:

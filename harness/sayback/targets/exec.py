@@ -15,13 +15,33 @@ from sayback.paths import ADAPTERS
 from sayback.protocols import json_lines
 from sayback.protocols.client import MAX_REPLY_BYTES
 from sayback.protocols.json_lines import Interrupted, Message, Repro
+from sayback.redaction import public_name
 from sayback.results.setup import Device
 from sayback.settings import Settings
 from sayback.targets import launch
 from sayback.targets.base import Engine, Target
-from sayback.targets.engine_log import DeviceLog
-from sayback.targets.environment import OWN_COMMAND, Environment, variables_before
+from sayback.targets.devices import DeviceLog
+from sayback.targets.environment import (
+    LLAMA_CPP,
+    OWN_COMMAND,
+    Environment,
+    Inheritance,
+    variables_among,
+    variables_before,
+)
 from sayback.targets.process import Process
+
+_NODE_INHERITANCE = Inheritance(withheld=(*LLAMA_CPP, "NODE_LLAMA_CPP_*"))
+
+
+def node_llama_cpp(line: str, settings: Settings) -> Target:
+    """`line` names a project that has the package installed. The default is the current folder."""
+    node, more = launch.command("node", settings)
+    variables, others = variables_among([*launch.path_and_words(line), *more])
+    if flags := others[1:] or [word for word in others if word.startswith("-")]:
+        raise UsageError(f"node-llama-cpp takes a folder and NAME=value variables, not {public_name(flags[0])!r}")
+    argv = [node, "{adapters}/node_llama_cpp.mjs", *others]
+    return AdapterTarget(argv, settings.timeout, environment=Environment(variables, _NODE_INHERITANCE), device=Device())
 
 
 def adapter(line: str, settings: Settings) -> Target:

@@ -1,17 +1,17 @@
 """The kinds of target, by the word before the colon."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
 
+from sayback.errors import UsageError
 from sayback.settings import Settings
-from sayback.targets import localai
 from sayback.targets.base import Target
 from sayback.targets.binding import binding
-from sayback.targets.exec import adapter
+from sayback.targets.exec import adapter, node_llama_cpp
 from sayback.targets.llama_cpp_python_server import LlamaCppPythonServer
 from sayback.targets.llama_server import llama_server, xllamacpp
-from sayback.targets.node_llama_cpp import node_llama_cpp
 from sayback.targets.ollama import Ollama
 from sayback.targets.python import imported
 from sayback.targets.url import OwnServer, RunningServer
@@ -27,7 +27,7 @@ class Starter(Enum):
 
 
 @dataclass(frozen=True)
-class Kind:
+class TargetKind:
     open: Callable[[str, Settings], Target]  # takes the whole of a URL, or else what follows the colon
     starter: Starter
 
@@ -38,19 +38,41 @@ def _http(url: str, settings: Settings) -> Target:
     return RunningServer(url, settings)
 
 
+def _running_backend(url: str, settings: Settings) -> Target:
+    with _grpc_extra():
+        from sayback.targets.localai_backend import RunningBackend
+    return RunningBackend(url, settings)
+
+
+def _launched_backend(line: str, settings: Settings) -> Target:
+    with _grpc_extra():
+        from sayback.targets.localai_backend import LaunchedBackend
+    return LaunchedBackend(line, settings)
+
+
+@contextmanager
+def _grpc_extra() -> Iterator[None]:
+    """LocalAI's modules load only when they are used, because they need the extra `grpc`."""
+    try:
+        yield
+    except ImportError as error:
+        hint = "Install them with: pip install grpcio protobuf (sayback's extra `grpc`)."
+        raise UsageError(f"a gRPC target needs the packages grpcio and protobuf ({error})", hint) from None
+
+
 SCHEMES = {
-    "http": Kind(_http, Starter.NOBODY),
-    "https": Kind(_http, Starter.NOBODY),
-    "grpc": Kind(localai.running, Starter.NOBODY),
+    "http": TargetKind(_http, Starter.NOBODY),
+    "https": TargetKind(_http, Starter.NOBODY),
+    "grpc": TargetKind(_running_backend, Starter.NOBODY),
 }
 KINDS = {
-    "binding": Kind(binding, Starter.SAYBACK),
-    "llama-server": Kind(llama_server, Starter.SAYBACK),
-    "xllamacpp": Kind(xllamacpp, Starter.SAYBACK),
-    "ollama": Kind(Ollama, Starter.SAYBACK),
-    "llama-cpp-python-server": Kind(LlamaCppPythonServer, Starter.SAYBACK),
-    "node-llama-cpp": Kind(node_llama_cpp, Starter.SAYBACK),
-    "localai-backend": Kind(localai.launched, Starter.SAYBACK),
-    "exec": Kind(adapter, Starter.COMMAND),
-    "python": Kind(imported, Starter.CODE),
+    "binding": TargetKind(binding, Starter.SAYBACK),
+    "llama-server": TargetKind(llama_server, Starter.SAYBACK),
+    "xllamacpp": TargetKind(xllamacpp, Starter.SAYBACK),
+    "ollama": TargetKind(Ollama, Starter.SAYBACK),
+    "llama-cpp-python-server": TargetKind(LlamaCppPythonServer, Starter.SAYBACK),
+    "node-llama-cpp": TargetKind(node_llama_cpp, Starter.SAYBACK),
+    "localai-backend": TargetKind(_launched_backend, Starter.SAYBACK),
+    "exec": TargetKind(adapter, Starter.COMMAND),
+    "python": TargetKind(imported, Starter.CODE),
 }

@@ -14,7 +14,7 @@ from sayback.protocols.http_client import HttpClient
 from sayback.settings import Settings
 from sayback.targets import launch, reaper
 from sayback.targets.base import Engine
-from sayback.targets.engine_log import DeviceLog
+from sayback.targets.devices import DeviceLog
 from sayback.targets.environment import BINDING, Environment, Inheritance, variables_among
 from sayback.targets.process import Process
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from sayback.errors import UsageError
 from sayback.launches import Launch
+from sayback.models.encoder import RerankerSpec
 from sayback.models.real import is_real
 from sayback.models.ref import Model
-from sayback.models.reranker import RerankerSpec
 from sayback.paths import ADAPTERS, cache_folder
 from sayback.protocols.dialects.llama_server import DIALECT
 from sayback.protocols.http_client import LLAMA_CPP_FIELDS, HttpClient
@@ -20,7 +20,7 @@ from sayback.results.setup import Device
 from sayback.settings import Settings
 from sayback.targets import devices, launch, reaper
 from sayback.targets.base import Engine, Target
-from sayback.targets.engine_log import DeviceLog, config_files
+from sayback.targets.devices import DeviceLog, config_files
 from sayback.targets.environment import Environment, Inheritance, variables_among
 from sayback.targets.install import conda
 from sayback.targets.llama_flags import Help, flags_for
@@ -59,7 +59,7 @@ class LlamaServer:
         program: Sequence[str],
         words: Sequence[str],
         settings: Settings,
-        package: conda.Record | None = None,
+        package: conda.PackageRecord | None = None,
         *,
         on_cpu: bool = False,
     ) -> None:

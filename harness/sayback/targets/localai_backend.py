@@ -1,33 +1,106 @@
-"""A LocalAI backend, started afresh for each model."""
+"""LocalAI's gRPC backends: one that is already running, and one that sayback starts. They need the extra `grpc`."""
 
+import os
 import re
 import socket
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from google.protobuf import json_format
 
-from sayback.errors import Unreachable, UsageError, WouldNotStart, suggestion
-from sayback.models.ref import Model
+from sayback.errors import NotRun, NoVerdict, Unreachable, UsageError, WouldNotStart, suggestion
+from sayback.models.ref import ECHO, ENCODER, Model
+from sayback.protocols.address import KEY_VARIABLE, Address, address_of
 from sayback.protocols.localai import client as localai_client
-from sayback.protocols.localai.channel import Channel
-from sayback.protocols.localai.messages import HEALTH, LOAD_MODEL
-from sayback.protocols.localai.objects import load_options
+from sayback.protocols.localai.client import Channel
+from sayback.protocols.localai.messages import HEALTH, LOAD_MODEL, load_options
+from sayback.redaction import public_name
 from sayback.settings import Settings
 from sayback.targets import launch
 from sayback.targets.base import Engine
-from sayback.targets.engine_log import DeviceLog
+from sayback.targets.devices import DeviceLog
 from sayback.targets.environment import OWN_COMMAND, Environment, Inheritance, variables_among
-from sayback.targets.localai_access import TOKEN_VARIABLE, access
 from sayback.targets.process import Process
+
+TOKEN_VARIABLE = "LOCALAI_GRPC_AUTH_TOKEN"
+_EACH = "The target localai-backend:PATH starts a backend for each fixture."
+_SECOND_BACKEND = "Start a second backend, and name it with --embedding-url grpc://HOST:PORT."
 
 _SHOWN = f"{launch.HOST}:50051"  # the backend's own default
 _OURS = ("Model", "ModelFile", "Embeddings", "Options")
 _INHERITANCE = Inheritance(kept=(TOKEN_VARIABLE,), recorded=OWN_COMMAND.recorded)
 
 
+class RunningBackend:
+    """It takes one model in its life, so a model that it holds is kept."""
+
+    def __init__(self, url: str, settings: Settings) -> None:
+        self._settings = settings
+        self._generator, self._encoder = _place(url), _place(settings.embedding_url or url)
+        self._access = access(settings)
+        self._channels: dict[str, Channel] = {}
+
+    def load(self, model: Model) -> Engine:
+        if model.spec and model.name not in (ECHO.name, ENCODER.name):
+            raise NotRun("a running backend holds one model, and these checks need another", _EACH)
+        channel = self._channel(self._encoder if model.embeds else self._generator)
+        localai_client.check_health(channel)
+        held = localai_client.holding(channel)
+        if held == "nothing":
+            self._fill(channel, model)
+        elif held == "generator" and model.embeds:
+            raise NotRun("the backend was not loaded for embeddings", _SECOND_BACKEND)
+        elif held == "encoder" and not model.embeds:
+            raise NotRun("the backend was loaded for embeddings, and generates nothing", _EACH)
+        return Engine(localai_client.client_of(channel, embeds=model.embeds), given=False)
+
+    def close(self) -> None:
+        while self._channels:
+            self._channels.popitem()[1].close()
+
+    def _channel(self, place: str) -> Channel:
+        if place not in self._channels:
+            self._channels[place] = Channel(place, self._access, self._settings.timeout)
+        return self._channels[place]
+
+    def _fill(self, channel: Channel, model: Model) -> None:
+        named = self._settings.embedding_model if model.embeds else self._settings.model
+        flag = "--embedding-model" if model.embeds else "--model"
+        if self._settings.any_model and not named:
+            raise NotRun(f"the backend at {channel.shown} holds no model", f"Name a file for it with {flag} PATH.")
+        if problem := localai_client.load(channel, load_options(model, _as_seen(named) or str(model.path), {})):
+            raise NoVerdict(
+                f"the backend at {channel.shown} cannot load {named or model.path.name}: {str(problem)[:300]}",
+                "If it does not share this machine's files, write them where it can read them with "
+                f"`sayback fixtures DIR`, and give {flag} DIR/{model.name}.gguf as the backend sees it.",
+            )
+
+
+def _as_seen(name: str) -> str:
+    """The backend has a folder of its own, so a file that is here gets its whole path. Any other name is its own."""
+    path = Path(name).expanduser()
+    return str(path.absolute()) if name and os.access(path, os.F_OK) else name
+
+
+def _place(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        bare = url.rstrip("/").lower() == f"grpc://{parts.netloc}".lower() and "@" not in url and " " not in url
+        if bare and parts.hostname and parts.port:
+            return parts.netloc
+    except ValueError:
+        pass
+    hint = "Write it as grpc://HOST:PORT. A token goes in SAYBACK_API_KEY."
+    raise UsageError(f"{public_name(url)!r} is not the address of a backend", hint)
+
+
 class LaunchedBackend:
+    """It is started afresh for each model."""
+
     def __init__(self, line: str, settings: Settings) -> None:
         program, words = _command(line, settings)
         variables, _ = variables_among([word for word in words if "_" in word.partition("=")[0]])  # no field has one
@@ -121,3 +194,16 @@ def _field(name: str, text: str) -> Any:
     if name == "NBatch" and value < 1:
         raise UsageError("NBatch must be above 0", "A batch size of 0 crashes the backend.")
     return value
+
+
+def access(settings: Settings, token: str = "") -> Address:
+    """Only the address's headers count. `token` is that of a backend which sayback starts, and comes first."""
+    chosen = settings.api_key_env or os.environ.get(KEY_VARIABLE)
+    if os.environ.get(TOKEN_VARIABLE) and (token or not chosen):
+        settings = replace(settings, api_key_env=TOKEN_VARIABLE)
+    stated = "" if token == os.environ.get(TOKEN_VARIABLE) else token
+    address = address_of(f"http://{launch.HOST}", settings, key=stated)
+    for name, value in address.headers:
+        if name.endswith("-bin") or "\t" in value:
+            raise UsageError(f"gRPC cannot carry the {name} header as text")
+    return address

@@ -18,7 +18,7 @@ from sayback.results.setup import Setup
 from sayback.settings import Settings
 from sayback.targets import launch, reaper
 from sayback.targets.base import Engine
-from sayback.targets.engine_log import DeviceLog
+from sayback.targets.devices import DeviceLog
 from sayback.targets.environment import LLAMA_CPP, Environment, Inheritance, variables_before
 from sayback.targets.install import conda
 from sayback.targets.process import Process

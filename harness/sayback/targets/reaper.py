@@ -20,7 +20,7 @@ GRACE = 3.0  # seconds between SIGTERM and SIGKILL
 
 
 @cache
-def _keeper() -> tuple["subprocess.Popen[bytes]", Path]:
+def _reaper() -> tuple["subprocess.Popen[bytes]", Path]:
     folder = tempfile.mkdtemp(prefix="sayback-")
     reaper = subprocess.Popen(
         [sys.executable, "-I", "-S", __file__, folder],
@@ -36,7 +36,7 @@ def _keeper() -> tuple["subprocess.Popen[bytes]", Path]:
 
 def scratch() -> Path:
     """A new folder, removed when this process ends."""
-    return Path(tempfile.mkdtemp(dir=_keeper()[1]))
+    return Path(tempfile.mkdtemp(dir=_reaper()[1]))
 
 
 def watch(group: int) -> None:
@@ -54,7 +54,7 @@ def kill(group: int) -> None:
 
 
 def _tell(number: int) -> None:
-    pipe = _keeper()[0].stdin
+    pipe = _reaper()[0].stdin
     assert pipe
     with contextlib.suppress(OSError, ValueError):
         pipe.write(b"%d\n" % number)
@@ -69,7 +69,7 @@ def _signal(group: int, number: int) -> bool:
     return True
 
 
-def _keep(folder: str) -> None:
+def _reap(folder: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Windows it shares the console, and so gets each Ctrl-C
     groups: set[int] = set()
     for number in map(int, sys.stdin):
@@ -88,4 +88,4 @@ def _end(groups: set[int]) -> None:
 
 
 if __name__ == "__main__":
-    _keep(sys.argv[1])
+    _reap(sys.argv[1])

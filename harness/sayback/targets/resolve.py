@@ -8,7 +8,7 @@ from typing import Any
 
 from sayback.errors import UsageError, suggestion
 from sayback.models.store import ModelStore
-from sayback.models.twin.usable import check_usable
+from sayback.models.twin.spec import check_usable
 from sayback.redaction import public_name
 from sayback.results.record import TargetInfo
 from sayback.results.setup import Setup
@@ -16,13 +16,12 @@ from sayback.settings import Settings
 from sayback.targets import launch, reaper
 from sayback.targets.base import Target
 from sayback.targets.by_name import Installable, installable, is_by_name
-from sayback.targets.command import CommandedServer
+from sayback.targets.command import CommandedServer, OnFolders
 from sayback.targets.config import Command, Config, read_config
 from sayback.targets.devices import asks_for_gpu, may_use_gpu
 from sayback.targets.environment import chosen_devices, public_line
-from sayback.targets.hf_command import OnFolders
 from sayback.targets.install.packages import PACKAGES
-from sayback.targets.kinds import KINDS, SCHEMES, Kind, Starter
+from sayback.targets.kinds import KINDS, SCHEMES, Starter, TargetKind
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,7 @@ class Resolved:
     def _line(self) -> str:
         return " ".join([*chosen_devices(), self.settings.target, self.settings.engine_args])
 
-    def _kind(self) -> Kind:
+    def _kind(self) -> TargetKind:
         if self.installable:
             return KINDS[self.installable.kind]
         word = self.settings.target.partition(":")[0]

@@ -34,7 +34,7 @@ To judge the server with a model that it has, as far as that goes, add --any-mod
 
 
 @dataclass
-class Server:
+class RemoteServer:
     address: Address
     timeout: float
 
@@ -86,12 +86,12 @@ class Server:
         return f"It lists {', '.join(names[:_MOST_NAMES])}{rest}." if names else ""
 
 
-def servers(url: str, settings: Settings) -> tuple[Server, Server]:
+def servers(url: str, settings: Settings) -> tuple[RemoteServer, RemoteServer]:
     """The one that generates, and the one that embeds."""
-    first = Server(address_of(url, settings), settings.timeout)
+    first = RemoteServer(address_of(url, settings), settings.timeout)
     if not settings.embedding_url:
         return first, first
-    return first, Server(address_of(settings.embedding_url, settings), settings.timeout)
+    return first, RemoteServer(address_of(settings.embedding_url, settings), settings.timeout)
 
 
 def unusable(problems: Sequence[Problem], hint: str) -> NoVerdict:
@@ -171,7 +171,7 @@ class OwnServer:
         return client
 
 
-def _own_client(server: Server, chosen: str, model: Model) -> Client:
+def _own_client(server: RemoteServer, chosen: str, model: Model) -> Client:
     if not chosen and len(server.listing) > 1:
         raise OtherModel("the server holds several models", f"Name one with {flag_for(model)}. {server.contents()}")
     return server.client(chosen or server.only() or model.name)
@@ -187,5 +187,5 @@ def _problems(client: Client, *routes: Route) -> list[Problem]:
     return problems
 
 
-def _unusable_model(problems: list[Problem], server: Server, model: Model) -> NoVerdict:
+def _unusable_model(problems: list[Problem], server: RemoteServer, model: Model) -> NoVerdict:
     return unusable(problems, f"Check the URL and {flag_for(model)}. {server.contents()}".strip())

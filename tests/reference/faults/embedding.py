@@ -11,7 +11,7 @@ from reference.editing import swap, wait_for_another
 from reference.job import Refusal
 from reference.planting import fault
 from sayback import Route
-from sayback.models.wordpiece import PAD, SEP, UNK
+from sayback.models.encoder import PAD, SEP, UNK
 from sayback.sources import report
 
 DRIFT = report("ollama", "issues/3777")

@@ -5,8 +5,7 @@ from pathlib import Path
 import gguf
 
 from sayback.models.gguf_file import finish_file
-from sayback.models.miniatures.design import Design
-from sayback.models.miniatures.seeded import Array, matrix
+from sayback.models.miniatures.design import Array, Design, matrix
 
 _RANK, _ALPHA = 4, 8.0  # unequal, so that an engine which forgets their ratio is off by a factor of 2
 # With keys and values among them it changes what is cached, so a cache that is kept across scales shows.

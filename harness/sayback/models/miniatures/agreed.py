@@ -11,8 +11,7 @@ import numpy as np
 
 from sayback.errors import UsageError
 from sayback.files import read_json, write_atomically
-from sayback.models.miniatures.design import VOCABULARY
-from sayback.models.miniatures.seeded import Array
+from sayback.models.miniatures.design import VOCABULARY, Array
 
 Rows = list[list[float | None]]  # None for a token that the builds did not list
 

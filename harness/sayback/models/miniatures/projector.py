@@ -9,9 +9,8 @@ import gguf
 import numpy as np
 
 from sayback.models.gguf_file import finish_file
-from sayback.models.miniatures.design import Design
-from sayback.models.miniatures.layer import gelu, softmax
-from sayback.models.miniatures.seeded import Array, random_bytes
+from sayback.models.miniatures.design import Array, Design, random_bytes
+from sayback.models.miniatures.reference import gelu, softmax
 from sayback.models.miniatures.weights import plain_weights
 
 SIDE = 64  # pixels. A picture of this size is not resized, which builds do in different ways

@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 import gguf
 import numpy as np
 
-from sayback.models.miniatures.seeded import Array, matrix, noise, random_bytes
+from sayback.models.miniatures.design import Array, matrix, noise, random_bytes
 
 _POOL = 2**17  # weights. A tensor's blocks are drawn from so many, which keeps a file quick to write
 _FP4: Array = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)

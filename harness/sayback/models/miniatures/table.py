@@ -31,7 +31,7 @@ class _Part(msgspec.Struct):
     tensors: dict[str, str] = {}
 
 
-class _Model(msgspec.Struct):
+class _ModelEntry(msgspec.Struct):
     architecture: str | None = None  # by default, the model's name
     suite: str | None = None
     sizes: dict[str, int] = {}
@@ -44,7 +44,7 @@ class _Model(msgspec.Struct):
     numpy: Habits | None = None
 
 
-class _Table(msgspec.Struct):
+class _MiniatureTable(msgspec.Struct):
     kind: str = KIND
     sizes: dict[str, int] = {}
     part: dict[str, dict[str, Any]] = {}  # each becomes a `_Part` when a model uses it
@@ -70,7 +70,7 @@ def read_table(source: str | Path) -> list[MiniatureSpec]:
     values, place = read_toml(Path(source)), str(Path(source))
     if values.get("kind") != KIND:
         raise UsageError(f'{place}: a table of miniatures starts with the line kind = "{KIND}"')
-    specs = list(_specs(convert(values, _Table, place), place))
+    specs = list(_specs(convert(values, _MiniatureTable, place), place))
     if not specs:
         raise UsageError(f"{place}: the table has no model", "Start one with a line [model.NAME].")
     if taken := [spec.name for spec in specs if spec.name in shipped()]:
@@ -80,22 +80,22 @@ def read_table(source: str | Path) -> list[MiniatureSpec]:
 
 
 @cache
-def _shipped_table() -> _Table:
-    return convert(read_toml(PATH), _Table, str(PATH))
+def _shipped_table() -> _MiniatureTable:
+    return convert(read_toml(PATH), _MiniatureTable, str(PATH))
 
 
-def _specs(table: _Table, file: str) -> Iterator[MiniatureSpec]:
+def _specs(table: _MiniatureTable, file: str) -> Iterator[MiniatureSpec]:
     for name, part in table.part.items():
         check_keys(part, _Part.__struct_fields__, f"{file}, [part.{name}]")
     sizes, parts = _shipped_table().sizes | table.sizes, _shipped_table().part | table.part
     for name, values in table.model.items():
         place = f"{file}, [model.{name}]"
-        model = convert(values, _Model, place)
+        model = convert(values, _ModelEntry, place)
         with located(place):
             yield from _model_specs(name, model, _design(name, model, parts, sizes | model.sizes))
 
 
-def _model_specs(name: str, model: _Model, design: Design) -> Iterator[MiniatureSpec]:
+def _model_specs(name: str, model: _ModelEntry, design: Design) -> Iterator[MiniatureSpec]:
     if not re.fullmatch(r"[a-z0-9][a-z0-9._-]*", name):
         raise UsageError("a model's name is made of small letters, digits, `.`, `_` and `-`")
     types = [_choice("type", kind.upper(), [F32, *TYPES]) for kind in model.types]
@@ -115,7 +115,7 @@ def _choice(what: str, value: str, choices: Collection[str]) -> str:
     return value
 
 
-def _design(name: str, model: _Model, parts: Mapping[str, Any], sizes: Mapping[str, int]) -> Design:
+def _design(name: str, model: _ModelEntry, parts: Mapping[str, Any], sizes: Mapping[str, int]) -> Design:
     layers = _layers(model)
     sizes = {**sizes, "V": VOCABULARY, "L": len(layers)}
     groups = {"": ["model", *model.head.split()]}
@@ -140,7 +140,7 @@ def _design(name: str, model: _Model, parts: Mapping[str, Any], sizes: Mapping[s
     return Design(architecture, keys, shapes, F32, model.scales, model.seed, model.numpy)
 
 
-def _layers(model: _Model) -> list[list[str]]:
+def _layers(model: _ModelEntry) -> list[list[str]]:
     layers: list[list[str]] = []
     for line in model.layers:
         if not re.fullmatch(r"[0-9]{1,3}( +\S+)+ *", line):

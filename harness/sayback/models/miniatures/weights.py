@@ -17,8 +17,7 @@ from functools import lru_cache
 import numpy as np
 
 from sayback.models.miniatures import quants
-from sayback.models.miniatures.design import BOS, F32, Design
-from sayback.models.miniatures.seeded import Array, matrix, noise
+from sayback.models.miniatures.design import BOS, F32, Array, Design, matrix, noise
 
 _ROUTING = slice(96, 128)
 LEAST_WIDTH = _ROUTING.stop

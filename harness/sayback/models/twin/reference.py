@@ -1,6 +1,7 @@
 """The reference tokenizer: the ids that a vocabulary's own rules make of a text."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
@@ -8,11 +9,63 @@ import regex
 
 from sayback.errors import Unsupported
 from sayback.models.twin.keys import GGML
-from sayback.models.twin.splitting import splitting_named
 from sayback.models.twin.vocabulary import BPE_ALPHABET, SPACE, RealVocabulary
 from sayback.script import bytes_of
 
+_ENDINGS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+_LEAD, _UPPER, _LOWER = r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_SIGNS = r" ?[^\s\p{L}\p{N}]+"
+GPT2 = rf"'s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+|{_SIGNS}|\s+(?!\S)|\s+"
+DIGIT = r"\p{N}"
+_THREE_DIGITS = r"\p{N}{1,3}"
+_LLAMA3 = rf"{_ENDINGS}|{_LEAD}\p{{L}}+|{_THREE_DIGITS}|{_SIGNS}[\r\n]*|{_SPACES}"
+_QWEN2 = _LLAMA3.replace(_THREE_DIGITS, DIGIT)
+_QWEN35 = rf"{_ENDINGS}|{_LEAD}[\p{{L}}\p{{M}}]+|{DIGIT}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{_SPACES}"
+_TEKKEN = rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|{DIGIT}|{_SIGNS}[\r\n/]*|{_SPACES}"
+_GPT4O = (
+    rf"{_LEAD}{_UPPER}*{_LOWER}+{_ENDINGS}?|{_LEAD}{_UPPER}+{_LOWER}*{_ENDINGS}?"
+    rf"|{_THREE_DIGITS}|{_SIGNS}[\r\n/]*|{_SPACES}"
+)
+_DEEPSEEK3 = (
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
+    rf"| ?[\p{{P}}\p{{S}}]+[\r\n]*|{_SPACES}"
+)
+
 Rank = Callable[[str, str], float | None]  # of merging two neighbours: the lowest goes first, and None never
+
+
+@dataclass(frozen=True)
+class Splitting:
+    """How a byte-level tokenizer splits text into words, by the names that GGUF files give it."""
+
+    names: tuple[str, ...]
+    patterns: tuple[str, ...]  # each splits what the one before it left
+    whole_words: bool = False  # a word that is a token needs no merges
+
+    def words(self, text: str) -> list[str]:
+        words = [text]
+        for pattern in self.patterns:
+            words = [part for word in words for part in regex.split(f"({pattern})", word) if part]
+        return words
+
+
+LLAMA3 = Splitting(("llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "lfm2", "glm4"), (_LLAMA3,), True)
+SPLITTINGS = (
+    LLAMA3,
+    Splitting(("dbrx", "smaug-bpe", "chatglm-bpe"), (_LLAMA3,)),
+    Splitting(("qwen2", "deepseek-r1-qwen", "stablelm2", "hunyuan", "solar-open"), (_QWEN2,)),
+    Splitting(("qwen35",), (_QWEN35,)),
+    Splitting(("gpt-2", "phi-2", "mpt", "olmo", "jais", "exaone4", "gigachat"), (GPT2,)),
+    Splitting(("smollm", "starcoder", "refact", "command-r", "codeshell", "exaone"), (DIGIT, GPT2)),
+    Splitting(("tekken", "pixtral"), (_TEKKEN,), True),
+    Splitting(("gpt-4o", "llama4", "minimax-m2"), (_GPT4O,)),
+    Splitting(("deepseek-v3", "hunyuan-dense"), (_THREE_DIGITS, "[一-龥぀-ゟ゠-ヿ]+", _DEEPSEEK3)),
+)
+
+
+def splitting_named(name: str) -> Splitting | None:
+    return next((each for each in SPLITTINGS if name in each.names), None)
 
 
 class Reference:

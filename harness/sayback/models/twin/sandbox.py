@@ -23,7 +23,7 @@ COMPILING_SECONDS, RENDERING_SECONDS = 20, 2  # of processor time, so that a bus
 _MOST_CHARACTERS, _MOST_MEMORY = 2**20, 400 * 2**20
 
 
-class _Generation(Extension):
+class _GenerationTag(Extension):
     """`{% generation %}` marks text for training, and renders as what it holds."""
 
     tags = {"generation"}  # noqa: RUF012
@@ -50,7 +50,7 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
 
 @cache
 def _compiled(source: str) -> Template:
-    jinja = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _Generation])
+    jinja = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationTag])
     jinja.filters["tojson"] = _to_json
     jinja.globals.update(raise_exception=_refuse, strftime_now=lambda layout: datetime.now().strftime(layout))
     return jinja.from_string(source)

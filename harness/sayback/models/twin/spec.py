@@ -1,28 +1,28 @@
-"""The twin of a user's model: its file, and the prompts that make it speak."""
+"""The twin of a user's model: whether it can have one, its file, and the prompts that make it speak."""
 
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
 from gguf import LlamaFileType, TokenType
 
-from sayback.errors import UsageError
+from sayback.errors import Unsupported, UsageError
 from sayback.models.gguf_header import Header
-from sayback.models.ollama_store import OllamaRecipe
 from sayback.models.ref import ModelRef
 from sayback.models.spec import Purpose, Spec
-from sayback.models.twin import keys, weights
+from sayback.models.twin import keys, turns, weights
 from sayback.models.twin.chat_template import ChatTemplate
-from sayback.models.twin.folder import folder_keys, read_template
-from sayback.models.twin.guessing import guessed_keys
 from sayback.models.twin.keys import GGML, TEMPLATE
 from sayback.models.twin.reference import Reference
+from sayback.models.twin.sources import folder_keys, guessed_keys, read_template
+from sayback.models.twin.turns import SAMPLE_TOOLS, Turn
 from sayback.models.twin.vocabulary import FAMILIES, RealVocabulary
 from sayback.models.twin.weights import DELAY, SPAN, Layout
-from sayback.models.user_model import UserModel
+from sayback.models.user_model import FOR_SUITES, REAL_SUITES, TWIN_SUITES, OllamaRecipe, UserModel, user_models
 from sayback.models.vocabulary import FINGERPRINT_MARK
 
 PAD = "@pad@"
@@ -30,6 +30,8 @@ _DESIGN = b"twin, first design"  # part of each fingerprint: raise it with any c
 _CUE = re.compile(r"@([0-9a-f]{3})@")
 _NO_TEMPLATE = "{% for message in messages %}{{ message.content or '' }}{% endfor %}"
 _FEWEST_TOKENS = 256
+
+_SAMPLES = (Turn("Yes."), Turn("Yes.", "Why not?"), Turn(calls=[("save", {"text": "Paris"})]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,3 +156,40 @@ def _cue(digit: int) -> str:
 
 def _plane(digits: Sequence[int], size: int) -> str:
     return "".join(map(_cue, digits)) + PAD * (size - len(digits))
+
+
+def check_usable(for_models: Sequence[str], suites: Sequence[str]) -> None:
+    """Asked before any engine starts. `suites` are those that the user named, if any."""
+    wanted = set(suites or FOR_SUITES)
+    for model in user_models(for_models):
+        header = model.header
+        if header and header.has_weights and header.damage and wanted.intersection(REAL_SUITES):
+            hint = "`--suite template --suite tokenizer` judges it by its header alone."
+            raise UsageError(f"{model.path}: its weights cannot be loaded: {header.damage}", hint)
+        if wanted.intersection(TWIN_SUITES) and not why_no_twin(model):
+            _check_twin(model, with_template="template" in wanted)
+
+
+def twins_of(for_models: Sequence[str]) -> list[TwinSpec]:
+    twins = []
+    for model in user_models(for_models):
+        if why := why_no_twin(model):
+            raise UsageError(f"{model.path}: {why}")
+        twins.append(twin_of(model))
+        _check_twin(model, with_template=twins[-1].has_template or twins[-1].is_guessed)
+    return twins
+
+
+def _check_twin(model: UserModel, *, with_template: bool) -> None:
+    twin = twin_of(model)
+    template = twin.template
+    if not with_template:
+        return
+    if not twin.has_template and not model.recipe:
+        hint = "To judge a model that has none, give `--suite tokenizer --suite model --suite speed`."
+        raise UsageError(f"{model.path}: it has no chat template", "" if twin.is_guessed else hint)
+    if "{{" not in template.source and "{%" not in template.source:
+        raise UsageError(f"{model.path}: its chat template holds no Jinja")
+    for turn in _SAMPLES:
+        with suppress(Unsupported):
+            turns.written(template, turn, SAMPLE_TOOLS if turn.calls else ())

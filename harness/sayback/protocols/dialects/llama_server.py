@@ -1,4 +1,4 @@
-"""llama-server's own API: /completion, /infill, /embedding, /tokenize, /detokenize and /apply-template."""
+"""llama-server's own API: completion, infill, embeddings, tokens, templates, saved slots and adapters."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,6 @@ from sayback.protocols import sse
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.llama_server import CONTRACT
 from sayback.protocols.dialect import Dialect, Post, Reading, Response, Sign
-from sayback.protocols.dialects import llama_server_state as state
 from sayback.protocols.json_values import Malformed, objects, required, typed
 from sayback.protocols.openai_objects import read_logprob, read_timings, read_vector
 from sayback.protocols.reading import Json, ids_in, read_events, read_whole
@@ -40,6 +39,10 @@ def _alternatives(count: int) -> Fields:
     return {"n_probs": count}
 
 
+def _scales(scales: list[float]) -> list[dict[str, float]]:
+    return [{"id": number, "scale": scale} for number, scale in enumerate(scales)]
+
+
 _GENERATION: Translations = {
     "max_tokens": named("n_predict"),
     "n": named("n_cmpl"),
@@ -47,7 +50,7 @@ _GENERATION: Translations = {
     "logit_bias": lambda biases: {"logit_bias": [[int(token), bias] for token, bias in biases.items()]},
     "logprobs": _alternatives,
     "response_format": _format,
-    "scales": lambda scales: {"lora": state.scales_of(scales)},
+    "scales": lambda scales: {"lora": _scales(scales)},
 }
 _TRANSLATIONS: dict[Route, Translations] = {
     Route.COMPLETION: _GENERATION,
@@ -60,12 +63,12 @@ _AS_THEY_ARE = (
     "embd_normalize", "add_special", "parse_special", "with_pieces", "tools",
 )  # fmt: skip
 _OFFER = Offer(
-    frozenset({*COMPLETION, *_PATHS, *_DESCRIPTIONS, *state.ROUTES}),
+    frozenset({*COMPLETION, *_PATHS, *_DESCRIPTIONS, Route.SLOT, Route.ADAPTERS}),
     frozenset(
         {
             *_GENERATION,
             *_AS_THEY_ARE,
-            *state.FIELDS,
+            *("action", "id", "filename"),
             Feature.FINISH_REASON,
             Feature.STOP_STRING,
             Feature.USAGE,
@@ -88,8 +91,11 @@ _OFFER = Offer(
 
 def write(request: Request, model: str) -> Post:
     route = request.route.whole
-    if route in state.ROUTES:
-        return state.write(request, model)
+    if route is Route.ADAPTERS:
+        return Post("/lora-adapters", _scales(request.fields.get("scales", ())))
+    if route is Route.SLOT:
+        path = f"/slots/{request.fields.get('id', 0)}?action={request.fields.get('action', 'erase')}"
+        return Post(path, {"model": model, "filename": request.fields.get("filename", "")})
     if route in _DESCRIPTIONS:
         return Post(_DESCRIPTIONS[route], None)
     fields = {"model": model, **translated(request.fields, _TRANSLATIONS.get(route, {}))}

@@ -162,7 +162,7 @@ def read(response: Response, route: Route) -> Reading:
     if route is Route.COUNT:
         return read_whole(response, lambda value: Chunk(b"", usage=Usage(required(value, "input_tokens", int))))
     if route.streamed:
-        return read_events(response, _Stream().chunk, named=True)
+        return read_events(response, _MessageStream().chunk, named=True)
     return read_whole(response, _message)
 
 
@@ -178,7 +178,7 @@ def _message(value: Json) -> Chunk:
     return Chunk(b"", (*deltas, _ending(value)), _usage(typed(value, "usage", dict) or {}))
 
 
-class _Stream:
+class _MessageStream:
     """Keeps what a later event refers to. Whether the events come in a proper order is for the checks to say."""
 
     def __init__(self) -> None:

@@ -8,13 +8,12 @@ from typing import Any
 
 from sayback.exchange import GENERATION, Api, Call, Chunk, Delta, Request, Route, Timings, Usage
 from sayback.features import Feature
-from sayback.protocols import ndjson
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.ollama import CONTRACT
 from sayback.protocols.dialect import Dialect, Post, Reading, Response, Sign
 from sayback.protocols.json_values import Malformed, number, objects, required, typed
 from sayback.protocols.openai_objects import read_logprob, read_vector
-from sayback.protocols.reading import Json, read_lines, read_whole
+from sayback.protocols.reading import Json, LineDecoder, read_lines, read_whole
 from sayback.protocols.writing import (
     Fields,
     Translations,
@@ -150,19 +149,19 @@ def write(request: Request, model: str) -> Post:
 
 def read(response: Response, route: Route) -> Reading:
     if route in GENERATION:
-        return _read_stream(response, route) if route.streamed else read_whole(response, _Generation(route).chunk)
+        return _read_stream(response, route) if route.streamed else read_whole(response, _GenerationReader(route).chunk)
     return read_whole(response, partial(_other, route))
 
 
 def _read_stream(response: Response, route: Route) -> Reading:
     """A request that is refused gets a status, so an error among the lines is the server's own."""
-    reading = read_lines(response, _Generation(route).chunk)
+    reading = read_lines(response, _GenerationReader(route).chunk)
     if reading.problem and reading.problem.kind == "refusal" and reading.chunks:
         return replace(reading, problem=replace(reading.problem, code=500))
     return reading
 
 
-class _Generation:
+class _GenerationReader:
     """Calls come whole, and `done_reason` does not tell of them, so they are counted from line to line."""
 
     def __init__(self, route: Route) -> None:
@@ -228,5 +227,5 @@ def _other(route: Route, value: Json) -> Chunk:
 
 
 DIALECT = Dialect(
-    Api.NATIVE, _OFFER, write, read, ndjson.Decoder, CONTRACT, at_root=True, sign=Sign("library", "/api/tags", "models")
+    Api.NATIVE, _OFFER, write, read, LineDecoder, CONTRACT, at_root=True, sign=Sign("library", "/api/tags", "models")
 )

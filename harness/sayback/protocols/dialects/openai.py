@@ -6,8 +6,8 @@ from sayback.protocols import sse
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.openai import CONTRACT
 from sayback.protocols.dialect import Dialect, Post, Reading, Response
-from sayback.protocols.openai_objects import read_chunk
-from sayback.protocols.ranking import read_ranking
+from sayback.protocols.json_values import objects, required, typed
+from sayback.protocols.openai_objects import read_chunk, read_usage, read_vector
 from sayback.protocols.reading import Json, read_events, read_whole
 
 _PATHS = {
@@ -52,10 +52,18 @@ def write(request: Request, model: str) -> Post:
 def read(response: Response, route: Route) -> Reading:
     def chunk(value: Json) -> Chunk:
         if route is Route.RERANK:
-            return read_ranking(value)
+            return _ranking(value)
         return Chunk(b"") if route is Route.MODEL_LIST else read_chunk(b"", value, route)
 
     return read_events(response, chunk) if route.streamed else read_whole(response, chunk)
+
+
+def _ranking(value: Json) -> Chunk:
+    """Engines have this layout from Jina's API."""
+    vectors = []
+    for result in objects(value, "results", required=True):
+        vectors.append(read_vector([required(result, "relevance_score", int, float)], typed(result, "index", int)))
+    return Chunk(b"", usage=read_usage(value), vectors=tuple(vectors))
 
 
 DIALECT = Dialect(Api.OPENAI, _OFFER, write, read, sse.Decoder, CONTRACT)

@@ -9,8 +9,7 @@ from sayback.exchange import CHAT, Api, Call, Chunk, Delta, Request, Route, Usag
 from sayback.features import Feature
 from sayback.protocols import sse
 from sayback.protocols.client import Offer
-from sayback.protocols.contracts.responses import CONTRACT
-from sayback.protocols.contracts.responses_events import LAST
+from sayback.protocols.contracts.responses import CONTRACT, LAST
 from sayback.protocols.dialect import Dialect, Post, Reading, Response
 from sayback.protocols.json_values import Malformed, objects, required, typed
 from sayback.protocols.openai_objects import error_code, error_message, read_logprob
@@ -119,7 +118,7 @@ def read(response: Response, route: Route) -> Reading:
     if route is Route.COUNT:
         return read_whole(response, lambda value: Chunk(b"", usage=Usage(required(value, "input_tokens", int))))
     if route.streamed:
-        return read_events(response, _Stream().chunk, named=True)
+        return read_events(response, _ResponseStream().chunk, named=True)
     return read_whole(response, _response)
 
 
@@ -144,7 +143,7 @@ def _reasoning(item: Json) -> str:
     return "".join(typed(part, "text", str) or "" for part in parts)
 
 
-class _Stream:
+class _ResponseStream:
     """Reads the deltas. Whether the finished items and the last object agree with them is for the checks to say."""
 
     def __init__(self) -> None:

@@ -1,19 +1,35 @@
-"""The tokenizer and the template of a Hugging Face folder, as the keys that a converted GGUF file would have."""
+"""The keys that a converted GGUF file would have, from a Hugging Face folder or guessed from a bare template."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from gguf import TokenType
 
-from sayback.errors import UsageError
+from sayback.errors import Unsupported, UsageError
 from sayback.files import read_json, read_text
-from sayback.models.twin import splitting
-from sayback.models.twin.chat_template import MOST_BYTES
+from sayback.models.twin import reference, turns
+from sayback.models.twin.chat_template import MOST_BYTES, ChatTemplate
 from sayback.models.twin.keys import GGML, TEMPLATE
-from sayback.models.twin.vocabulary import END_ROLES, SPACE
+from sayback.models.twin.reference import LLAMA3
+from sayback.models.twin.turns import Turn
+from sayback.models.twin.vocabulary import BPE_ALPHABET, END_ROLES, SPACE
+from sayback.script import bytes_of
 
 _MOST_TOKENS, _MOST_JSON_BYTES = 2**21, 128 * 2**20
+
+_BOS, _EOS = "<s>", "</s>"
+_CONTROL = re.compile(
+    r"<\|[\w:|]+\|>|<｜[^｜<>\s]+｜>|\[/?[A-Z][A-Z_]{2,}\]|</?s>|<(?:start|begin\w*|end)_of_\w+>|<\w+:[be]os>|<SPECIAL_\d+>"
+)
+_ADDED = re.compile(
+    r"</?(?:\w+:)?(?:think|tool_calls?|tool_response|arg_key|arg_value)>|｜DSML｜|<\|\w+>|<\w+\|>|<\|\W\|>"
+)
+_LOOKS_LIKE_AN_END = re.compile(r"(?i)end|eo[stm]|return|call|</s>|sep|turn\|")
+_MOST_WORDS, _MOST_SPECIALS = 4000, 1000
+_COMMON_WORDS = 'Hello there, the text of Paris is saved. {"name": "save", "arguments": {"text": "all"}}\n\n    return'
+_PLAIN, _CALL = Turn("(answer)"), Turn(calls=[("save", {"text": "(answer)"})])
 
 
 def folder_keys(folder: Path) -> dict[str, Any]:
@@ -80,12 +96,12 @@ def _pre_tokenizer(tokenizer: Any) -> str:
         if step["type"] == "Split":
             patterns.append(step["pattern"].get("Regex", "").replace("\r", r"\r").replace("\n", r"\n"))
         elif step["type"] == "Digits" and step.get("individual_digits"):
-            patterns.append(splitting.DIGIT)
+            patterns.append(reference.DIGIT)
         elif step["type"] != "ByteLevel":
             patterns.append(step["type"])
         elif step.get("use_regex", True):
-            patterns.append(splitting.GPT2)
-    alike = [each for each in splitting.SPLITTINGS if each.patterns == tuple(patterns)]
+            patterns.append(reference.GPT2)
+    alike = [each for each in reference.SPLITTINGS if each.patterns == tuple(patterns)]
     alike.sort(key=lambda each: each.whole_words != bool(tokenizer["model"].get("ignore_merges")))
     return alike[0].names[0] if alike else "default"
 
@@ -115,3 +131,46 @@ def _templates(folder: Path, config: Any) -> dict[str, str]:
         return {TEMPLATE: given}
     names = {"default": TEMPLATE, "tool_use": f"{TEMPLATE}.tool_use"}
     return {names[each["name"]]: str(each["template"]) for each in given if each["name"] in names}
+
+
+def guessed_keys(origin: str, source: str) -> dict[str, Any]:
+    """Its vocabulary is the bytes, the template's own words, and what looks like a special token."""
+    template = ChatTemplate(origin, source, _BOS, _EOS)
+    plain, call = _sample(template, _PLAIN), _sample(template, _CALL)
+    ends = {"eos": _closing(plain.rpartition(_PLAIN.content)[2])}
+    if ends["eos"] not in call and (last := re.search(rf"(?:{_CONTROL.pattern})$", call)):
+        ends["eom"] = last[0] if re.search(r"(?i)eom|calls?\|", last[0]) else ends["eos"]
+    text = "\n".join([source, plain, call])
+    controls = sorted({_BOS, _EOS, *ends.values(), *sorted(set(_CONTROL.findall(text)))[:_MOST_SPECIALS]})
+    added = set(sorted(set(_ADDED.findall(text)))[:_MOST_SPECIALS])
+    added |= {f"</{tag[1:]}" for tag in added if re.fullmatch(r"<[\w:]+>", tag)}
+    kinds = dict.fromkeys([*BPE_ALPHABET, "ĀĀ", *_words(source)], TokenType.NORMAL)
+    kinds |= dict.fromkeys(sorted(added), TokenType.USER_DEFINED) | dict.fromkeys(controls, TokenType.CONTROL)
+    tokens = list(kinds)
+    keys = {"model": "gpt2", "pre": LLAMA3.names[0], "tokens": tokens, "token_type": list(map(int, kinds.values()))}
+    keys |= {"merges": ["Ā Ā"]}  # loaders insist on one merge. This tokenizer takes a word whole, and so needs none
+    ids: dict[str, Any] = {f"{role}_token_id": tokens.index(token) for role, token in {"bos": _BOS, **ends}.items()}
+    ids["add_bos_token"] = "bos_token" in source
+    return {GGML + key: value for key, value in (keys | ids).items()} | {TEMPLATE: source}
+
+
+def _sample(template: ChatTemplate, turn: Turn) -> str:
+    with suppress(Unsupported):
+        return turns.written(template, turn, turns.SAMPLE_TOOLS if turn.calls else ())
+    return ""
+
+
+def _closing(ending: str) -> str:
+    """The end token, from what follows the content of a turn."""
+    specials = re.findall(f"{_CONTROL.pattern}|{_ADDED.pattern}", ending)
+    ends = [token for token in specials if _LOOKS_LIKE_AN_END.search(token)]
+    if len(ends) > 1 and ends[-1] == _EOS:  # the end of the whole conversation, after that of the turn
+        ends.pop()
+    last = (ends or specials or ending.split() or [_EOS])[-1]
+    return str(last) if len(last) > 2 else _EOS
+
+
+def _words(source: str) -> list[str]:
+    text = re.sub(f"{_CONTROL.pattern}|{_ADDED.pattern}", "\0", source.replace("\\n", "\n"))
+    words = dict.fromkeys(word for part in (_COMMON_WORDS, *text.split("\0")) for word in LLAMA3.words(part))
+    return ["".join(BPE_ALPHABET[byte] for byte in bytes_of(word)) for word in words if len(word) < 24][:_MOST_WORDS]

@@ -1,14 +1,16 @@
-"""A bundle's first page, for a reader who has never heard of sayback."""
+"""A bundle's README, and the text of an issue. Both are for a reader who has never heard of sayback."""
 
 import re
 from collections.abc import Iterator, Mapping
 
-from sayback.bundle.issue import ECHO, TWIN
 from sayback.bundle.subject import Subject
 from sayback.render import gfm
-from sayback.render.findings import Fact, facts_of, script_facts, script_line
-from sayback.render.markdown import fact_line
+from sayback.render.causes import Cause
+from sayback.render.findings import Fact, at_fault, facts_of, finding_of, raw_reply, script_facts, script_line
+from sayback.render.markdown import fact_line, reproduction
+from sayback.render.shell import portable
 from sayback.results.record import Result
+from sayback.text import clipped
 
 _ABOUT = {
     "ISSUE.md": "the text of an issue",
@@ -32,6 +34,16 @@ _VARIABLES = {
     "PORT": "`PORT` chooses the port.",
 }
 
+_ABOUT_TWIN = (
+    "The model has a real model's chat template and tokenizer keys, but its weights are built, not trained: cues such "
+    "as `@01f@` in the prompt fix every token that the engine samples. So the fault needs no real weights."
+)
+_ABOUT_ECHO = (
+    "The model's weights are built, not trained: it says what its prompt held 256 tokens earlier, and a cue such as "
+    "`[[END]]` stands for one token. So the prompt fixes every token that the engine samples."
+)
+_LONGEST_REPLY = 3000
+
 
 def readme(subject: Subject, files: Mapping[str, bytes]) -> str:
     report, result = subject.report, subject.result
@@ -43,8 +55,8 @@ def readme(subject: Subject, files: Mapping[str, bytes]) -> str:
         f"# {gfm.code(result.id)}",
         f"{gfm.prose(result.claim)} {gfm.source(result.source)}".strip(),
         "\n".join(map(fact_line, facts)),
-        ECHO if script and model and result.model.startswith("echo") else "",
-        TWIN if model and result.model.startswith("twin-") else "",
+        _ABOUT_ECHO if script and model and result.model.startswith("echo") else "",
+        _ABOUT_TWIN if model and result.model.startswith("twin-") else "",
         "" if model else "The model was the reporter's own, and is not included.",
         *(_steps(result, files, model) if result.repro else ()),
         *(_bisecting(subject) if result.repro else ()),
@@ -75,3 +87,36 @@ def _bisecting(subject: Subject) -> Iterator[str]:
         yield gfm.block(f"git bisect run sh -c '{build}; ENGINE=build/bin/llama-server bash BUNDLE/reproduce.sh'", "sh")
     else:
         yield gfm.block("git bisect run sh -c 'BUILD || exit 125; bash BUNDLE/reproduce.sh'", "sh")
+
+
+def issue(subject: Subject, model: str, *, can_tell: bool) -> str:
+    """`model` is the name of the model's file, if the bundle holds it."""
+    result = subject.result
+    gist = Cause((finding_of([result]),)).gist
+    title = result.check_or_id.rpartition("/")[2].replace("_", " ")
+    versions = [f"- fails on: {gfm.code(str(subject.report.target))}"]
+    if subject.good:
+        versions.append(f"- works on: {gfm.code(subject.good)}")
+    if device := subject.report.target.setup and subject.report.target.setup.device:
+        versions.append(f"- device: {gfm.code(str(device))}")
+    parts = [
+        f"# {'Regression' if subject.good else 'Bug'} in {gfm.code(title)}: {gfm.code(clipped(gist, 160))}",
+        "\n".join(versions),
+        "## What should happen",
+        f"{gfm.prose(result.claim)} {gfm.source(result.source)}".strip(),
+        "## What happens",
+        "\n".join(map(fact_line, [*script_facts(result, "the model's tokens"), *facts_of(result)])),
+        _reply("The reply", raw_reply(at_fault(result))),
+        _reply("The reply of the version that works", subject.good_reply),
+        "## To reproduce",
+        f"The attached bundle holds {gfm.code(model)}." if model else "The model is not attached.",
+        _ABOUT_ECHO if at_fault(result).script and result.model.startswith("echo") else "",
+        _ABOUT_TWIN if result.model.startswith("twin-") else "",
+        *reproduction(portable(result.launch), portable(result.repro)),
+        "Its `reproduce.sh` exits 1 while the fault shows, so `git bisect run` can use it." if can_tell else "",
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _reply(title: str, text: str) -> str:
+    return gfm.folded(title, gfm.block(clipped(text, _LONGEST_REPLY))) if text else ""
