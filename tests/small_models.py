@@ -2,7 +2,7 @@
 
 import json
 
-from sayback.models.twin.vocabulary import BPE_ALPHABET
+from sayback.models.gguf_file import BPE_ALPHABET
 
 TEMPLATE = """\
 {%- if tools %}{{ '<|im_start|>system\\nCall within <tool_call></tool_call>, as {"name": ..., "arguments": ...}:' }}

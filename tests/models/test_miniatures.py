@@ -41,7 +41,9 @@ def test_files_and_logits_are_the_stored_ones():
 
 
 def test_every_type_has_a_miniature():
-    assert {table.shipped()[name].design.type for name in table.names_in("quantization")} == quants.TYPES.keys()
+    assert {
+        spec.design.type for spec in table.shipped().values() if spec.suite == "quantization"
+    } == quants.TYPES.keys()
 
 
 @pytest.mark.parametrize("name", quants.TYPES)

@@ -4,7 +4,7 @@ import io
 import json
 import tempfile
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -38,14 +38,20 @@ def chosen(report: Report, pattern: str) -> Result:
     groups = findings(exact or [result for result in failures if matches(pattern or "*", result.id)])
     if len(groups) == 1:
         return finding_of(groups[0]).symptoms[0].result
+    raise _no_choice(report, pattern, failures, groups)
+
+
+def _no_choice(
+    report: Report, pattern: str, failures: Sequence[Result], groups: Sequence[Sequence[Result]]
+) -> UsageError:
     checks = [group[0].check_or_id for group in groups or findings(failures)]
     listing = "\n".join(["Name one of:", *(f"  {check}" for check in checks)])
     if groups:
-        raise UsageError(f"a bundle holds one finding, and {len(groups)} checks failed", listing)
+        return UsageError(f"a bundle holds one finding, and {len(groups)} checks failed", listing)
     if any(matches(pattern, result.id) for result in report.results):
-        raise UsageError(f"{pattern} did not fail in this report", listing)
+        return UsageError(f"{pattern} did not fail in this report", listing)
     near = suggestion(pattern, [*checks, *(result.id for result in failures)])
-    raise UsageError(f"the report holds no result {pattern!r}", near or listing)
+    return UsageError(f"the report holds no result {pattern!r}", near or listing)
 
 
 def files_of(subject: Subject, specs: Mapping[str, Spec]) -> dict[str, bytes]:
@@ -54,22 +60,24 @@ def files_of(subject: Subject, specs: Mapping[str, Spec]) -> dict[str, bytes]:
     for number, evidence in enumerate(result.evidence, 1):
         turn = f"-{number}" if len(result.evidence) > 1 else ""
         texts |= {f"request{turn}.txt": evidence.request, f"reply{turn}.txt": raw_reply(evidence)}
-    texts |= {"server.log": f"{result.log}\n"} if result.log else {}
-    texts |= {"result.json": json.dumps(asdict(result), indent=1) + "\n"}
-    texts |= {"good-reply.txt": subject.good_reply} if subject.good_reply else {}
+    if result.log:
+        texts["server.log"] = f"{result.log}\n"
+    texts["result.json"] = json.dumps(asdict(result), indent=1) + "\n"
+    if subject.good_reply:
+        texts["good-reply.txt"] = subject.good_reply
     models = _model(report, result, specs)
     model = next((name for name in models if name.endswith(".gguf")), "")
     texts["ISSUE.md"] = issue(subject, model, can_tell=bool(result.repro and subject.fault.signs))
     files = scripts_of(result, subject.fault) | models
     files |= {name: encodable(text).encode() for name, text in texts.items()}
-    return {"README.md": readme(subject, files).encode(), **files}
+    return {"README.md": readme(subject, files, model).encode(), **files}
 
 
 def _model(report: Report, result: Result, specs: Mapping[str, Spec]) -> dict[str, bytes]:
     """Built again, and held to the fingerprint of the file that the run used."""
     ref = ref_in_report(result.model)
     if ref.kind:
-        return _twin_files(report, result)
+        return _twin_files(report, result) if ref.kind is TwinSpec else {}
     used, spec = report.fixtures.get(result.model), specs.get(ref.name)
     if used:
         spec = next((each for each in (spec, *specs.values()) if each and each.fingerprint == used), None)
@@ -83,18 +91,22 @@ def _model(report: Report, result: Result, specs: Mapping[str, Spec]) -> dict[st
     with tempfile.TemporaryDirectory() as folder:
         model = replace(build_with(ref.launches, spec, Path(folder)), name=result.model)
         files = {path.name: path.read_bytes() for path in (model.path, *model.companions.values())}
-    name = ollama.modelfile_name(model)
-    if name in result.launch or (not result.launch and ollama.model_name(model) in result.repro):
-        files[name] = ollama.modelfile(model, f"./{model.path.name}").encode()
+    if ollama.modelfile_name(model) in result.launch or (
+        not result.launch and ollama.model_name(model) in result.repro
+    ):
+        files |= _modelfile(model)
     return files
 
 
 def source_of(report: Report, result: Result) -> tuple[str, ...]:
     """The value of --for that gives the run's twin, if that is still there as it was."""
-    for given in report.selection.for_models if _is_twins(result) else ():
+    ref = ref_in_report(result.model)
+    if ref.kind is not TwinSpec:
+        return ()
+    for given in report.selection.for_models:
         with suppress(UsageError):
             model = user_model(given)
-            if model.name == ref_in_report(result.model).name:
+            if model.name == ref.name:
                 fingerprint = twin_of(model).fingerprint
                 if report.fixtures.get(result.model, fingerprint) == fingerprint:
                     return (given,)
@@ -102,17 +114,15 @@ def source_of(report: Report, result: Result) -> tuple[str, ...]:
 
 
 def _twin_files(report: Report, result: Result) -> dict[str, bytes]:
-    if not _is_twins(result):
-        return {}
     model = _twin(report, result)
     files = {model.path.name: model.path.read_bytes()}
     if ollama.model_name(model) in result.repro:
-        files[ollama.modelfile_name(model)] = ollama.modelfile(model, f"./{model.path.name}").encode()
+        files |= _modelfile(model)
     return files
 
 
-def _is_twins(result: Result) -> bool:
-    return ref_in_report(result.model).kind is TwinSpec
+def _modelfile(model: Model) -> dict[str, bytes]:
+    return {ollama.modelfile_name(model): ollama.modelfile(model, f"./{model.path.name}").encode()}
 
 
 def _twin(report: Report, result: Result) -> Model:

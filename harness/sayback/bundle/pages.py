@@ -45,25 +45,23 @@ _ABOUT_ECHO = (
 _LONGEST_REPLY = 3000
 
 
-def readme(subject: Subject, files: Mapping[str, bytes]) -> str:
+def readme(subject: Subject, files: Mapping[str, bytes], model: str) -> str:
     report, result = subject.report, subject.result
-    script = script_line(result)
-    model = next((name for name in files if name.endswith(".gguf")), "")
     facts = [Fact("engine", str(report.target)), *script_facts(result, "scripted tokens"), *facts_of(result)]
     about = {name: next(text for part, text in _ABOUT.items() if part in name) for name in files}
     parts = [
         f"# {gfm.code(result.id)}",
-        f"{gfm.prose(result.claim)} {gfm.source(result.source)}".strip(),
+        gfm.claim(result.claim, result.source),
         "\n".join(map(fact_line, facts)),
-        _ABOUT_ECHO if script and model and result.model.startswith("echo") else "",
+        _ABOUT_ECHO if script_line(result) and model and result.model.startswith("echo") else "",
         _ABOUT_TWIN if model and result.model.startswith("twin-") else "",
         "" if model else "The model was the reporter's own, and is not included.",
-        *(_steps(result, files, model) if result.repro else ()),
-        *(_bisecting(subject) if result.repro else ()),
-        "## Files",
-        gfm.table(["File", "Holds"], ([gfm.code(name, cell=True), text] for name, text in about.items())),
     ]
-    return "\n\n".join(filter(None, parts)) + "\n"
+    if result.repro:
+        parts += [*_steps(result, files, model), *_bisecting(subject)]
+    rows = [[gfm.code(name, cell=True), text] for name, text in about.items()]
+    parts += ["## Files", gfm.table(["File", "Holds"], rows)]
+    return gfm.page(parts)
 
 
 def _steps(result: Result, files: Mapping[str, bytes], model: str) -> Iterator[str]:
@@ -103,7 +101,7 @@ def issue(subject: Subject, model: str, *, can_tell: bool) -> str:
         f"# {'Regression' if subject.good else 'Bug'} in {gfm.code(title)}: {gfm.code(clipped(gist, 160))}",
         "\n".join(versions),
         "## What should happen",
-        f"{gfm.prose(result.claim)} {gfm.source(result.source)}".strip(),
+        gfm.claim(result.claim, result.source),
         "## What happens",
         "\n".join(map(fact_line, [*script_facts(result, "the model's tokens"), *facts_of(result)])),
         _reply("The reply", raw_reply(at_fault(result))),
@@ -115,7 +113,7 @@ def issue(subject: Subject, model: str, *, can_tell: bool) -> str:
         *reproduction(portable(result.launch), portable(result.repro)),
         "Its `reproduce.sh` exits 1 while the fault shows, so `git bisect run` can use it." if can_tell else "",
     ]
-    return "\n\n".join(filter(None, parts)) + "\n"
+    return gfm.page(parts)
 
 
 def _reply(title: str, text: str) -> str:

@@ -53,10 +53,17 @@ def fault_of(result: Result, bad: Traits | None, good: Traits | None = None) -> 
         return Fault(FAILS, crashes=result.fault == "crash" and bool(result.launch))
     if result.parting:
         example = result.parting.example
-        can_tell = example and re.search(r"\bcurl ", result.repro)
-        return Fault({"failed": False}, logprob=asdict(example)) if example and can_tell else Fault()
+        return Fault({"failed": False}, logprob=asdict(example)) if example and _uses_curl(result) else Fault()
     if bad is None:
         return Fault(FAILS) if result.request_failed else Fault()
+    return _fault_in_reply(result, bad, good)
+
+
+def _uses_curl(result: Result) -> bool:
+    return bool(re.search(r"\bcurl ", result.repro))
+
+
+def _fault_in_reply(result: Result, bad: Traits, good: Traits | None) -> Fault:
     may_fail = good["failed"] if good else bool(re.search(r"error|refus|4xx", str(result.expected)))
     named = _named_by_check(result, bad)
     if named and not (good and hold(named, good)):
@@ -65,7 +72,7 @@ def fault_of(result: Result, bad: Traits | None, good: Traits | None = None) -> 
         differing = {path: bad.get(path) for path in bad | good if not hold({path: bad.get(path)}, good)}
         return Fault(_substance(differing) or differing, may_fail=may_fail)
     # Several replies may be wrong only together, and a binding's script prints them in another form than the record.
-    if len(result.evidence) > 1 or not re.search(r"\bcurl ", result.repro):
+    if len(result.evidence) > 1 or not _uses_curl(result):
         return Fault()
     return Fault(_substance(bad), bad, may_fail)
 

@@ -43,24 +43,24 @@ def subject_of(
     report: Report, result: Result, good: TargetInfo | None, bad_target: str, good_target: str, shared: Settings
 ) -> Subject:
     """The targets are those that the user gave. `good` is a gate's OLD, if that passed."""
-    named = good_target or str(good or "")
-    recorded = Subject(report, result, fault_of(result, recorded_traits(result)), named)
+    old = str(good or "")
+    recorded = Subject(report, result, fault_of(result, recorded_traits(result)), good_target or old)
     bad, sound = bad_target or _safe_to_start(report.target), good_target or _safe_to_start(good)
     if not bad:
         return replace(recorded, untried="give the engine with --bad TARGET, and one without the fault with --good")
     try:
-        found = tried(result, replace(shared, target=bad), replace(shared, target=sound) if sound else None)
+        found = _tried(recorded, replace(shared, target=bad), replace(shared, target=sound) if sound else None)
     except SameReply as error:
-        return replace(recorded, fault=Fault(), good=str(good or ""), untried=str(error))
+        return replace(recorded, fault=Fault(), good=old, untried=str(error))
     except CannotTry as error:
-        return replace(recorded, good=str(good or ""), untried=str(error))
+        return replace(recorded, good=old, untried=str(error))
     except NoVerdict as error:
         if bad_target or good_target:
             raise
         return replace(recorded, untried=error.message)
     is_smallest = sound or found.fault.signs == FAILS
     untried = "" if is_smallest else "give an engine without the fault with --good TARGET"
-    return Subject(report, found.result, found.fault, named, found.good_reply, untried)
+    return replace(found, untried=untried)
 
 
 def _safe_to_start(target: TargetInfo | None) -> str:
@@ -77,13 +77,6 @@ class CannotTry(Exception):
 
 class SameReply(CannotTry):
     """The fault is not in one reply, so no script can find it there."""
-
-
-@dataclass(frozen=True)
-class Tried:
-    result: Result  # with the smallest request
-    fault: Fault
-    good_reply: str = ""
 
 
 @dataclass(frozen=True)
@@ -108,7 +101,9 @@ class _Replayer:
         return _traits(self.exchange(fields))
 
 
-def tried(result: Result, bad: Settings, good: Settings | None) -> Tried:
+def _tried(subject: Subject, bad: Settings, good: Settings | None) -> Subject:
+    """The subject with the smallest request."""
+    result = subject.result
     if result.route == Route.LOGITS.value:
         raise CannotTry("the fault is in the values of logits, which depend on every token of the request")
     fields = _fields(result)
@@ -123,12 +118,13 @@ def tried(result: Result, bad: Settings, good: Settings | None) -> Tried:
         if len(result.evidence) > 1 and not good and recorded.signs != FAILS:
             raise CannotTry("the fault takes several requests")
         sound = _Replayer(stack.enter_context(session_with(resolve(good))), result) if good else None
-        return _shrunk(result, fields, faulty, sound)
+        return _shrunk(subject, fields, faulty, sound)
 
 
-def _shrunk(result: Result, fields: Fields, faulty: _Replayer, sound: _Replayer | None) -> Tried:
+def _shrunk(subject: Subject, fields: Fields, faulty: _Replayer, sound: _Replayer | None) -> Subject:
     """Without the option that it ignores, a faulty engine gives the same reply, and rightly so. Only a sound engine
     can tell that apart. So without one, only a request that fails outright is made smaller."""
+    result = subject.result
     wrong, right = faulty.traits(fields), sound.traits(fields) if sound else None
     fault = fault_of(result, wrong, right)
     if right and hold(fault.signs, right):
@@ -147,7 +143,8 @@ def _shrunk(result: Result, fields: Fields, faulty: _Replayer, sound: _Replayer 
         fields = smallest(fields, still_shows)
     evidence = replace(evidence_of(faulty.exchange(fields)), script=at_fault(result).script)
     good_reply = evidence_of(sound.exchange(fields)).body if sound else ""
-    return Tried(replace(result, repro=evidence.repro, evidence=(evidence,)), fault, good_reply)
+    smaller = replace(result, repro=evidence.repro, evidence=(evidence,))
+    return replace(subject, result=smaller, fault=fault, good_reply=good_reply)
 
 
 def _fields(result: Result) -> Fields:

@@ -40,6 +40,7 @@ from sayback.sources import openai
 from sayback.targets import reaper
 from sayback.targets.resolve import resolve
 
+_REPLAYS = 20  # for the rate of a finding that does not come every time
 _VALUES = {Symptom.FINISH: "reply.finish_reason", Symptom.COUNT: "reply.usage.completion_tokens"}
 _HELPERS = ("expect_allowed", "undamaged")
 
@@ -61,10 +62,6 @@ class FuzzedTarget:
         self.session.log.reset()
         found = oracle.departures(self.say(trial.place), trial)
         return {symptom: each for symptom, each in found.items() if symptom is not Symptom.REFUSED}
-
-
-SUITE = FUZZ
-_REPLAYS = 20  # for the rate of a finding that does not come every time
 
 
 @dataclass(frozen=True)
@@ -109,7 +106,7 @@ def fuzz(sides: Sequence[Settings], budget: Budget, found: Callable[[str], None]
         target=info(),
         results=tuple(campaign.results.values()),
         fixtures=subjects[-1].session.identity.fingerprints,
-        selection=Selection(suites=(SUITE,)),
+        selection=Selection(suites=(FUZZ,)),
         partial=partial,
         obstacle=obstacle,
     )
@@ -184,10 +181,15 @@ class _Campaign:
         trial = finding.at(place)
         subject, departure = self._seen[trial, finding.cause.symptom]
         judge, say = self._judges[subject], subject.say(place)
-        known = next((each for each in finding.cause.wider() if self._listed(f"{SUITE}/{each.name}/{place}")), None)
-        if isinstance(say, Twin) and not known and self._is_known_of_the_echo_model(trial, departure.symptom):
-            return ""
-        covering = None if known or isinstance(say, Twin) else _reported_by(say, trial, departure.symptom)
+        known = next((each for each in finding.cause.wider() if self._listed(f"{FUZZ}/{each.name}/{place}")), None)
+        covering = None
+        if not known:
+            if not isinstance(say, Twin):
+                covering = covering_check(say, trial, departure.symptom) or row_that_reports(
+                    say, trial, departure.symptom
+                )
+            elif self._is_known_of_the_echo_model(trial, departure.symptom):
+                return ""
         if covering and not covering.fails:
             return ""  # the target does not offer the feature
         if covering and self._listed(covering.case.id):
@@ -223,10 +225,6 @@ class _Campaign:
         if key not in self._firsts or finding.cause.explains(self._firsts[key].cause):
             self._firsts[key] = finding
         return self._firsts[key]
-
-
-def _reported_by(say: Say, trial: Trial, symptom: Symptom) -> CoveringCheck | None:
-    return covering_check(say, trial, symptom) or row_that_reports(say, trial, symptom)
 
 
 def _controls(place: Place) -> list[Function]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from sayback.errors import A_REPLY, USUAL_SHAPE, Failure, Unsupported
-from sayback.exchange import Choice, Reply, Usage
+from sayback.exchange import Choice, Logprob, Reply, Usage
 from sayback.features import Feature
 from sayback.fuzzing.playing import EngineHabits, Play, is_mostly_cached, play_of
 from sayback.fuzzing.specification import Allowed, allowed
@@ -55,7 +55,7 @@ def departures(say: Say | Twin, trial: Trial) -> dict[Symptom, Departure]:
         return {symptom: Departure(symptom, (A_REPLY,), failure.observed)}
     exchanges = log.exchanges
     found: dict[Symptom, Departure] = {}
-    for departure in _Oracle(play, reply).departures():
+    for departure in _Oracle(play, reply, trial, EngineHabits(say)).departures():
         found.setdefault(departure.symptom, replace(departure, reply=reply))
     if isinstance(say, Twin):
         found = _unless_derailed(play, found)
@@ -90,21 +90,15 @@ def expect_allowed(say: Say | Twin, *tokens: bytes, **settings: Any) -> None:
 class _Oracle:
     play: Play[Any]
     reply: Reply
-
-    @property
-    def _trial(self) -> Trial:
-        return self.play.trial
-
-    @property
-    def _habits(self) -> EngineHabits:
-        return EngineHabits(self.play.say)
+    trial: Trial
+    habits: EngineHabits
 
     def departures(self) -> Iterator[Departure]:
         if problem := self.reply.problem:
-            is_refused = problem.is_refusal and not self.reply.deltas and self._trial.settings.keys() - {"usage"}
+            is_refused = problem.is_refusal and not self.reply.deltas and self.trial.settings.keys() - {"usage"}
             yield Departure(Symptom.REFUSED if is_refused else Symptom.ERROR, (A_REPLY,), str(problem))
             return
-        choices, wanted = self.reply.choices or {0: self.reply.choice}, [0, 1] if self._trial.two_choices else [0]
+        choices, wanted = self.reply.choices or {0: self.reply.choice}, [0, 1] if self.trial.two_choices else [0]
         if list(choices) != wanted:
             yield Departure(Symptom.CHOICES, (wanted,), list(choices))
             return
@@ -126,53 +120,53 @@ class _Oracle:
     @cached_property
     def _stops_early(self) -> bool:
         """Whether a stop string or the budget ends the reply before any call."""
-        if self._trial.budget and self._trial.cut != "call":
+        if self.trial.budget and self.trial.cut != "call":
             return True
-        return any(stop in text_of(b"".join(self.play.answer)) for stop in self._trial.stops)
+        return any(stop in text_of(b"".join(self.play.answer)) for stop in self.trial.stops)
 
     @property
     def _is_parsed(self) -> bool:
         """Whether calls are to come back as such."""
-        return bool(self._trial.calls) and self._trial.tool_choice != "none" and not self._stops_early
+        return bool(self.trial.calls) and self.trial.tool_choice != "none" and not self._stops_early
 
     @cached_property
     def _endings(self) -> list[Allowed]:
         """The answer's text, with the finish reasons and the counts of the whole reply."""
         play, limit = self.play, self.play.limit or 0
-        if self._trial.cut == "reasoning" or (self._trial.cut == "call" and not self._stops_early):
-            text = "" if self._trial.cut == "reasoning" else play.text(*play.answer)
+        if self.trial.cut == "reasoning" or (self.trial.cut == "call" and not self._stops_early):
+            text = "" if self.trial.cut == "reasoning" else play.text(*play.answer)
             return [Allowed(text, frozenset({"length"}), frozenset({limit}))]
-        endings = allowed(play.answer, self._trial.stops, play.answer_budget)
+        endings = allowed(play.answer, self.trial.stops, play.answer_budget)
         more = len(play.head) + (0 if self._stops_early else len(play.tail))
         if self._is_parsed:  # OpenAI itself says `stop` after a call that was forced
-            reasons = frozenset({"tool_calls", "stop"} if self._trial.forces_a_call else {"tool_calls"})
+            reasons = frozenset({"tool_calls", "stop"} if self.trial.forces_a_call else {"tool_calls"})
             endings = {replace(each, finish_reasons=reasons) for each in endings}
         shifted = [replace(each, counts=frozenset(count + more for count in each.counts)) for each in endings]
         return sorted(shifted, key=lambda each: each.text)
 
     def _is_steered(self, choice: Choice) -> bool:
         """Whether the engine rightly took the model off its script: by a grammar, or by a second prompt."""
-        trial = self._trial
+        trial = self.trial
         has_answer = any(self._has_text(choice, each.text) for each in self._endings)
         if trial.schema and trial.tools and not has_answer:  # a grammar for either may wrap both in JSON of its own
             return not choice.text.strip().startswith(self.play.text(*self.play.answer[:3])) and bool(choice.text)
         if not (trial.thoughts and (trial.schema or trial.forces_a_call)):
             return False
         if choice.reasoning:
-            return trial.schema and self._habits.prompts_again_for_a_schema
+            return trial.schema and self.habits.prompts_again_for_a_schema
         if self.play.text(*self.play.head[: self.play.opening]).strip() in choice.text:
             return False
         return not has_answer or bool(trial.calls and not (choice.calls and not any(self._calls(choice))))
 
     def _leaves_reasoning_in(self, choice: Choice) -> bool:
-        if choice.reasoning or not self._trial.thoughts:
+        if choice.reasoning or not self.trial.thoughts:
             return False
-        return (self._trial.cut == "reasoning" and bool(choice.text)) or not self._habits.splits_reasoning
+        return (self.trial.cut == "reasoning" and bool(choice.text)) or not self.habits.splits_reasoning
 
     def _reasoning(self, choice: Choice) -> Iterator[Departure]:
-        thoughts = self._trial.thoughts[: self._trial.budget if self._trial.cut == "reasoning" else None]
+        thoughts = self.trial.thoughts[: self.trial.budget if self.trial.cut == "reasoning" else None]
         wanted = "" if self._leaves_reasoning_in(choice) else undamaged(text_of(b"".join(thoughts)))
-        said = undamaged(choice.reasoning) if self._trial.cut == "reasoning" else choice.reasoning
+        said = undamaged(choice.reasoning) if self.trial.cut == "reasoning" else choice.reasoning
         if said.strip() != wanted.strip():
             yield Departure(Symptom.REASONING, (wanted,), choice.reasoning)
 
@@ -182,14 +176,14 @@ class _Oracle:
         return undamaged(self.play.text(*self.play.head[: self.play.limit])) + answer
 
     def _said(self, choice: Choice) -> str:
-        return undamaged(choice.text) if self._trial.damaged or self._trial.cut == "reasoning" else choice.text
+        return undamaged(choice.text) if self.trial.damaged or self.trial.cut == "reasoning" else choice.text
 
     def _has_text(self, choice: Choice, answer: str) -> bool:
         """White space beside markup may be dropped, and a call that is not parsed may be left in the text."""
         wanted, said = self._whole_text(choice, answer), self._said(choice)
-        if not (self._trial.tools or self.play.head or self.play.tail):
-            return self._habits.trimmed(said) == self._habits.trimmed(wanted)
-        if self._trial.calls and not self._stops_early and not choice.calls:
+        if not (self.trial.tools or self.play.head or self.play.tail):
+            return self.habits.trimmed(said) == self.habits.trimmed(wanted)
+        if self.trial.calls and not self._stops_early and not choice.calls:
             longest = wanted + self.play.text(*self.play.tail)
             return longest.strip().startswith(said.strip()) and said.strip().startswith(wanted.strip())
         return said.strip() == wanted.strip()
@@ -209,7 +203,7 @@ class _Oracle:
         """A call that was cut may be left out, or come with any part of its arguments."""
         wanted = [["get", arguments] for arguments in self.play.arguments] if self._is_parsed else []
         found = [[call.name, json_value(call.arguments)] for call in choice.calls]
-        if self._is_parsed and self._trial.cut == "call":
+        if self._is_parsed and self.trial.cut == "call":
             if [call.name for call in choice.calls] not in ([], ["get"]):
                 yield Departure(Symptom.CALLS, ("no call", "a part of the first"), found)
         elif found != wanted:
@@ -227,28 +221,25 @@ class _Oracle:
     def _logprobs(self, choice: Choice) -> Iterator[Departure]:
         """Each token that is wholly in the answer has its entry. Other tokens may have one, and nothing else may."""
         entries = choice.logprobs
-        if not self._trial.logprobs:
+        if not self.trial.logprobs:
             if entries:
                 yield Departure(Symptom.LOGPROBS, ("none, as none were asked for",), f"{len(entries)} entries")
             return
-        has_bytes = self.play.say.route.chat and not self._trial.damaged and None not in [each.data for each in entries]
+        has_bytes = self.play.say.route.chat and not self.trial.damaged and None not in [each.data for each in entries]
         shown = b"".join(token for token in self._shown if has_bytes or token.isascii())
-        listed = b"".join(
-            entry.token.encode(errors="replace") if entry.data is None else entry.data for entry in entries
-        )
-        if not _within(shown, listed):
-            yield Departure(
-                Symptom.LOGPROBS, (f"entries that spell {text_of(shown)!r}",), [each.token for each in entries]
-            )
-        elif len(entries) > min(self.play.limit or len(self.play.tokens) + 1, len(self.play.tokens) + 1):
-            yield Departure(Symptom.LOGPROBS, ("at most one entry for each token",), [each.token for each in entries])
-        elif sum(each.logprob is None or not _CERTAIN < each.logprob <= 0 for each in entries) > self._trial.schema:
+        tokens = [each.token for each in entries]
+        most = len(self.play.tokens) + 1
+        if not _within(shown, b"".join(map(_spelt, entries))):
+            yield Departure(Symptom.LOGPROBS, (f"entries that spell {text_of(shown)!r}",), tokens)
+        elif len(entries) > min(self.play.limit or most, most):
+            yield Departure(Symptom.LOGPROBS, ("at most one entry for each token",), tokens)
+        elif sum(each.logprob is None or not _CERTAIN < each.logprob <= 0 for each in entries) > self.trial.schema:
             yield Departure(Symptom.LOGPROBS, ("values near 0",), "other values")
 
     @property
     def _shown(self) -> list[bytes]:
         """The answer's tokens, as far as they are wholly in the text. White space at its ends may have been dropped."""
-        tokens = list(self.play.answer[: self.play.answer_budget]) if self._trial.cut != "reasoning" else []
+        tokens = list(self.play.answer[: self.play.answer_budget]) if self.trial.cut != "reasoning" else []
         text = min((each.text for each in self._endings), key=len).rstrip()
         while tokens and not text.startswith(text_of(b"".join(tokens))):
             tokens.pop()
@@ -258,28 +249,36 @@ class _Oracle:
 
     def _counts(self, counts: set[int] | None) -> Iterator[Departure]:
         """Where a plain reply's counts are absent or wrong, a simpler check says so."""
-        usage, habits = self.reply.usage or Usage(), self._habits
+        usage, habits = self.reply.usage or Usage(), self.habits
         prompt = habits.prompt_tokens(self.play)
         if prompt and usage.prompt_tokens != prompt:
             yield Departure(Symptom.PROMPT_COUNT, (prompt,), usage.prompt_tokens)
         elif (usage.cached_tokens or 0) > (usage.prompt_tokens or 0):
             yield Departure(Symptom.CACHED_COUNT, ("at most the prompt",), "more")
-        elif self._trial.cached and not is_mostly_cached(usage) and habits.counts_cached:
+        elif self.trial.cached and not is_mostly_cached(usage) and habits.counts_cached:
             yield Departure(Symptom.CACHED_COUNT, ("most of the prompt, as for a plain request",), "less")
         if counts is not None and habits.ends_counted is not None:
             yield from self._reply_counts(usage, counts, habits.ends_counted)
 
     def _reply_counts(self, usage: Usage, counts: set[int], ends_counted: int) -> Iterator[Departure]:
-        trial = self._trial
+        trial = self.trial
         if not (self._stops_early or trial.calls):
             counts = {len(self.play.tokens) + ends_counted}
         times = 2 if trial.two_choices and not self.play.say.has(Feature.USAGE_BY_CHOICE) else 1
         totals = tuple(sorted(count * times for count in counts))
         if (usage.completion_tokens or 0) not in totals:
             yield Departure(Symptom.COUNT, totals, usage.completion_tokens or 0)
-        least = trial.budget or 0 if trial.cut == "reasoning" else len(trial.thoughts)
-        reasoned = tuple(count * times for count in range(least, least + len(self.play.head) - len(trial.thoughts) + 1))
-        if (usage.reasoning_tokens or 0) not in reasoned and (not trial.thoughts or self._habits.counts_reasoning):
+        yield from self._reasoning_count(usage, times)
+
+    def _reasoning_count(self, usage: Usage, times: int) -> Iterator[Departure]:
+        """The markup round the thoughts may be counted or not."""
+        trial = self.trial
+        least = len(trial.thoughts)
+        if trial.cut == "reasoning":
+            least = trial.budget or 0
+        markup = len(self.play.head) - len(trial.thoughts)
+        reasoned = tuple(count * times for count in range(least, least + markup + 1))
+        if (usage.reasoning_tokens or 0) not in reasoned and (not trial.thoughts or self.habits.counts_reasoning):
             yield Departure(Symptom.REASONING_COUNT, reasoned, usage.reasoning_tokens or 0)
 
 
@@ -287,3 +286,7 @@ def _within(part: Sequence[object], whole: Sequence[object]) -> bool:
     """Whether leaving out items turns the one into the other."""
     rest = iter(whole)
     return all(item in rest for item in part)
+
+
+def _spelt(entry: Logprob) -> bytes:
+    return entry.token.encode(errors="replace") if entry.data is None else entry.data

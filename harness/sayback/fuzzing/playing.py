@@ -134,9 +134,10 @@ class Play(ABC, Generic[C]):
         }
         if trial.schema:
             options["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": _SCHEMA}}
-        return {name: value for name, value in options.items() if value} | (
-            self._two_choices() if trial.two_choices else {}
-        )
+        options = {name: value for name, value in options.items() if value}
+        if trial.two_choices:
+            options |= self._two_choices()
+        return options
 
 
 @dataclass(frozen=True)
@@ -272,8 +273,7 @@ class EngineHabits:
 
     @property
     def counts_cached(self) -> bool:
-        usage = self._usage(replace(self._plain, cached=True))
-        return is_mostly_cached(usage)
+        return is_mostly_cached(self._usage(replace(self._plain, cached=True)))
 
     @property
     def prompts_again_for_a_schema(self) -> bool:

@@ -48,10 +48,12 @@ def _replies(tokens: Sequence[bytes], stops: Sequence[str], budget: int, drop: b
                     shown = max(earlier for earlier in range(count) if len(texts[earlier]) <= len(cut))
                     yield Allowed(undamaged(cut), reasons, frozenset(range(shown, latest + 1)))
             return
-    text, ending = undamaged(texts[-1]), len(tokens) + 1
+    yield _unstopped(undamaged(texts[-1]), len(tokens) + 1, budget)
+
+
+def _unstopped(text: str, ending: int, budget: int) -> Allowed:
+    """`ending` is the count with the end token."""
     if budget < ending:
-        yield Allowed(text, frozenset({"length"}), frozenset({budget}))
-    else:
-        yield Allowed(
-            text, frozenset({"stop", "length"} if budget == ending else {"stop"}), frozenset({ending - 1, ending})
-        )
+        return Allowed(text, frozenset({"length"}), frozenset({budget}))
+    reasons = {"stop", "length"} if budget == ending else {"stop"}
+    return Allowed(text, frozenset(reasons), frozenset({ending - 1, ending}))

@@ -245,7 +245,9 @@ def _data(cell: Cell) -> dict[str, object] | None:
     data["counts"] = Counter(result.outcome for result in cell.results)
     if cell.outcome == VALUE:
         data["observed"] = {variant(each): each.observed for each in cell.results if each.outcome == "pass"}
-    return data | ({"failing": list(map(variant, cell.failures))} if cell.failures else {})
+    if cell.failures:
+        data["failing"] = list(map(variant, cell.failures))
+    return data
 
 
 def _notes(columns: Sequence[Column], rows: Sequence[Row]) -> Iterator[str]:

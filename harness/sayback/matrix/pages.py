@@ -26,11 +26,11 @@ def html(grid: Grid) -> str:
 def markdown(grid: Grid) -> str:
     """A table for each suite."""
     titles = [gfm.prose(target.title, cell=True) for target in grid.targets]
-    notes = "\n".join(f"- {gfm.prose(note)}" for note in grid.notes)
+    notes = gfm.notes(grid.notes)
     parts = ["# sayback matrix", grid.summary, notes, "; ".join(f"`{sign}` {meaning}" for _, sign, meaning in LEGEND)]
     for suite, rows in grid.suites().items():
         parts += [f"## {gfm.prose(suite)}", gfm.table(["Check", *titles], map(_row_cells, rows))]
-    return "\n\n".join(filter(None, parts)) + "\n"
+    return gfm.page(parts)
 
 
 def _row_cells(row: Row) -> list[str]:
@@ -43,7 +43,7 @@ def faults(grid: Grid) -> str:
     failing = {suite: [row for row in rows if row.failing] for suite, rows in grid.suites().items()}
     count = plural(sum(map(len, failing.values())), "check")
     parts = ["# Faults found", f"{count} failed on at least one of {_targets(grid, range(len(grid.targets)))}."]
-    parts.append("\n".join(f"- {gfm.prose(note)}" for note in grid.notes))
+    parts.append(gfm.notes(grid.notes))
     if any(failing.values()):
         parts.append(FIXTURES_HINT)
     for suite, rows in failing.items():
@@ -51,7 +51,7 @@ def faults(grid: Grid) -> str:
             parts.append(f"## {gfm.prose(suite)}")
         for row in rows:
             parts += _fault(grid, row)
-    return "\n\n".join(filter(None, parts)) + "\n"
+    return gfm.page(parts)
 
 
 def _fault(grid: Grid, row: Row) -> Iterator[str]:
@@ -62,7 +62,7 @@ def _fault(grid: Grid, row: Row) -> Iterator[str]:
     symptom = finding_of(row.cells[place].failures).symptoms[0]
     result = symptom.result
     yield f"### {gfm.code(row.name)} ({row.level})"
-    yield f"{gfm.prose(row.claim)} {gfm.source(row.source)}".strip()
+    yield gfm.claim(row.claim, row.source)
     lines = _failing(grid, row, failing)
     if passing:
         lines.append(f"- passes on: {_targets(grid, passing)}")
@@ -93,11 +93,12 @@ def causes(grid: Grid) -> str:
     for place, target in enumerate(grid.targets):
         engines.setdefault(target.series[1], []).append(place)
     parts = ["# Faults by cause", "Each row is one cause, the most harmful first. A check's id says what it claims."]
-    parts.append("\n".join(f"- {gfm.prose(note)}" for note in grid.notes))
+    parts.append(gfm.notes(grid.notes))
     for title, is_open in (("Open in the newest version that was judged", True), ("No longer seen", False)):
         tables = [part for places in engines.values() for part in _engine(grid, places, is_open)]
-        parts += [f"## {title}", *tables] if tables else []
-    return "\n\n".join(filter(None, parts)) + "\n"
+        if tables:
+            parts += [f"## {title}", *tables]
+    return gfm.page(parts)
 
 
 def _engine(grid: Grid, places: Sequence[int], is_open: bool) -> Iterator[str]:

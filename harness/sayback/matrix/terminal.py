@@ -20,7 +20,14 @@ def render(grid: Grid, width: int) -> Iterator[Text]:
         heads = [str(number) for number in range(1, len(titles) + 1)]
         yield from (Text(f"{head:>3} {title}") for head, title in zip(heads, titles, strict=True))
         yield Text()
-    gap = " " * (2 if heads is titles else 1)
+    yield from _table(grid, heads, gap="  " if heads is titles else " ")
+    used = {cell.outcome for row in grid.rows for cell in row.cells}
+    yield Text("\n" + "   ".join(f"{sign} {meaning}" for outcome, sign, meaning in LEGEND if outcome in used), "dim")
+    yield from (Text(visible(note), "yellow") for note in grid.notes)
+    yield Text(grid.summary)
+
+
+def _table(grid: Grid, heads: list[str], gap: str) -> Iterator[Text]:
     widths = [max([cell_len(head), *(len(row.cells[n].sign) for row in grid.rows)]) for n, head in enumerate(heads)]
     if grid.rows:
         padded = (head + " " * (room - cell_len(head)) for head, room in zip(heads, widths, strict=True))
@@ -31,7 +38,3 @@ def render(grid: Grid, width: int) -> Iterator[Text]:
             for cell, room in zip(row.cells, widths, strict=True)
         ]
         yield Text.assemble(*signs, visible(row.id), ("" if row.level == "must" else f" ({row.level})", "dim"))
-    used = {cell.outcome for row in grid.rows for cell in row.cells}
-    yield Text("\n" + "   ".join(f"{sign} {meaning}" for outcome, sign, meaning in LEGEND if outcome in used), "dim")
-    yield from (Text(visible(note), "yellow") for note in grid.notes)
-    yield Text(grid.summary)

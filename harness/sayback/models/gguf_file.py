@@ -12,12 +12,12 @@ from sayback.script import Control
 
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _MOVED = [byte for byte in range(256) if byte not in _PRINTABLE]
-_BPE_ALPHABET = [chr(256 + _MOVED.index(byte) if byte in _MOVED else byte) for byte in range(256)]
+# Each byte, as a BPE vocabulary writes it.
+BPE_ALPHABET = [chr(256 + _MOVED.index(byte) if byte in _MOVED else byte) for byte in range(256)]
 
 
-def spelled_byte(byte: int) -> str:
-    """As a BPE vocabulary writes it."""
-    return _BPE_ALPHABET[byte]
+def bpe_spelling(data: bytes) -> str:
+    return "".join(BPE_ALPHABET[byte] for byte in data)
 
 
 def write_decoder(path: Path, vocabulary: Vocabulary, tensors: Mapping[str, weights.Matrix]) -> None:
@@ -30,7 +30,7 @@ def write_decoder(path: Path, vocabulary: Vocabulary, tensors: Mapping[str, weig
     if spec.tokenizer == "bpe":
         writer.add_tokenizer_model("gpt2")
         writer.add_tokenizer_pre("gpt-2")
-        writer.add_token_merges([" ".join(_BPE_ALPHABET[byte] for byte in MERGED)])
+        writer.add_token_merges([" ".join(bpe_spelling(MERGED))])
     else:
         writer.add_tokenizer_model("llama")
         writer.add_token_scores([0.0] * len(vocabulary.entries))
@@ -55,7 +55,7 @@ def _spelled(entry: Entry, tokenizer: str) -> tuple[str, gguf.TokenType]:
     if isinstance(entry, Cue):
         return entry.text, gguf.TokenType.USER_DEFINED
     if tokenizer == "bpe":
-        return "".join(_BPE_ALPHABET[byte] for byte in entry), gguf.TokenType.NORMAL
+        return bpe_spelling(entry), gguf.TokenType.NORMAL
     if len(entry) == 1 and entry != b" ":
         return f"<0x{entry[0]:02X}>", gguf.TokenType.BYTE
     return entry.decode().replace(" ", "▁"), gguf.TokenType.NORMAL

@@ -88,6 +88,10 @@ def read_header(path: Path) -> Header:
         return replace(header, damage=f"it is one of {count} parts, and is not named like NAME-00001-of-00002.gguf")
     paths = [path.with_name(f"{name[1]}-{number:05}-of-{count:05}.gguf") for number in range(1, count + 1)]
     parts = [header if each == path else _read_part(each) for each in paths if each == paths[0] or each.exists()]
+    return _joined(paths, parts)
+
+
+def _joined(paths: list[Path], parts: list[Header]) -> Header:
     damages = [f"its part {each.name} is missing" for each in paths if not each.exists()]
     damages += [part.damage for part in parts if part.damage]
     damages += [f"{part.path.name} has no weights" for part in parts if part.tensors and not part.has_weights]

@@ -14,7 +14,7 @@ from sayback.errors import UsageError
 from sayback.files import write_atomically
 from sayback.models import weights
 from sayback.models.echo import EchoSpec, HandMadeSpec, LastIdSpec
-from sayback.models.gguf_file import spelled_byte
+from sayback.models.gguf_file import bpe_spelling
 from sayback.models.spec import Spec
 from sayback.models.vocabulary import MERGED, Entry, Vocabulary
 from sayback.script import Control
@@ -116,7 +116,7 @@ def _config(spec: HandMadeSpec, size: int) -> dict[str, Any]:
 
 
 def _spelled(entry: Entry) -> str:
-    return "".join(map(spelled_byte, entry)) if isinstance(entry, bytes) else entry.text
+    return bpe_spelling(entry) if isinstance(entry, bytes) else entry.text
 
 
 def _tokenizer(vocabulary: Vocabulary, more: list[str]) -> dict[str, Any]:
@@ -145,6 +145,6 @@ def _tokenizer(vocabulary: Vocabulary, more: list[str]) -> dict[str, Any]:
         "model": {
             "type": "BPE",
             "vocab": {text: number for number, text in enumerate(texts)},
-            "merges": [" ".join(map(spelled_byte, MERGED))],
+            "merges": [" ".join(bpe_spelling(MERGED))],
         },
     }

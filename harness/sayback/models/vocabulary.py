@@ -105,18 +105,10 @@ class Vocabulary:
                 raise UsageError(f"{self.spec.name}: {piece!r} cannot be a piece: it is empty, reserved or a control")
         if self.spec.tokenizer == "spm":  # SentencePiece has no way to spell a piece that is not whole text
             own = [piece for piece in own if undamaged(text_of(piece)) == text_of(piece).replace("\ufffd", "")]
-        return [
-            *dict.fromkeys(
-                [
-                    *spell(bytes(range(256))),
-                    *own,
-                    *map(self.shown, self.controls),
-                    *(word.encode() for word in (*DICE_FACES, RUNNER_UP)),
-                    *BOS_COUNTS,
-                    *map(self.resolve, (Role.FUSE, Role.COUNT_BOS, Role.FINGERPRINT)),
-                ]
-            )
-        ]
+        words = (word.encode() for word in (*DICE_FACES, RUNNER_UP))
+        roles = map(self.resolve, (Role.FUSE, Role.COUNT_BOS, Role.FINGERPRINT))
+        every = [*spell(bytes(range(256))), *own, *map(self.shown, self.controls), *words, *BOS_COUNTS, *roles]
+        return list(dict.fromkeys(every))
 
     def _cues(self) -> dict[Token, Cue]:
         names = {token: self._cue_name(token) for token in (*self.pieces, *self.controls) if token not in BOS_COUNTS}

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from urllib.parse import unquote, urlsplit, urlunsplit
+from urllib.parse import SplitResult, unquote, urlsplit, urlunsplit
 
 from sayback.errors import UsageError
 from sayback.redaction import keep_header_secret, public_name, public_url
@@ -71,16 +71,7 @@ class Address:
 
 def address_of(url: str, settings: Settings, *, key: str = "") -> Address:
     """Read a URL, with or without /v1 or as a whole endpoint, and the headers and key that the settings add."""
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
-        # With a bare slash in it, a part of the password would be taken for the host.
-        valid = valid and urlsplit(public_url(url)).hostname == parts.hostname
-    except ValueError:
-        valid = False
-    if not valid or " " in url:
-        hint = "Write it as http://HOST:PORT or https://HOST/v1, with any / ? # or @ of a password percent-encoded."
-        raise UsageError(f"{public_name(url)!r} is not a usable URL", hint)
+    parts = _usable_url(url)
     headers: dict[str, tuple[str, str]] = {}  # by lower-case name: the value, and curl's flag for it
     variable = settings.api_key_env or KEY_VARIABLE
     if key := key or _key(variable, required=bool(settings.api_key_env)):
@@ -100,7 +91,8 @@ def address_of(url: str, settings: Settings, *, key: str = "") -> Address:
     path, endpoint = re.subn(
         r"/((chat/)?completions|embeddings|models|messages|responses)$", "", parts.path.rstrip("/")
     )
-    path += "" if endpoint or re.search(r"/v\d+\w*(/|$)", path) else "/v1"
+    if not endpoint and not re.search(r"/v\d+\w*(/|$)", path):
+        path += "/v1"
     return Address(
         base=urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], path, "", "")),
         query=parts.query,
@@ -109,6 +101,20 @@ def address_of(url: str, settings: Settings, *, key: str = "") -> Address:
         key_variable=variable,
         key=key,
     )
+
+
+def _usable_url(url: str) -> SplitResult:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
+        # With a bare slash in it, a part of the password would be taken for the host.
+        valid = valid and urlsplit(public_url(url)).hostname == parts.hostname
+    except ValueError:
+        valid = False
+    if not valid or " " in url:
+        hint = "Write it as http://HOST:PORT or https://HOST/v1, with any / ? # or @ of a password percent-encoded."
+        raise UsageError(f"{public_name(url)!r} is not a usable URL", hint)
+    return parts
 
 
 def _key(variable: str, *, required: bool) -> str:

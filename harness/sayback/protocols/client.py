@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
-from sayback.exchange import GENERATION, Api, Reply, Request, Route
+from sayback.exchange import GENERATION, Api, Problem, Reply, Request, Route
 from sayback.features import Feature
 
 MAX_REPLY_BYTES = 4 * 2**20
 MAX_CHUNKS = 20_000
+TOO_LONG = Problem("endless", f"the reply is longer than {MAX_REPLY_BYTES // 2**20} MB")
+TOO_MANY_CHUNKS = Problem("endless", f"the reply has more than {MAX_CHUNKS} chunks")
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,21 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from sayback.exchange import Api, Chunk, Problem, Request, Route
+from sayback.features import Feature
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.common import Contract
+
+# What every one of these APIs offers.
+COMMON_FEATURES = (
+    Feature.FINISH_REASON,
+    Feature.USAGE,
+    Feature.STREAM_USAGE,
+    Feature.HTTP,
+    Feature.TEXT_CHUNKS,
+    Feature.CONCURRENT,
+    Feature.HANG_UP,
+    Feature.MESSAGES,
+)
 
 
 @dataclass(frozen=True)

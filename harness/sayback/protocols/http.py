@@ -27,7 +27,7 @@ from sayback import __version__
 from sayback.errors import NoVerdict, Unreachable
 from sayback.exchange import Problem, Reply
 from sayback.protocols.address import Address
-from sayback.protocols.client import MAX_REPLY_BYTES
+from sayback.protocols.client import MAX_REPLY_BYTES, TOO_LONG
 from sayback.protocols.dialect import Response
 from sayback.redaction import keep_secret, public_name, redact
 
@@ -169,7 +169,7 @@ def _received(stream: httpx.Response, start: float, enough: Callable[[bytes], bo
             reads.append((perf_counter() - start, data))
             size += len(data) + _COST_OF_A_READ
             if size > MAX_REPLY_BYTES:
-                problem = Problem("endless", f"the reply is longer than {MAX_REPLY_BYTES // 2**20} MB")
+                problem = TOO_LONG
                 break
             if enough and enough(data):
                 break

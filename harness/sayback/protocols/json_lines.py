@@ -13,7 +13,7 @@ from sayback.features import Feature
 from sayback.launches import Launch
 from sayback.models.real import is_real
 from sayback.models.ref import Model
-from sayback.protocols.client import MAX_CHUNKS, Offer
+from sayback.protocols.client import MAX_CHUNKS, TOO_MANY_CHUNKS, Offer
 from sayback.protocols.json_values import Malformed, parse, typed
 from sayback.protocols.openai_objects import read_chunk, read_usage, read_vector
 from sayback.script import bytes_of
@@ -109,7 +109,7 @@ class AdapterClient:
                 if problem or done:
                     break
                 if len(chunks) > MAX_CHUNKS:
-                    raise Interrupted(Problem("endless", f"the reply has more than {MAX_CHUNKS} chunks"))
+                    raise Interrupted(TOO_MANY_CHUNKS)
         except Interrupted as interruption:
             problem = interruption.problem
         except Malformed as error:

@@ -6,6 +6,8 @@ from typing import Any, NoReturn
 
 from sayback.script import text_of
 
+Json = Mapping[str, Any]
+
 _MAX_DEPTH = 32
 _MAX_CONTAINERS = 100_000  # each costs some 30 times its size in memory
 
@@ -49,7 +51,7 @@ def _value(raw: bytes) -> object:
     return value
 
 
-def typed(value: Mapping[str, Any], key: str, *kinds: type) -> Any:
+def typed(value: Json, key: str, *kinds: type) -> Any:
     """A field that is absent, null, or of one of these types."""
     field = value.get(key)
     if field is not None and type(field) not in kinds:
@@ -57,14 +59,14 @@ def typed(value: Mapping[str, Any], key: str, *kinds: type) -> Any:
     return field
 
 
-def required(value: Mapping[str, Any], key: str, *kinds: type) -> Any:
+def required(value: Json, key: str, *kinds: type) -> Any:
     field = typed(value, key, *kinds)
     if field is None:
         raise Malformed(f"the reply has no {key!r}")
     return field
 
 
-def number(value: Mapping[str, Any], key: str, unit: float) -> float | None:
+def number(value: Json, key: str, unit: float) -> float | None:
     """A number that may be absent, times its unit."""
     field = typed(value, key, int, float)
     try:
@@ -73,7 +75,7 @@ def number(value: Mapping[str, Any], key: str, unit: float) -> float | None:
         raise Malformed(f"{key!r} is out of range") from None
 
 
-def objects(value: Mapping[str, Any], key: str, *, required: bool = False) -> list[dict[str, Any]]:
+def objects(value: Json, key: str, *, required: bool = False) -> list[dict[str, Any]]:
     items = typed(value, key, list)
     if items is None and required:
         raise Malformed(f"the reply has no {key!r}")

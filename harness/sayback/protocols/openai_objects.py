@@ -4,18 +4,16 @@ import base64
 import json
 import re
 import struct
-from collections.abc import Mapping
-from typing import Any
 
 from sayback.exchange import Call, Chunk, Delta, Logprob, Route, Timings, Usage, Vector
-from sayback.protocols.json_values import Malformed, number, objects, typed
+from sayback.protocols.json_values import Json, Malformed, number, objects, typed
 from sayback.script import bytes_of
 
 _NUMBER = (int, float)
 _SERVER_ERRORS = ("server_error", "internal_error", "InternalServerError", "api_error", "overloaded_error")
 
 
-def error_message(value: Mapping[str, Any]) -> str | None:
+def error_message(value: Json) -> str | None:
     """The message of an error object, in OpenAI's layout or that of common web frameworks."""
     error = value.get("error") or value.get("detail") or (value if value.get("object") == "error" else None)
     if error is None:
@@ -24,7 +22,7 @@ def error_message(value: Mapping[str, Any]) -> str | None:
     return message if isinstance(message, str) else json.dumps(message)
 
 
-def error_code(value: Mapping[str, Any]) -> int | None:
+def error_code(value: Json) -> int | None:
     """The HTTP status that an error object names, by its number or by its type."""
     error = value.get("error")
     if not isinstance(error, dict):
@@ -35,7 +33,7 @@ def error_code(value: Mapping[str, Any]) -> int | None:
     return 500 if code in _SERVER_ERRORS or error.get("type") in _SERVER_ERRORS else None
 
 
-def read_chunk(raw: bytes, value: Mapping[str, Any], route: Route, seconds: float = 0.0) -> Chunk:
+def read_chunk(raw: bytes, value: Json, route: Route, seconds: float = 0.0) -> Chunk:
     usage = read_usage(value)
     if route is Route.EMBEDDINGS:
         items = objects(value, "data", required=True)
@@ -46,7 +44,7 @@ def read_chunk(raw: bytes, value: Mapping[str, Any], route: Route, seconds: floa
     return Chunk(raw, deltas, usage, (), value, seconds, timings=_unofficial_timings(value))
 
 
-def read_timings(value: Mapping[str, Any]) -> Timings | None:
+def read_timings(value: Json) -> Timings | None:
     """llama.cpp's, which it adds to OpenAI's objects too."""
     timings = typed(value, "timings", dict)
     if not timings:
@@ -57,7 +55,7 @@ def read_timings(value: Mapping[str, Any]) -> Timings | None:
     return Timings(prompt, cached, reply, drafted, accepted, *seconds)
 
 
-def _unofficial_timings(value: Mapping[str, Any]) -> Timings | None:
+def _unofficial_timings(value: Json) -> Timings | None:
     """Another server may mean something else by that key."""
     try:
         return read_timings(value)
@@ -65,14 +63,15 @@ def _unofficial_timings(value: Mapping[str, Any]) -> Timings | None:
         return None
 
 
-def read_usage(value: Mapping[str, Any]) -> Usage | None:
+def read_usage(value: Json, prompt: str = "prompt", completion: str = "completion") -> Usage | None:
+    """`prompt` and `completion` are the API's words for those."""
     usage = typed(value, "usage", dict)
     if not usage:
         return None
-    prompt, completion, total = (typed(usage, f"{part}_tokens", int) for part in ("prompt", "completion", "total"))
-    cached = typed(typed(usage, "prompt_tokens_details", dict) or {}, "cached_tokens", int)
-    reasoning = typed(typed(usage, "completion_tokens_details", dict) or {}, "reasoning_tokens", int)
-    return Usage(prompt, completion, total, cached, reasoning)
+    read, written, total = (typed(usage, f"{part}_tokens", int) for part in (prompt, completion, "total"))
+    cached = typed(typed(usage, f"{prompt}_tokens_details", dict) or {}, "cached_tokens", int)
+    reasoning = typed(typed(usage, f"{completion}_tokens_details", dict) or {}, "reasoning_tokens", int)
+    return Usage(read, written, total, cached, reasoning)
 
 
 def read_vector(embedding: object, index: int | None) -> Vector:
@@ -87,7 +86,7 @@ def read_vector(embedding: object, index: int | None) -> Vector:
     raise Malformed("an embedding is neither a flat list of numbers nor base64 of float32 values")
 
 
-def _delta(choice: Mapping[str, Any], route: Route) -> Delta:
+def _delta(choice: Json, route: Route) -> Delta:
     message = (typed(choice, "delta" if route.streamed else "message", dict) or {}) if route.chat else {}
     text = typed(message, "content", str) if route.chat else typed(choice, "text", str)
     return Delta(
@@ -101,7 +100,7 @@ def _delta(choice: Mapping[str, Any], route: Route) -> Delta:
     )
 
 
-def _call(call: Mapping[str, Any], route: Route) -> Call:
+def _call(call: Json, route: Route) -> Call:
     function = typed(call, "function", dict) or {}
     return Call(
         index=typed(call, "index", int) if route.streamed else None,
@@ -112,7 +111,7 @@ def _call(call: Mapping[str, Any], route: Route) -> Call:
     )
 
 
-def _logprobs(logprobs: Mapping[str, Any]) -> tuple[Logprob, ...]:
+def _logprobs(logprobs: Json) -> tuple[Logprob, ...]:
     """Either layout: chat's list of entries, or the parallel lists of completions."""
     if not logprobs.get("tokens"):
         return tuple(map(read_logprob, objects(logprobs, "content")))
@@ -132,7 +131,7 @@ def _logprobs(logprobs: Mapping[str, Any]) -> tuple[Logprob, ...]:
     )
 
 
-def read_logprob(entry: Mapping[str, Any]) -> Logprob:
+def read_logprob(entry: Json) -> Logprob:
     listed, value = typed(entry, "bytes", list), typed(entry, "logprob", *_NUMBER)
     try:
         data, logprob = None if listed is None else bytes(listed), None if value is None else float(value)

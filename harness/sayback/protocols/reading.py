@@ -1,19 +1,17 @@
 """What every dialect does to read a response: statuses, error objects, framing and limits."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 from sayback.exchange import Chunk, Problem
 from sayback.protocols import sse
-from sayback.protocols.client import MAX_CHUNKS
+from sayback.protocols.client import MAX_CHUNKS, TOO_MANY_CHUNKS
 from sayback.protocols.dialect import Reading, Response
-from sayback.protocols.json_values import Malformed, parse, parse_all, typed
+from sayback.protocols.json_values import Json, Malformed, parse, parse_all, typed
 from sayback.protocols.openai_objects import error_code, error_message
 from sayback.script import text_of
 
-Json = Mapping[str, Any]
 ReadObject = Callable[[Json], Chunk]  # what one JSON object says; its raw bytes and its time are added here
 DONE = b"[DONE]"
 
@@ -42,7 +40,7 @@ def read_whole(response: Response, read: ReadObject, *, lists: bool = False) -> 
     try:
         values = parse_all(response.body) if lists else [parse(response.body)]
         if len(values) > MAX_CHUNKS:
-            return Reading(problem=_too_many())
+            return Reading(problem=TOO_MANY_CHUNKS)
         chunks = [_chunk(Message(0.0, b""), value, read) for value in values]
     except Malformed as error:
         return Reading(problem=Problem("malformed", str(error)))
@@ -83,7 +81,7 @@ def _read_stream(messages: Iterable[Message], read: ReadObject, named: bool) -> 
                 value = {"error": value or "an empty error event"}
             chunk = _chunk(message, value, read)
             if len(chunks) >= MAX_CHUNKS:
-                return Reading(chunks, _too_many())
+                return Reading(chunks, TOO_MANY_CHUNKS)
             chunks.append(chunk)
     except Malformed as error:
         return Reading(chunks, Problem("malformed", str(error)))
@@ -136,10 +134,6 @@ def _unreadable(response: Response) -> Problem | None:
         if (message := error_message(parse(response.body))) is not None:
             return Problem("refusal", message, response.status)
     return Problem("error", f"no error object, in a body of type {kind}", response.status)
-
-
-def _too_many() -> Problem:
-    return Problem("endless", f"the reply has more than {MAX_CHUNKS} chunks")
 
 
 def ids_in(value: Json, key: str) -> tuple[int, ...]:

@@ -54,6 +54,19 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
+def notes(sentences: Iterable[str]) -> str:
+    return "\n".join(f"- {prose(sentence)}" for sentence in sentences)
+
+
+def claim(sentence: str, its_source: str) -> str:
+    return f"{prose(sentence)} {source(its_source)}".strip()
+
+
+def page(parts: Iterable[str]) -> str:
+    """Empty parts are left out."""
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
 def folded(summary: str, *parts: str) -> str:
     """`summary` is HTML, and so must be our own words."""
     return "\n\n".join((f"<details><summary>{summary}</summary>", *parts, "</details>"))

@@ -111,12 +111,10 @@ class Chart:
 
 def chart_of(divergence: LogitDivergence | None) -> Chart | None:
     """Each row's distance, on a scale of powers of ten, by its position."""
-    points = (
-        [point for each in divergence.stretches for point in enumerate(each.distances, each.first)]
-        if divergence
-        else []
-    )
-    if not (divergence and points):
+    if not divergence:
+        return None
+    points = [point for each in divergence.stretches for point in enumerate(each.distances, each.first)]
+    if not points:
         return None
     last = max(8, *(position for position, _ in points))
 

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from sayback.models.store import ref_in_report
@@ -78,18 +78,25 @@ class Sheet:
 def sheets_of(subject: Report | Comparison) -> list[Sheet]:
     new = subject if isinstance(subject, Report) else subject.new
     olds = {} if isinstance(subject, Report) else {result.id: result.measured for result in subject.old.results}
-    sheets = []
-    for model in sorted({result.model for result in new.results if result.measured}):
-        mine = [
-            (each, olds.get(each.id), each.measured) for each in new.results if each.model == model and each.measured
-        ]
-        pairs = [(result, old, own) for result, old, own in mine if old and is_comparable(old, own)]
-        costs = tuple(_cost(old, own) for _, old, own in mine if own.subject in COSTS and own.samples)
-        bars = tuple(_bars(*pair) for pair in pairs if pair[2].odds or pair[2].vectors)
-        replies = tuple(_replies(old, own) for _, old, own in pairs if own.kind == "reply")
-        if costs or bars or replies:
-            sheets.append(Sheet(ref_in_report(model).name, costs, bars, replies))
-    return sheets
+    models = sorted({result.model for result in new.results if result.measured})
+    sheets = [_sheet(model, new, olds) for model in models]
+    return [sheet for sheet in sheets if sheet.costs or sheet.bars or sheet.replies]
+
+
+def _sheet(model: str, report: Report, olds: Mapping[str, Measurement | None]) -> Sheet:
+    costs, bars, replies = [], [], []
+    for result in report.results:
+        old, new = olds.get(result.id), result.measured
+        if result.model != model or not new:
+            continue
+        if new.subject in COSTS and new.samples:
+            costs.append(_cost(old, new))
+        if old and is_comparable(old, new):
+            if new.odds or new.vectors:
+                bars.append(_bars(result, old, new))
+            if new.kind == "reply":
+                replies.append(_replies(old, new))
+    return Sheet(ref_in_report(model).name, tuple(costs), tuple(bars), tuple(replies))
 
 
 def notes_of(subject: Report | Comparison) -> Iterator[str]:

@@ -92,25 +92,32 @@ def _of_report(report: Report) -> Outline:
         Section("Known failures", known, label="KNOWN", aside=bool(failed)),
         Section("Observed behaviour", observed, label="OBSERVED", aside=True),
     )
-    notes = []
-    if report.obstacle and report.obstacle.message != verdict.reason:
-        notes.append(f"The run stopped early: {report.obstacle.message}")
-    if outdated := surprises(report):
-        notes += ["The known-failures file is out of date. `sayback known` updates it.", *outdated]
-    if any(result.pending and result.outcome in JUDGED for result in results):
-        notes.append(advice.on_adopting(report))
     return Outline(
         subject=str(report.target),
         verdict=verdict,
         coverage=report.coverage,
         summary=f"{report.coverage}: {tally(results)}, in {report.seconds:.1f} s",
-        notes=(*notes, *_worsenings(results), *measured.notes_of(report), *_setup_notes(report.target.setup)),
+        notes=tuple(_run_notes(report, verdict)),
         sections=tuple(section for section in sections if section.causes),
         omissions=() if verdict.exit_code == 3 else advice.omissions(report),
         steps=advice.after_run(report, found or known),
         hint=report.obstacle.hint if report.obstacle else "",
         uses_fixtures=bool(report.fixtures),
     )
+
+
+def _run_notes(report: Report, verdict: Verdict) -> list[str]:
+    notes = []
+    if report.obstacle and report.obstacle.message != verdict.reason:
+        notes.append(f"The run stopped early: {report.obstacle.message}")
+    if outdated := surprises(report):
+        notes += ["The known-failures file is out of date. `sayback known` updates it.", *outdated]
+    if any(result.pending and result.outcome in JUDGED for result in report.results):
+        notes.append(advice.on_adopting(report))
+    notes += _worsenings(report.results)
+    notes += measured.notes_of(report)
+    setup = report.target.setup
+    return [*notes, *_setup_facts(setup, "Set-up"), *_ignored(setup, "The engine"), *_withheld(setup)]
 
 
 def _of_comparison(comparison: Comparison) -> Outline:
@@ -180,10 +187,6 @@ def _worsenings(results: Iterable[Result]) -> list[str]:
 
 def _causes(results: Iterable[Result]) -> tuple[Cause, ...]:
     return causes_of(findings_of(results))
-
-
-def _setup_notes(setup: Setup | None) -> list[str]:
-    return [*_setup_facts(setup, "Set-up"), *_ignored(setup, "The engine"), *_withheld(setup)]
 
 
 def _gate_setup_notes(old: Setup | None, new: Setup | None) -> list[str]:

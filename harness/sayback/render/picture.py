@@ -90,19 +90,27 @@ def _scripted(script: Sequence[Piece], expected: bytes) -> list[ByteColumn]:
         for place, piece in enumerate(script)
         for value in _bytes(piece) or _NO_BYTE
     ]
-    pairs = _aligned([column.scripted for column in columns], expected)
-    return [
-        ByteColumn(scripted=expected[right], expected=True)
-        if left is None and right is not None
-        else replace(columns[left or 0], expected=right is not None)
-        for left, right in pairs
-    ]
+    merged = []
+    for left, right in _aligned([column.scripted for column in columns], expected):
+        if left is not None:
+            merged.append(replace(columns[left], expected=right is not None))
+        elif right is not None:
+            merged.append(ByteColumn(scripted=expected[right], expected=True))
+    return merged
 
 
 def _with_received(columns: Sequence[ByteColumn], chunks: Sequence[Piece]) -> list[ByteColumn]:
-    """Received bytes go to expected ones first. What is left goes to the rest of the script, or stands alone."""
     arrived = [(place, value) for place, piece in enumerate(chunks) for value in _bytes(piece)]
     values = [value for _, value in arrived]
+    merged = []
+    for left, right in _paired(columns, values):
+        column = ByteColumn() if left is None else columns[left]
+        merged.append(column if right is None else replace(column, chunk=arrived[right][0], received=values[right]))
+    return merged
+
+
+def _paired(columns: Sequence[ByteColumn], values: Sequence[int]) -> list[tuple[int | None, int | None]]:
+    """Received bytes go to expected ones first. What is left goes to the rest of the script, or stands alone."""
     pairs: list[tuple[int | None, int | None]] = []
     first = _aligned([column.scripted if column.expected else None for column in columns], values)
     for matched, run in groupby(first, key=lambda pair: None not in pair):
@@ -112,11 +120,7 @@ def _with_received(columns: Sequence[ByteColumn], chunks: Sequence[Piece]) -> li
             again = _aligned([columns[left].scripted for left in lefts], [values[right] for right in rights])
             stretch = [(None if a is None else lefts[a], None if b is None else rights[b]) for a, b in again]
         pairs += stretch
-    merged = []
-    for left, right in pairs:
-        column = ByteColumn() if left is None else columns[left]
-        merged.append(column if right is None else replace(column, chunk=arrived[right][0], received=values[right]))
-    return merged
+    return pairs
 
 
 def _marked(columns: Sequence[ByteColumn], received: bytes, judged: bool, lenient: bool) -> list[ByteColumn]:

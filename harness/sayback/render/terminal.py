@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.text import Text
 
 from sayback.policy.comparison import Comparison
-from sayback.render.advice import Step
 from sayback.render.causes import Cause
 from sayback.render.findings import FIXTURES_HINT, Finding, SymptomGroup, at_fault, script_line
 from sayback.render.outline import Outline, Section, outline_of, reason_of
@@ -30,12 +29,7 @@ def render(subject: Report | Comparison, *, details: bool = False, verbose: bool
     headline = Text.assemble(
         (verdict.word, COLOURS[verdict.exit_code]), visible(f"  {outline.subject}: {verdict.reason}")
     )
-    if verbose:
-        detailed = list(outline.sections)
-    elif details or sum(len(section.causes) for section in outline.summarised) <= _FEW_CAUSES:
-        detailed = outline.summarised
-    else:
-        detailed = [section for section in outline.sections if section.urgent and isinstance(subject, Comparison)]
+    detailed = _detailed(outline, is_gate=isinstance(subject, Comparison), details=details, verbose=verbose)
     yield headline
     yield from _summary(outline, everything)
     for section in detailed:
@@ -45,6 +39,14 @@ def render(subject: Report | Comparison, *, details: bool = False, verbose: bool
     if detailed:
         yield Text()
         yield headline
+
+
+def _detailed(outline: Outline, *, is_gate: bool, details: bool, verbose: bool) -> Sequence[Section]:
+    if verbose:
+        return outline.sections
+    if details or sum(len(section.causes) for section in outline.summarised) <= _FEW_CAUSES:
+        return outline.summarised
+    return [section for section in outline.sections if section.urgent and is_gate]
 
 
 def _summary(outline: Outline, everything: bool) -> Iterator[Text]:
@@ -64,7 +66,8 @@ def _summary(outline: Outline, everything: bool) -> Iterator[Text]:
         yield from (Text.assemble(f"  {visible(each.purpose)}: ", (each.command, "cyan")) for each in outline.omissions)
     if outline.steps:
         yield Text("\nNext", "bold")
-        yield from map(_step, outline.steps)
+        for step in outline.steps:
+            yield Text.assemble(f"  {step.purpose}: ", (visible(step.command), "cyan"))
 
 
 def _cause_lines(causes: Sequence[Cause]) -> Iterator[Text]:
@@ -80,10 +83,6 @@ def _cause_lines(causes: Sequence[Cause]) -> Iterator[Text]:
         line.append(f"  {visible(cause.gist)}")
         line.truncate(room, overflow="ellipsis")
         yield line
-
-
-def _step(step: Step) -> Text:
-    return Text.assemble(f"  {step.purpose}: ", (visible(step.command), "cyan"))
 
 
 def _details(section: Section, *, full: bool, verbose: bool) -> Iterator[Text]:

@@ -94,10 +94,9 @@ def _repro(python: str, overrides: Mapping[str, Any], model: Model, request: Req
 def _printing(request: Request) -> str:
     if not request.route.streamed:
         return "print(ascii(reply))"
-    chunks = (
-        "chunk in reply" if request.hang_up_after is None else f"_, chunk in zip(range({request.hang_up_after}), reply)"
-    )
-    return f"for {chunks}: print(ascii(chunk))"
+    if request.hang_up_after is None:
+        return "for chunk in reply: print(ascii(chunk))"
+    return f"for _, chunk in zip(range({request.hang_up_after}), reply): print(ascii(chunk))"
 
 
 def _keywords(arguments: Mapping[str, Any]) -> str:

@@ -13,7 +13,7 @@ from sayback.exchange import Frame, Problem, Request
 from sayback.models.ref import Model
 from sayback.paths import ADAPTERS
 from sayback.protocols import json_lines
-from sayback.protocols.client import MAX_REPLY_BYTES
+from sayback.protocols.client import MAX_REPLY_BYTES, TOO_LONG
 from sayback.protocols.json_lines import Interrupted, Message, Repro
 from sayback.redaction import public_name
 from sayback.results.setup import Device
@@ -107,9 +107,8 @@ class AdapterTarget:
 
     def _piped(self, model: Model, request: Request) -> tuple[Frame, str]:
         load, step = json_lines.load_message(model, model.path.name), json_lines.request_message(request)
-        return Frame(f"{self._environment.launch_line(self._argv)} <<'EOF'\n{json.dumps(load)}\n", "\nEOF"), json.dumps(
-            step
-        )
+        opening = f"{self._environment.launch_line(self._argv)} <<'EOF'\n{json.dumps(load)}\n"
+        return Frame(opening, "\nEOF"), json.dumps(step)
 
 
 class _Pipe:
@@ -138,7 +137,7 @@ class _Pipe:
             if not data and (readable or self._ended()):
                 raise Interrupted(Problem("broken", "the adapter closed its output"))
             if (size := size + len(data)) > MAX_REPLY_BYTES:
-                raise Interrupted(Problem("endless", f"the reply is longer than {MAX_REPLY_BYTES // 2**20} MB"))
+                raise Interrupted(TOO_LONG)
             self._take(data)
             while self._lines:
                 yield self._lines.popleft()

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from google.protobuf import json_format
 
 from sayback.errors import NotRun, NoVerdict, Unreachable, UsageError, WouldNotStart, suggestion
+from sayback.models.real import flag_for
 from sayback.models.ref import ECHO, ENCODER, Model
 from sayback.protocols.address import KEY_VARIABLE, Address, address_of
 from sayback.protocols.localai import client as localai_client
@@ -69,7 +70,7 @@ class RunningBackend:
 
     def _fill(self, channel: Channel, model: Model) -> None:
         named = self._settings.embedding_model if model.embeds else self._settings.model
-        flag = "--embedding-model" if model.embeds else "--model"
+        flag = flag_for(model)
         if self._settings.any_model and not named:
             raise NotRun(f"the backend at {channel.shown} holds no model", f"Name a file for it with {flag} PATH.")
         if problem := localai_client.load(channel, load_options(model, _as_seen(named) or str(model.path), {})):

@@ -73,7 +73,10 @@ def _reap(folder: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Windows it shares the console, and so gets each Ctrl-C
     groups: set[int] = set()
     for number in map(int, sys.stdin):
-        groups = groups | {number} if number > 0 else groups - {-number}
+        if number > 0:
+            groups.add(number)
+        else:
+            groups.discard(-number)
     if groups:
         _end(groups)
     shutil.rmtree(folder, ignore_errors=True)

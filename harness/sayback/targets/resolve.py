@@ -85,10 +85,10 @@ class Resolved:
         _check_started(settings)
         if self.installable:
             rest = shlex.join([str(self.installable.install()), *self.installable.flags])
-        target = CommandedServer(self.command, settings) if self.command else self._kind().open(rest, settings)
-        if self.command and self.command.format == "hf":
-            target = OnFolders(target)
-        return target
+        if not self.command:
+            return self._kind().open(rest, settings)
+        server = CommandedServer(self.command, settings)
+        return OnFolders(server) if self.command.format == "hf" else server
 
     def store(self, context: int = 0) -> ModelStore:
         """`context` is that of a model of the user's own."""

@@ -108,24 +108,27 @@ class RunningServer:
 
     def load(self, model: Model) -> Engine:
         server = self._encoder if model.embeds else self._generator
-        chosen = {ECHO.name: self._settings.model, ENCODER.name: self._settings.embedding_model}.get(model.name)
-        name = chosen or server.find(model.name)
-        if isinstance(model.spec, RealSpec):  # it is served under a name of its own
-            name = server.find(model.path.stem) or server.find(model.spec.own_name)
-            if not name:
-                raise NotRun(f"the server does not hold {model.path.name}", server.contents())
-        if not name and (model.name == ECHO.name or (model.name == ENCODER.name and self._settings.embedding_url)):
-            if len(server.listing) > 1:  # a guess could make it load a large model
-                hint = SERVE_ENCODER if model.embeds else SERVE_ECHO
-                raise OtherModel(f"the server does not hold {model.name}.gguf", f"{server.contents()}\n{hint}")
-            name = server.only() or model.name
-        if not name:
-            hint = "Name it with --embedding-model or --embedding-url." if model.name == ENCODER.name else ""
-            raise NotRun(f"the server does not hold {model.name}.gguf", hint)
+        name = self._name_of(model, server)
         return Engine(server.client(name), given=False, reads_gguf=server.reads_gguf(name))
 
     def close(self) -> None:
         """Nothing was started."""
+
+    def _name_of(self, model: Model, server: RemoteServer) -> str:
+        if isinstance(model.spec, RealSpec):  # it is served under a name of its own
+            if name := server.find(model.path.stem) or server.find(model.spec.own_name):
+                return name
+            raise NotRun(f"the server does not hold {model.path.name}", server.contents())
+        chosen = {ECHO.name: self._settings.model, ENCODER.name: self._settings.embedding_model}.get(model.name)
+        if name := chosen or server.find(model.name):
+            return name
+        if model.name == ECHO.name or (model.name == ENCODER.name and self._settings.embedding_url):
+            if len(server.listing) > 1:  # a guess could make it load a large model
+                hint = SERVE_ENCODER if model.embeds else SERVE_ECHO
+                raise OtherModel(f"the server does not hold {model.name}.gguf", f"{server.contents()}\n{hint}")
+            return server.only() or model.name
+        hint = "Name it with --embedding-model or --embedding-url." if model.name == ENCODER.name else ""
+        raise NotRun(f"the server does not hold {model.name}.gguf", hint)
 
 
 _GREETINGS: dict[Route, dict[str, Any]] = {

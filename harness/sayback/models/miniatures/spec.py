@@ -9,7 +9,7 @@ from typing import Any
 import gguf
 import numpy as np
 
-from sayback.models.gguf_file import finish_file, spelled_byte
+from sayback.models.gguf_file import BPE_ALPHABET, finish_file
 from sayback.models.miniatures.design import BOS, EOS, VOCABULARY, Design
 from sayback.models.miniatures.quants import TYPES
 from sayback.models.miniatures.weights import Tensor, tensors_of
@@ -68,8 +68,8 @@ def _add_key(writer: gguf.GGUFWriter, key: str, value: Any) -> None:
 
 
 def _add_vocabulary(writer: gguf.GGUFWriter) -> None:
-    merged = [spelled_byte(5), spelled_byte(6)]
-    plain = ["".join(merged), *map(spelled_byte, range(len(_CONTROLS) + 1, VOCABULARY))]
+    merged = BPE_ALPHABET[5:7]
+    plain = ["".join(merged), *BPE_ALPHABET[len(_CONTROLS) + 1 : VOCABULARY]]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2")
     writer.add_token_list([*_CONTROLS, *plain])

@@ -56,10 +56,6 @@ def shipped() -> dict[str, MiniatureSpec]:
     return {spec.name: spec for spec in _specs(_shipped_table(), str(PATH))}
 
 
-def names_in(suite: str) -> tuple[str, ...]:
-    return tuple(name for name, spec in shipped().items() if spec.suite == suite)
-
-
 def is_table(source: str | Path) -> bool:
     values = read_toml(Path(source)) if Path(source).is_file() else {}
     return values.get("kind") == KIND or "model" in values

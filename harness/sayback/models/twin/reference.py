@@ -8,8 +8,9 @@ from itertools import pairwise
 import regex
 
 from sayback.errors import Unsupported
+from sayback.models.gguf_file import bpe_spelling
 from sayback.models.twin.keys import GGML
-from sayback.models.twin.vocabulary import BPE_ALPHABET, SPACE, RealVocabulary
+from sayback.models.twin.vocabulary import SPACE, RealVocabulary
 from sayback.script import bytes_of
 
 _ENDINGS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -99,7 +100,7 @@ class Reference:
         splitting = splitting_named(self._pre)
         if not splitting:
             raise Unsupported(f"sayback has no reference for the pre-tokenizer {self._pre or 'default'!r}")
-        words = ("".join(BPE_ALPHABET[byte] for byte in bytes_of(word)) for word in splitting.words(text))
+        words = (bpe_spelling(bytes_of(word)) for word in splitting.words(text))
         return [number for word in words for number in self._word(word, whole=splitting.whole_words)]
 
     def _word(self, word: str, *, whole: bool) -> list[int]:

@@ -9,12 +9,13 @@ from gguf import TokenType
 
 from sayback.errors import Unsupported, UsageError
 from sayback.files import read_json, read_text
+from sayback.models.gguf_file import BPE_ALPHABET, bpe_spelling
 from sayback.models.twin import reference, turns
 from sayback.models.twin.chat_template import MOST_BYTES, ChatTemplate
 from sayback.models.twin.keys import GGML, TEMPLATE
 from sayback.models.twin.reference import LLAMA3
 from sayback.models.twin.turns import Turn
-from sayback.models.twin.vocabulary import BPE_ALPHABET, END_ROLES, SPACE
+from sayback.models.twin.vocabulary import END_ROLES, SPACE
 from sayback.script import bytes_of
 
 _MOST_TOKENS, _MOST_JSON_BYTES = 2**21, 128 * 2**20
@@ -60,16 +61,7 @@ def _vocabulary(folder: Path, tokenizer: Any) -> dict[str, Any]:
     model = tokenizer["model"]
     if "merges" not in model:
         raise UsageError(f"{folder}: only a BPE tokenizer can be read from a folder", "Give the model's GGUF file.")
-    rows = {number: (str(text), TokenType.NORMAL) for text, number in model["vocab"].items()}
-    if model.get("byte_fallback"):
-        rows |= {n: (text, TokenType.BYTE) for n, (text, _) in rows.items() if re.fullmatch(r"<0x[0-9A-F]{2}>", text)}
-    for token in tokenizer.get("added_tokens", ()):
-        is_control = token["special"] or re.fullmatch(r"<[|｜].*[|｜]>", token["content"])
-        text = token["content"] if is_control else token["content"].replace(SPACE, " ")
-        rows[token["id"]] = text, TokenType.CONTROL if is_control else TokenType.USER_DEFINED
-    if max(rows) > _MOST_TOKENS:
-        raise ValueError(f"it has the id {max(rows)}")
-    listed = [rows.get(number, (f"[PAD{number}]", TokenType.UNUSED)) for number in range(max(rows) + 1)]
+    listed = _tokens(tokenizer)
     keys = {"tokens": [text for text, _ in listed], "token_type": [kind.value for _, kind in listed]}
     merges = [pair.split(" ") if isinstance(pair, str) else pair for pair in model["merges"]]
     if not model.get("byte_fallback"):
@@ -80,6 +72,20 @@ def _vocabulary(folder: Path, tokenizer: Any) -> dict[str, Any]:
     steps = [*_steps(tokenizer.get("normalizer")), *_steps(tokenizer.get("pre_tokenizer"))]
     adds_space = any(step["type"] == "Prepend" or step.get("prepend_scheme", "never") != "never" for step in steps)
     return keys | {"model": "llama", "scores": scores, "add_space_prefix": adds_space}
+
+
+def _tokens(tokenizer: Any) -> list[tuple[str, TokenType]]:
+    model = tokenizer["model"]
+    rows = {number: (str(text), TokenType.NORMAL) for text, number in model["vocab"].items()}
+    if model.get("byte_fallback"):
+        rows |= {n: (text, TokenType.BYTE) for n, (text, _) in rows.items() if re.fullmatch(r"<0x[0-9A-F]{2}>", text)}
+    for token in tokenizer.get("added_tokens", ()):
+        is_control = token["special"] or re.fullmatch(r"<[|｜].*[|｜]>", token["content"])
+        text = token["content"] if is_control else token["content"].replace(SPACE, " ")
+        rows[token["id"]] = text, TokenType.CONTROL if is_control else TokenType.USER_DEFINED
+    if max(rows) > _MOST_TOKENS:
+        raise ValueError(f"it has the id {max(rows)}")
+    return [rows.get(number, (f"[PAD{number}]", TokenType.UNUSED)) for number in range(max(rows) + 1)]
 
 
 def _steps(stage: Any) -> list[Any]:
@@ -173,4 +179,4 @@ def _closing(ending: str) -> str:
 def _words(source: str) -> list[str]:
     text = re.sub(f"{_CONTROL.pattern}|{_ADDED.pattern}", "\0", source.replace("\\n", "\n"))
     words = dict.fromkeys(word for part in (_COMMON_WORDS, *text.split("\0")) for word in LLAMA3.words(part))
-    return ["".join(BPE_ALPHABET[byte] for byte in bytes_of(word)) for word in words if len(word) < 24][:_MOST_WORDS]
+    return [bpe_spelling(bytes_of(word)) for word in words if len(word) < 24][:_MOST_WORDS]

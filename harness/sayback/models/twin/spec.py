@@ -146,8 +146,8 @@ def twin_of(model: UserModel) -> TwinSpec:
         taken = keys.encoded(folder_keys(model.path))
     else:
         taken = keys.encoded(guessed_keys(str(model.path), read_template(model.path)))
-    is_guessed = not model.header and not model.path.is_dir()
-    return TwinSpec(str(ModelRef(model.name, TwinSpec)), Header(model.path, taken, (), False), model.recipe, is_guessed)
+    header = Header(model.path, taken, (), has_weights=False)
+    return TwinSpec(str(ModelRef(model.name, TwinSpec)), header, model.recipe, is_guessed=model.is_bare_template)
 
 
 def _cue(digit: int) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from gguf import TokenType
 
 from sayback.errors import Unsupported, UsageError
-from sayback.models.gguf_file import spelled_byte
+from sayback.models.gguf_file import BPE_ALPHABET
 from sayback.models.gguf_header import Header
 from sayback.models.twin.keys import GGML
 from sayback.script import bytes_of, text_of
@@ -17,7 +17,6 @@ FAMILIES = ("gpt2", "llama", "gemma4")  # byte-level BPE, SentencePiece, and BPE
 END_ROLES = ("eos", "eot", "eom")
 SPACE = "▁"
 _SPECIAL = (TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNKNOWN)
-BPE_ALPHABET = [spelled_byte(byte) for byte in range(256)]
 _TO_BYTES = {ord(char): byte for byte, char in enumerate(BPE_ALPHABET)}
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _LONGEST_PIECE = 32

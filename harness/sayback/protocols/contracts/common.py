@@ -8,9 +8,8 @@ from typing import Any
 
 from sayback.exchange import Reply, Request, Verbatim
 from sayback.protocols import sse
-from sayback.protocols.json_values import Malformed, parse
+from sayback.protocols.json_values import Json, Malformed, parse
 
-Json = Mapping[str, Any]
 Rule = Callable[[Reply, Request], Iterable[str]]
 NUMBER = (int, float)
 _TYPE_NAMES = {

@@ -7,7 +7,6 @@ from sayback.exchange import Reply, Request, Verbatim
 from sayback.protocols.contracts.common import (
     Contract,
     Count,
-    Json,
     Name,
     events_in,
     index_of,
@@ -18,6 +17,7 @@ from sayback.protocols.contracts.common import (
     part,
     parts,
 )
+from sayback.protocols.json_values import Json
 
 START, DELTA, STOP = "content_block_start", "content_block_delta", "content_block_stop"
 _STOP_REASONS = {

@@ -5,7 +5,7 @@ from enum import Enum
 
 from sayback.exchange import Delta, Reply, Request, Route, Verbatim
 from sayback.protocols import sse
-from sayback.protocols.contracts.common import Contract, part, parts
+from sayback.protocols.contracts.common import Contract, content_type, part, parts
 
 ERROR = {"error": {"message": str, "type": str}}
 OBJECTS = {
@@ -85,8 +85,7 @@ def _choice_objects(reply: Reply, request: Request) -> Iterator[Flaw]:
 
 
 def _body(reply: Reply, request: Request) -> Iterator[Flaw]:
-    wanted = "text/event-stream" if request.route.streamed else "application/json"
-    if reply.content_type.partition(";")[0].strip().lower() != wanted:
+    if any(content_type(reply, request)):
         yield Flaw.CONTENT_TYPE
     if not request.route.streamed:
         return

@@ -11,7 +11,6 @@ from sayback.protocols.contracts.common import (
     NUMBER,
     Contract,
     Count,
-    Json,
     Name,
     events_in,
     index_of,
@@ -22,6 +21,7 @@ from sayback.protocols.contracts.common import (
     part,
     parts,
 )
+from sayback.protocols.json_values import Json
 
 LAST = ("response.completed", "response.incomplete", "response.failed")
 ADDED, DONE = "response.output_item.added", "response.output_item.done"
@@ -232,6 +232,10 @@ def _agreement_within(item: _Item) -> Iterator[str]:
     for key in ("type", "id", "call_id", "name"):
         if any(each.get(key) != first[key] for each in finished if first.get(key)):
             yield f"an item has another {key} when it is done"
+    yield from _agreement_with_deltas(item, finished)
+
+
+def _agreement_with_deltas(item: _Item, finished: list[Json]) -> Iterator[str]:
     for text in _TEXTS:
         deltas = item.joined(f"{text.stem}.delta", "delta")
         if not deltas and (text.item != item.kind or text is not _OUTPUT_TEXT):
@@ -316,13 +320,6 @@ def _as_history(reply: Reply) -> list[Verbatim]:
 
 
 _EVENT_RULES = (opening_and_closing, sequence_numbers, event_fields, item_numbers, nesting, finished_texts, agreement)
-RULES = (
-    named_events,
-    response_fields,
-    setting_fields,
-    usage_details,
-    first_response_fields,
-    item_fields,
-    *_EVENT_RULES,
-)
+_FIELD_RULES = (response_fields, setting_fields, usage_details, first_response_fields, item_fields)
+RULES = (named_events, *_FIELD_RULES, *_EVENT_RULES)
 CONTRACT = Contract(RULES, openai.ERROR, _error_event, _as_history)

@@ -8,10 +8,10 @@ from sayback.features import Feature
 from sayback.protocols import sse
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.llama_server import CONTRACT
-from sayback.protocols.dialect import Dialect, Post, Reading, Response, Sign
-from sayback.protocols.json_values import Malformed, objects, required, typed
+from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Reading, Response, Sign
+from sayback.protocols.json_values import Json, Malformed, objects, required, typed
 from sayback.protocols.openai_objects import read_logprob, read_timings, read_vector
-from sayback.protocols.reading import Json, ids_in, read_events, read_whole
+from sayback.protocols.reading import ids_in, read_events, read_whole
 from sayback.protocols.writing import Fields, Translations, as_list, lacks, named, schema_of, translated
 from sayback.script import bytes_of
 
@@ -62,31 +62,20 @@ _AS_THEY_ARE = (
     "ignore_eos", "grammar", "stream", "suffix", "return_tokens", "cache_prompt", "id_slot", "n_keep", "n_discard",
     "embd_normalize", "add_special", "parse_special", "with_pieces", "tools",
 )  # fmt: skip
-_OFFER = Offer(
-    frozenset({*COMPLETION, *_PATHS, *_DESCRIPTIONS, Route.SLOT, Route.ADAPTERS}),
-    frozenset(
-        {
-            *_GENERATION,
-            *_AS_THEY_ARE,
-            *("action", "id", "filename"),
-            Feature.FINISH_REASON,
-            Feature.STOP_STRING,
-            Feature.USAGE,
-            Feature.STREAM_USAGE,
-            Feature.USAGE_BY_CHOICE,
-            Feature.TIMINGS,
-            Feature.HTTP,
-            Feature.SSE,
-            Feature.TEXT_CHUNKS,
-            Feature.CONCURRENT,
-            Feature.HANG_UP,
-            Feature.MESSAGES,
-            Feature.BATCH,
-            Feature.TOKEN_IDS,
-            Feature.LOGPROB_IDS,
-        }
-    ),
-)
+_FEATURES = {
+    *_GENERATION,
+    *_AS_THEY_ARE,
+    *("action", "id", "filename"),
+    *COMMON_FEATURES,
+    Feature.STOP_STRING,
+    Feature.USAGE_BY_CHOICE,
+    Feature.TIMINGS,
+    Feature.SSE,
+    Feature.BATCH,
+    Feature.TOKEN_IDS,
+    Feature.LOGPROB_IDS,
+}
+_OFFER = Offer(frozenset({*COMPLETION, *_PATHS, *_DESCRIPTIONS, Route.SLOT, Route.ADAPTERS}), frozenset(_FEATURES))
 
 
 def write(request: Request, model: str) -> Post:

@@ -10,9 +10,9 @@ from sayback.features import Feature
 from sayback.protocols import sse
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.messages import CONTRACT
-from sayback.protocols.dialect import Dialect, Post, Reading, Response
-from sayback.protocols.json_values import Malformed, objects, required, typed
-from sayback.protocols.reading import Json, read_events, read_whole
+from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Reading, Response
+from sayback.protocols.json_values import Json, Malformed, objects, required, typed
+from sayback.protocols.reading import read_events, read_whole
 from sayback.protocols.writing import (
     Fields,
     Translations,
@@ -123,26 +123,15 @@ _TRANSLATIONS: Translations = {
     "response_format": _format,
     "reasoning_effort": lambda effort: {"output_config": {"effort": effort}},
 }
-_OFFER = Offer(
-    frozenset({*CHAT, Route.COUNT}),
-    frozenset(
-        {
-            *("stop", "tools", "tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort"),
-            *("max_tokens", "temperature", "top_p", "top_k", "stream"),
-            Feature.FINISH_REASON,
-            Feature.STOP_STRING,
-            Feature.USAGE,
-            Feature.STREAM_USAGE,
-            Feature.HTTP,
-            Feature.SSE,
-            Feature.TEXT_CHUNKS,
-            Feature.CONCURRENT,
-            Feature.HANG_UP,
-            Feature.MESSAGES,
-            Feature.CONTENT_PARTS,
-        }
-    ),
-)
+_FEATURES = {
+    *("stop", "tools", "tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort"),
+    *("max_tokens", "temperature", "top_p", "top_k", "stream"),
+    *COMMON_FEATURES,
+    Feature.STOP_STRING,
+    Feature.SSE,
+    Feature.CONTENT_PARTS,
+}
+_OFFER = Offer(frozenset({*CHAT, Route.COUNT}), frozenset(_FEATURES))
 
 
 def write(request: Request, model: str) -> Post:

@@ -10,10 +10,10 @@ from sayback.exchange import GENERATION, Api, Call, Chunk, Delta, Request, Route
 from sayback.features import Feature
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.ollama import CONTRACT
-from sayback.protocols.dialect import Dialect, Post, Reading, Response, Sign
-from sayback.protocols.json_values import Malformed, number, objects, required, typed
+from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Reading, Response, Sign
+from sayback.protocols.json_values import Json, Malformed, number, objects, required, typed
 from sayback.protocols.openai_objects import read_logprob, read_vector
-from sayback.protocols.reading import Json, LineDecoder, read_lines, read_whole
+from sayback.protocols.reading import LineDecoder, read_lines, read_whole
 from sayback.protocols.writing import (
     Fields,
     Translations,
@@ -108,29 +108,18 @@ _TRANSLATIONS: dict[Route, Translations] = {
     Route.COMPLETION: {**_CHAT, "prompt": _prompt, "logprobs": lambda count: {"logprobs": True, "top_logprobs": count}},
     Route.LEGACY_EMBEDDINGS: {"input": named("prompt")},
 }
-_OFFER = Offer(
-    frozenset({*GENERATION, *_PATHS, Route.MODEL_LIST}),
-    frozenset(
-        {
-            *_SAMPLERS,
-            *("max_tokens", "stop", "response_format", "reasoning_effort", "tools", "logprobs", "top_logprobs"),
-            *("stream", "suffix", "think", "raw", "system", "dimensions", "truncate"),
-            Feature.FINISH_REASON,
-            Feature.USAGE,
-            Feature.STREAM_USAGE,
-            Feature.EMBEDDING_USAGE,
-            Feature.TIMINGS,
-            Feature.HTTP,
-            Feature.JSON_LINES,
-            Feature.TEXT_CHUNKS,
-            Feature.CONCURRENT,
-            Feature.HANG_UP,
-            Feature.MESSAGES,
-            Feature.BATCH,
-            Feature.OPTIONAL_CALL_IDS,
-        }
-    ),
-)
+_FEATURES = {
+    *_SAMPLERS,
+    *("max_tokens", "stop", "response_format", "reasoning_effort", "tools", "logprobs", "top_logprobs"),
+    *("stream", "suffix", "think", "raw", "system", "dimensions", "truncate"),
+    *COMMON_FEATURES,
+    Feature.EMBEDDING_USAGE,
+    Feature.TIMINGS,
+    Feature.JSON_LINES,
+    Feature.BATCH,
+    Feature.OPTIONAL_CALL_IDS,
+}
+_OFFER = Offer(frozenset({*GENERATION, *_PATHS, Route.MODEL_LIST}), frozenset(_FEATURES))
 
 
 def write(request: Request, model: str) -> Post:

@@ -5,10 +5,10 @@ from sayback.features import Feature
 from sayback.protocols import sse
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.openai import CONTRACT
-from sayback.protocols.dialect import Dialect, Post, Reading, Response
-from sayback.protocols.json_values import objects, required, typed
+from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Reading, Response
+from sayback.protocols.json_values import Json, objects, required, typed
 from sayback.protocols.openai_objects import read_chunk, read_usage, read_vector
-from sayback.protocols.reading import Json, read_events, read_whole
+from sayback.protocols.reading import read_events, read_whole
 
 _PATHS = {
     Route.COMPLETION: "/completions",
@@ -16,28 +16,17 @@ _PATHS = {
     Route.EMBEDDINGS: "/embeddings",
     Route.RERANK: "/rerank",
 }
-_OFFER = Offer(
-    frozenset({*GENERATION, Route.EMBEDDINGS, Route.RERANK, Route.MODEL_LIST}),
-    frozenset(
-        {
-            Feature.ANY_FIELD,
-            Feature.FINISH_REASON,
-            Feature.USAGE,
-            Feature.STREAM_USAGE,
-            Feature.EMBEDDING_USAGE,
-            Feature.OPENAI,
-            Feature.HTTP,
-            Feature.SSE,
-            Feature.TEXT_CHUNKS,
-            Feature.CONCURRENT,
-            Feature.HANG_UP,
-            Feature.MESSAGES,
-            Feature.CONTENT_PARTS,
-            Feature.BATCH,
-            Feature.TOKEN_IDS,
-        }
-    ),
-)
+_FEATURES = {
+    Feature.ANY_FIELD,
+    *COMMON_FEATURES,
+    Feature.EMBEDDING_USAGE,
+    Feature.OPENAI,
+    Feature.SSE,
+    Feature.CONTENT_PARTS,
+    Feature.BATCH,
+    Feature.TOKEN_IDS,
+}
+_OFFER = Offer(frozenset({*GENERATION, Route.EMBEDDINGS, Route.RERANK, Route.MODEL_LIST}), frozenset(_FEATURES))
 
 
 def write(request: Request, model: str) -> Post:

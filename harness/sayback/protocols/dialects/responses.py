@@ -10,10 +10,10 @@ from sayback.features import Feature
 from sayback.protocols import sse
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.responses import CONTRACT, LAST
-from sayback.protocols.dialect import Dialect, Post, Reading, Response
-from sayback.protocols.json_values import Malformed, objects, required, typed
-from sayback.protocols.openai_objects import error_code, error_message, read_logprob
-from sayback.protocols.reading import Failed, Json, read_events, read_whole
+from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Reading, Response
+from sayback.protocols.json_values import Json, Malformed, objects, required, typed
+from sayback.protocols.openai_objects import error_code, error_message, read_logprob, read_usage
+from sayback.protocols.reading import Failed, read_events, read_whole
 from sayback.protocols.writing import Fields, Translations, each_message, lacks, named, reasoning_of, translated
 from sayback.script import bytes_of
 
@@ -85,26 +85,14 @@ _TRANSLATIONS: Translations = {
     "reasoning_effort": lambda effort: {"reasoning": {"effort": effort}},
     "logprobs": lambda wanted: {"include": ["message.output_text.logprobs"]} if wanted else {},
 }
-_OFFER = Offer(
-    frozenset({*CHAT, Route.COUNT}),
-    frozenset(
-        {
-            *("max_tokens", "tools", "tool_choice", "response_format", "reasoning_effort", "logprobs"),
-            *("top_logprobs", "parallel_tool_calls", "temperature", "top_p", "stream"),
-            Feature.FINISH_REASON,
-            Feature.USAGE,
-            Feature.STREAM_USAGE,
-            Feature.HTTP,
-            Feature.SSE,
-            Feature.TEXT_CHUNKS,
-            Feature.CONCURRENT,
-            Feature.HANG_UP,
-            Feature.MESSAGES,
-            Feature.CONTENT_PARTS,
-        }
-    ),
-    least_limit=16,
-)
+_FEATURES = {
+    *("max_tokens", "tools", "tool_choice", "response_format", "reasoning_effort", "logprobs"),
+    *("top_logprobs", "parallel_tool_calls", "temperature", "top_p", "stream"),
+    *COMMON_FEATURES,
+    Feature.SSE,
+    Feature.CONTENT_PARTS,
+}
+_OFFER = Offer(frozenset({*CHAT, Route.COUNT}), frozenset(_FEATURES), least_limit=16)
 
 
 def write(request: Request, model: str) -> Post:
@@ -230,13 +218,7 @@ def _ending(response: Json, calls: int) -> Delta:
 
 
 def _usage(response: Json) -> Usage | None:
-    usage = typed(response, "usage", dict)
-    if not usage:
-        return None
-    prompt, completion, total = (typed(usage, f"{part}_tokens", int) for part in ("input", "output", "total"))
-    cached = typed(typed(usage, "input_tokens_details", dict) or {}, "cached_tokens", int)
-    reasoning = typed(typed(usage, "output_tokens_details", dict) or {}, "reasoning_tokens", int)
-    return Usage(prompt, completion, total, cached, reasoning)
+    return read_usage(response, "input", "output")
 
 
 DIALECT = Dialect(_API, _OFFER, write, read, sse.Decoder, CONTRACT)

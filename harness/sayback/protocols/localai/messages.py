@@ -20,6 +20,7 @@ from sayback.models.ref import Model
 from sayback.paths import PACKAGE
 from sayback.protocols.json_values import Malformed, parse, typed
 from sayback.protocols.openai_objects import read_logprob
+from sayback.protocols.writing import as_list
 
 PROTO = PACKAGE / "targets" / "localai.proto"  # saved reproductions name this place
 SERVICE = "backend.Backend"
@@ -124,8 +125,7 @@ def _generation(fields: Mapping[str, Any]) -> dict[str, Any]:
         raise Unsupported("LocalAI's protocol cannot ask for zero tokens")
     options: dict[str, Any] = _NEUTRAL | {ours: fields[name] for name, ours in _RENAMED.items() if name in fields}
     options |= {ours: _json(fields[name]) for name, ours in _AS_JSON.items() if name in fields}
-    stop = fields.get("stop", ())
-    options["StopPrompts"] = [stop] if isinstance(stop, str) else stop
+    options["StopPrompts"] = as_list(fields.get("stop", ()))
     if options["Penalty"] != 1 or options.get("FrequencyPenalty") or options.get("PresencePenalty"):
         options["Repeat"] = _PENALTY_WINDOW
     if fields.get("logprobs", False) is not False:  # a flag in chat, and a count in a completion
