@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from sayback.bundle.subject import Subject
 from sayback.render import gfm
-from sayback.render.causes import Cause
-from sayback.render.findings import Fact, at_fault, facts_of, finding_of, raw_reply, script_facts, script_line
+from sayback.render.findings import Cause, Fact, at_fault, facts_of, finding_of, raw_reply, script_facts, script_line
 from sayback.render.markdown import fact_line, reproduction
 from sayback.render.shell import portable
 from sayback.results.record import Result

@@ -207,7 +207,7 @@ class _Campaign:
         if known or first is not finding:
             return ""
         self._causes[result.id] = (finding.cause, place)
-        self.sources.setdefault(result.check, check_source(finding, departure, self._budget.seed))
+        self.sources.setdefault(result.check, _check_source(finding, departure, self._budget.seed))
         return result.check
 
     def _is_known_of_the_echo_model(self, trial: Trial, symptom: Symptom) -> bool:
@@ -281,7 +281,7 @@ def claim(finding: FuzzFinding) -> str:
     return f"The reply is one that the specification allows{f', given: {traits}' if traits else ''}."
 
 
-def check_source(finding: FuzzFinding, departure: Departure, seed: int) -> str:
+def _check_source(finding: FuzzFinding, departure: Departure, seed: int) -> str:
     """It runs on the routes of the API and the model on which the finding was made."""
     trial, own = finding.trial, finding.trial.place
     places = [place for place in finding.places if (place.model, place.api) == (own.model, own.api)]

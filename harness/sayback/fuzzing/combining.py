@@ -90,7 +90,7 @@ def _first_not_passing(say: Say, function: Function) -> CoveringCheck | None:
     return declined[0] if declined and len(declined) == len(cases) else None
 
 
-def trial_of(say: Say, features: Features) -> Trial:
+def _trial_of(say: Say, features: Features) -> Trial:
     """Each feature is put where it meets the others: a stop string's start in a call, the budget within that start."""
     wide = _bytes("é") if "split" in features else ()
     held = (b"ST",) if "stop" in features else ()
@@ -227,7 +227,7 @@ class _Inquiry:
 
     def _is_left_alone(self, fewest: Features, symptom: Symptom) -> bool:
         """A departure that does not come again is a race, which the checks that repeat a request report."""
-        trial = trial_of(self.say, fewest)
+        trial = _trial_of(self.say, fewest)
         if symptom is Symptom.REFUSED or not fewest or covering_check(self.say, trial, symptom):
             return True
         return symptom not in departures(self.say, trial)
@@ -235,7 +235,7 @@ class _Inquiry:
     def _departures(self, features: Features) -> dict[Symptom, Departure]:
         if features not in self._seen:
             self.say.session.log.reset()
-            self._seen[features] = found = departures(self.say, trial_of(self.say, features))
+            self._seen[features] = found = departures(self.say, _trial_of(self.say, features))
             self.exchanges[features] = self.say.session.log.exchanges
             for departure in found.values():
                 if departure.fault:

@@ -1,6 +1,6 @@
 """The one oracle for features in combination: it plays a trial, and says each way in which the reply departs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -105,15 +105,19 @@ class _Oracle:
         if any(map(self._is_steered, choices.values())):
             yield Departure(Symptom.REFUSED, (), "the engine takes the model off its script")
             return
+        yield from self._within_choices(choices.values())
+
+    def _within_choices(self, choices: Iterable[Choice]) -> Iterator[Departure]:
         counts: set[int] | None = set()
-        for choice in choices.values():
+        for choice in choices:
             fitting = [each for each in self._endings if self._has_text(choice, each.text)]
             if wrong := [*self._reasoning(choice), *self._text(choice, fitting), *self._calls(choice)]:
                 yield from wrong
                 counts = None
                 continue
             yield from (*self._finish(choice, fitting), *self._logprobs(choice))
-            counts = None if counts is None else counts.union(*(each.counts for each in fitting))
+            if counts is not None:
+                counts = counts.union(*(each.counts for each in fitting))
         if self.play.has_counts:
             yield from self._counts(counts)
 

@@ -170,12 +170,16 @@ def _check(columns: Sequence[Column], chosen: Filter) -> None:
             hint = suggestion(suite, suites) or f"Suites: {', '.join(suites)}."
             raise UsageError(f"no report holds the suite {suite!r}", hint)
     for word in chosen.words:
-        if not any(_any_in([word], result.id) for result in results):
-            names = {name for result in results for name in (result.check, result.check.partition("/")[2])}
-            raise UsageError(f"no check's id holds {word!r}", suggestion(word, sorted(names)))
+        _check_word(word, results)
     for part in chosen.targets:
         if not any(_any_in([part], title) for title in titles):
             raise UsageError(f"no target's title holds {part!r}", f"Targets: {', '.join(titles)}.")
+
+
+def _check_word(word: str, results: Sequence[Result]) -> None:
+    if not any(_any_in([word], result.id) for result in results):
+        names = {name for result in results for name in (result.check, result.check.partition("/")[2])}
+        raise UsageError(f"no check's id holds {word!r}", suggestion(word, sorted(names)))
 
 
 def _any_in(parts: Sequence[str], text: str) -> bool:

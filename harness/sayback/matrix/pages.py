@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from sayback.matrix.grid import LEGEND, Grid, Row, listed
 from sayback.policy.verdict import variant
 from sayback.render import gfm
-from sayback.render.causes import Cause, causes_of, urgency
-from sayback.render.findings import FIXTURES_HINT, Finding, finding_of, script_facts
+from sayback.render.findings import FIXTURES_HINT, Cause, Finding, causes_of, finding_of, script_facts, urgency
 from sayback.render.html import page
 from sayback.render.markdown import fact_line, reproduction
 from sayback.render.shell import portable

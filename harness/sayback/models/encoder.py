@@ -64,7 +64,7 @@ class EncoderSpec(Spec):
         return Encoder(self)
 
     def write(self, path: Path) -> None:
-        finish_file(start_encoder(path, self.encoder), self.encoder.weights)
+        finish_file(_start_encoder(path, self.encoder), self.encoder.weights)
 
 
 def fingerprint_in(vector: Sequence[float]) -> str | None:
@@ -149,7 +149,7 @@ class Encoder:
         return self._dense(up / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (up + 0.044715 * up**3))), "ffn_down")
 
 
-def start_encoder(path: Path, model: Encoder) -> gguf.GGUFWriter:
+def _start_encoder(path: Path, model: Encoder) -> gguf.GGUFWriter:
     """A file with all but its tensors."""
     spec, tokens = model.spec, model.wordpiece.tokens
     writer = start_file(path, spec.architecture, spec.name, spec.context, WIDTH, FEED_FORWARD, HEADS)
@@ -192,7 +192,7 @@ class RerankerSpec(EncoderSpec):
         return Reranker(self)
 
     def write(self, path: Path) -> None:
-        writer = start_encoder(path, self.encoder)
+        writer = _start_encoder(path, self.encoder)
         writer.add_add_bos_token(True)
         writer.add_add_eos_token(True)
         writer.add_bool("tokenizer.ggml.add_sep_token", False)  # its EOS is the separator

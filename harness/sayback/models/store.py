@@ -146,11 +146,11 @@ def build_with(launches: Sequence[Launch], spec: Spec, folder: Path) -> Model:
     model = build(spec, folder / f"{spec.name}.gguf")
     context = SHORT_CONTEXT if Launch.CONTEXT_SHIFT in launches else model.context
     return replace(
-        model, context=context, launches=tuple(launches), companions=companions_of(launches, spec, model.path)
+        model, context=context, launches=tuple(launches), companions=_companions_of(launches, spec, model.path)
     )
 
 
-def companions_of(launches: Sequence[Launch], spec: Spec, path: Path) -> dict[Launch, Path]:
+def _companions_of(launches: Sequence[Launch], spec: Spec, path: Path) -> dict[Launch, Path]:
     """The files that launches take: a draft, an adapter or a projector. They are written beside the model's own."""
     companions = {Launch.DRAFT: path} if Launch.DRAFT in launches else {}
     for launch in launches:

@@ -48,7 +48,7 @@ def stores() -> list[Path]:
     return [Path.home() / ".ollama" / "models", _OF_THE_SERVICE]
 
 
-def stored_model(name: str) -> tuple[Path, OllamaRecipe] | None:
+def _stored_model(name: str) -> tuple[Path, OllamaRecipe] | None:
     """The GGUF file and the recipe of a model such as `qwen3:8b`, if a store has it."""
     parts = _OLLAMA_NAME.fullmatch(name)
     if not parts:
@@ -135,7 +135,7 @@ def user_model(given: str) -> UserModel:
     if given and os.access(path, os.F_OK):
         status = path.stat()
         return _at(path, (status.st_mtime_ns, status.st_size))
-    if stored := stored_model(given):
+    if stored := _stored_model(given):
         return _stored(_plain(given.rpartition("/")[2].removesuffix(":latest")), *stored)
     raise UsageError(f"--for {given!r}: no such file, folder or Ollama model", _FORMS)
 

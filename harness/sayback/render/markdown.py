@@ -5,8 +5,7 @@ from itertools import groupby
 
 from sayback.policy.comparison import Comparison
 from sayback.render import gfm
-from sayback.render.causes import Cause
-from sayback.render.findings import FIXTURES_HINT, Fact, Finding, at_fault, raw_reply, script_facts
+from sayback.render.findings import FIXTURES_HINT, Cause, Fact, Finding, at_fault, raw_reply, script_facts
 from sayback.render.outline import Outline, Section, outline_of, reason_of
 from sayback.results.record import Report, Result
 from sayback.text import clipped, plural

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.text import Text
 
 from sayback.policy.comparison import Comparison
-from sayback.render.causes import Cause
-from sayback.render.findings import FIXTURES_HINT, Finding, SymptomGroup, at_fault, script_line
+from sayback.render.findings import FIXTURES_HINT, Cause, Finding, SymptomGroup, at_fault, script_line
 from sayback.render.outline import Outline, Section, outline_of, reason_of
 from sayback.results.record import Evidence, Report
 from sayback.text import clipped, some, visible
@@ -96,12 +95,7 @@ def _details(section: Section, *, full: bool, verbose: bool) -> Iterator[Text]:
 
 def finding(found: Finding, label: str = "", *, full: bool = True, verbose: bool = False) -> Iterator[Text]:
     """One check: its first symptom with the evidence, and the others where they differ from it."""
-    level = visible(found.level)
-    title = Text.assemble((label or level.upper(), _LABEL_STYLES.get(label or level.upper(), "bold yellow")), " ")
-    title.append(visible(found.check), "bold")
-    if label and full:
-        title.append(f"  [{level}]")
-    yield title
+    yield _title(found, label, full=full)
     if full or verbose:
         yield from _row("claim", found.claim)
         yield from _row("source", found.source)
@@ -117,6 +111,15 @@ def finding(found: Finding, label: str = "", *, full: bool = True, verbose: bool
     yield from _row("with it", found.consequence)
     if full:
         yield from _evidence(symptoms[0], verbose)
+
+
+def _title(found: Finding, label: str, *, full: bool) -> Text:
+    level = visible(found.level)
+    word = label or level.upper()
+    title = Text.assemble((word, _LABEL_STYLES.get(word, "bold yellow")), " ", (visible(found.check), "bold"))
+    if label and full:
+        title.append(f"  [{level}]")
+    return title
 
 
 def diff(lines: Iterable[str]) -> Iterator[Text]:

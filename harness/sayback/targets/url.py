@@ -86,14 +86,6 @@ class RemoteServer:
         return f"It lists {', '.join(names[:_MOST_NAMES])}{rest}." if names else ""
 
 
-def servers(url: str, settings: Settings) -> tuple[RemoteServer, RemoteServer]:
-    """The one that generates, and the one that embeds."""
-    first = RemoteServer(address_of(url, settings), settings.timeout)
-    if not settings.embedding_url:
-        return first, first
-    return first, RemoteServer(address_of(settings.embedding_url, settings), settings.timeout)
-
-
 def unusable(problems: Sequence[Problem], hint: str) -> NoVerdict:
     """A 4xx is about this client's URL or model name, and a 502, 503 or 504 is about a server that is not there."""
     faulty = [problem for problem in problems if problem.status in (None, 200, 500)]
@@ -101,18 +93,24 @@ def unusable(problems: Sequence[Problem], hint: str) -> NoVerdict:
     return (Broken if faulty else NoVerdict)(f"the server serves no request: {first}", hint)
 
 
-class RunningServer:
+class _AlreadyRunning:
+    """The server that generates, and the one that embeds."""
+
     def __init__(self, url: str, settings: Settings) -> None:
         self._settings = settings
-        self._generator, self._encoder = servers(url, settings)
+        self._generator = self._encoder = RemoteServer(address_of(url, settings), settings.timeout)
+        if settings.embedding_url:
+            self._encoder = RemoteServer(address_of(settings.embedding_url, settings), settings.timeout)
 
+    def close(self) -> None:
+        """Nothing was started."""
+
+
+class RunningServer(_AlreadyRunning):
     def load(self, model: Model) -> Engine:
         server = self._encoder if model.embeds else self._generator
         name = self._name_of(model, server)
         return Engine(server.client(name), given=False, reads_gguf=server.reads_gguf(name))
-
-    def close(self) -> None:
-        """Nothing was started."""
 
     def _name_of(self, model: Model, server: RemoteServer) -> str:
         if isinstance(model.spec, RealSpec):  # it is served under a name of its own
@@ -138,18 +136,11 @@ _GREETINGS: dict[Route, dict[str, Any]] = {
 }
 
 
-class OwnServer:
+class OwnServer(_AlreadyRunning):
     """A running server. What the user named has to answer; what is merely found there may be of either kind."""
-
-    def __init__(self, url: str, settings: Settings) -> None:
-        self._settings = settings
-        self._generator, self._encoder = servers(url, settings)
 
     def load(self, model: Model) -> Engine:
         return Engine(self._embedding(model) if model.embeds else self._generating(model), given=False)
-
-    def close(self) -> None:
-        """Nothing was started."""
 
     def _generating(self, model: Model) -> Client:
         settings, server = self._settings, self._generator

@@ -61,20 +61,20 @@ class Layer:
         return name if self.number is None else f"blk.{self.number}.{name}"
 
 
-def sigmoid(x: Array) -> Array:
+def _sigmoid(x: Array) -> Array:
     value: Array = (1 + np.tanh(x / 2)) / 2
     return value
 
 
 def silu(x: Array) -> Array:
-    return x * sigmoid(x)
+    return x * _sigmoid(x)
 
 
 def gelu(x: Array) -> Array:
-    return x * sigmoid(1.5957691216 * (x + 0.044715 * x * x * x))
+    return x * _sigmoid(1.5957691216 * (x + 0.044715 * x * x * x))
 
 
-def softplus(x: Array) -> Array:
+def _softplus(x: Array) -> Array:
     value: Array = np.logaddexp(0, x)
     return value
 
@@ -132,7 +132,7 @@ def _block(layer: Layer, x: Array, shared: Shared) -> Array:
         mixed = layer.norm(mixed, "post_attention_norm")
     x = x + scale * mixed
     if "ffn_down" in layer or "ffn_down_exps" in layer:
-        fed = feed_forward(layer, layer.norm(x, "ffn_norm" if "ffn_norm" in layer else "post_attention_norm"))
+        fed = _feed_forward(layer, layer.norm(x, "ffn_norm" if "ffn_norm" in layer else "post_attention_norm"))
         x += scale * layer.norm(fed, "post_ffw_norm")
     return x
 
@@ -140,16 +140,16 @@ def _block(layer: Layer, x: Array, shared: Shared) -> Array:
 def _mix(layer: Layer, x: Array, shared: Shared) -> Array:
     """What carries one token's state to the next. The layer's tensors tell which kind it has."""
     if "attn_kv_a_mqa" in layer:
-        return attend_latently(layer, x)
+        return _attend_latently(layer, x)
     if "attn_output" in layer:
-        return attend(layer, x, shared)
+        return _attend(layer, x, shared)
     if "shortconv.conv" in layer:
-        return short_convolution(layer, x)
+        return _short_convolution(layer, x)
     if "ssm_x" in layer:
         return mamba(layer, x)
     if "ssm_d" in layer:
         return mamba2(layer, x)
-    return delta_net(layer, x)
+    return _delta_net(layer, x)
 
 
 def _inputs_per_layer(model: Layer, x: Array, ids: list[int]) -> Array:
@@ -160,7 +160,7 @@ def _inputs_per_layer(model: Layer, x: Array, ids: list[int]) -> Array:
     return inputs
 
 
-def attend(layer: Layer, x: Array, shared: Shared) -> Array:
+def _attend(layer: Layer, x: Array, shared: Shared) -> Array:
     keys, windowed = layer.keys, _is_windowed(layer)
     heads = keys["attention.head_count"]
     size = layer["attn_output"].shape[1] // heads
@@ -173,11 +173,11 @@ def attend(layer: Layer, x: Array, shared: Shared) -> Array:
     scale = keys.get("attention.scale") or layer.habits.attention_scale or 1 / math.sqrt(size)
     mixed = _attended(layer, query * scale, *shared[windowed])
     if gate.size:
-        mixed = mixed * sigmoid(gate)
+        mixed = mixed * _sigmoid(gate)
     return layer.dense(_joined(mixed), "attn_output")
 
 
-def attend_latently(layer: Layer, x: Array) -> Array:
+def _attend_latently(layer: Layer, x: Array) -> Array:
     """DeepSeek's attention, with each head's keys and values made in full, where engines cache the latent."""
     keys = layer.keys
     size, turning = keys["attention.key_length_mla"], keys["rope.dimension_count"]
@@ -275,14 +275,14 @@ def _speeds(layer: Layer) -> tuple[Array, float]:
     return speeds * (1 - stretched + stretched / factor), magnitude
 
 
-def feed_forward(layer: Layer, x: Array) -> Array:
+def _feed_forward(layer: Layer, x: Array) -> Array:
     if "ffn_gate_inp" not in layer:
         return _dense(layer, x, "")
     shares, out = _shares(layer, x), np.zeros_like(x)
     for expert, share in enumerate(shares.T):
         out[share > 0] += share[share > 0, None] * _expert(layer, x[share > 0], expert)
     if "ffn_gate_inp_shexp" in layer:
-        out += _dense(layer, x, "_shexp") * sigmoid(x @ layer["ffn_gate_inp_shexp"])[:, None]
+        out += _dense(layer, x, "_shexp") * _sigmoid(x @ layer["ffn_gate_inp_shexp"])[:, None]
     elif "ffn_up_shexp" in layer:
         out += _dense(layer, x, "_shexp")
     return out
@@ -306,7 +306,7 @@ def _expert(layer: Layer, x: Array, expert: int) -> Array:
 def _gated(layer: Layer, gate: Array, up: Array) -> Array:
     if layer.habits.activation == "clamped":
         gate, up = np.minimum(gate, 7), np.clip(up, -7, 7) + 1
-        gate = gate * sigmoid(1.702 * gate)
+        gate = gate * _sigmoid(1.702 * gate)
     else:
         gate = gelu(gate) if layer.habits.activation == "gelu" else silu(gate)
     product: Array = gate * up
@@ -316,7 +316,7 @@ def _gated(layer: Layer, gate: Array, up: Array) -> Array:
 def _shares(layer: Layer, x: Array) -> Array:
     """For each token the weight of each expert, which is 0 for those that it does not use."""
     keys, logits = layer.keys, layer.dense(x, "ffn_gate_inp")
-    scores = sigmoid(logits) if keys.get("expert_gating_func") == _SIGMOID else softmax(logits)
+    scores = _sigmoid(logits) if keys.get("expert_gating_func") == _SIGMOID else softmax(logits)
     ranks = (-(scores + layer.get("exp_probs_b.bias", 0.0))).argsort(axis=-1).argsort(axis=-1)
     shares: Array = np.where(ranks < keys["expert_used_count"], scores, 0)
     if keys.get("expert_weights_norm", True):
@@ -325,7 +325,7 @@ def _shares(layer: Layer, x: Array) -> Array:
     return shares
 
 
-def short_convolution(layer: Layer, x: Array) -> Array:
+def _short_convolution(layer: Layer, x: Array) -> Array:
     before, after, value = np.split(layer.dense(x, "shortconv.in_proj"), 3, axis=-1)
     return layer.dense(after * _convolved(layer, before * value, "shortconv.conv"), "shortconv.out_proj")
 
@@ -335,7 +335,7 @@ def mamba(layer: Layer, x: Array) -> Array:
     value, gate = np.split(layer.dense(x, "ssm_in"), 2, axis=-1)
     value = silu(_convolved(layer, value, "ssm_conv1d"))
     step, write, read = np.split(layer.dense(value, "ssm_x"), [rank, rank + size], axis=-1)
-    step = softplus(layer.dense(step, "ssm_dt"))
+    step = _softplus(layer.dense(step, "ssm_dt"))
     state, out = np.zeros_like(layer["ssm_a"]), value * layer["ssm_d"]
     for t in range(len(x)):
         state = state * np.exp(step[t, :, None] * layer["ssm_a"]) + np.outer(step[t] * value[t], write[t])
@@ -349,7 +349,7 @@ def mamba2(layer: Layer, x: Array) -> Array:
     gate, mixed, step = np.split(layer.dense(x, "ssm_in"), [inner, -heads], axis=-1)
     value, rest = np.split(silu(_convolved(layer, mixed, "ssm_conv1d")), [inner], axis=-1)
     write, read = (part.reshape(len(x), groups, -1).swapaxes(0, 1) for part in np.split(rest, 2, axis=-1))
-    value, step = value.reshape(len(x), heads, -1).swapaxes(0, 1), softplus(step + layer["ssm_dt.bias"]).T
+    value, step = value.reshape(len(x), heads, -1).swapaxes(0, 1), _softplus(step + layer["ssm_dt.bias"]).T
     decayed = np.cumsum(step * layer["ssm_a"], axis=1)
     left = np.tril(np.exp(np.minimum(decayed[:, :, None] - decayed[:, None, :], 0)))
     weights = (read @ write.swapaxes(1, 2)).repeat(heads // groups, 0) * left * step[:, None, :]
@@ -357,7 +357,7 @@ def mamba2(layer: Layer, x: Array) -> Array:
     return layer.dense(layer.norm(out.reshape(len(x), groups, -1), "ssm_norm").reshape(len(x), inner), "ssm_out")
 
 
-def delta_net(layer: Layer, x: Array) -> Array:
+def _delta_net(layer: Layer, x: Array) -> Array:
     size, heads, groups = (layer.keys[f"ssm.{key}"] for key in ("state_size", "time_step_rank", "group_count"))
     if "ssm_in" in layer:
         mixed, gate, strength, step = _grouped_inputs(layer, x)
@@ -371,7 +371,7 @@ def delta_net(layer: Layer, x: Array) -> Array:
     query, key = (
         part[:, group_of] / np.linalg.norm(part[:, group_of], axis=-1, keepdims=True) for part in (query, key)
     )
-    decay, strength = np.exp(layer["ssm_a"] * softplus(step + layer["ssm_dt.bias"])), sigmoid(strength)
+    decay, strength = np.exp(layer["ssm_a"] * _softplus(step + layer["ssm_dt.bias"])), _sigmoid(strength)
     state, out = np.zeros((heads, size, size), np.float32), np.empty_like(value)
     for t in range(len(x)):
         state *= decay[t, :, None, None]

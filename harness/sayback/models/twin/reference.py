@@ -65,7 +65,7 @@ SPLITTINGS = (
 )
 
 
-def splitting_named(name: str) -> Splitting | None:
+def _splitting_named(name: str) -> Splitting | None:
     return next((each for each in SPLITTINGS if name in each.names), None)
 
 
@@ -97,7 +97,7 @@ class Reference:
         if family == "gemma4":
             lines = regex.findall(r"[^\n]+|\n+", text.replace(" ", SPACE))
             return [number for line in lines for number in self._word(line, whole=line.startswith("\n"))]
-        splitting = splitting_named(self._pre)
+        splitting = _splitting_named(self._pre)
         if not splitting:
             raise Unsupported(f"sayback has no reference for the pre-tokenizer {self._pre or 'default'!r}")
         words = (bpe_spelling(bytes_of(word)) for word in splitting.words(text))
