@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from sayback.exchange import Api, Problem, Reply, Request
 from sayback.protocols.address import Address
 from sayback.protocols.client import Offer, minimal_request
-from sayback.protocols.dialect import Dialect, Reading, Response, merged
+from sayback.protocols.dialect import Dialect, Reading, Response
 from sayback.protocols.dialects import dialects_of, openai
 from sayback.protocols.http import KeptConnection, TurnedAway, exchange
+from sayback.protocols.writing import merged
 
 LLAMA_CPP_FIELDS = frozenset({"ignore_eos", "top_k", "min_p", "repeat_penalty"})
 

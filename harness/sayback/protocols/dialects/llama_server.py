@@ -8,24 +8,11 @@ from sayback.features import Feature
 from sayback.protocols import sse
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.llama_server import CONTRACT
-from sayback.protocols.dialect import (
-    COMMON_FEATURES,
-    Dialect,
-    Fields,
-    Post,
-    Reading,
-    Response,
-    Sign,
-    Translations,
-    as_list,
-    lacks,
-    named,
-    schema_of,
-    translated,
-)
+from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Reading, Response, Sign
 from sayback.protocols.json_values import Json, Malformed, objects, required, typed
 from sayback.protocols.openai_objects import read_logprob, read_timings, read_vector
 from sayback.protocols.reading import ids_in, read_events, read_whole
+from sayback.protocols.writing import Fields, Translations, as_list, lacks, named, schema_of, translated
 from sayback.script import bytes_of
 
 _PATHS = {

@@ -10,13 +10,11 @@ from sayback.features import Feature
 from sayback.protocols import sse
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.messages import CONTRACT
-from sayback.protocols.dialect import (
-    COMMON_FEATURES,
-    Dialect,
+from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Reading, Response
+from sayback.protocols.json_values import Json, Malformed, objects, required, typed
+from sayback.protocols.reading import read_events, read_whole
+from sayback.protocols.writing import (
     Fields,
-    Post,
-    Reading,
-    Response,
     Translations,
     arguments_of,
     as_list,
@@ -26,8 +24,6 @@ from sayback.protocols.dialect import (
     schema_of,
     translated,
 )
-from sayback.protocols.json_values import Json, Malformed, objects, required, typed
-from sayback.protocols.reading import read_events, read_whole
 from sayback.script import bytes_of
 
 _API = Api.MESSAGES

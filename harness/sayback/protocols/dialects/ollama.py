@@ -10,14 +10,12 @@ from sayback.exchange import GENERATION, Api, Call, Chunk, Delta, Request, Route
 from sayback.features import Feature
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.ollama import CONTRACT
-from sayback.protocols.dialect import (
-    COMMON_FEATURES,
-    Dialect,
+from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Reading, Response, Sign
+from sayback.protocols.json_values import Json, Malformed, number, objects, required, typed
+from sayback.protocols.openai_objects import read_logprob, read_vector
+from sayback.protocols.reading import LineDecoder, read_lines, read_whole
+from sayback.protocols.writing import (
     Fields,
-    Post,
-    Reading,
-    Response,
-    Sign,
     Translations,
     arguments_of,
     as_list,
@@ -28,9 +26,6 @@ from sayback.protocols.dialect import (
     schema_of,
     translated,
 )
-from sayback.protocols.json_values import Json, Malformed, number, objects, required, typed
-from sayback.protocols.openai_objects import read_logprob, read_vector
-from sayback.protocols.reading import LineDecoder, read_lines, read_whole
 from sayback.script import bytes_of
 
 _PATHS = {

@@ -10,23 +10,11 @@ from sayback.features import Feature
 from sayback.protocols import sse
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.responses import CONTRACT, LAST
-from sayback.protocols.dialect import (
-    COMMON_FEATURES,
-    Dialect,
-    Fields,
-    Post,
-    Reading,
-    Response,
-    Translations,
-    each_message,
-    lacks,
-    named,
-    reasoning_of,
-    translated,
-)
+from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Reading, Response
 from sayback.protocols.json_values import Json, Malformed, objects, required, typed
 from sayback.protocols.openai_objects import error_code, error_message, read_logprob, read_usage
 from sayback.protocols.reading import Failed, read_events, read_whole
+from sayback.protocols.writing import Fields, Translations, each_message, lacks, named, reasoning_of, translated
 from sayback.script import bytes_of
 
 _API = Api.RESPONSES

@@ -18,9 +18,9 @@ from sayback.exchange import Call, Chunk, Delta, Logprob, Request, Route, Usage,
 from sayback.models.real import is_real
 from sayback.models.ref import Model
 from sayback.paths import PACKAGE
-from sayback.protocols.dialect import as_list
 from sayback.protocols.json_values import Malformed, parse, typed
 from sayback.protocols.openai_objects import read_logprob
+from sayback.protocols.writing import as_list
 
 PROTO = PACKAGE / "targets" / "localai.proto"  # saved reproductions name this place
 SERVICE = "backend.Backend"
