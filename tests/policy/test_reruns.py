@@ -189,3 +189,15 @@ def test_cases_that_failed_by_chance_prove_nothing_of_the_others():
     new = Engine({name: always(name, "fail" if name == CASES[-1] else "pass") for name in CASES})
     comparison = gate(old, new, list(map(result, CASES)), [result(name, "fail") for name in CASES])
     assert [each.id for each in comparison.regressions] == CASES[-1:]
+
+
+def test_new_that_nearly_always_fails_is_a_regression_against_a_saved_pass():
+    new = Engine({A: lambda number: result(A, "pass" if number % 66 == 2 else "fail")})
+    (found,) = gate(None, new, [result(A)], [result(A, "fail")]).regressions
+    assert "intermittently" in found.what
+
+
+def test_crash_that_does_not_come_again_is_no_pass():
+    old, new = Engine({A: always(A)}), Engine({A: always(A)})
+    verdict = gate(old, new, [result(A)], [result(A, "crash")]).verdict
+    assert (verdict.exit_code, "NEW crashed in 1 of" in verdict.reason) == (3, True)

@@ -62,7 +62,7 @@ def outcomes(report):
     ("name", "status", "words"),
     [
         ("api.json", 1, "2 checks failed"),
-        ("for.json", 0, "107 of 140 results judged"),
+        ("for.json", 0, "107 of 107 results judged, 33 more do not apply"),
         ("weights.json", 0, "10 of 20 results judged"),
         ("miniatures.json", 1, "1 check failed"),
         ("any-model.json", 1, "any-model/reply_is_bounded"),

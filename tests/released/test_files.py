@@ -10,6 +10,7 @@ from command import invoked, sayback
 from reference import serving
 from released import SAMPLES, unpacked
 from sayback import build, load_spec
+from sayback.policy.known import load_known
 
 
 def holds(new, old):
@@ -93,3 +94,25 @@ def test_baseline_known_failures_and_snapshots_pass_on_a_live_engine(tmp_path):
 
 def encoder(folder):
     return build(load_spec("encoder"), folder / "encoder.gguf").path
+
+
+def test_gate_record_opens_in_every_format_and_keeps_its_verdict(tmp_path):
+    record, again = unpacked("gate.json", tmp_path), tmp_path / "again.json"
+    formats = [f"--{name}={tmp_path / name}" for name in ("html", "junit", "markdown")]
+    for source, options in ((record, [f"--json={again}", *formats]), (again, [])):
+        done = invoked("report", source, *options)
+        assert (done.exit_code, "3 regressions, 4 fixes, 6 changes" in done.stdout) == (1, True), done.output
+        assert "1245 results compared" in done.stdout
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_known_takes_just_the_regressions_of_a_gate(fresh, tmp_path):
+    record, known = unpacked("gate.json", tmp_path), tmp_path / "known.toml"
+    sides = [unpacked(name, tmp_path) for name in ("7880.json", "9222.json")]
+    if fresh:
+        invoked("gate", *sides, "--json", record)
+    assert invoked("known", record, known).exit_code == 0
+    regressions = {each["new"]["check"] for each in json.loads(record.read_text())["regressions"]}
+    listed = {"/".join(pattern.split("/")[:2]) for entry in load_known(known).entries for pattern in entry.patterns}
+    assert listed == regressions
+    assert invoked("gate", *sides, "--known", known).exit_code == 0

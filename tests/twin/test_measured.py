@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import random
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import pytest
 
 from records import report, result
 from sayback.errors import UsageError
+from sayback.policy.costs import wants_another_round
 from sayback.policy.gate import compare
 from sayback.probes.weights import texts
 from sayback.render import html
@@ -19,10 +21,10 @@ from sayback.selection import Selection
 ODDS = {f"token {number}": -number / 2 for number in range(20)}
 
 
-def run(measured, check="model/odds_are_as_before"):
+def run(measured, check="model/odds_are_as_before", **selection):
     own = result(f"{check}/real-mine/completion", model="real-mine", measured=measured, observed="measured")
     loads = result("model/loads/real-mine/completion", model="real-mine")
-    saved = report(loads, own, selection=Selection(for_models=("mine.gguf",))).dumps()
+    saved = report(loads, own, selection=Selection(for_models=("mine.gguf",), **selection)).dumps()
     return Report.from_json(json.loads(saved))
 
 
@@ -33,6 +35,17 @@ def gate(old, new, **options):
 def odds(error=0.0, noise=0.0, shift=0.0):
     moved = {token: value + shift + error * (-1) ** number for number, (token, value) in enumerate(ODDS.items())}
     return Measurement("odds", "texts", odds=(moved,) * 5, noise=noise, floor=0.08)
+
+
+WITHOUT_THE_LIKELIEST = {f"token {number}": 0.5 - number / 2 for number in range(1, 21)}
+WITH_ANOTHER_LAST = {token.replace("19", "20"): logprob for token, logprob in ODDS.items()}
+GARBLED = {f"other {number}": -number / 2 for number in range(20)}
+
+
+def five_texts(*faulty, fault=GARBLED):
+    """With four prefixes each."""
+    lists = tuple(fault if place in faulty else ODDS for place in range(20))
+    return Measurement("odds", "texts", odds=lists, floor=0.08, texts=tuple(place // 4 + 1 for place in range(20)))
 
 
 def cost(samples, name="generation", alternation="a"):
@@ -51,7 +64,20 @@ def cost(samples, name="generation", alternation="a"):
         (Measurement("prompt", text="a", tokens=1), Measurement("prompt", text="b", tokens=1), 1),
         (Measurement("prompt", text="a", tokens=1), Measurement("prompt", text="a", tokens=2), 1),
         (Measurement("prompt", text="a", tokens=1), Measurement("prompt", tokens=1), 0),
-        (Measurement("reply", text="one two"), Measurement("reply", text="one three"), 0),
+        (odds(), odds(0.41, noise=0.32), 1),
+        (five_texts(), five_texts(), 0),
+        (five_texts(), five_texts(*range(4, 12)), 1),
+        (five_texts(), five_texts(7), 1),
+        (five_texts(), five_texts(7, fault={}), 0),
+        (five_texts(), five_texts(4, 5, 6, fault={}), 1),
+        (five_texts(*range(8), fault={}), five_texts(*range(8)), 0),
+        (five_texts(), five_texts(*range(20), fault=WITHOUT_THE_LIKELIEST), 1),
+        (five_texts(), five_texts(*range(20), fault=WITH_ANOTHER_LAST), 0),
+        (Measurement("cache", samples=(0.05,), floor=0.08), Measurement("cache", samples=(0.6,), noise=0.3), 1),
+        (Measurement("reply", text="one two"), Measurement("reply", text="one two"), 0),
+        (cost([1] * 4), cost([100]), 1),
+        (cost([1], alternation=""), cost([100], alternation=""), 1),
+        (cost([1, 1.1, 0.9] * 8), cost([1, 1, 100] * 8), 1),
         *(
             (Measurement("vectors", vectors=((0.6, 0.8),), floor=4e-4), Measurement("vectors", vectors=(new,)), code)
             for new, code in (((0.6005, 0.8), 0), ((0.602, 0.8), 1), ((1.2, 1.6), 1), ((0.6,), 1))
@@ -71,16 +97,42 @@ def test_new_blocks_only_beyond_its_limit(old, new, code):
     ("old", "new", "words"),
     [
         (cost([1, 3, 1, 2]), cost([3, 1, 2, 4]), "too noisy to tell"),
-        (cost([1] * 4), cost([9] * 4, alternation="b"), "not with a saved report"),
-        (cost([1] * 3), cost([9] * 3), "raise --time-budget"),
-        (odds(), replace(odds(1), subject="others"), "different texts"),
+        (cost([1] * 4), cost([3] * 4, alternation="b"), "not with a saved report"),
+        (cost([1] * 3), cost([1.1] * 3), "raise --time-budget"),
     ],
 )
-def test_what_cannot_be_told_is_said_and_does_not_block(old, new, words):
-    comparison = gate(old, new, check="speed/cost")
-    (gap,) = comparison.coverage.gaps
-    assert words in gap.reason and comparison.verdict.exit_code == 0
-    assert comparison.verdict.reason.endswith("for mine: ran model, not template, tokenizer, speed")
+def test_speed_that_cannot_be_told_is_said_and_is_no_pass_if_it_was_asked_for(old, new, words):
+    verdict = gate(old, new, check="speed/cost").verdict
+    assert verdict.exit_code == 0 and verdict.reason.endswith("for mine: model as before, speed not judged")
+    required = compare(run(old, "speed/cost"), run(new, "speed/cost"), require=["speed"])
+    for verdict in (gate(old, new, check="speed/cost", suites=("model", "speed")).verdict, required.verdict):
+        assert verdict.exit_code == 3 and words in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        (cost([1] * 3), cost([9] * 3), "raise --time-budget"),
+        (cost([1] * 6), cost([1, 1, 100] * 2), "in 2 of 6 rounds"),
+        (odds(), replace(odds(), subject="others"), "different texts"),
+        (Measurement("reply", text="one two"), Measurement("reply", text="one %$"), "greedy replies differ"),
+        (Measurement("reply"), Measurement("reply"), "nothing shows that NEW answers as before"),
+    ],
+)
+def test_what_may_hide_a_fault_is_no_pass(old, new, words):
+    verdict = gate(old, new, check="speed/cost" if old.kind == "cost" else "model/answers").verdict
+    assert verdict.exit_code == 3 and words in verdict.reason
+
+
+def test_finding_names_the_texts_that_differ():
+    (found,) = gate(five_texts(), five_texts(*range(4, 8), *range(12, 16))).regressions
+    assert found.new.message.startswith("on texts 2, 4;")
+
+
+def test_rounds_go_on_while_only_new_has_spikes():
+    assert wants_another_round(cost([1] * 12), cost([1, 1, 100] * 4))
+    assert not wants_another_round(cost([1, 3, 1] * 4), cost([3, 1, 1] * 4))
+    assert not wants_another_round(cost([1] * 4), cost([1] * 4))
 
 
 def test_equal_sides_on_a_noisy_machine_never_block():
@@ -89,13 +141,6 @@ def test_equal_sides_on_a_noisy_machine_never_block():
         old, new = ([math.exp(dice.gauss(0, 0.4)) for _ in range(12)] for _ in "ab")
         rounds = dice.randrange(4, 13)
         assert not gate(cost(old[:rounds]), cost(new[:rounds])).regressions
-
-
-def test_gate_that_judged_nothing_of_the_model_has_no_verdict():
-    absent = result("model/loads/real-mine/completion", "not-run", model="real-mine")
-    side = report(result("stop/a/chat"), absent, selection=Selection(for_models=("mine.gguf",)))
-    verdict = compare(side, side).verdict
-    assert (verdict.exit_code, verdict.reason) == (3, "nothing was judged for mine")
 
 
 def test_page_draws_the_measurements_and_keeps_replies_as_text():
@@ -116,3 +161,13 @@ def test_unusable_texts_are_refused(tmp_path, name, content):
     (tmp_path / name).write_text(content)
     with pytest.raises(UsageError, match="texts"):
         texts.own_texts(str(tmp_path / name))
+
+
+def test_texts_are_read_once_and_within_their_limit():
+    reading, writing = os.pipe()
+    os.write(writing, b"one\n\ntwo\n")
+    os.close(writing)
+    assert texts.own_texts(f"/dev/fd/{reading}") == texts.own_texts(f"/dev/fd/{reading}") == {1: "one", 3: "two"}
+    os.close(reading)
+    with pytest.raises(UsageError, match="at most 4 MB"):
+        texts.own_texts("/dev/zero")

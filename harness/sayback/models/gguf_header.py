@@ -26,7 +26,7 @@ _TYPES = {kind.value: kind for kind in GGMLQuantizationType}
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorInfo:
     name: str
     shape: tuple[int, ...]
     type: str  # such as "Q4_K", or a number if the type is newer than the gguf package
@@ -40,7 +40,7 @@ class Header:
 
     path: Path
     encoded: Mapping[str, bytes] = field(repr=False)  # each key's type and value, as in the file
-    tensors: tuple[Tensor, ...] = field(repr=False)
+    tensors: tuple[TensorInfo, ...] = field(repr=False)
     has_weights: bool  # false for a vocabulary alone, and for a file that ends with its header
     damage: str = ""  # why the weights that it has cannot be loaded
     parts: tuple[Path, ...] = ()
@@ -88,6 +88,10 @@ def read_header(path: Path) -> Header:
         return replace(header, damage=f"it is one of {count} parts, and is not named like NAME-00001-of-00002.gguf")
     paths = [path.with_name(f"{name[1]}-{number:05}-of-{count:05}.gguf") for number in range(1, count + 1)]
     parts = [header if each == path else _read_part(each) for each in paths if each == paths[0] or each.exists()]
+    return _joined(paths, parts)
+
+
+def _joined(paths: list[Path], parts: list[Header]) -> Header:
     damages = [f"its part {each.name} is missing" for each in paths if not each.exists()]
     damages += [part.damage for part in parts if part.damage]
     damages += [f"{part.path.name} has no weights" for part in parts if part.tensors and not part.has_weights]
@@ -147,16 +151,16 @@ def _parsed(path: Path, cursor: "_Cursor", size: int) -> Header:
     return replace(header, has_weights=True, damage=damage)
 
 
-def _tensor(cursor: "_Cursor") -> Tensor:
+def _tensor(cursor: "_Cursor") -> TensorInfo:
     name, rank = cursor.value(GGUFValueType.STRING), cursor.value(_UINT32)
     if rank > 8:
         raise _Unreadable(f"a tensor claims to have {rank} dimensions")
     shape = tuple(cursor.value(_UINT64) for _ in range(rank))
     number, offset = cursor.value(_UINT32), cursor.value(_UINT64)
     if number not in _TYPES:
-        return Tensor(name, shape, str(number), True, offset + 1)
+        return TensorInfo(name, shape, str(number), True, offset + 1)
     block, block_bytes = GGML_QUANT_SIZES[_TYPES[number]]
-    return Tensor(name, shape, _TYPES[number].name, block > 1, offset + math.prod(shape) // block * block_bytes)
+    return TensorInfo(name, shape, _TYPES[number].name, block > 1, offset + math.prod(shape) // block * block_bytes)
 
 
 @dataclass

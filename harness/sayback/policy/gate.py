@@ -61,10 +61,11 @@ def contrasted(old: Report, new: Report) -> tuple[Report, Report]:
 def concluded(comparison: Comparison) -> Comparison:
     """With the regressions that the known-failures file accepts moved to the changes, and the rest grouped."""
     regressions = under_prerequisites(comparison.regressions)
-    listed = {each.id for each in regressions if each.new.is_listed}
+    listed = {each.id: each.new for each in regressions if each.new.is_listed}
     blocking, excused = [], []
     for each in regressions:
-        if each.id not in listed and each.cause not in listed:
+        follows_a_listed_one = each.cause in listed and each.new.fault in ("", listed[each.cause].fault)
+        if each.id not in listed and not follows_a_listed_one:
             blocking.append(each)
         elif _is_worse_than_its_entry_knows(each):
             excused.append(replace(each, what=f"{each.what}; excused by a known failure that names no harm"))

@@ -1,11 +1,11 @@
-"""A run or a gate as Markdown that fits a pull request comment."""
+"""Markdown: a run or a gate that fits a pull request comment, and the list of checks."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from sayback.policy.comparison import Comparison
 from sayback.render import gfm
-from sayback.render.causes import Cause
-from sayback.render.findings import FIXTURES_HINT, Fact, Finding, at_fault, raw_reply, script_facts
+from sayback.render.findings import FIXTURES_HINT, Cause, Fact, Finding, at_fault, raw_reply, script_facts
 from sayback.render.outline import Outline, Section, outline_of, reason_of
 from sayback.results.record import Report, Result
 from sayback.text import clipped, plural
@@ -150,3 +150,19 @@ def _prose(text: str, limit: int = 600) -> str:
 
 def _size(*parts: str) -> int:
     return sum(len(part.encode()) + 2 for part in parts if part)
+
+
+def checklist(checks: Sequence[Sequence[Result]]) -> str:
+    """The checks themselves, with a table for each suite. `checks` holds each check's results, sorted by suite."""
+    parts = [
+        "# The checks",
+        f"{len(checks)} checks, with {sum(map(len, checks))} results over their cases, fixtures and routes. "
+        "`sayback list --markdown` writes this page, and `sayback list --ids` prints each result's id.",
+    ]
+    for suite, group in groupby(checks, key=lambda results: results[0].suite):
+        rows = [
+            (gfm.code(first.check, cell=True), first.level, gfm.prose(first.claim, cell=True), gfm.source(first.source))
+            for first, *_ in group
+        ]
+        parts += [f"## {gfm.prose(suite)}", gfm.table(("Check", "Level", "Claim", "Source"), rows)]
+    return "\n\n".join(parts)
