@@ -63,7 +63,7 @@ def outcomes(report):
     [
         ("api.json", 1, "2 checks failed"),
         ("for.json", 0, "107 of 107 results judged, 33 more do not apply"),
-        ("weights.json", 0, "10 of 20 results judged"),
+        ("weights.json", 0, "10 of 10 results judged, 10 more do not apply"),
         ("miniatures.json", 1, "1 check failed"),
         ("any-model.json", 1, "any-model/reply_is_bounded"),
         ("repeat.json", 1, "1 check failed"),
@@ -77,7 +77,9 @@ def test_record_opens_whole_and_keeps_its_verdict(name, status, words, sample, t
     saved, again = sample(name), tmp_path / "again.json"
     done = invoked("report", saved, "--json", again)
     assert (done.exit_code, words in done.stdout) == (status, True), done.output
-    assert holds(read(again), read(saved))
+    then = read(saved)
+    then.get("verdict", {}).pop("reason", None)  # its words are worked out anew
+    assert holds(read(again), then)
 
 
 @pytest.mark.parametrize("name", REGRESSIONS)

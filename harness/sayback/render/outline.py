@@ -154,7 +154,7 @@ def _of_comparison(comparison: Comparison) -> Outline:
         Section("Races, which are no difference", races, label="RACE", aside=True),
         Section("Failures on both sides", _causes(shared), label="SHARED", aside=True),
     )
-    summary = f"{comparison.coverage} on both sides"
+    summary = comparison.coverage.in_words("on both sides")
     if comparison.recorded:
         summary = f"{plural(comparison.recorded.compared, 'result')} compared; this record holds only those that differ"
     if shared:

@@ -103,9 +103,12 @@ class Coverage:
         return f"; for {len(self.models)} models" + (f", of which {_listed(worse)} got worse" if worse else "")
 
     def __str__(self) -> str:
+        return self.in_words()
+
+    def in_words(self, where: str = "") -> str:
         harmless = sum(gap.count for gap in self.gaps if gap.is_harmless)
         applying = self.total - harmless
-        text = f"{self.judged} of {applying} {'result' if applying == 1 else 'results'} judged"
+        text = f"{self.judged} of {applying} {'result' if applying == 1 else 'results'} judged {where}".rstrip()
         if harmless:
             text += f", {harmless} more {'does' if harmless == 1 else 'do'} not apply"
         return text

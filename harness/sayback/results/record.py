@@ -113,8 +113,8 @@ class Result:
 
     @property
     def is_unserved(self) -> bool:
-        """Whether it failed before its model said anything."""
-        return self.load_failed or (self.outcome in FAILED and self.request_failed)
+        """Whether it failed with no reply from its model to judge."""
+        return self.load_failed or (self.outcome in FAILED and (self.request_failed or bool(self.fault)))
 
     @property
     def is_listed(self) -> bool:
