@@ -16,8 +16,10 @@ from saved import saved
 from sayback import Settings
 from sayback.cli import run as run_command
 from sayback.cli.options import take_settings
+from sayback.errors import NotInstalled
 from sayback.render import html
 from sayback.runner import bisect
+from sayback.targets.install.packages import Package
 from sayback.targets.resolve import resolve
 
 CHECK = "stop/end_token_first"
@@ -99,6 +101,8 @@ def test_gate_that_is_ended_while_it_judges_old_writes_partial_reports(good):
         ("--config=a.toml", "a.toml"),
         ("--fixture=a.toml", "a.toml"),
         ("--checks=.", "test_a.py"),
+        ("--texts=eval.json", "eval.json"),
+        ("--engine-args=--chat-template-file a.jinja", "a.jinja"),
         ("-kx", "sayback.toml"),
     ],
 )
@@ -132,3 +136,16 @@ def test_timeout_on_the_command_line_comes_before_a_named_targets(flags, timeout
 def test_say_adds_nothing_to_the_count_of_bos():
     with serving() as url:
         assert 'text     "(count)(one bos)one"' in invoked("say", url, "[[COUNT_BOS]]", "one").stdout
+
+
+@pytest.mark.parametrize("command", ["run", "gate {good}"])
+def test_version_that_cannot_be_looked_up_leaves_a_report_that_says_so(command, good, tmp_path, monkeypatch):
+    def offline(package, wanted):
+        raise NotInstalled("cannot look up llama.cpp")
+
+    monkeypatch.setattr(Package, "version", offline)
+    yesterday = saved(tmp_path / "yesterday.json", report(result(f"{CHECK}/chat")))
+    arguments = [*command.format(good=good).split(), "llama.cpp@9222", "-k", "end_token_first", "-n", 0]
+    assert invoked(*arguments, "--json", yesterday).exit_code == 3
+    done = invoked("report", yesterday)
+    assert (done.exit_code, "cannot look up llama.cpp" in done.stdout) == (3, True)

@@ -127,3 +127,12 @@ def test_configuration_and_action_name_models(tmp_path):
     (tmp_path / "sayback.toml").write_text('[targets.a]\nurl = "http://127.0.0.1:1"\nfor = ["m.gguf"]\n')
     assert resolve(Settings(target="a", config=str(tmp_path / "sayback.toml"))).settings.for_models == (str(file),)
     assert _selection({"for": "a b.gguf\n\n c.jinja\n"}) == ["--for=a b.gguf", "--for=c.jinja"]
+
+
+def test_names_that_differ_only_beyond_ascii_are_told_apart(tmp_path):
+    paths = [tmp_path / f"{name}.jinja" for name in ("模型", "小模型", "plain")]
+    for path in paths:
+        path.write_text("{{ messages }}")
+    first, second, plain = (model.name for model in user_models(list(map(str, paths))))
+    assert first != second and first.startswith("model-") and plain == "plain"
+    assert [model.name for model in user_models([str(paths[1]), str(paths[0])])] == [second, first]
