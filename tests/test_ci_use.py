@@ -66,6 +66,14 @@ def test_commit_is_built_once_and_the_checkout_is_left_alone(checkout, tmp_path)
 
 
 @pytest.mark.slow
+def test_commit_of_a_partial_clone_is_built(checkout, tmp_path):
+    git(checkout, "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "--filter=blob:none", checkout.as_uri(), "partial")
+    built = commits.build(tmp_path / "partial", "HEAD~1", build_command(tmp_path / "log"))
+    assert (built / "bin/llama-server").read_text() == script()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("revision", "command", "error", "words"),
     [

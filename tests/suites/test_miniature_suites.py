@@ -369,9 +369,33 @@ def test_wrong_miniature_on_a_device_is_tried_on_the_cpu(on_cpu_too, blame):
     assert blame in result.unfolded().message
 
 
-def test_flags_that_change_the_model_are_declined():
-    (result,) = judged(f"{engines.llama_server(9222)} --rope-freq-base 100", f"{STEPWISE}/mini-llama")
-    assert (result.outcome, result.skipped_by) == ("not-run", "sayback")
+def test_flags_of_the_users_model_do_not_reach_a_miniature():
+    flags = "--rope-freq-base 100 --mmproj absent.gguf -md absent.gguf --spec-type draft-simple --lora absent.gguf"
+    assert outcomes(judged(f"{engines.llama_server(9222)} {flags}", f"{STEPWISE}/mini-llama")) == {"pass"}
+
+
+@pytest.mark.parametrize("engine", [lambda: engines.llama_server(9222), engines.xllamacpp], ids=["9222", "11549"])
+def test_cpu_serves_whatever_the_split_mode(engine):
+    def on_the_cpu(model):
+        return replace(model, launches=(Launch.CPU,))
+
+    pattern = f"{STEPWISE}/mini-llama"
+    assert outcomes(judged(f"{engine()} -sm none", pattern)) == {"pass"}
+    assert outcomes(judged(f"{engine()} -ngl 0 -sm none --device none", pattern, model=on_the_cpu)) == {"pass"}
+
+
+def test_context_of_a_launch_wins_over_the_users():
+    assert outcomes(judged(f"{engines.llama_server(9222)} -c 4096", "cache/shifted_context/mini-shift-llama*")) == {
+        "pass"
+    }
+
+
+def test_unknown_architecture_is_found_behind_a_wrappers_traceback(tmp_path):
+    program = engines.llama_server(7880).partition(":")[2]
+    (wrapper := tmp_path / "llama-server").write_text(f'#!/bin/sh\n{program} "$@" || {{ seq 100; exit 1; }}\n')
+    wrapper.chmod(0o755)
+    (result,) = judged(f"llama-server:{wrapper}", f"{STEPWISE}/mini-gemma4")
+    assert (result.outcome, result.lacks) == ("unsupported", "model")
 
 
 def test_logits_that_are_no_numbers_fail():

@@ -19,7 +19,7 @@ from sayback.errors import NotInstalled
 from sayback.paths import GOLDEN, SUITES
 from sayback.policy.known import load_known
 from sayback.targets import devices
-from sayback.targets.install import conda, packages
+from sayback.targets.install import commits, conda, packages, pypi
 from sayback.targets.install.packages import Package
 from sayback.targets.resolve import resolve
 
@@ -57,6 +57,18 @@ def lay(cache, folder, record):
     (cache / folder / "conda-meta").mkdir(parents=True)
     (cache / folder / "conda-meta" / f"{record}.json").touch()
     return cache / folder
+
+
+def with_devices(monkeypatch, *files):
+    """A Linux machine that has these files of a driver, and no others."""
+    root = Path("root").absolute()
+    for name in files:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    monkeypatch.setattr(devices, "ROOT", root)
+    monkeypatch.setattr(sys, "platform", "linux")
+    for name in ("CMAKE_ARGS", "GGML_VK_VISIBLE_DEVICES"):
+        monkeypatch.delenv(name, raising=False)
 
 
 def installing():
@@ -171,9 +183,74 @@ def test_label_holds_the_name_the_version_and_the_flags(cache):
 
 def test_installed_cpu_builds_share_a_machine_that_has_a_gpu(cache, monkeypatch):
     lay(cache, "llama.cpp-9222", "llama.cpp-9222-cpu_0")
-    monkeypatch.setattr(devices, "machine_has_gpu", lambda: True)
+    with_devices(monkeypatch, "dev/dri/renderD128")
     beside = [resolve(Settings(f"llama.cpp@9222 {flags}")).can_run_beside_another for flags in ("", "-ngl 9")]
     assert beside == [True, False]
+
+
+NVIDIA, OTHER_GPU = "dev/nvidia0", "dev/dri/renderD128"
+ON_CONDA = {"cpu*": ["7880", "9222", "0.24.0"], "cuda*": ["7880", "0.24.0"]}
+
+
+@pytest.fixture
+def conda_forge(cache, monkeypatch):
+    monkeypatch.setattr(conda, "_listed", lambda package, build, request: ON_CONDA[build])
+
+
+@pytest.mark.parametrize(
+    ("driver", "target", "extra", "version"),
+    [
+        (NVIDIA, "llama.cpp@7880 -ngl 99", "", "7880+cuda"),
+        (NVIDIA, "llama.cpp@latest", "--device CUDA0", "7880+cuda"),
+        ("usr/lib/wsl/lib/libcuda.so.1", "ollama@0.24.0 num_gpu=99", "", "0.24.0+cuda"),
+        (NVIDIA, "llama.cpp@7880", "", "7880"),
+        (NVIDIA, "llama.cpp@7880 -ngl 99", "-ngl 0", "7880"),
+        (NVIDIA, "llama.cpp@7880+cpu -ngl 99", "", "7880+cpu"),
+        (NVIDIA, "llama.cpp@9222 -ngl 99 --device Vulkan0", "", "9222"),
+        (OTHER_GPU, "llama.cpp@9222 -ngl 99", "", "9222"),
+        ("nothing", "llama.cpp@9222 GGML_VK_VISIBLE_DEVICES=0 -ngl 99", "", "9222"),
+    ],
+)
+def test_asking_for_a_gpu_picks_a_build_for_this_machines(driver, target, extra, version, conda_forge, monkeypatch):
+    with_devices(monkeypatch, driver)
+    engine = resolve(Settings(target, engine_args=extra)).installable
+    assert engine.version == version
+    assert engine.fetch.keywords == {"build": f"{version.partition('+')[2] or 'cpu'}*"}
+
+
+@pytest.mark.parametrize(
+    ("driver", "target", "words"),
+    [
+        (NVIDIA, "llama.cpp@9222 -ngl 99", r"no CUDA build of llama.cpp 9222\n.*7880.*--device Vulkan0"),
+        (OTHER_GPU, "llama.cpp@7880 -ngl 99", "no Vulkan back end"),
+        (OTHER_GPU, "ollama@0.24.0 num_gpu=99", "only for NVIDIA"),
+        ("nothing", "llama.cpp@9222 -ngl 99", "this machine shows none"),
+        (NVIDIA, "xllamacpp@11549 -ngl 99", "xllamacpp:PYTHON"),
+        (NVIDIA, "llama-cpp-python@0.3.38 n_gpu_layers=-1", "CMAKE_ARGS"),
+        (NVIDIA, ".@HEAD -ngl 99", "--build-command"),
+    ],
+)
+def test_gpu_that_no_build_can_use_is_told_before_the_run(driver, target, words, conda_forge, monkeypatch):
+    with_devices(monkeypatch, driver)
+    monkeypatch.setattr(commits, "commit_of", lambda checkout, revision: "0" * 40)
+    with pytest.raises(NotInstalled, match=words):
+        resolve(Settings(target)).open()
+
+
+def test_binding_is_compiled_afresh_for_each_cmake_args(monkeypatch):
+    commands = []
+
+    def run(argv, failure):
+        commands.append(list(map(str, argv)))
+        if "venv" in argv:
+            argv[-1].mkdir(parents=True)
+
+    monkeypatch.setattr(pypi, "output_of", run)
+    places = set()
+    for options in ("", "-DGGML_CUDA=ON"):
+        monkeypatch.setenv("CMAKE_ARGS", options)
+        places.add(pypi.interpreter("llama-cpp-python", "0.3.38"))
+    assert (len(places), ["--no-cache-dir" in each for each in commands if "pip" in each]) == (2, [True, True])
 
 
 def test_failed_installation_is_tried_once(cache):

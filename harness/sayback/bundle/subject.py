@@ -65,7 +65,7 @@ def subject_of(
 
 def _safe_to_start(target: TargetInfo | None) -> str:
     """A report may come from anyone. So of the targets that it names, only a plain release is started unasked."""
-    if not target or (target.setup and target.setup.flags):
+    if not target or (target.setup and (target.setup.flags or target.setup.model_flags)):
         return ""
     name, _, version = target.name.partition("@")
     return target.name if name in FROM_CONDA and re.fullmatch(r"b?[\d.]+", version) else ""

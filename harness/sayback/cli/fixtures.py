@@ -50,8 +50,11 @@ def fixtures(
     models = {spec.name: build_with(launches.get(spec.name, ()), spec, folder) for spec in chosen}
     for spec in chosen:
         model = models[spec.name]
-        write_atomically(folder / ollama.modelfile_name(model), ollama.modelfile(model, f"./{model.path.name}"))
         click.echo(f"{model.path}  {model.path.stat().st_size // 1000} kB  fingerprint {spec.fingerprint}")
+        if why := ollama.why_not_alike(model):
+            click.echo(f"  It has no Modelfile: {why}.")
+        else:
+            write_atomically(folder / ollama.modelfile_name(model), ollama.modelfile(model, f"./{model.path.name}"))
     if ECHO.name in models and ENCODER.name in models:
         click.echo("\nServe echo.gguf, and encoder.gguf for the embedding checks.")
         for title, program, flags in (

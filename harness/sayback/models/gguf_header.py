@@ -86,9 +86,22 @@ def read_header(path: Path) -> Header:
         raise UsageError(f"{path}: this GGUF file cannot be read: it claims to have {count} parts")
     if not name:
         return replace(header, damage=f"it is one of {count} parts, and is not named like NAME-00001-of-00002.gguf")
-    paths = [path.with_name(f"{name[1]}-{number:05}-of-{count:05}.gguf") for number in range(1, count + 1)]
+    paths = _part_paths(path, name[1], count)
     parts = [header if each == path else _read_part(each) for each in paths if each == paths[0] or each.exists()]
     return _joined(paths, parts)
+
+
+def parts_of(path: Path) -> list[Path]:
+    """The files of a model, by their names alone."""
+    name = _PART.fullmatch(path.name)
+    if not name:
+        return [path]
+    paths = _part_paths(path, name[1], min(int(path.stem.rpartition("-")[2]), _MOST_PARTS))
+    return paths if path in paths and all(each.exists() for each in paths) else [path]
+
+
+def _part_paths(path: Path, stem: str, count: int) -> list[Path]:
+    return [path.with_name(f"{stem}-{number:05}-of-{count:05}.gguf") for number in range(1, count + 1)]
 
 
 def _joined(paths: list[Path], parts: list[Header]) -> Header:

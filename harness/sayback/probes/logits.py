@@ -1,6 +1,5 @@
 """`logits`: read a miniature's logits, and hold them against the NumPy pass or against each other."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,10 +17,9 @@ from sayback.probes.probe import Probe
 from sayback.protocols.client import Offer
 from sayback.results.divergence import LogitDivergence, Stretch
 from sayback.targets.devices import asks_for_gpu
+from sayback.targets.process import UNKNOWN_ARCHITECTURE, UNKNOWN_TYPE
 
 _NEAR_TIE = 5  # tolerances, since one is a mean over a row, and two logits are compared
-_UNKNOWN_ARCHITECTURE = re.compile(r"unknown model architecture|unsupported (?:model )?architecture")
-_UNKNOWN_TYPE = re.compile(r"invalid ggml type")
 
 
 @dataclass(frozen=True)
@@ -199,7 +197,9 @@ class Logits(Probe):
         """The reply to a valid request. Some engines load a model only now."""
         reply = probe.attempt(request)
         if reply.problem:
-            self._excuse_the_unknown(f"{reply.problem}\n{self.session.engine_log()}")
+            engine = self.session.current
+            logged = engine.process.unknowns(engine.log_start) if engine and engine.process else ""
+            self._excuse_the_unknown(f"{reply.problem}\n{logged}")
         probe.accepted(reply)
         self._check_the_device()
         return reply
@@ -239,9 +239,9 @@ class Logits(Probe):
     def _excuse_the_unknown(self, said: str) -> None:
         spec = self.session.model(self.model).spec
         assert isinstance(spec, MiniatureSpec)
-        if _UNKNOWN_ARCHITECTURE.search(said) and spec.design.architecture in said:
+        if UNKNOWN_ARCHITECTURE.search(said) and spec.design.architecture in said:
             raise UnknownModel(f"this build does not know the architecture {spec.design.architecture}")
-        if _UNKNOWN_TYPE.search(said):
+        if UNKNOWN_TYPE.search(said):
             raise UnknownModel(f"this build does not know the type {spec.design.type}")
 
     def _check_the_device(self) -> None:

@@ -219,6 +219,7 @@ def _setup_facts(setup: Setup | None, title: str) -> list[str]:
     facts = {
         "device": str(setup.device or ""),
         "flags": setup.flags,
+        "only for the weights of --for or --any-model:": setup.model_flags,
         "variables": " ".join(setup.variables),
         "settings from": ", ".join(setup.files),
     }

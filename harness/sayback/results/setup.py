@@ -37,6 +37,7 @@ class Setup:
     files: tuple[str, ...] = ()  # files of settings that the engine says it read
     withheld: tuple[str, ...] = ()  # the shell's variables and the user's files that were kept from it
     ignored: tuple[str, ...] = ()  # variables that it was given, and that this version does not read
+    model_flags: str = ""  # flags and variables that only the user's own models get; the other fields leave them out
 
 
 def differences(old: Setup | None, new: Setup | None) -> list[str]:
@@ -45,6 +46,7 @@ def differences(old: Setup | None, new: Setup | None) -> list[str]:
         return []
     pairs = {
         "flags": (old.flags, new.flags),
+        "flags for your own models": (old.model_flags, new.model_flags),
         "variables": (_beyond(old.variables, new.variables), _beyond(new.variables, old.variables)),
         "files of settings": (_beyond(old.files, new.files), _beyond(new.files, old.files)),
     }

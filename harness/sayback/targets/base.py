@@ -26,6 +26,7 @@ class Engine:
     read_device: Callable[[], Device | None] | None = None
     reads_gguf: bool = True  # false if it holds the fixture in another form, such as a Hugging Face folder
     launches: tuple[Launch, ...] = ()  # those of the model's that it was started with
+    log_start: int = 0  # where this model's part of the log begins, in a process that has served others
 
     @property
     def device(self) -> Device | None:

@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from sayback.errors import NotInstalled, UsageError, suggestion
+from sayback.settings import Settings
 from sayback.targets import launch
 from sayback.targets.environment import public_line
-from sayback.targets.install import commits
+from sayback.targets.install import commits, gpu_builds
 from sayback.targets.install.packages import FROM_CONDA, LATEST, LLAMA_CPP, PACKAGES, Package, from_conda
 
 _FORM = re.compile(r"[^:@]*@")  # a URL, or a kind of target, has its colon first
@@ -49,20 +50,31 @@ def is_by_name(target: str) -> bool:
     return bool(_FORM.match(target))
 
 
-def installable(target: str, build_command: str = "", latest: str = "") -> Installable:
+def installable(settings: Settings, latest: str = "") -> Installable:
     """`latest` is what `@latest` has already been found to mean."""
     launch.require_unix()
-    first, *flags = launch.words(target)
+    first, *flags = launch.words(settings.target)
+    line = " ".join([*flags, settings.engine_args])
     if _CHECKOUT.match(first):
-        return replace(_commit(first, build_command), flags=flags)
+        engine = replace(_commit(first, settings.build_command), flags=flags)
+        if not settings.build_command and gpu_builds.needs_one(LLAMA_CPP, line):
+            return replace(engine, fetch=partial(_raise, gpu_builds.of_a_commit()))
+        return engine
     name, _, wanted = first.partition("@")
     wanted, plus, variant = wanted.partition("+")
     package = _package(name, variant if plus else None)
     if package is LLAMA_CPP and not re.fullmatch(rf"b?\d+|{LATEST}", wanted):
         hint = f"Builds are numbered, as in llama.cpp@9222. A commit of your checkout is ./llama.cpp@{wanted or 'HEAD'}"
         raise UsageError(f"{wanted!r} is not a build of llama.cpp", hint)
+    is_settled = bool(latest) and wanted == LATEST
+    if is_settled:
+        wanted = latest.partition("+")[0]
     try:
-        version = latest.partition("+")[0] if latest and wanted == LATEST else package.version(wanted)
+        if not plus and gpu_builds.needs_one(package, line):
+            variant, version = gpu_builds.chosen(package, wanted, line)
+            plus, package = ("+", _package(name, variant)) if variant else ("", package)
+        else:
+            version = wanted if is_settled else package.version(wanted)
     except NotInstalled as error:  # the run goes on as far as a report that says so
         return Installable(name, f"{wanted}{plus}{variant}", package.kind, partial(_raise, error), flags)
     fetch = partial(package.install, version)

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from sayback.results.setup import CPU, Device
@@ -9,7 +10,13 @@ from sayback.targets.process import Process
 
 _LAYERS = r"-ngl|--(?:n[-_])?gpu[-_]layers|n_gpu_layers|NGPULayers|num_gpu|LLAMA_ARG_N_GPU_LAYERS"
 _DEVICE = r"-dev|--device|LLAMA_ARG_DEVICE"
-_DEVICE_FILES = ("nvidia[0-9]*", "kfd", "dxg", "dri/renderD*")
+_VULKAN = r"GGML_VK_VISIBLE_DEVICES"
+_SPLIT = r"-sm|--split[-_]mode|LLAMA_ARG_SPLIT_MODE"
+NO_DEVICE = ("--device", "none")
+ANY_SPLIT = ("-sm", "layer")  # the other modes want a main GPU, and load nothing without one
+ROOT = Path("/")
+_DEVICE_FILES = ("dev/nvidia[0-9]*", "dev/kfd", "dev/dxg", "dev/dri/renderD*")
+_NVIDIA_FILES = ("dev/nvidia[0-9]*", "proc/driver/nvidia/gpus/*", "usr/lib/wsl/lib/libcuda.so*")
 
 _TELLING = re.compile(r"model buffer size|\"model weights\"|layers to GPU|using device|\"inference compute\"")
 # A trial run, which finds out what fits, lists buffers of size 0.00.
@@ -32,6 +39,10 @@ def may_use_gpu(line: str) -> bool:
     return asks_for_gpu(line) or (not _declines_gpu(line) and machine_has_gpu())
 
 
+def names_vulkan(line: str) -> bool:
+    return _last(_DEVICE, line).startswith("Vulkan") or bool(_last(_VULKAN, line) and not _last(_DEVICE, line))
+
+
 def names_no_device(line: str) -> bool:
     return _last(_DEVICE, line) == "none"
 
@@ -40,7 +51,7 @@ def cpu_flags(line: str) -> list[str]:
     """What keeps llama-server on the CPU unless the line asks for a GPU. With `-ngl 0` it still computes on one."""
     if asks_for_gpu(line) or _last(_DEVICE, line):
         return []
-    return ["--device", "none"]
+    return [*ANY_SPLIT, *NO_DEVICE] if _last(_SPLIT, line) else [*NO_DEVICE]
 
 
 def _declines_gpu(line: str) -> bool:
@@ -54,7 +65,15 @@ def _last(names: str, line: str) -> str:
 
 
 def machine_has_gpu() -> bool:
-    return sys.platform == "darwin" or any(any(Path("/dev").glob(pattern)) for pattern in _DEVICE_FILES)
+    return sys.platform == "darwin" or _has_any(_DEVICE_FILES)
+
+
+def machine_has_nvidia() -> bool:
+    return _has_any(_NVIDIA_FILES)
+
+
+def _has_any(patterns: Sequence[str]) -> bool:
+    return any(any(ROOT.glob(pattern)) for pattern in patterns)
 
 
 class DeviceLog:

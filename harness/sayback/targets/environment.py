@@ -75,12 +75,13 @@ class Environment:
         argv: Sequence[str],
         own: Mapping[str, str] | None = None,
         *,
+        forced: Mapping[str, str] | None = None,
         pipes: bool = False,
         gently: bool = False,
         threads: bool = False,
     ) -> Process:
-        """`own` holds the variables that sayback sets. The target's own win over them."""
-        variables = {**self._config_home, **(own or {}), **self._stated}
+        """`own` holds the variables that sayback sets. The target's own win over them, and `forced` over both."""
+        variables = {**self._config_home, **(own or {}), **self._stated, **(forced or {})}
         return Process(argv, variables, without=self._withheld, pipes=pipes, gently=gently, threads=threads)
 
     @property

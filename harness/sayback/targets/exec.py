@@ -79,13 +79,17 @@ class AdapterTarget:
         if not self._pipe or self._pipe.process.ending():
             self.close()
             self._pipe = _Pipe(self._environment.start(self._argv, pipes=True), self._timeout)
+            start = 0
+        else:
+            start = self._pipe.process.log_size()
         process = self._pipe.process
-        device = DeviceLog(process, process.log_size(), self._device)
         try:
             client = json_lines.load(self._pipe.ask, model, self._repro)
+        except WouldNotStart as error:
+            raise process.explaining(error, start) from None
         except Interrupted as interruption:
             if process.ending(wait=2 if interruption.problem.kind == "broken" else 0):
-                raise process.start_failure(self._timeout) from None
+                raise process.start_failure(self._timeout, start) from None
             process.stop()
             hint = "An adapter answers each line with JSON objects, one a line, and flushes after each."
             log = f"\nThe end of its log:\n{process.log(12)}" if process.log() else ""
@@ -97,8 +101,9 @@ class AdapterTarget:
             client.version,
             given=not client.own_model,
             setup=setup,
-            read_device=device,
+            read_device=DeviceLog(process, start, self._device),
             launches=client.launches,
+            log_start=start,
         )
 
     def close(self) -> None:

@@ -72,7 +72,8 @@ class LlamaCppPythonServer:
         client = HttpClient(address, model.name, self._settings.timeout, EXTENSIONS)
         argv = [self._python, *serving_flags(model, model.path.name, launch.SHOWN_PORT), *self._flags]
         line, setup = self._environment.launch_line(argv), self._environment.setup(self._flags)
-        return Engine(client, process, self._version, line, setup=setup, read_device=DeviceLog(process, read))
+        device = DeviceLog(process, read)
+        return Engine(client, process, self._version, line, setup=setup, read_device=device, log_start=read)
 
     def close(self) -> None:
         if self._server:

@@ -1,11 +1,12 @@
 """The flags with which a build of llama-server is started for each `Launch`. They are found in its own --help."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from sayback.errors import Unsupported
-from sayback.launches import LEAST_CHUNK, SLOTS, Launch
+from sayback.launches import LEAST_CHUNK, SHORT_CONTEXT, SLOTS, Launch
+from sayback.targets.devices import ANY_SPLIT, NO_DEVICE
 
 _LONGEST_DRAFT = "6"
 
@@ -40,6 +41,13 @@ def flags_for(launch: Launch, listed: Help, paths: Mapping[Launch, str]) -> list
     return _FLAGS[launch](listed)
 
 
+def without_flash_switch(flags: Sequence[str], listed: Help) -> list[str]:
+    """Where flash attention is a switch, no later flag can turn it off."""
+    if "on|off" in listed.line("--flash-attn"):
+        return list(flags)
+    return [flag for flag in flags if flag not in ("-fa", "--flash-attn")]
+
+
 def _flash_attention(listed: Help, *, on: bool) -> list[str]:
     """It was a switch before it took a value."""
     if "on|off" in listed.line(listed.first("--flash-attn")):
@@ -62,12 +70,17 @@ def _shifting(listed: Help) -> list[str]:
 
 _TAKES_A_PATH = {Launch.ADAPTER: "--lora", Launch.PROJECTOR: "--mmproj", Launch.SAVED_SLOTS: "--slot-save-path"}
 _FLAGS: dict[Launch, Callable[[Help], list[str]]] = {
-    Launch.CPU: lambda listed: ["--device", "none", *listed.optional("--no-mmproj-offload")],
+    Launch.CPU: lambda listed: [*ANY_SPLIT, *NO_DEVICE, *listed.optional("--no-mmproj-offload")],
     Launch.FLASH_ON: lambda listed: _flash_attention(listed, on=True),
     Launch.FLASH_OFF: lambda listed: [*_flash_attention(listed, on=False), "--cache-type-v", "f16"],
     Launch.Q8_CACHE: lambda listed: [*_flash_attention(listed, on=True), "-ctk", "q8_0", "-ctv", "q8_0"],
     Launch.PARALLEL: lambda listed: ["--parallel", str(SLOTS)],
     Launch.CHUNK_REUSE: lambda listed: [listed.first("--cache-reuse"), str(LEAST_CHUNK), *_shifting(listed)],
-    Launch.CONTEXT_SHIFT: lambda listed: [*listed.optional("--context-shift"), *_shifting(listed)],
+    Launch.CONTEXT_SHIFT: lambda listed: [
+        *listed.optional("--context-shift"),
+        "-c",
+        str(SHORT_CONTEXT),
+        *_shifting(listed),
+    ],
     Launch.NGRAMS: _ngrams,
 }

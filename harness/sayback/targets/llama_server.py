@@ -23,10 +23,10 @@ from sayback.targets.base import Engine, Target
 from sayback.targets.devices import DeviceLog, config_files
 from sayback.targets.environment import Environment, Inheritance, variables_among
 from sayback.targets.install import conda
-from sayback.targets.llama_flags import Help, flags_for
+from sayback.targets.llama_flags import Help, flags_for, without_flash_switch
 from sayback.targets.process import Process
 
-_KEY = "LLAMA_API_KEY"
+_KEY, _FLASH = "LLAMA_API_KEY", "LLAMA_ARG_FLASH_ATTN"
 _TELL_OF_LOADING = ["-lv", "4"]  # newer builds say where the weights went only at this level
 
 
@@ -72,8 +72,9 @@ class LlamaServer:
         given = [value for flag, value in pairwise(self._flags) if flag == "--api-key"]
         self._key = (given[0] if given else self._environment.get(_KEY)).partition(",")[0]
         self._added: list[str] = []  # flags of sayback's, which the user's own come after
+        self._on_cpu: list[str] = []  # and those that come after the user's
         if on_cpu:
-            self._added = devices.cpu_flags(self._line())
+            self._on_cpu = devices.cpu_flags(self._line())
         self._process: Process | None = None
 
     def load(self, model: Model) -> Engine:
@@ -101,8 +102,9 @@ class LlamaServer:
 
     def _start(self, model: Model) -> tuple[Process, int]:
         self.close()
+        forced = {_FLASH: "0"} if Launch.FLASH_OFF in model.launches and self._environment.get(_FLASH) else {}
         self._process, port = launch.launch(
-            lambda port: self._environment.start(self._argv(model, port), threads=is_real(model)),
+            lambda port: self._environment.start(self._argv(model, port), forced=forced, threads=is_real(model)),
             lambda port: launch.answers(port, "/health"),
             self._settings.timeout,
         )
@@ -115,7 +117,8 @@ class LlamaServer:
             paths[Launch.SAVED_SLOTS] = "." if shown else str(reaper.scratch())
         asked = [flag for each in model.launches for flag in flags_for(each, self._help, paths)]
         serving = serving_flags(model, model.path.name if shown else str(model.path), port)
-        return [*self._program, *serving, *self._added, *self._flags, *asked]
+        flags = without_flash_switch(self._flags, self._help) if Launch.FLASH_OFF in model.launches else self._flags
+        return [*self._program, *serving, *self._added, *flags, *self._on_cpu, *asked]
 
     @cached_property
     def _help(self) -> Help:
@@ -125,7 +128,7 @@ class LlamaServer:
         return Help(b"".join(process.lines_from(0)).decode(errors="replace"))
 
     def _line(self) -> str:
-        return " ".join([*self._environment.words, *self._added, *self._flags])
+        return " ".join([*self._environment.words, *self._flags, *self._on_cpu])
 
     @cached_property
     def _has_gpu(self) -> bool | None:

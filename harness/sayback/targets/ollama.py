@@ -4,13 +4,15 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from sayback.errors import Unsupported, UsageError, WouldNotStart
-from sayback.files import write_atomically
+from sayback.errors import Declined, Unsupported, UsageError, WouldNotStart
+from sayback.files import read_json, write_atomically
 from sayback.launches import SLOTS, Launch
 from sayback.models.decoder import DecoderSpec
+from sayback.models.gguf_header import parts_of
 from sayback.models.real import RealSpec, is_real
 from sayback.models.ref import Model
 from sayback.models.twin.spec import TwinSpec
+from sayback.models.user_model import UserModel, user_model
 from sayback.protocols.dialects.ollama import DIALECT
 from sayback.protocols.http_client import HttpClient
 from sayback.redaction import public_name
@@ -26,14 +28,19 @@ from sayback.targets.process import Process
 # Ollama's defaults are not OpenAI's, and its OpenAI routes have no fields to turn these off.
 _NEUTRAL_SAMPLERS = {"top_k": 0, "top_p": 1, "min_p": 0, "repeat_penalty": 1}
 _NEW_ENGINE = "OLLAMA_NEW_ENGINE"
+_CHOICES = (_NEW_ENGINE, "OLLAMA_GO_TEMPLATE")  # the first is read before 0.30, and the second from then on
+_SLOWEST_COPY = 10_000_000  # bytes a second. `create` reads the weights twice, and writes them into its store
+# Ollama gives these a renderer and a parser by their architecture, which is not a twin's. As GGUF and config.json say.
+_BY_ARCHITECTURE = re.compile(r"gemma4(_text)?|laguna|nemotron_h\w*")
+_HARMONY = re.compile(r"gpt[-_]?oss")
 _LAYERS = "num_gpu"  # a parameter of each model, and no variable
 _DEVICES = ("OLLAMA_VULKAN", "OLLAMA_IGPU_ENABLE", "OLLAMA_LLM_LIBRARY", "OLLAMA_LIBRARY_PATH")
-_INHERITANCE = Inheritance(withheld=(*LLAMA_CPP, "OLLAMA_*"), kept=(_NEW_ENGINE, *_DEVICES))
+_INHERITANCE = Inheritance(withheld=(*LLAMA_CPP, "OLLAMA_*"), kept=(*_CHOICES, *_DEVICES))
 _LAUNCHES: dict[Launch, dict[str, str]] = {
     Launch.CPU: {},
     Launch.ADAPTER: {},
     Launch.FLASH_ON: {"OLLAMA_FLASH_ATTENTION": "1"},
-    Launch.FLASH_OFF: {"OLLAMA_FLASH_ATTENTION": "0"},
+    Launch.FLASH_OFF: {"OLLAMA_FLASH_ATTENTION": "0", "OLLAMA_KV_CACHE_TYPE": "f16"},
     Launch.Q8_CACHE: {"OLLAMA_FLASH_ATTENTION": "1", "OLLAMA_KV_CACHE_TYPE": "q8_0"},
     Launch.PARALLEL: {"OLLAMA_NUM_PARALLEL": str(SLOTS)},
 }
@@ -55,7 +62,9 @@ def modelfile(model: Model, path: str) -> str:
     parameters = {"num_thread": 1, **({} if model.embeds else {"num_ctx": model.context, **_NEUTRAL_SAMPLERS})}
     if is_real(model):
         del parameters["num_thread"]
-    lines = [f'FROM "{path}"', *(f"PARAMETER {name} {value}" for name, value in parameters.items())]
+    folder = path.removesuffix(model.path.name)
+    lines = [f'FROM "{folder}{part.name}"' for part in parts_of(model.path)]
+    lines += [f"PARAMETER {name} {value}" for name, value in parameters.items()]
     if isinstance(model.spec, DecoderSpec) and model.spec.ollama_template:
         if '"""' in model.spec.ollama_template:
             raise UsageError(
@@ -65,8 +74,34 @@ def modelfile(model: Model, path: str) -> str:
     if isinstance(model.spec, TwinSpec | RealSpec) and model.spec.recipe:
         lines += model.spec.recipe.modelfile_lines()
     if adapter := model.companions.get(Launch.ADAPTER):
-        lines.append(f'ADAPTER "{path.removesuffix(model.path.name)}{adapter.name}"')
+        lines.append(f'ADAPTER "{folder}{adapter.name}"')
     return "\n".join(lines) + "\n"
+
+
+def why_not_alike(model: Model) -> str:
+    """Why Ollama would not treat a twin as it treats the real model, if so."""
+    twin = model.spec
+    if not isinstance(twin, TwinSpec):
+        return ""
+    architecture = _architecture(user_model(str(twin.header.path)))
+    if _HARMONY.fullmatch(architecture):
+        return f"Ollama picks its parser by the architecture {architecture}, which a twin does not have"
+    if architecture == "gemma4" and twin.vocabulary.family == "llama":
+        return "Ollama picks this model's tokenizer by the architecture gemma4, which a twin does not have"
+    if _BY_ARCHITECTURE.fullmatch(architecture) and not (twin.recipe and twin.recipe.renderer and twin.recipe.parser):
+        return (
+            f"Ollama picks its renderer and parser by the architecture {architecture}, which a twin does not have. "
+            "Create the model in Ollama, and give --for its name there"
+        )
+    return ""
+
+
+def _architecture(model: UserModel) -> str:
+    config = model.path / "config.json"
+    if not config.is_file():
+        return model.architecture
+    keys = read_json(config)
+    return str(keys.get("model_type", "")) if isinstance(keys, dict) else ""
 
 
 class Ollama:
@@ -93,6 +128,8 @@ class Ollama:
     def load(self, model: Model) -> Engine:
         if lacking := [each.value for each in model.launches if each not in _LAUNCHES]:
             raise Unsupported(f"sayback cannot start this target with {lacking[0]}")
+        if why := why_not_alike(model):
+            raise Declined(why)
         asked = {name: value for each in model.launches for name, value in _LAUNCHES[each].items()}
         if not self._server or self._server[0].ending() or asked != self._asked:
             self.close()
@@ -108,15 +145,16 @@ class Ollama:
             self._create(model, port)
         address = launch.local_address(port, self._settings)
         client = HttpClient(address, model_name(model), self._settings.timeout, native=lambda: DIALECT)
-        line, device = self._launch_line(model), DeviceLog(process, process.log_size())
+        line, start = self._launch_line(model), process.log_size()
         return Engine(
             client,
             process,
             self._version,
             line,
             setup=self._setup(process),
-            read_device=device,
+            read_device=DeviceLog(process, start),
             launches=model.launches,
+            log_start=start,
         )
 
     def close(self) -> None:
@@ -127,16 +165,15 @@ class Ollama:
         self._home = self._home or reaper.scratch()
         own = {"HOME": str(self._home), "OLLAMA_MODELS": str(self._home / "models"), "OLLAMA_NO_CLOUD": "1"}
         own |= {"OLLAMA_HOST": f"{launch.HOST}:{port}", "OLLAMA_MAX_LOADED_MODELS": "1"}
-        return self._environment.start([self._program, *arguments], own | self._asked)
+        return self._environment.start([self._program, *arguments], own, forced=self._asked)
 
     def _setup(self, server: Process) -> Setup:
         """The server starts its log with the variables that it reads. From 0.30 on, there is one runner alone."""
         flags = [f"{_LAYERS}={self._layers}"] if self._layers else []
         setup = self._environment.setup(flags, self._package.build if self._package else "")
         listed = next((line for line in server.lines_from(0) if b"server config" in line), None)
-        if self._environment.get(_NEW_ENGINE) and listed and _NEW_ENGINE.encode() not in listed:
-            return replace(setup, ignored=(_NEW_ENGINE,))
-        return setup
+        ignored = (name for name in _CHOICES if self._environment.get(name) and listed and name.encode() not in listed)
+        return replace(setup, ignored=tuple(ignored))
 
     def _create(self, model: Model, port: int) -> None:
         path, text = reaper.scratch() / "Modelfile", modelfile(model, str(model.path.absolute()))
@@ -146,11 +183,12 @@ class Ollama:
             text += f"PARAMETER {_LAYERS} {self._layers or 0}\n"
         write_atomically(path, text)
         creation = self._run(port, "create", model_name(model), "-f", str(path))
-        ending = creation.ending(wait=self._settings.timeout) or "took too long (see --timeout)"
+        size = sum(part.stat().st_size for part in parts_of(model.path) if part.exists())
+        ending = creation.ending(wait=self._settings.timeout + size / _SLOWEST_COPY) or "took too long (see --timeout)"
         creation.stop()
         if creation.popen.returncode:
             cause = creation.log(3).rpartition("Error: ")[2]  # what comes before is a progress bar
-            raise WouldNotStart(f"`ollama create` {ending} on {model.path.name}", cause)
+            raise creation.explaining(WouldNotStart(f"`ollama create` {ending} on {model.path.name}", cause))
         self._created[model_name(model)] = model.path
 
     def _launch_line(self, model: Model) -> str:

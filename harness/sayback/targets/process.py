@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -14,6 +15,8 @@ _LOG_BYTES = 16_000
 # Maths libraries keep idle threads spinning, which doubles the cost of a tiny model.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _DEFAULTS = {"GGML_NO_BACKTRACE": "1"}  # or an abort starts a debugger, and looks like a hang
+UNKNOWN_ARCHITECTURE = re.compile(r"unknown model architecture|unsupported (?:model )?architecture")
+UNKNOWN_TYPE = re.compile(r"invalid ggml type")
 
 
 class Process:
@@ -87,15 +90,31 @@ class Process:
             while (line := log.readline(_LOG_BYTES)).endswith(b"\n") or len(line) == _LOG_BYTES:
                 yield line
 
-    def start_failure(self, waited: float) -> WouldNotStart:
-        """Stop it, and say why it never became ready."""
+    def unknowns(self, place: int = 0) -> str:
+        """Where it first says, from this byte on, that it does not know an architecture or a tensor type."""
+        for line in self.lines_from(place):
+            text = line.decode(errors="replace")
+            if UNKNOWN_ARCHITECTURE.search(text) or UNKNOWN_TYPE.search(text):
+                return redact(text).strip()
+        return ""
+
+    def explaining(self, error: WouldNotStart, place: int = 0) -> WouldNotStart:
+        """The error with that line too. A wrapper's traceback can push it out of the end of the log."""
+        line = self.unknowns(place)
+        if line in str(error):
+            return error
+        return type(error)(error.message, f"{error.hint}\nEarlier in its log:\n{line}".strip())
+
+    def start_failure(self, waited: float, place: int = 0) -> WouldNotStart:
+        """Stop it, and say why it never became ready. The log of this model begins at `place`."""
         ending = self.ending()
         fatal = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
         kind = CrashedAtStart if -(self.popen.returncode or 0) in fatal else WouldNotStart
         self.stop()
         cause = f"{ending} before it was ready" if ending else f"was not ready after {waited:g} s (see --timeout)"
         log = self.log(12)
-        return kind(f"{self.name} {cause}", f"The end of its log:\n{log}" if log else "Try to start it by hand.")
+        hint = f"The end of its log:\n{log}" if log else "Try to start it by hand."
+        return self.explaining(kind(f"{self.name} {cause}", hint), place)
 
     def stop(self) -> None:
         """End it and everything that it started."""

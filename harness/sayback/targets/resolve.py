@@ -23,6 +23,7 @@ from sayback.targets.devices import asks_for_gpu, may_use_gpu
 from sayback.targets.environment import chosen_devices, public_line
 from sayback.targets.install.packages import PACKAGES
 from sayback.targets.kinds import KINDS, SCHEMES, Starter, TargetKind
+from sayback.targets.model_flags import ByModel, Flags, SplitFlags, split_flags
 
 
 @dataclass(frozen=True)
@@ -86,8 +87,22 @@ class Resolved:
         _check_started(settings)
         if self.installable:
             rest = shlex.join([str(self.installable.install()), *self.installable.flags])
+        in_line = SplitFlags()  # a command of the user's own is run as it is written
+        if self.starter is Starter.SAYBACK:
+            in_line = split_flags(launch.path_and_words(rest))
+        extra = split_flags(launch.words(settings.engine_args))
+        if not (in_line.of_a_model or extra.of_a_model):
+            return self._started(rest, settings)
+        line = shlex.join(in_line.shared) if in_line.of_a_model else rest
+
+        def open_with(flags: Flags) -> Target:
+            return self._started(line, replace(settings, engine_args=shlex.join([*extra.shared, *flags])))
+
+        return ByModel(open_with, in_line.of_a_model + extra.of_a_model, settings)
+
+    def _started(self, line: str, settings: Settings) -> Target:
         if not self.command:
-            return self._kind().open(rest, settings)
+            return self._kind().open(line, settings)
         server = CommandedServer(self.command, settings)
         return OnFolders(server) if self.command.format == "hf" else server
 
@@ -121,7 +136,7 @@ def resolve(settings: Settings, *, latest: str = "") -> Resolved:
     check_usable(settings.for_models, settings.suites)
     if not is_by_name(settings.target):
         return resolved
-    engine = installable(settings.target, settings.build_command, latest)
+    engine = installable(settings, latest)
     return replace(resolved, settings=replace(settings, label=settings.label or engine.label), installable=engine)
 
 

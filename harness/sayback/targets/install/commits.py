@@ -1,12 +1,15 @@
 """llama-server, built from a commit of the user's own checkout. The checkout is only read."""
 
 import os
+import re
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from sayback.errors import NotInstalled, UsageError
 from sayback.paths import cache_folder
+from sayback.redaction import public_name
 from sayback.targets.install.cache import call, digest, ensure, locked
 
 # The server alone, with no download, and not tuned to this processor: a cache may move to another machine.
@@ -14,6 +17,7 @@ from sayback.targets.install.cache import call, digest, ensure, locked
 BUILD_COMMAND = (
     "cmake -B build -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=OFF -DGGML_NATIVE=OFF -DLLAMA_BUILD_TESTS=OFF"
     " -DLLAMA_CURL=OFF -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_UI=OFF -DLLAMA_USE_PREBUILT_UI=OFF"
+    " -DLLAMA_BUILD_WEBUI=OFF -DLLAMA_USE_PREBUILT_WEBUI=OFF"
     ' && cmake --build build --target llama-server --parallel "$(getconf _NPROCESSORS_ONLN)"'
 )
 # A program's own library path leads back to the build tree, which by then holds another commit's libraries.
@@ -60,9 +64,24 @@ def _copy(checkout: Path, commit: str, tree: Path) -> None:
     for lock in tree.glob(".git/*.lock"):  # left by a git that was killed: this run holds the tree
         lock.unlink()
     _git(tree, "init", "--quiet")
-    _git(tree, "fetch", "--quiet", "--depth=1", _git(checkout, "rev-parse", "--absolute-git-dir"), commit)
+    _fetch(checkout, commit, tree)
     _git(tree, "checkout", "--quiet", "--force", "--detach", commit)
     _git(tree, "clean", "--quiet", "--force", "-d", "--exclude=/build")
+
+
+def _fetch(checkout: Path, commit: str, tree: Path) -> None:
+    """A partial clone may lack the commit's files. They then come from where the clone itself would get them."""
+    *earlier, last = [_git(checkout, "rev-parse", "--absolute-git-dir"), *_promisors(checkout)]
+    for source in earlier:
+        with suppress(UsageError):
+            _git(tree, "fetch", "--quiet", "--depth=1", "--", source, commit)
+            return
+    _git(tree, "fetch", "--quiet", "--depth=1", "--", last, commit)
+
+
+def _promisors(checkout: Path) -> list[str]:
+    remotes = re.findall(r"(?m)^remote\.(.+)\.promisor=true$", _git(checkout, "config", "--list"))
+    return [_git(checkout, "remote", "get-url", "--", remote) for remote in remotes]
 
 
 def _compile(tree: Path, command: str, revision: str) -> Path:
@@ -88,7 +107,7 @@ def _git(folder: Path, *arguments: str, about: str = "") -> str:
     done = subprocess.run(["git", "-C", folder, *arguments], env=_outside_git(), capture_output=True, text=True)
     if done.returncode:
         cause = f"cannot find the commit {about!r}" if about else f"git {arguments[0]} failed"
-        raise UsageError(f"{folder}: {cause}", done.stderr.strip())
+        raise UsageError(f"{folder}: {cause}", public_name(done.stderr.strip()))
     return done.stdout.strip()
 
 

@@ -32,17 +32,24 @@ class Package:
 
     def version(self, wanted: str) -> str:
         """The version that `wanted` names. One that is in the cache is found without the network."""
+        if version := self.find(wanted):
+            return version
+        if wanted == LATEST:
+            raise UnknownVersion(f"there is no {self.name} for this platform")
+        wanted = _untagged(wanted)
+        hint = self.nearest(wanted)
+        if self.name == LLAMA_CPP.name:
+            hint += f"\n{_elsewhere(wanted)}"
+        raise UnknownVersion(f"there is no {self.name} {wanted} for this platform", hint)
+
+    def find(self, wanted: str) -> str:
+        """The same, or nothing if there is none."""
         if wanted == LATEST:
             return self._latest()
-        wanted = re.sub(r"^[bv](?=\d)", "", wanted)  # as in the tags b9222 and v0.24.0
+        wanted = _untagged(wanted)
         if not re.fullmatch(r"\d[\w.-]*", wanted):
             raise UsageError(f"{wanted!r} is not a version of {self.name}", f"For example: {self.name}@{LATEST}")
-        if version := self._among(self.cached(), wanted):
-            return version
-        offered = self.offered()
-        if version := self._among(offered, wanted):
-            return version
-        raise UnknownVersion(f"there is no {self.name} {wanted} for this platform", self._instead(offered, wanted))
+        return self._among(self.cached(), wanted) or self._among(self.offered(), wanted)
 
     def _among(self, versions: Sequence[str], wanted: str) -> str:
         if wanted in versions:
@@ -56,19 +63,22 @@ class Package:
             if not (releases := _releases(self.cached())):
                 raise
             tell(f"Cannot ask for the latest {self.name}. Using {releases[-1]}, the newest in the cache.")
-        if not releases:
-            raise UnknownVersion(f"there is no {self.name} for this platform")
-        return releases[-1]
+        return releases[-1] if releases else ""
 
-    def _instead(self, offered: Sequence[str], wanted: str) -> str:
-        releases = _releases(offered)
+    def nearest(self, wanted: str) -> str:
+        """A sentence on the versions that there are instead."""
+        releases = _releases(self.offered())
         if not releases:
             return "There is no other version of it either."
         spelling = str if "." in wanted else self.short
         place = bisect_left(releases, _numbers(wanted), key=lambda version: _numbers(spelling(version)))
         nearest = ", ".join(releases[max(place - _NEAREST, 0) : place + _NEAREST])
-        hint = f"The nearest versions are {nearest}, and the latest is {releases[-1]}."
-        return f"{hint}\n{_elsewhere(wanted)}" if self.name == LLAMA_CPP.name else hint
+        return f"The nearest versions are {nearest}, and the latest is {releases[-1]}."
+
+
+def _untagged(version: str) -> str:
+    """From a tag such as b9222 or v0.24.0."""
+    return re.sub(r"^[bv](?=\d)", "", version)
 
 
 def _elsewhere(build: str) -> str:

@@ -30,14 +30,21 @@ def interpreter(package: str, version: str) -> Path:
     def install() -> None:
         if package == _COMPILED:
             tell("  It compiles, which takes some minutes and a C++ compiler.")
-        _create(prefix, what, f"{package}=={version}")
+        _create(prefix, what, *_pip_options(package), f"{package}=={version}")
 
     ensure(prefix, what, lambda: _is_whole(prefix), install)
     return _python(prefix)
 
 
+def _pip_options(package: str) -> list[str]:
+    """A wheel in pip's cache may have been built with any CMAKE_ARGS, and so may one on an index."""
+    if package != _COMPILED:
+        return []
+    return ["--no-cache-dir", f"--no-binary={package}"] if os.environ.get("CMAKE_ARGS") else ["--no-cache-dir"]
+
+
 def _prefix(package: str, version: str) -> Path:
-    options = os.environ.get("CMAKE_ARGS", "") if package == _COMPILED else ""
+    options = " ".join([os.environ.get("CMAKE_ARGS", ""), *_pip_options(package)]) if package == _COMPILED else ""
     return cache_folder() / f"{package}-{version}-{digest(sys.version, options)}"
 
 
