@@ -25,7 +25,7 @@ TEXTS = [
     "word " * 2000,
     "The fifth text closes the file, as a last text would.",
 ]
-YOURS = ["--suite=model", "-k=your_texts", "--texts=texts.txt"]
+YOURS = ["--suite=model", "-kyour_texts", "--texts=texts.txt"]
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +77,15 @@ def hook(request, send):
     return send()
 """
     formats = [f"--{name}=out.{name}" for name in ("html", "junit", "markdown")]
-    options = ["--for=mine.gguf", "--suite=model", "--texts=texts.txt", "--verbose", "--json=out.json", *formats]
+    options = [
+        "--for=mine.gguf",
+        "--suite=model",
+        "-ktexts or long",
+        "--texts=texts.txt",
+        "--verbose",
+        "--json=out.json",
+        *formats,
+    ]
     done = sayback("run", faulty(quoting), *options, cwd=folder)
     assert (done.returncode, "on text 2 of --texts" in done.stdout) == (1, True), done.output
     outputs = [done.output, *(path.read_text(encoding="utf-8") for path in folder.glob("out.*"))]
@@ -98,7 +106,7 @@ def hook(request, send):
                 each["logprob"] -= 0.6 * (number % 2)
     return status, reply
 """
-    done = sayback("run", faulty(stale), "--for=mine.gguf", "--suite=model", "-k=cached_equals", cwd=folder)
+    done = sayback("run", faulty(stale), "--for=mine.gguf", "--suite=model", "-kcached_equals", cwd=folder)
     assert (done.returncode, "within 0.05 of the fresh ones" in done.stdout) == (1, True), done.output
 
 
@@ -123,7 +131,7 @@ def test_gate_that_is_ended_during_its_rounds_keeps_what_had_finished(folder, fa
         process.send_signal(signal.SIGTERM)
     reports = json.loads((folder / "g.json").read_text())["reports"].values()
     assert process.returncode == 3
-    assert [sum(each["outcome"] == "pass" for each in side["results"]) for side in reports] == [5, 5]
+    assert [sum(bool(each["measured"]) for each in side["results"]) for side in reports] == [4, 4]
 
 
 @pytest.mark.parametrize("suite", ["model", "template"])
@@ -132,6 +140,6 @@ def test_model_that_loads_on_neither_side_has_no_verdict(suite, tmp_path):
     build(replace(spec, design=replace(spec.design, architecture="novel")), tmp_path / "model.gguf")
     (tmp_path / "template.jinja").write_text("{% with a = 1 %}{% endwith %}" + TEMPLATE)
     given = "model.gguf" if suite == "model" else "template.jinja"
-    selection = [f"--suite={suite}", "--suite=stop", "-k=model or text_comes_back or end_token_first"]
+    selection = [f"--suite={suite}", "--suite=stop", "-kmodel or text_comes_back or end_token_first"]
     done = sayback("gate", sound(), sound(), f"--for={given}", *selection, cwd=tmp_path)
     assert (done.returncode, f"{suite} was not judged for {suite}" in done.stdout) == (3, True), done.output

@@ -56,7 +56,8 @@ def cost(samples, name="generation", alternation="a"):
     ("old", "new", "code"),
     [
         (odds(), odds(0.15), 0),
-        (odds(), odds(shift=3), 0),
+        (odds(), odds(shift=0.3), 0),
+        (odds(), odds(shift=0.6), 1),
         (odds(), odds(0.3), 1),
         (odds(noise=0.15), odds(0.3), 0),
         (odds(), odds(0.9, noise=5), 1),

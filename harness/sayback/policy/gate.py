@@ -102,7 +102,8 @@ def _refusal(old: Report, new: Report, pairing: Pairing) -> str:
         return "OLD cannot be judged: it fails its controls"
     if any(before.outcome in JUDGED or after.outcome in JUDGED for before, after in pairing.pairs):
         return ""
-    why = next((f": {after.message}" for _, after in pairing.pairs if after.message), "")
+    unjudged = [each for each in (*new.results, *old.results) if each.outcome not in JUDGED and each.message]
+    why = f": {max(unjudged, key=lambda each: each.applies).message}" if unjudged else ""
     return _other_fixtures(pairing) or f"OLD and NEW have no judged check in common{why}"
 
 

@@ -149,7 +149,7 @@ def _cost(old: Measurement, new: Measurement) -> Ruling:
     elif costs.took_turns(old, new):
         why = f"the time budget did not last for {costs.FEWEST_ROUNDS} rounds; raise --time-budget"
     else:
-        why = "speed is compared closely only where OLD and NEW take turns, so not with a saved report"
+        why = "speed is compared only where OLD and NEW take turns, so not with a saved report or after an interrupt"
     return _Unknown(f"{seen}; {why}", alarming=True) if costs.is_alarming(old, new) else _Unknown(why)
 
 

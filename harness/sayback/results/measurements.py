@@ -36,8 +36,9 @@ class Measurement:
 
 
 def distance(one: Odds, other: Odds) -> float:
-    """The root mean square of the differences of the logprobs, without a shift of them all.
+    """The root mean square of the differences of the logprobs.
 
+    A shift of them all is taken out and counts half, since the noise of the likeliest token alone brings one.
     A token that one list lacks is at best as likely there as that list's last, and counts for that much.
     """
     shared = [one[token] - other[token] for token in one if token in other]
@@ -46,7 +47,7 @@ def distance(one: Odds, other: Odds) -> float:
     shift = statistics.fmean(shared)
     errors = [difference - shift for difference in shared]
     errors += [*_falls(one, other, shift), *_falls(other, one, -shift)]
-    return math.sqrt(statistics.fmean(error**2 for error in errors))
+    return max(math.sqrt(statistics.fmean(error**2 for error in errors)), abs(shift) / 2)
 
 
 def _falls(one: Odds, other: Odds, shift: float) -> list[float]:
