@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from sayback.results.measurements import NOTHING_IN_COMMON, Measurement, distance
 from sayback.results.vectors import relative_errors
 
-# Rounding throws single prefixes much further off than a text's median, most where it picks another expert.
-_FOR_ONE_PREFIX, _LEAST_FOR_ONE, _MOST_FOR_ONE = 4, 0.4, 1.5
+# Rounding throws single prefixes much further off than the median of many, most where it picks another expert.
+_LEAST_FOR_ONE, _MOST_FOR_ONE = 0.4, 1.5
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,12 @@ class TextDistance:
     silent: int = 0  # prefixes for which OLD has logprobs, and NEW has none
 
     @property
+    def all(self) -> list[float]:
+        return [*self.distances, *[NOTHING_IN_COMMON] * self.silent]
+
+    @property
     def typical(self) -> float:
-        return statistics.median([*self.distances, *[NOTHING_IN_COMMON] * self.silent])
+        return statistics.median(self.all)
 
     @property
     def largest(self) -> float:
@@ -42,8 +46,14 @@ def text_distances(old: Measurement, new: Measurement) -> list[TextDistance]:
     return found
 
 
-def limit_for_one_prefix(old: Measurement) -> float:
-    return min(max(_FOR_ONE_PREFIX * old.limit, _LEAST_FOR_ONE), _MOST_FOR_ONE)
+def overall(texts: Sequence[TextDistance]) -> float:
+    return statistics.median([each for text in texts for each in text.all] or [0.0])
+
+
+def limit_for(old: Measurement, prefixes: int) -> float:
+    """Of the median over so many prefixes. The fewer they are, the more it varies."""
+    limit = old.limit * (1 + 3 / prefixes)
+    return min(max(limit, _LEAST_FOR_ONE) if prefixes == 1 else limit, _MOST_FOR_ONE)
 
 
 def passed_over(old: Measurement, new: Measurement) -> list[int]:

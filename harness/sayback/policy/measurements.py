@@ -1,13 +1,13 @@
 """Holding what NEW measured on the real weights against what OLD did. Where it is too far off, NEW's result fails."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from sayback.errors import Harm
 from sayback.policy import costs
-from sayback.policy.answers import limit_for_one_prefix, text_distances
+from sayback.policy.answers import TextDistance, limit_for, overall, text_distances
 from sayback.results.measurements import MARGIN, Measurement
 from sayback.results.record import Outcome, Report, Result
 from sayback.text import shared_start, some
@@ -88,30 +88,34 @@ def _prompt(old: Measurement, new: Measurement) -> Ruling:
 
 
 def _odds(old: Measurement, new: Measurement) -> Ruling:
-    texts, for_one = text_distances(old, new), limit_for_one_prefix(old)
+    """Each text, then each prefix, and then all prefixes together."""
+    texts = text_distances(old, new)
     if not texts:
         return _Unknown("OLD gave no logprobs for these texts")
-    if far := [text for text in texts if text.typical > old.limit]:
-        message = f"on {_named([text.number for text in far])}; the limit is {MARGIN} times this model's noise on OLD"
-        largest = max(text.typical for text in far)
-        return _Worse(message, f"logprobs within {old.limit:.3f} of OLD's", f"a distance of {largest:.3f}")
-    if far := [text for text in texts if text.largest > for_one]:
-        message = f"after some prefixes of {_named([text.number for text in far])}"
-        largest = max(text.largest for text in far)
-        return _Worse(message, f"logprobs within {for_one:.3f} of OLD's everywhere", f"a distance of {largest:.3f}")
-    return None
+    if far := [text for text in texts if text.typical > limit_for(old, len(text.all))]:
+        worst = max(far, key=lambda text: text.typical)
+        return _too_far(f"on {_named(far)}", worst.typical, limit_for(old, len(worst.all)))
+    if far := [text for text in texts if text.largest > limit_for(old, 1)]:
+        return _too_far(f"at a prefix of {_named(far)}", max(text.largest for text in far), limit_for(old, 1))
+    limit = limit_for(old, sum(len(text.all) for text in texts))
+    return _too_far("over all texts", overall(texts), limit) if overall(texts) > limit else None
+
+
+def _too_far(where: str, distance: float, limit: float) -> _Worse:
+    message = f"{where}; the limit comes from this model's noise on OLD"
+    return _Worse(message, f"logprobs within {limit:.3f} of OLD's", f"a distance of {distance:.3f}")
 
 
 def _vectors(old: Measurement, new: Measurement) -> Ruling:
     far = [text for text in text_distances(old, new) if text.largest > old.limit]
     if not far:
         return None
-    message, largest = f"on {_named([text.number for text in far])}", max(text.largest for text in far)
+    message, largest = f"on {_named(far)}", max(text.largest for text in far)
     return _Worse(message, f"each element within {old.limit:.1e} of OLD's", f"an error of {largest:.1e}")
 
 
-def _named(numbers: list[int]) -> str:
-    return f"{'text' if len(numbers) == 1 else 'texts'} {some(list(map(str, numbers)), _MOST_NAMED)}"
+def _named(texts: Sequence[TextDistance]) -> str:
+    return f"{'text' if len(texts) == 1 else 'texts'} {some([str(text.number) for text in texts], _MOST_NAMED)}"
 
 
 def _cache(old: Measurement, new: Measurement) -> Ruling:

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from sayback.models.store import ref_in_report
-from sayback.policy.answers import passed_over, text_distances
+from sayback.policy.answers import limit_for, overall, passed_over, text_distances
 from sayback.policy.comparison import Comparison
 from sayback.policy.costs import COSTS, Ratio, ratio_of
 from sayback.policy.measurements import is_comparable
 from sayback.results.measurements import Measurement
-from sayback.results.record import Report, Result
+from sayback.results.record import FAILED, Report, Result
 from sayback.text import shared_start
 
 _LOWEST, _HIGHEST = 0.25, 4.0  # the ratios at the ends of the axis
@@ -47,10 +47,11 @@ class Bars:
     distance: float
     limit: float
     noise: float
+    failed: bool  # which one text or one prefix can bring about
 
     @property
     def state(self) -> str:
-        return "worse" if self.distance > self.limit else "fine"
+        return "worse" if self.failed else "fine"
 
     def height(self, value: float) -> float:
         top = max([*self.values, 1.3 * self.limit]) or 1
@@ -105,7 +106,8 @@ def notes_of(subject: Report | Comparison) -> Iterator[str]:
     for sheet in sheets_of(subject):
         if sheet.bars:
             parts = [f"{bars.title} {bars.distance:.2g} (limit {bars.limit:.2g})" for bars in sheet.bars]
-            yield f"{sheet.model}, distance from OLD: {', '.join(parts)}"
+            how = "differently" if any(bars.failed for bars in sheet.bars) else "as before"
+            yield f"{sheet.model} answers {how}. Distance from OLD: {', '.join(parts)}"
         for replies in sheet.replies:
             if replies.old != replies.new:
                 after = f"part after {replies.shared[-30:]!r}"
@@ -137,7 +139,10 @@ def _bars(result: Result, old: Measurement, new: Measurement) -> Bars:
     title = result.check.partition("/")[2].removesuffix("_are_as_before").replace("_", " ")
     texts = text_distances(old, new)
     values = tuple(value for text in texts for value in text.distances)
-    return Bars(title, values, max((text.typical for text in texts), default=0), old.limit, old.noise)
+    if new.vectors:
+        return Bars(title, values, max(values, default=0), old.limit, old.noise, result.outcome in FAILED)
+    limit = limit_for(old, sum(len(text.all) for text in texts) or 1)
+    return Bars(title, values, overall(texts), limit, old.noise, result.outcome in FAILED)
 
 
 def _replies(old: Measurement, new: Measurement) -> Replies:

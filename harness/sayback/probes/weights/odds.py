@@ -18,7 +18,7 @@ from sayback.script import bytes_of, text_of, undamaged
 
 Texts = Mapping[int, str]  # by number
 _ALTERNATIVES, _PREFIXES, _LEAST_PREFIXES = 20, 24, 6
-_STEPS = 4  # tokens that are generated to measure the noise
+_STEPS = (8, 16, 24)  # the noise is measured after so many generated tokens
 # With quantized weights an engine also rounds what it multiplies them by, so that any change of order shows.
 _ODDS_FLOOR = {False: 0.02, True: 0.08}
 _UNRELATED = "0 1 2 3"
@@ -53,7 +53,7 @@ def measured_odds(model: RealModel, given: Texts, *, start: float = 0.0, private
 
 
 def own_noise(model: RealModel) -> float:
-    """The distance between generating a few tokens and reading them in one batch. No cached prompt takes part."""
+    """The distance between generating some tokens and reading them in one batch. No cached prompt takes part."""
     return model.once("noise", lambda: _noise(model))
 
 
@@ -123,17 +123,16 @@ def _along(model: RealModel, text: str, places: Sequence[int]) -> Iterator[Odds]
 
 def _noise(model: RealModel) -> float:
     distances, has_alternatives = [], False
-    for text in (texts.PROSE, texts.CODE):
-        for place in texts.cuts(text[: model.spec.context // 2], 4):
-            stepwise = _generated(model, text[:place], _STEPS, fresh=True)
-            entries = stepwise.choice.logprobs
-            has_alternatives |= any(len(entry.top) > 1 for entry in entries)
-            if len(entries) != _STEPS:
-                continue
-            prompt = text[:place] + "".join(entry.token for entry in entries[:-1])
-            batched = _generated(model, prompt, 1, fresh=True)
-            if batched.choice.logprobs and _prompt_tokens(batched) - _prompt_tokens(stepwise) == _STEPS - 1:
-                distances.append(distance(_odds_in(entries[-1]), _odds_in(batched.choice.logprobs[0])))
+    for text in (texts.PROSE, texts.CODE, texts.PROSE.rpartition(". ")[2]):
+        start = text[: texts.cuts(text, len(text))[0]]
+        stepwise = _generated(model, start, _STEPS[-1] + 1, fresh=True)
+        entries = stepwise.choice.logprobs
+        has_alternatives |= any(len(entry.top) > 1 for entry in entries)
+        for steps in (count for count in _STEPS if count < len(entries)):
+            batched = _generated(model, start + "".join(entry.token for entry in entries[:steps]), 1, fresh=True)
+            has_the_same_tokens = _prompt_tokens(batched) - _prompt_tokens(stepwise) == steps
+            if has_the_same_tokens and batched.choice.logprobs:
+                distances.append(distance(_odds_in(entries[steps]), _odds_in(batched.choice.logprobs[0])))
     if not has_alternatives:
         raise Unsupported("the engine gives no alternatives with its logprobs")
     return statistics.median(distances or [0.0])
@@ -157,7 +156,8 @@ def _generated(model: RealModel, prompt: str, limit: int, *, fresh: bool) -> Rep
     elif fresh:
         raw.complete(_UNRELATED)
     reply = raw.complete(prompt, limit, **options)
-    if len(reply.choice.logprobs) < limit and raw.has("cache_prompt") and raw.has("grammar"):
+    has_gaps = len(reply.choice.logprobs) < ((reply.usage and reply.usage.completion_tokens) or 1)
+    if has_gaps and raw.has("cache_prompt") and raw.has("grammar"):
         return raw.complete(prompt, limit, grammar=_WHOLE_CHARACTERS, **options)
     return reply
 
