@@ -34,7 +34,7 @@ def gate(old, new, **options):
 
 def odds(error=0.0, noise=0.0, shift=0.0):
     moved = {token: value + shift + error * (-1) ** number for number, (token, value) in enumerate(ODDS.items())}
-    return Measurement("odds", "texts", odds=(moved,) * 5, noise=noise, floor=0.08)
+    return Measurement("odds", "texts", odds=(moved,) * 24, noise=noise, floor=0.08)
 
 
 WITHOUT_THE_LIKELIEST = {f"token {number}": 0.5 - number / 2 for number in range(1, 21)}
@@ -61,7 +61,7 @@ def cost(samples, name="generation", alternation="a"):
         (odds(), odds(0.3), 1),
         (odds(noise=0.15), odds(0.3), 0),
         (odds(), odds(0.9, noise=5), 1),
-        (odds(), replace(odds(), odds=({"other": -1.0},) * 5), 1),
+        (odds(), replace(odds(), odds=({"other": -1.0},) * 24), 1),
         (Measurement("prompt", text="a", tokens=1), Measurement("prompt", text="b", tokens=1), 1),
         (Measurement("prompt", text="a", tokens=1), Measurement("prompt", text="a", tokens=2), 1),
         (Measurement("prompt", text="a", tokens=1), Measurement("prompt", tokens=1), 0),
@@ -145,7 +145,7 @@ def test_equal_sides_on_a_noisy_machine_never_block():
 
 
 def test_page_draws_the_measurements_and_keeps_replies_as_text():
-    assert html.render(gate(odds(), odds(0.3))).count("<rect") == 5
+    assert html.render(gate(odds(), odds(0.3))).count("<rect") == 24
     assert '<svg class="worse"' in html.render(gate(cost([1] * 4), cost([2] * 4)))
     page = html.render(gate(Measurement("reply", text="one two"), Measurement("reply", text="one <b>")))
     assert "one <mark>two</mark>" in page and "one <mark>&lt;b&gt;</mark>" in page
