@@ -22,8 +22,13 @@ TEMPLATE_BUILDS = ("llama.cpp@8224", "llama.cpp@9222", NEWEST_LLAMA_CPP)
 # Without the vision library and at -O1, the binding compiles in a third of the time.
 LEAN_BUILD = "-DLLAVA_BUILD=OFF -DCMAKE_C_FLAGS_RELEASE=-O1 -DCMAKE_CXX_FLAGS_RELEASE=-O1"
 COMPILING = {"CMAKE_ARGS": os.environ.get("CMAKE_ARGS", LEAN_BUILD)}
+WITHOUT_COMMON = shlex.quote(f"-DCMAKE_PROJECT_INCLUDE={Path(__file__).resolve().parent / '.ci/lean.cmake'}")
 # The tests start sayback hundreds of times, and without cached bytecode each start compiles it anew.
 CACHING = {"PYTHONDONTWRITEBYTECODE": ""}
+
+
+# Many tests wait for a server or a timeout, so one more worker than there are cores keeps those busy.
+WORKERS = str((os.cpu_count() or 1) + 1)
 
 
 def install(session: nox.Session, *packages: str) -> None:
@@ -31,7 +36,7 @@ def install(session: nox.Session, *packages: str) -> None:
 
 
 def pytest(session: nox.Session, marks: str) -> None:
-    session.run("pytest", "-m", marks, *(session.posargs or ["-n", "auto", "--dist", "loadgroup"]), env=CACHING)
+    session.run("pytest", "-m", marks, *(session.posargs or ["-n", WORKERS, "--dist", "loadgroup"]), env=CACHING)
 
 
 def record_run(session: nox.Session, *arguments: str) -> None:
@@ -78,24 +83,24 @@ def tests(session: nox.Session) -> None:
 @nox.session
 def heavy(session: nox.Session) -> None:
     """The tests that take long, or need the compiled binding, many builds or a GPU back end."""
-    install(session, "-e", ".[test,binding]", "llama-cpp-python[server]")
+    compiling = {"CMAKE_ARGS": f"{COMPILING['CMAKE_ARGS']} {WITHOUT_COMMON}"}
+    session.install("-e", ".[test,binding]", "llama-cpp-python[server]", env=compiling)
     pytest(session, "heavy")
 
 
-@nox.session
+@nox.session(python="3.10", venv_backend="micromamba")
 def lowest(session: nox.Session) -> None:
-    """The quick tests, and those of the installer, on the lowest version that each dependency is declared with."""
+    """The quick tests and the installer's, on the oldest Python and the lowest version of each dependency."""
     session.install("uv")
-    options = [f"--python={session.bin}/python", "--resolution=lowest-direct"]
-    wheels = ["--only-binary=:all:", "--no-binary=sayback"]  # on a newer Python, the lowest version that has a wheel
-    session.run_install("uv", "pip", "install", *options, *wheels, "-e", ".[test]")
+    options = [f"--python={session.bin}/python", "--resolution=lowest-direct", "--only-binary=:all:"]
+    session.run_install("uv", "pip", "install", *options, "--no-binary=sayback", "-e", ".[test]")
     pytest(session, "quick")
     session.run("pytest", "-m", "slow", "tests/targets/test_by_name.py")
 
 
-@nox.session(python=["3.10", "3"], venv_backend="micromamba")
-def pythons(session: nox.Session) -> None:
-    """The quick tests, on the oldest Python and on the newest that conda-forge has."""
+@nox.session(python="3", venv_backend="micromamba")
+def newest(session: nox.Session) -> None:
+    """The quick tests, on the newest Python that conda-forge has."""
     install(session, "-e", ".[test]")
     session.run("python", "--version")
     pytest(session, "quick")
