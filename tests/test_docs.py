@@ -10,12 +10,15 @@ import textwrap
 from pathlib import Path
 
 import click
+import httpcore
+import msgspec
 import pytest
 
 import engines
 from command import sayback
 from sayback import Settings, build, load_spec
 from sayback.cli import main
+from sayback.targets import config
 from sayback.targets.launch import answers, command, launch
 from sayback.targets.llama_server import serving_flags
 from sayback.targets.process import Process
@@ -108,6 +111,20 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
             assert anchor in {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}, anchor
+
+
+def test_every_key_of_a_named_target_is_listed():
+    page = (ROOT / "docs" / "targets.md").read_text(encoding="utf-8")
+    assert [
+        each.encode_name for each in msgspec.structs.fields(config._TargetTable) if f"`{each.encode_name}`" not in page
+    ] == []
+
+
+def test_limit_on_headers_is_that_of_the_http_library():
+    limit = httpcore.HTTP11Connection.MAX_INCOMPLETE_EVENT_SIZE // 1024
+    assert f"| The headers of a reply | {limit} KiB |" in (ROOT / "docs" / "hostile-targets.md").read_text(
+        encoding="utf-8"
+    )
 
 
 def test_readme_lists_every_page():

@@ -8,7 +8,8 @@ from typing import Any
 A_REPLY = "a reply"  # expected of a request that failed
 LOADS = ".gguf loads"  # how what is expected of a model that did not load ends
 AS_DESCRIBED = "what the reference describes"  # expected of a reply whose breaches of its contract are observed
-USUAL_SHAPE = "a reply of the usual shape"  # the same, for the rules of OpenAI's
+CLIENT_READS = "the client reads it"  # expected of a reply on which an official client raises
+USUAL_SHAPE = "a reply of the usual shape"  # as AS_DESCRIBED, for the rules of OpenAI's
 
 
 class Harm(str, Enum):

@@ -11,7 +11,8 @@ from dataclasses import replace
 import pytest
 
 import engines
-from command import sayback
+from command import invoked, sayback
+from programs import nobody_listening
 from reference import serving
 from saved import FORMAT_1, HELD, report, result, saved
 from sayback.bundle.scripts import scripts_of
@@ -20,6 +21,9 @@ from sayback.models.store import build, load_spec, standard
 from sayback.paths import ADAPTERS
 from sayback.policy.gate import compare
 from sayback.results.loading import load_report
+from sayback.results.measurements import Measurement
+from sayback.results.setup import Device
+from small_models import TEMPLATE, write_folder
 
 CURRENT = replace(load_report(FORMAT_1), fixtures={"echo": standard("echo").fingerprint})
 
@@ -105,6 +109,55 @@ def test_the_script_shows_a_fault_of_ollama(tmp_path):
     folder = bundled(tmp_path, engines.ollama("0.24.0"), "stop/earliest_stop_string_wins/one-token/chat")
     done = reproduce(folder)
     assert (done.returncode, json.loads(done.stdout)["choices"][0]["message"]["content"]) == (1, "x1A2")
+
+
+@pytest.mark.engine
+def test_a_twins_finding_of_a_gate_is_bundled_elsewhere_and_its_script_finds_a_port(tmp_path, monkeypatch):
+    engine, folder = engines.llama_server(9222), write_folder(tmp_path / "mine")
+    monkeypatch.setenv("SAYBACK_CACHE", str(tmp_path / "cache"))
+    faulty, selection = (
+        f"{engine} --skip-chat-parsing",
+        ["--suite=template", "-k", "test_call_comes_back and not stream"],
+    )
+    assert sayback("gate", engine, faulty, "--for", folder, *selection, "--json", tmp_path / "g.json").returncode == 1
+
+    def bundle(name, *options):
+        return invoked(
+            "bundle", tmp_path / "g.json", "-o", tmp_path / name, "--bad", faulty, "--good", engine, *options
+        )
+
+    moved = folder.rename(folder.with_name("elsewhere"))
+    assert "give the twin's model with --for MODEL" in bundle("cached").output
+    monkeypatch.setenv("SAYBACK_CACHE", str(tmp_path / "another machine"))
+    assert "with --for MODEL" in bundle("refused").stderr
+    assert "not the model" in bundle("refused", "--for", write_folder(tmp_path / "x/mine", f"{TEMPLATE}.")).stderr
+    moved.rename(folder)
+    done = bundle("made")
+    assert (done.exit_code, "not made smaller" in done.output) == (0, False), done.output
+    assert bundle("given", "--for", write_folder(tmp_path / "y/mine")).exit_code == 0
+    with nobody_listening() as place:  # as the closed connections of a run just before hold the port
+        assert reproduce(tmp_path / "given", PORT=place.partition(":")[2]).returncode == 1
+
+
+def test_a_finding_without_a_request_says_so_and_holds_nothing_of_the_users_texts(tmp_path):
+    measured = Measurement("odds", odds=({"private": -0.1},))
+    own = result(
+        "model/odds_on_your_texts_are_as_before/real-mine/completion", "fail", model="real-mine", measured=measured
+    )
+    old = report(result(own.id, model="real-mine"), name="llama.cpp@1", devices={"real-mine": Device("CUDA")})
+    new = report(own, name="llama.cpp@2", devices={"real-mine": Device()})
+    path = saved(tmp_path / "gate.json", compare(old, new))
+    for suite, words in (("model", "--texts gave are never included"), ("setup", "how the engine was set up")):
+        done = invoked("bundle", path, suite, "-o", tmp_path / suite)
+        files = {each.name: each.read_text() for each in (tmp_path / suite).iterdir()}
+        assert sorted(files) == ["ISSUE.md", "README.md", "result.json"]
+        assert all(words in each for each in (done.stdout, files["README.md"], files["ISSUE.md"]))
+        assert "private" not in "".join(files.values())
+
+
+def test_a_failure_that_both_sides_of_a_gate_share_is_bundled_by_name(tmp_path):
+    path = saved(tmp_path / "gate.json", compare(CURRENT, CURRENT))
+    assert invoked("bundle", path, HELD, "-o", tmp_path / "b").exit_code == 0
 
 
 @pytest.mark.engine

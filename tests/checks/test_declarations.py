@@ -69,3 +69,13 @@ def test_misspelling_ends_the_run(word, tmp_path):
     path.write_text(f"from sayback import must\n@must({word})\ndef test_mine(say):\n    say('one')\n")
     with serving() as url, pytest.raises(UsageError, match="Did you mean"):
         run(Settings(target=url, suites=(word[:5],)), checks=[path])
+
+
+@pytest.mark.slow
+def test_rows_whose_keys_differ_by_a_sign_both_run(tmp_path):
+    rows = "@cases('seed', {'1': 1, '-1': -1})\ndef test_mine(say, seed):\n    assert seed > 0\n"
+    (path := tmp_path / "test_signs.py").write_text(f"from sayback import *\n@must(routes=Route.CHAT)\n{rows}")
+    with serving() as url:
+        results = run(Settings(target=url, suites=("signs",)), checks=[path]).results
+    outcomes = {result.id: result.outcome for result in results if result.suite == "signs"}
+    assert outcomes == {"signs/mine/1/chat": "pass", "signs/mine/-1/chat": "fail"}

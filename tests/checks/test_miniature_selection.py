@@ -5,10 +5,14 @@ from dataclasses import replace
 import pytest
 
 from judging import cases_for, judge_of
+from records import report, result
 from sayback import Launch, Route, Settings, Unsupported, build
 from sayback.engine.session import Session
 from sayback.models.miniatures import table
-from sayback.targets.llama_flags import Help, flags_for
+from sayback.policy.known import Entry, Known
+from sayback.runner.cases import stale_entries
+from sayback.selection import Selection
+from sayback.targets.llama_flags import Help, flags_for, without_flash_switch
 
 OLD_HELP = Help("""\
 -fa,   --flash-attn                     enable Flash Attention (default: disabled)
@@ -47,8 +51,8 @@ def test_for_takes_the_miniatures_of_the_files_architecture_and_types(tmp_path):
 def test_for_says_when_the_table_has_none(tmp_path):
     cases = cases_with(own_model(tmp_path, "novel"), suites=("architectures",))
     assert {case.place.model.name for case in cases} == {"mini-novel"}
-    result = judge_of(Session(None, Settings()))(cases[0])
-    assert result.outcome == "not-run" and "the table of miniatures has no novel" in result.message
+    found = judge_of(Session(None, Settings()))(cases[0])
+    assert found.outcome == "not-run" and "the table of miniatures has no novel" in found.message
 
 
 @pytest.mark.parametrize(
@@ -64,7 +68,22 @@ def test_flags_are_those_that_the_build_lists(listed, launch, flags):
     assert flags_for(launch, listed, {Launch.DRAFT: "d.gguf"}) == flags.split()
 
 
+def test_flash_off_wins_over_the_users_switch():
+    assert without_flash_switch(["-fa", "-ub", "8"], OLD_HELP) == ["-ub", "8"]
+    assert without_flash_switch(["-fa", "on"], NEW_HELP) == ["-fa", "on"]
+
+
 def test_launch_that_a_build_lacks_is_unsupported():
     with pytest.raises(Unsupported, match="no --spec-type"):
         flags_for(Launch.NGRAMS, OLD_HELP, {})
     assert not NEW_HELP.line("--draft-max")
+
+
+def test_known_failure_of_the_users_own_miniature_is_not_stale(tmp_path):
+    entry = 'kind = "miniatures"\n[model.own]\narchitecture = "internlm2"\nlayers = ["1 attn norm ffn"]\n'
+    (tmp_path / "mine.toml").write_text(entry)
+    name = "architectures/token_by_token/mini-own/logits"
+    known, run = Known((Entry("failure", (name,)),)), report(result(name, "fail"))
+    selection = Selection(suites=("architectures",))
+    assert stale_entries(known, selection, Settings(fixtures=(str(tmp_path / "mine.toml"),)), run) == []
+    assert stale_entries(known, selection, Settings(), run)

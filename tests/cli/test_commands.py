@@ -114,3 +114,8 @@ def test_help_loads_nothing_heavy():
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in loaded
     assert not loaded & {"numpy", "pytest", "rich", "jinja2", "hypothesis", "gguf", "tomlkit"}
+
+
+def test_say_spells_out_what_the_terminal_cannot_show(url):
+    done = sayback("say", url, "😀", env={"PYTHONIOENCODING": "cp1252"})
+    assert (done.returncode, 'text     "\\U0001f600"' in done.stdout) == (0, True)

@@ -125,7 +125,8 @@ def test_saved_gate_is_drawn_again_as_it_was(tmp_path):
     new = [result(FIRST, "fail"), behind(result(A, "fail")), behind(result(B)), result(C), result("u/new/chat", "fail")]
     comparison = gate(old, new, strict=True)
     done = invoked("report", saved(tmp_path / "gate.json", comparison), "--json", tmp_path / "again.json")
-    assert (done.exit_code, done.stdout.rstrip()) == (1, drawn(comparison)[0].rstrip())
+    as_saved = replace(comparison, saved_as=str(tmp_path / "gate.json"))
+    assert (done.exit_code, done.stdout.rstrip()) == (1, drawn(as_saved)[0].rstrip())
     assert (tmp_path / "again.json").read_text() == comparison.dumps()
 
 

@@ -145,3 +145,9 @@ def test_a_real_report_fits_a_phone(show):
     page = show(html.render(REAL), viewport={"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert page.locator(".strip").evaluate_all("all => all.every(each => each.scrollWidth <= each.clientWidth)")
+
+
+def test_summary_keeps_a_run_of_spaces(show):
+    lost = result("a/indent/chat", "fail", expected={"text": "    return x"}, observed={"text": "   return x"})
+    summary = show(html.render(report(lost))).locator("header .causes")
+    assert 'expected "    return x", got "   return x"' in summary.inner_text()

@@ -5,14 +5,19 @@ from dataclasses import replace
 
 import pytest
 
-from command import sayback
+from command import invoked, sayback
 from records import report, result
 from reference import serving
-from saved import failure
+from saved import failure, saved
+from sayback import Settings
+from sayback.errors import AS_DESCRIBED, CLIENT_READS, USUAL_SHAPE, Failure
 from sayback.policy.gate import compare
+from sayback.probes import clients
 from sayback.render import html, markdown, terminal
 from sayback.render.outline import outline_of
+from sayback.results.measurements import Measurement
 from sayback.selection import Selection
+from sayback.targets.resolve import resolve
 
 
 def failed(name, expected, observed, harm, **details):
@@ -78,6 +83,46 @@ def test_a_pass_lists_its_known_failures_unless_there_are_new_ones():
     known = [replace(each, outcome="known", known="listed") for each in ALL]
     assert "Known failures (5 checks)\n  server error  d/error" in text(report(result("f/fine/chat"), *known))
     assert "d/error" not in text(report(result("f/new/chat", "fail"), *known))
+
+
+def test_next_commands_keep_the_runs_options_and_hold_no_secret():
+    given = Settings(
+        "llama-server:bin", any_model=True, model="my model.gguf", engine_args="-ub 8 --api-key hunter2-key"
+    )
+    target = resolve(replace(given, headers=("X-Key: hunter2-value",), timeout=60.0)).info("", None)
+    run = replace(report(LOST, selection=Selection(checks=("mine.py",), known="llama.cpp@9222")), target=target)
+    wanted = {"mine.py", "--any-model", "--model=my model.gguf", "--engine-args=-ub 8 --api-key ***", "--timeout=60"}
+    see, accept = (shlex.split(step.command) for step in outline_of(run).steps)
+    assert (wanted <= set(see), wanted <= set(accept), accept[3]) == (True, True, "known-failures.toml")
+    assert "hunter2" not in run.dumps() + text(run)
+
+
+def test_a_saved_gate_is_not_told_to_save_itself(tmp_path):
+    old, new = (saved(tmp_path / f"{each.outcome}.json", report(each)) for each in (result(LOST.id), LOST))
+    assert "--json gate.json" in invoked("gate", old, new).stdout
+    for done in (invoked("gate", old, new, "--json", tmp_path / "g.json"), invoked("report", tmp_path / "g.json")):
+        assert ("--json" in done.stdout, f"sayback bundle {tmp_path / 'g.json'} c/lost" in done.stdout) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("expected", "observed", "details", "line"),
+    [
+        ("a reply", "HTTP 400: no", {"harm": "server-error"}, "refused: HTTP 400: no"),
+        (CLIENT_READS, "KeyError: 1", {"harm": "server-error"}, "unreadable: the official client raises KeyError: 1"),
+        ("1.2", "3", {"harm": "shape", "measured": Measurement("cost", "load")}, 'slower: expected "1.2", got "3"'),
+        (AS_DESCRIBED, ["it lacks an id"], {"harm": "shape"}, "shape: it lacks an id"),
+        (USUAL_SHAPE, ["it lacks a role"], {"harm": "shape"}, "shape: it lacks a role"),
+    ],
+)
+def test_a_cause_says_what_happened(expected, observed, details, line):
+    (cause,) = outline_of(report(failed("a/b/chat", expected, observed, **details))).sections[0].causes
+    assert f"{cause.harm}: {cause.gist}" == line
+
+
+def test_a_clients_exception_without_words_says_where_it_was_raised():
+    with pytest.raises(Failure) as caught, clients.judged():
+        raise AssertionError
+    assert caught.value.observed.startswith("AssertionError: `raise AssertionError` in test_a_clients")
 
 
 def like(other, name, **changes):

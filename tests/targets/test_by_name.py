@@ -230,11 +230,12 @@ def test_asking_for_a_gpu_picks_a_build_for_this_machines(driver, target, extra,
         (NVIDIA, ".@HEAD -ngl 99", "--build-command"),
     ],
 )
-def test_gpu_that_no_build_can_use_is_told_before_the_run(driver, target, words, conda_forge, monkeypatch):
+def test_gpu_that_no_build_can_use_is_told_before_the_run(driver, target, words, conda_forge, monkeypatch, capsys):
     with_devices(monkeypatch, driver)
     monkeypatch.setattr(commits, "commit_of", lambda checkout, revision: "0" * 40)
     with pytest.raises(NotInstalled, match=words):
         resolve(Settings(target)).open()
+    assert "asks for a GPU" in capsys.readouterr().err
 
 
 def test_binding_is_compiled_afresh_for_each_cmake_args(monkeypatch):

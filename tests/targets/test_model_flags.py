@@ -50,4 +50,4 @@ def test_only_the_users_model_gets_them_and_the_report_says_so(tmp_path, monkeyp
     assert got == [{"-ub"}, {"-ub", "--mmproj", "--pooling", "LLAMA_ARG_MODEL_DRAFT"}, {"-ub", "--pooling"}]
     (setup,) = {engine.setup for engine in engines}
     (note,) = outline_of(Report(TargetInfo("x", setup=setup), ())).notes
-    assert "flags -ub 8; only for the weights of --for or --any-model: LLAMA_ARG_MODEL_DRAFT=d.gguf --mmproj" in note
+    assert "only for the weights of --for or --any-model: LLAMA_ARG_MODEL_DRAFT=d.gguf --mmproj" in note

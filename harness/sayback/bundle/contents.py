@@ -19,14 +19,37 @@ from sayback.models.spec import Spec
 from sayback.models.store import ModelStore, build_with, cached_twin_path, ref_in_report
 from sayback.models.twin.spec import TwinSpec, twin_of
 from sayback.models.twin.weights import CONTEXT
-from sayback.models.user_model import user_model
+from sayback.models.user_model import user_models
+from sayback.policy.comparison import Comparison
 from sayback.policy.verdict import findings
 from sayback.render.findings import finding_of, raw_reply
 from sayback.results.ids import matches
-from sayback.results.record import FAILED, Report, Result
+from sayback.results.record import FAILED, SETUP, Report, Result, TargetInfo
 from sayback.settings import Settings
 from sayback.targets import ollama, reaper
 from sayback.text import encodable
+
+
+def findings_in(record: Report | Comparison, pattern: str) -> Report:
+    """Of a gate, NEW's results where it differed, unless the pattern names only a failure that both sides share."""
+    if isinstance(record, Report):
+        return record
+    differing = tuple(each.new for each in (*record.regressions, *record.changes))
+
+    def is_named_in(results: Sequence[Result]) -> bool:
+        return any(result.outcome in FAILED and matches(pattern, result.id) for result in results)
+
+    if pattern and not is_named_in(differing) and is_named_in(record.new.results):
+        return record.new
+    return replace(record.new, results=differing)
+
+
+def passed_on(record: Report | Comparison, result: Result) -> TargetInfo | None:
+    """A gate's OLD, if that passed."""
+    if isinstance(record, Report):
+        return None
+    passed = {each.id for each in (*record.regressions, *record.changes) if each.old.outcome == "pass"}
+    return record.old.target if result.id in passed else None
 
 
 def chosen(report: Report, pattern: str) -> Result:
@@ -54,8 +77,9 @@ def _no_choice(
     return UsageError(f"the report holds no result {pattern!r}", near or listing)
 
 
-def files_of(subject: Subject, specs: Mapping[str, Spec]) -> dict[str, bytes]:
-    report, result = subject.report, subject.result
+def files_of(subject: Subject, specs: Mapping[str, Spec], source: tuple[str, ...]) -> dict[str, bytes]:
+    """`source` is what `source_of` gives. A measurement is left out, since it may be one of the user's texts."""
+    report, result = subject.report, replace(subject.result, measured=None, folded=None)
     texts: dict[str, str] = {}
     for number, evidence in enumerate(result.evidence, 1):
         turn = f"-{number}" if len(result.evidence) > 1 else ""
@@ -65,7 +89,7 @@ def files_of(subject: Subject, specs: Mapping[str, Spec]) -> dict[str, bytes]:
     texts["result.json"] = json.dumps(asdict(result), indent=1) + "\n"
     if subject.good_reply:
         texts["good-reply.txt"] = subject.good_reply
-    models = _model(report, result, specs)
+    models = _model(report, result, specs, source)
     model = next((name for name in models if name.endswith(".gguf")), "")
     texts["ISSUE.md"] = issue(subject, model, can_tell=bool(result.repro and subject.fault.signs))
     files = scripts_of(result, subject.fault) | models
@@ -73,11 +97,13 @@ def files_of(subject: Subject, specs: Mapping[str, Spec]) -> dict[str, bytes]:
     return {"README.md": readme(subject, files, model).encode(), **files}
 
 
-def _model(report: Report, result: Result, specs: Mapping[str, Spec]) -> dict[str, bytes]:
+def _model(report: Report, result: Result, specs: Mapping[str, Spec], source: tuple[str, ...]) -> dict[str, bytes]:
     """Built again, and held to the fingerprint of the file that the run used."""
     ref = ref_in_report(result.model)
+    if result.suite == SETUP:
+        return {}
     if ref.kind:
-        return _twin_files(report, result) if ref.kind is TwinSpec else {}
+        return _twin_files(report, result, source) if ref.kind is TwinSpec else {}
     used, spec = report.fixtures.get(result.model), specs.get(ref.name)
     if used:
         spec = next((each for each in (spec, *specs.values()) if each and each.fingerprint == used), None)
@@ -98,23 +124,31 @@ def _model(report: Report, result: Result, specs: Mapping[str, Spec]) -> dict[st
     return files
 
 
-def source_of(report: Report, result: Result) -> tuple[str, ...]:
-    """The value of --for that gives the run's twin, if that is still there as it was."""
+def source_of(report: Report, result: Result, given: tuple[str, ...]) -> tuple[str, ...]:
+    """The values of --for that give the run's twin: those given now, or else the run's if they still do."""
     ref = ref_in_report(result.model)
     if ref.kind is not TwinSpec:
         return ()
-    for given in report.selection.for_models:
+
+    def give_the_twin(names: tuple[str, ...]) -> bool:
+        twins = [twin_of(model) for model in user_models(names) if model.name == ref.name]
+        return any(report.fixtures.get(result.model, twin.fingerprint) == twin.fingerprint for twin in twins)
+
+    if given:
+        if not give_the_twin(given):
+            hint = f"It needs the name {ref.name}, and the template and tokenizer that it had then."
+            raise UsageError("--for is not the model that the run used", hint)
+        return given
+    recorded = report.selection.for_models
+    for names in (*((name,) for name in recorded), recorded):  # a model's name can depend on the others
         with suppress(UsageError):
-            model = user_model(given)
-            if model.name == ref.name:
-                fingerprint = twin_of(model).fingerprint
-                if report.fixtures.get(result.model, fingerprint) == fingerprint:
-                    return (given,)
+            if give_the_twin(names):
+                return names
     return ()
 
 
-def _twin_files(report: Report, result: Result) -> dict[str, bytes]:
-    model = _twin(report, result)
+def _twin_files(report: Report, result: Result, source: tuple[str, ...]) -> dict[str, bytes]:
+    model = _twin(report, result, source)
     files = {model.path.name: model.path.read_bytes()}
     if ollama.model_name(model) in result.repro:
         files |= _modelfile(model)
@@ -125,15 +159,15 @@ def _modelfile(model: Model) -> dict[str, bytes]:
     return {ollama.modelfile_name(model): ollama.modelfile(model, f"./{model.path.name}").encode()}
 
 
-def _twin(report: Report, result: Result) -> Model:
-    if source := source_of(report, result):
+def _twin(report: Report, result: Result, source: tuple[str, ...]) -> Model:
+    if source:
         return ModelStore(Settings(for_models=source), reaper.scratch()).model(ref_in_report(result.model))
     fingerprint = report.fixtures.get(result.model, "")
     path = cached_twin_path(result.model, fingerprint)
     is_plain = fingerprint.isalnum() and path.stem == result.model  # a report may come from anyone
     if not (is_plain and path.is_file()):
-        hint = "Make the bundle in the folder that the run was made in, with the model as it was then."
-        raise UsageError(f"{result.model}.gguf is not in the cache, and its model is gone or has changed", hint)
+        hint = "Give the model, as it was then, with --for MODEL."
+        raise UsageError(f"{result.model}.gguf is not in the cache, and its model has moved or changed", hint)
     return Model(result.model, path, context=CONTEXT)
 
 

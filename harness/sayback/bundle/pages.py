@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator, Mapping
 
 from sayback.bundle.subject import Subject
+from sayback.models.user_model import MODEL
 from sayback.render import gfm
 from sayback.render.findings import Cause, Fact, at_fault, facts_of, finding_of, raw_reply, script_facts, script_line
 from sayback.render.markdown import fact_line, reproduction
 from sayback.render.shell import portable
-from sayback.results.record import Result
+from sayback.results.record import SETUP, Result
 from sayback.text import clipped
 
 _ABOUT = {
@@ -44,6 +45,16 @@ _ABOUT_ECHO = (
 _LONGEST_REPLY = 3000
 
 
+def why_no_request(result: Result) -> str:
+    if result.repro or result.evidence:
+        return ""
+    if result.suite == SETUP:
+        return "There is no request and no script: the finding is about how the engine was set up."
+    if result.suite == MODEL:
+        return "There is no request and no script: the report holds none. Texts that --texts gave are never included."
+    return "There is no request and no script: the report holds none for this finding."
+
+
 def readme(subject: Subject, files: Mapping[str, bytes], model: str) -> str:
     report, result = subject.report, subject.result
     facts = [Fact("engine", str(report.target)), *script_facts(result, "scripted tokens"), *facts_of(result)]
@@ -54,7 +65,8 @@ def readme(subject: Subject, files: Mapping[str, bytes], model: str) -> str:
         "\n".join(map(fact_line, facts)),
         _ABOUT_ECHO if script_line(result) and model and result.model.startswith("echo") else "",
         _ABOUT_TWIN if model and result.model.startswith("twin-") else "",
-        "" if model else "The model was the reporter's own, and is not included.",
+        "" if model or not result.model else "The model was the reporter's own, and is not included.",
+        why_no_request(result),
     ]
     if result.repro:
         parts += [*_steps(result, files, model), *_bisecting(subject)]
@@ -109,6 +121,7 @@ def issue(subject: Subject, model: str, *, can_tell: bool) -> str:
         f"The attached bundle holds {gfm.code(model)}." if model else "The model is not attached.",
         _ABOUT_ECHO if at_fault(result).script and result.model.startswith("echo") else "",
         _ABOUT_TWIN if result.model.startswith("twin-") else "",
+        why_no_request(result),
         *reproduction(portable(result.launch), portable(result.repro)),
         "Its `reproduce.sh` exits 1 while the fault shows, so `git bisect run` can use it." if can_tell else "",
     ]

@@ -17,6 +17,16 @@ if listening; then
     exit 128
 fi
 
+# The last run's closed connections hold their port for a minute, and not every build can bind it meanwhile.
+PORT=$(python3 -c '
+import socket, sys
+probe = socket.socket()
+try:
+    probe.bind(("127.0.0.1", int(sys.argv[1])))
+except OSError:
+    probe.bind(("127.0.0.1", 0))
+print(probe.getsockname()[1])' "$PORT") || exit 128
+
 set -m # the engine gets a process group, so that its children end with it
 bash serve.sh >reproduce.log 2>&1 </dev/null &
 engine=$!

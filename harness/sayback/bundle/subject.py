@@ -16,6 +16,7 @@ from sayback.engine.session import Session, session_with
 from sayback.errors import Failure, NotRun, NoVerdict, Unsupported
 from sayback.exchange import Api, Route
 from sayback.models.store import ref_in_report
+from sayback.models.twin.spec import TwinSpec
 from sayback.protocols.client import minimal_request
 from sayback.protocols.http_client import HttpClient
 from sayback.render.findings import at_fault
@@ -46,6 +47,10 @@ def subject_of(
     old = str(good or "")
     recorded = Subject(report, result, fault_of(result, recorded_traits(result)), good_target or old)
     bad, sound = bad_target or _safe_to_start(report.target), good_target or _safe_to_start(good)
+    if not result.evidence:
+        return replace(recorded, good=old, untried="the result holds none")
+    if ref_in_report(result.model).kind and not shared.for_models:
+        return replace(recorded, good=old, untried=_without_the_model(result))
     if not bad:
         return replace(recorded, untried="give the engine with --bad TARGET, and one without the fault with --good")
     try:
@@ -61,6 +66,12 @@ def subject_of(
     is_smallest = sound or found.fault.signs == FAILS
     untried = "" if is_smallest else "give an engine without the fault with --good TARGET"
     return replace(found, untried=untried)
+
+
+def _without_the_model(result: Result) -> str:
+    if ref_in_report(result.model).kind is TwinSpec:
+        return "give the twin's model with --for MODEL"
+    return "it went to your own weights"
 
 
 def _safe_to_start(target: TargetInfo | None) -> str:

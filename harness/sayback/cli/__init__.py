@@ -2,6 +2,7 @@
 
 import gc
 import signal
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -30,6 +31,8 @@ class _Commands(click.Group):
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if hasattr(sys.stdout, "reconfigure"):  # its encoding may lack a character of a reply
+            sys.stdout.reconfigure(errors="backslashreplace")
         with exiting_on_errors():
             return super().parse_args(ctx, args)
 

@@ -34,8 +34,6 @@ def aside(line: str, *, err: bool = True) -> None:
 
 def show(lines: Iterable[Text]) -> None:
     """Lines are never wrapped, so that commands can be pasted."""
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="backslashreplace")
     _Console(soft_wrap=True).print(Text("\n").join(lines))
 
 

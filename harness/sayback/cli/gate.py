@@ -64,5 +64,6 @@ def gate(workers: str, details: bool, verbose: bool, **values: Any) -> None:
     outputs.spare(*old.files, *new.files, *selection.files)
     with outputs.or_else(partial(unfinished_gate, old, new)):
         comparison = run_gate(old, new, selection, workers, console.progress)
+    comparison = replace(comparison, saved_as=outputs.record)
     outputs.publish(comparison, terminal.render(comparison, details=details, verbose=verbose))
     sys.exit(comparison.verdict.exit_code)

@@ -27,6 +27,12 @@ class Outputs:
     renderer: str
     paths: Mapping[str, Path]  # by format
 
+    @property
+    def record(self) -> str:
+        """The JSON file, if one is saved that can be read again."""
+        path = self.paths.get("json")
+        return str(path) if path and (path.is_file() or not path.exists()) else ""
+
     def write(self, subject: Record) -> None:
         """Save every file that can be saved, the record first, before reporting any that could not."""
         errors = []

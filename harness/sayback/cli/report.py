@@ -1,6 +1,7 @@
 """`sayback report`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ def report(paths: tuple[Path, ...], details: bool, verbose: bool, **values: Any)
     outputs.spare(*paths)
     first = load_record(paths[0]) if len(paths) == 1 else load_report(paths[0])
     if not isinstance(first, Report):
+        first = replace(first, saved_as=str(paths[0]))
         outputs.publish(first, terminal.render(first, details=details, verbose=verbose))
         sys.exit(first.verdict.exit_code)
     parts = [first, *map(load_report, paths[1:])]

@@ -80,6 +80,7 @@ class Comparison:
     gap: str = ""  # why a gate without regressions is still no pass
     strict: bool = False
     recorded: Recorded | None = None
+    saved_as: str = field(default="", compare=False)  # the JSON file that holds it, for the commands that follow
 
     @property
     def accepted(self) -> list[Difference]:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Any
 
 import httpx
 
-from sayback.errors import Declined, Failure, Harm, SaybackError
+from sayback.errors import CLIENT_READS, Declined, Failure, Harm, SaybackError
 from sayback.exchange import Api, Chunk, Reply, Route, Vector
 from sayback.probes.embed import Embed
 from sayback.probes.tools import calls_in, json_value
@@ -74,8 +75,9 @@ def judged() -> Iterator[None]:
     except Exception as error:
         if isinstance(error.__cause__, Failure | SaybackError):
             raise error.__cause__ from None
-        raised = f"{type(error).__name__}: {error}"
-        raise Failure(expected="the client reads it", observed=raised, harm=Harm.SERVER_ERROR) from None
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        raised = f"{type(error).__name__}: {str(error) or f'`{frame.line}` in {frame.name}'}"
+        raise Failure(expected=CLIENT_READS, observed=raised, harm=Harm.SERVER_ERROR) from None
 
 
 @dataclass(frozen=True)

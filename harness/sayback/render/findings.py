@@ -5,11 +5,11 @@ import shlex
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from sayback.errors import AS_DESCRIBED, Harm
+from sayback.errors import CLIENT_READS, Harm
 from sayback.models.store import opt_in_specs, ref_in_report
 from sayback.policy.comparison import STOPPED, Difference, Group, grouped
 from sayback.policy.verdict import findings, variant
-from sayback.results.harm import HARMS, contrast, harm_of
+from sayback.results.harm import HARMS, contrast, flaws_of, harm_in_words, harm_of
 from sayback.results.record import FAILED, Evidence, Result
 from sayback.text import clipped, plural, shared_start, shown, some
 
@@ -65,12 +65,18 @@ def facts_of(result: Result) -> tuple[Fact, ...]:
         Fact("expected", _value(result.expected) if compared and result.outcome != "pass" else ""),
         Fact("observed", _value(result.observed) if compared else ""),
         _sentence("note", result.message),
-        Fact("harm", harm_of(result) if result.outcome in FAILED else "", literal=False),
+        Fact("harm", _harm(result) if result.outcome in FAILED else "", literal=False),
         Fact("rate", result.rate and f"{result.rate} attempts", literal=False),
         _sentence("known", result.known),
         Fact("files", _files(result)),
     )
     return tuple(fact for fact in facts if fact.text)
+
+
+def _harm(result: Result) -> str:
+    """With the name that a known-failures file has for it."""
+    harm, words = harm_of(result), harm_in_words(result)
+    return harm if words == harm.replace("-", " ") else f"{words}, which ranks as {harm}"
 
 
 def _files(result: Result) -> str:
@@ -180,7 +186,7 @@ class Cause:
     @property
     def harm(self) -> str:
         """In words. Where nothing failed, as in a fix, there is none."""
-        return self.first.harm.replace("-", " ")
+        return harm_in_words(self.first.symptoms[0].result) if self.first.harm else ""
 
     @property
     def name(self) -> str:
@@ -244,8 +250,10 @@ def _gist(symptom: SymptomGroup) -> str:
         return facts.get("value") or facts.get("what") or facts.get("observed", "")
     if isinstance(result.observed, str) and (result.fault or result.request_failed):
         return result.observed
-    if result.expected == AS_DESCRIBED and isinstance(result.observed, list):
-        return some(list(map(str, result.observed)), 2)
+    if result.expected == CLIENT_READS:
+        return f"the official client raises {result.observed}"
+    if flaws := flaws_of(result):
+        return flaws
     changes = contrast(result.expected, result.observed)
     if not changes:
         return result.message.partition("\n")[0]

@@ -1,5 +1,6 @@
 """What every format says about a run or a gate, apart from how each of them spells it, and what to run next."""
 
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -219,9 +220,9 @@ def _setup_facts(setup: Setup | None, title: str) -> list[str]:
     facts = {
         "device": str(setup.device or ""),
         "flags": setup.flags,
-        "only for the weights of --for or --any-model:": setup.model_flags,
         "variables": " ".join(setup.variables),
         "settings from": ", ".join(setup.files),
+        "only for the weights of --for or --any-model:": setup.model_flags,
     }
     parts = [f"{name} {clipped(text, _LONGEST_SETTING)}" for name, text in facts.items() if text]
     return [f"{title}: {'; '.join(parts)}"] if parts else []
@@ -255,16 +256,17 @@ def _omissions(*reports: Report) -> tuple[Step, ...]:
 
 def _steps_after_run(report: Report, causes: Sequence[Cause]) -> tuple[Step, ...]:
     verdict, target, selection = verdict_of(report), report.target.name, report.selection
+    again = [*_options(selection), *report.target.options]
     if verdict.exit_code == 3 or not _is_from_run(report):
         return ()
     steps = []
     if causes:
-        one = shlex.join(["sayback", "run", target, *_options_for(causes[0], selection)])
+        one = shlex.join(["sayback", "run", target, *_options_for(causes[0], selection), *report.target.options])
         steps.append(Step("see the worst in full", one))
     if verdict.exit_code == 0:
-        steps.append(Step("gate an upgrade", shlex.join(["sayback", "gate", target, "NEW", *_options(selection)])))
+        steps.append(Step("gate an upgrade", shlex.join(["sayback", "gate", target, "NEW", *again])))
     else:
-        words = ["sayback", "known", target, selection.known or "known-failures.toml", *_options(selection)]
+        words = ["sayback", "known", target, _own_known(selection) or "known-failures.toml", *again]
         steps.append(Step("accept them, for --known", shlex.join(words)))
     return tuple(steps)
 
@@ -272,11 +274,20 @@ def _steps_after_run(report: Report, causes: Sequence[Cause]) -> tuple[Step, ...
 def _steps_after_gate(comparison: Comparison, regressions: Sequence[Cause]) -> tuple[Step, ...]:
     if not any(each.cause != STOPPED and each.new.outcome != "error" for each in comparison.regressions):
         return ()
-    steps = [Step("save this gate, by adding", "--json gate.json")]
+    record, new = comparison.saved_as or "gate.json", comparison.new
+    steps = [] if comparison.saved_as else [Step("save this gate, by adding", f"--json {record}")]
+    fixtures = [word for word in new.target.options if word.startswith("--fixture=")]
     if regressions and regressions[0].first.harm:
         worst = regressions[0].first.check
-        steps.append(Step("report the worst", shlex.join(["sayback", "bundle", "gate.json", worst])))
-    return (*steps, Step("or accept them all", "sayback known gate.json"))
+        steps.append(Step("report the worst", shlex.join(["sayback", "bundle", record, worst, *fixtures])))
+    known = filter(None, [_own_known(new.selection)])
+    own = [*fixtures, *_options(Selection(checks=new.selection.checks))]
+    return (*steps, Step("or accept them all", shlex.join(["sayback", "known", record, *known, *own])))
+
+
+def _own_known(selection: Selection) -> str:
+    """The known-failures file, unless it is a shipped one, which cannot be written."""
+    return "" if re.fullmatch(r"[\w.-]+@[\d.]+", selection.known) else selection.known
 
 
 def _adopting_note(report: Report) -> str:
@@ -295,10 +306,10 @@ def _renewing_notes(comparison: Comparison) -> list[str]:
         return []
     old, new = comparison.old, comparison.new
     name, older = ("OLD", old) if old.edition < new.edition else ("NEW", new)
-    command = shlex.join(["sayback", "run", older.target.name, "--json", "FILE"])
+    command = shlex.join(["sayback", "run", older.target.name, *_options(older.selection), *older.target.options])
     return [
         f"{name}'s report is of edition {older.edition}, so newer checks are not compared. "
-        f"To adopt them, save it again: `{command}`."
+        f"To adopt them, save it again: `{command} --json FILE`."
     ]
 
 
@@ -309,7 +320,8 @@ def _is_from_run(report: Report) -> bool:
 def _options(selection: Selection) -> list[str]:
     """Those that make the same selection again."""
     words = ["--all"] if selection.all else []
-    for flag, values in (("--suite", selection.suites), ("--api", selection.apis), ("--for", selection.for_models)):
+    lists = {"--suite": selection.suites, "--api": selection.apis, "--for": selection.for_models}
+    for flag, values in (lists | {"--checks": selection.checks}).items():
         for value in values:
             words += [flag, value]
     return [*words, "-k", selection.keyword] if selection.keyword else words
@@ -320,4 +332,4 @@ def _options_for(cause: Cause, selection: Selection) -> list[str]:
     result = cause.first.symptoms[0].result
     apis = () if result.api == Api.OPENAI.value else (result.api,)
     name = result.check_or_id.rpartition("/")[2]
-    return _options(Selection(suites=(result.suite,), keyword=name, apis=apis, for_models=selection.for_models))
+    return _options(replace(selection, suites=(result.suite,), keyword=name, apis=apis, all=False))

@@ -15,7 +15,7 @@ from sayback.text import clipped, some, visible
 COLOURS = {0: "bold green", 1: "bold red", 3: "bold yellow"}
 _LABEL_STYLES = {"MUST": "bold red", "REGRESSION": "bold red", "FIX": "bold green"}
 _FACT_STYLES = {"expected": "green", "observed": "red"}
-_HARM_STYLES = {"crash": "bold red", "hang": "bold red", "server error": "red", "text": "red"}
+_HARM_STYLES = {"crash": "bold red", "hang": "bold red", "text": "red", "server-error": "red"}
 _MOST_CAUSES, _MOST_LESSER_CAUSES, _FEW_CAUSES = 30, 8, 3
 _MOST_CHUNKS, _MOST_REASONS, _MOST_SYMPTOMS, _MOST_VARIANTS = 8, 4, 4, 6
 _WIDTH_OF_A_LOG = 160
@@ -76,7 +76,7 @@ def _cause_lines(causes: Sequence[Cause]) -> Iterator[Text]:
     for cause in causes:
         line = Text("  ")
         if column:
-            line.append(f"{cause.harm:{column}}  ", _HARM_STYLES.get(cause.harm, "yellow"))
+            line.append(f"{cause.harm:{column}}  ", _HARM_STYLES.get(cause.first.harm, "yellow"))
         line.append(visible(cause.name), "bold")
         room = max(width, line.cell_len + 3)
         line.append(f"  {visible(cause.gist)}")

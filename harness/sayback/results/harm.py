@@ -6,10 +6,10 @@ import re
 from fnmatch import fnmatchcase
 from typing import Any
 
-from sayback.errors import Harm
+from sayback.errors import AS_DESCRIBED, CLIENT_READS, USUAL_SHAPE, Harm
 from sayback.redaction import MASK
 from sayback.results.record import Result
-from sayback.text import shown
+from sayback.text import shown, some
 
 
 def alike(one: Any, other: Any) -> bool:
@@ -87,6 +87,25 @@ def inferred_harm(result: Result) -> str:
     if _differ_in_text(result.expected, result.observed):
         return Harm.TEXT.value
     return Harm.SHAPE.value
+
+
+def harm_in_words(result: Result) -> str:
+    """For a reader. Some failures rank with a harm whose name would mislead."""
+    harm = harm_of(result)
+    if result.measured and result.measured.kind == "cost" and harm == Harm.SHAPE:
+        return "larger" if result.measured.subject == "memory" else "slower"
+    if harm == Harm.SERVER_ERROR and result.expected == CLIENT_READS:
+        return "unreadable"
+    if harm == Harm.SERVER_ERROR and result.request_failed and re.match(r"HTTP 4\d\d\b", str(result.observed)):
+        return "refused"
+    return harm.replace("-", " ")
+
+
+def flaws_of(result: Result) -> str:
+    """What a reply does against its contract, where that is what a check observed."""
+    if result.expected in (AS_DESCRIBED, USUAL_SHAPE) and isinstance(result.observed, list):
+        return some(list(map(str, result.observed)), 2)
+    return ""
 
 
 def has_worsened(old: Result, new: Result) -> bool:

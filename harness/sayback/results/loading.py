@@ -13,7 +13,7 @@ from sayback.models.store import ref_in_report
 from sayback.models.user_model import guessed_names
 from sayback.results.merging import combined, each_run
 from sayback.results.plan import Line, plan_of
-from sayback.results.record import FORMAT, LEVELS, OUTCOMES, Report, Result, TargetInfo
+from sayback.results.record import FORMAT, LEVELS, OUTCOMES, Report, Result
 from sayback.text import clipped, shown
 
 T = TypeVar("T")
@@ -30,21 +30,6 @@ class _Format:
     format: int
 
 
-@dataclass(frozen=True)
-class _Difference:
-    old: Result
-    new: Result
-
-
-@dataclass(frozen=True)
-class _GateRecord:
-    old: TargetInfo
-    new: TargetInfo
-    regressions: tuple[_Difference, ...]
-    changes: tuple[_Difference, ...]
-    fixtures: dict[str, str]
-
-
 def load_report(path: Path) -> Report:
     """The report in a file, or a `UsageError` that names the file, the place and the cause."""
     data = read_json(path)
@@ -52,26 +37,6 @@ def load_report(path: Path) -> Report:
         hint = f"{_HINT} `sayback gate` takes two of them, and saves any format."
         raise UsageError(f"{path}: this is a gate's comparison, not a run's report", hint)
     return checked(record_of(data, Report, path), path)
-
-
-@dataclass(frozen=True)
-class Findings:
-    """A report, or of a gate's record the results that NEW had where it differed."""
-
-    report: Report
-    old: TargetInfo | None = None
-    passed_before: frozenset[str] = frozenset()  # ids
-
-
-def load_findings(path: Path) -> Findings:
-    data = read_json(path)
-    if not is_comparison(data):
-        return Findings(checked(record_of(data, Report, path), path))
-    gate = record_of(data, _GateRecord, path)
-    differences = (*gate.regressions, *gate.changes)
-    report = Report(gate.new, tuple(each.new for each in differences), fixtures=gate.fixtures)
-    passed = frozenset(each.new.id for each in differences if each.old.outcome == "pass")
-    return Findings(checked(report, path), gate.old, passed)
 
 
 def is_comparison(data: Any) -> bool:

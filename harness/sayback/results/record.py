@@ -173,6 +173,7 @@ class TargetInfo:
     label: str = ""
     version: str = ""
     setup: Setup | None = None  # if sayback started the engine
+    options: tuple[str, ...] = ()  # with the name and the selection, what runs it again; without secrets
 
     def __str__(self) -> str:
         return self.label or (f"{self.name} ({self.version})" if self.version else self.name)

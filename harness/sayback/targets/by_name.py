@@ -12,6 +12,7 @@ from sayback.settings import Settings
 from sayback.targets import launch
 from sayback.targets.environment import public_line
 from sayback.targets.install import commits, gpu_builds
+from sayback.targets.install.cache import tell
 from sayback.targets.install.packages import FROM_CONDA, LATEST, LLAMA_CPP, PACKAGES, Package, from_conda
 
 _FORM = re.compile(r"[^:@]*@")  # a URL, or a kind of target, has its colon first
@@ -107,4 +108,5 @@ def _commit(word: str, build_command: str) -> Installable:
 
 
 def _raise(error: NotInstalled) -> Path:
+    tell(f"Not installed: {error.message}")  # at once, since a gate's report comes only after the other side's run
     raise error

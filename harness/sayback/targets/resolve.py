@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,10 +11,10 @@ from typing import Any
 from sayback.errors import UsageError, suggestion
 from sayback.models.store import ModelStore
 from sayback.models.twin.spec import check_usable
-from sayback.redaction import public_name
+from sayback.redaction import MASK, public_name
 from sayback.results.record import TargetInfo
 from sayback.results.setup import Setup
-from sayback.settings import Settings
+from sayback.settings import Settings, options
 from sayback.targets import launch, reaper
 from sayback.targets.base import Target
 from sayback.targets.by_name import Installable, installable, is_by_name
@@ -25,6 +26,8 @@ from sayback.targets.install.packages import PACKAGES
 from sayback.targets.kinds import KINDS, SCHEMES, Starter, TargetKind
 from sayback.targets.model_flags import ByModel, Flags, SplitFlags, split_flags
 
+_ELSEWHERE_IN_A_REPORT = ("target", "label", "suites", "require", "strict", "known", "apis", "all", "for_models")
+
 
 @dataclass(frozen=True)
 class Resolved:
@@ -35,6 +38,7 @@ class Resolved:
     command: Command | None = None
     config: Config = field(default_factory=Config)
     installable: Installable | None = None
+    options: tuple[str, ...] = ()  # as the user gave them, without secrets
 
     def __str__(self) -> str:
         return self.settings.label or self.name
@@ -61,7 +65,7 @@ class Resolved:
         """What a report says of the target, given what its engine told."""
         if setup and self.installable and self.installable.commit:
             setup = replace(setup, build=self.installable.commit)
-        return TargetInfo(self.name, self.settings.label, version, setup)
+        return TargetInfo(self.name, self.settings.label, version, setup, self.options)
 
     def changed(self, **values: Any) -> "Resolved":
         return replace(self, settings=replace(self.settings, **values))
@@ -131,13 +135,28 @@ class Resolved:
 
 def resolve(settings: Settings, *, latest: str = "") -> Resolved:
     """`latest` is what `@latest` has already been found to mean, by the process that shares out the work."""
-    resolved = _configured(settings)
+    resolved = replace(_configured(settings), options=tuple(_options_of(settings)))
     settings = resolved.settings
     check_usable(settings.for_models, settings.suites)
     if not is_by_name(settings.target):
         return resolved
     engine = installable(settings, latest)
     return replace(resolved, settings=replace(settings, label=settings.label or engine.label), installable=engine)
+
+
+def _options_of(settings: Settings) -> Iterator[str]:
+    for option in options():
+        if option.name in _ELSEWHERE_IN_A_REPORT or not settings.was_given(option.name):
+            continue
+        value = getattr(settings, option.name)
+        if option.type is bool:
+            yield f"--{option.flag}"
+            continue
+        for each in value if option.type is tuple else [value]:
+            text = f"{each:g}" if option.type is float else str(each)
+            if option.name == "headers":
+                text = f"{text.partition(':')[0] if ':' in text else MASK}: {MASK}"
+            yield f"--{option.flag}={public_line(text)}"
 
 
 def _configured(settings: Settings) -> Resolved:
