@@ -11,7 +11,7 @@ Kind = Literal["prompt", "odds", "vectors", "reply", "cost", "cache", "device"]
 PARTIAL = "\0"  # starts the name of a token that is no whole text
 NOTHING_IN_COMMON = 2.0
 MARGIN = 2.5  # times the noise
-_MOST_NOISE = 4  # times the floor. A broken engine is noisy too, and must not widen its own limit without bound
+_MOST_NOISE = 3  # times the floor. A broken engine is noisy too, and must not widen its own limit without bound
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,11 @@ from sayback.script import bytes_of, text_of, undamaged
 
 Texts = Mapping[int, str]  # by number
 _ALTERNATIVES, _PREFIXES, _LEAST_PREFIXES = 20, 24, 6
-_STEPS = (8, 16, 24)  # the noise is measured after so many generated tokens
+_STEPS = (20, 24, 28)  # the noise is measured after so many generated tokens
+# Some 40 to 60 tokens each. With what is generated they pass 64, from which engines take other kernels for a batch.
+_STARTS = (texts.PROSE.partition(" kept")[0], texts.PROSE.partition(" every")[0], texts.CODE.partition(".split")[0])
 # With quantized weights an engine also rounds what it multiplies them by, so that any change of order shows.
-_ODDS_FLOOR = {False: 0.02, True: 0.08}
+_ODDS_FLOOR = {False: 0.02, True: 0.12}
 _UNRELATED = "0 1 2 3"
 _WHOLE_CHARACTERS = "root ::= [a-z]+"
 
@@ -123,8 +125,8 @@ def _along(model: RealModel, text: str, places: Sequence[int]) -> Iterator[Odds]
 
 def _noise(model: RealModel) -> float:
     distances, has_alternatives = [], False
-    for text in (texts.PROSE, texts.CODE, texts.PROSE.rpartition(". ")[2]):
-        start = text[: texts.cuts(text, len(text))[0]]
+    for whole in _STARTS:
+        start = whole[: model.spec.context // 2]
         stepwise = _generated(model, start, _STEPS[-1] + 1, fresh=True)
         entries = stepwise.choice.logprobs
         has_alternatives |= any(len(entry.top) > 1 for entry in entries)
