@@ -1,12 +1,14 @@
 """Whatever a cache has been through, a prompt gives the logits that it gives when it is read afresh.
 
-An engine may always choose to read a prompt again. So a check returns which it did, and a gate shows a change.
+Reading a prompt again never gives wrong logits, so those checks only return which it was. That the cache is used, where
+clients count on it, has checks of its own.
 """
 
 from dataclasses import replace
 
 from sayback import Failure, Feature, Harm, Launch, Logits, Unsupported, cases, must, should
 from sayback.launches import SHORT_CONTEXT, SLOTS
+from sayback.probes.logit_readers import LogitRows
 from sayback.sources import LLAMA_SERVER
 
 OPT_IN = True
@@ -16,7 +18,15 @@ KINDS = (FULL, WINDOWED, RECURRENT, *HYBRID)
 ATTENDING = (FULL, LATENT, WINDOWED, HYBRID[0])
 EVERY_WAY = (*KINDS, *Launch.FLASH_ON.of(*ATTENDING), *Launch.FLASH_OFF.of(*ATTENDING), *Launch.Q8_CACHE.of(*ATTENDING))
 SHIFTED = tuple(f"mini-shift-{name}" for name in ("llama", "qwen2-yarn", "phi3", "gpt-oss", "deepseek2"))
-CONTINUED = "cache/continued_prompt"
+CONTINUED, USED = "cache/continued_prompt", "cache/continued_prompt_is_not_read_again"
+
+
+def expect_reuse(reading: LogitRows, tokens: int) -> None:
+    __tracebackhide__ = True
+    if reading.reused is None:
+        raise Unsupported("the target does not say how much of a prompt it read")
+    if reading.reused <= tokens:
+        raise Failure(expected=f"over {tokens} tokens from the cache", observed=reading.reused)
 
 
 @must(LLAMA_SERVER, models=EVERY_WAY[len(KINDS) :], harm=Harm.TEXT, edition=2)
@@ -38,11 +48,16 @@ def test_continued_prompt(logits: Logits) -> str:
 def test_continued_prompt_is_not_read_again(logits: Logits) -> None:
     """Of a prompt that goes on from the last request, that request's prompt comes from the cache."""
     first = logits(logits.text(70, "used"), logits.text(4), cached=True)
-    reused = logits(first.text + logits.text(9), "a", cached=True).reused
-    if reused is None:
-        raise Unsupported("the target does not say how much of a prompt it read")
-    if reused <= 70:
-        raise Failure(expected="over 70 tokens from the cache", observed=reused)
+    expect_reuse(logits(first.text + logits.text(9), "a", cached=True), 70)
+
+
+@should(LLAMA_SERVER, models=KINDS, after=USED, sequence=True, harm=Harm.IGNORED, edition=3)
+@cases("kept, added", {"repeated": (140, 0), "end-edited": (138, 2)})
+def test_prompt_sent_again_is_not_read_again(logits: Logits, kept: int, added: int) -> None:
+    """Of a prompt that is sent again, as it was or with another end, at least half comes from the cache."""
+    prompt = logits.text(140, f"again {kept}")
+    logits(prompt, logits.text(4), cached=True)
+    expect_reuse(logits(prompt[:kept] + logits.text(added), "a", cached=True), 70)
 
 
 @must(LLAMA_SERVER, models=EVERY_WAY, after=CONTINUED, sequence=True, harm=Harm.TEXT, edition=2)
@@ -84,6 +99,16 @@ def test_restored_slot(logits: Logits, edited: bool) -> str:
     logits.slot("restore")
     start = prompt[:-2] if edited else first.text
     return logits.expect_fresh(logits(start + logits.text(2), logits.text(3), cached=True, id_slot=0))
+
+
+@should(LLAMA_SERVER, models=Launch.SAVED_SLOTS.of(*KINDS), sequence=True, harm=Harm.IGNORED, edition=3)
+def test_restored_slot_is_not_read_again(logits: Logits) -> None:
+    """Of a conversation that goes on in a restored slot, at least half comes from the cache."""
+    first = logits(logits.text(140, "saved"), logits.text(4), cached=True, id_slot=0)
+    logits.slot("save")
+    logits(logits.text(140, "between"), "a", cached=True, id_slot=0)
+    logits.slot("restore")
+    expect_reuse(logits(first.text + logits.text(2), "a", cached=True, id_slot=0), 70)
 
 
 @must(LLAMA_SERVER, models=Launch.CHUNK_REUSE.of(*SHIFTED), sequence=True, harm=Harm.TEXT, edition=2)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from sayback import CHAT, Failure, Feature, Harm, Marker, Route, Say, cases, must
+from sayback.checks.declaring import since
 from sayback.probes.tools import GET, Tool, calling, result, tool
 from sayback.sources import openai, report
 
@@ -45,10 +46,27 @@ def of_k(schema: dict[str, Any], **more: Any) -> Tool:
     return with_parameters(properties={"k": schema}, **more)
 
 
+# An engine that loses one keyword fails every row that holds it. So each has a row in which no other can hide its loss.
+ONE_KEYWORD = {
+    "description": [of_k({**TEXT, "description": "A key."})],
+    "required": [of_k(TEXT, required=["k"])],
+    "additional-properties": [of_k(TEXT, additionalProperties=False)],
+    "enum": [of_k({**TEXT, "enum": ["b", "a"]})],
+    "items": [of_k({"type": "array", "items": TEXT})],
+    "nested-properties": [of_k({"type": "object", "properties": {"a": TEXT}})],
+    "nested-required": [of_k({"type": "object", "required": ["a"]})],
+    "minimum": [of_k({"type": "integer", "minimum": 1})],
+    "maximum": [of_k({"type": "integer", "maximum": 9})],
+    "default": [of_k({"type": "integer", "default": 2})],
+}
+
+
 @must(openai("tools"), routes=Route.CHAT, after=DEFINED, edition=2)
+@since(3, *ONE_KEYWORD)
 @cases(
     "forms",
     {
+        **ONE_KEYWORD,
         "items-and-enum": [of_k({"type": "array", "items": {"type": "string", "enum": ["b", "a"]}})],
         "nested": [of_k({"type": "object", "properties": {"a": TEXT}, "required": ["a"]})],
         "any-of": [of_k({"anyOf": [TEXT, {"type": "null"}]})],

@@ -18,7 +18,7 @@ from sayback.results.setup import Setup
 from sayback.selection import Selection
 
 FORMAT = 1
-EDITION = 2  # of the checks that this release ships
+EDITION = 3  # of the checks that this release ships
 Level = Literal["must", "should", "observed"]
 Outcome = Literal["pass", "fail", "known", "unsupported", "not-run", "error"]
 LEVELS: tuple[Level, ...] = get_args(Level)
