@@ -152,12 +152,16 @@ def test_tools_give_the_same_prompt_through_each_api(say: Say) -> None:
     """The model finds a tool as it does through OpenAI's chat, in a prompt of the same length."""
     find = tool("find", 'By "é".', z={"type": "string", "description": "A key."}, a={"type": "integer", "minimum": 1})
 
-    def found(speaker: Say) -> dict[str, object]:
-        usage = speaker("one", tools=[GET, find], usage=True).usage
-        return {"tool": speaker.reads_back.tool(find), "prompt tokens": usage and usage.prompt_tokens}
+    def found(speaker: Say, **more: bool) -> dict[str, object]:
+        tools = [{**each, "function": {**each["function"], **more}} for each in (GET, find)]
+        usage = speaker("one", tools=tools, usage=True).usage
+        return {"tool": speaker.reads_back.tool(tools[-1]), "prompt tokens": usage and usage.prompt_tokens}
 
-    there = found(say.through(Api.OPENAI))
-    expect_alike(found(say), there)
+    there, here = found(say.through(Api.OPENAI)), found(say)
+    # The Responses API has no tool without `strict`, and an engine may pass that on or leave it out.
+    if say.api is Api.RESPONSES and here != there:
+        there, here = found(say.through(Api.OPENAI), strict=False), found(say)
+    expect_alike(here, there)
 
 
 @should(LLAMA_SERVER, apis=OTHER_APIS, routes=Route.CHAT, after=(PARSED, "usage/counts_are_reported"), sequence=True)

@@ -9,7 +9,7 @@ def rows(*lines: str) -> dict[str, frozenset[str]]:
     return {line.replace(" ", "-"): frozenset(line.split()) for line in lines}
 
 
-@must(OPENAI_CHAT, edition=2, sequence=True)
+@must(OPENAI_CHAT, revision=2, edition=3, sequence=True)
 @cases(
     "features",
     rows(
@@ -24,7 +24,7 @@ def test_features_hold_together(say: Say, features: frozenset[str]) -> None:
     expect_together(say, features)
 
 
-@must(OPENAI_CHAT, routes=CHAT, edition=2, sequence=True)
+@must(OPENAI_CHAT, routes=CHAT, revision=2, edition=3, sequence=True)
 @cases(
     "features",
     rows(

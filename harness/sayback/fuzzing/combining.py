@@ -147,7 +147,7 @@ class _Inquiry:
                     yield fewest, departure
                     continue
                 self._explanations.append((symptom, fewest))
-            if symptom is Symptom.REFUSED and len(fewest - {"usage"}) > 1 + bool(fewest & _BUILT_ON.keys()):
+            if symptom is Symptom.REFUSED:
                 self.refused.add(_listed(fewest))
             for name in FEATURES:
                 if name in fewest:

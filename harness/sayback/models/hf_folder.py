@@ -1,10 +1,12 @@
 """Writing a decoder as a Hugging Face folder, for engines that load no GGUF, with the same ids and fingerprint.
 
-The architecture is always Qwen2, because servers choose their parser of tool calls by it, and Qwen2's is the fixture's
-format. An echo model gains one token, PROBE, after which it tells whether its weights were rounded to bfloat16.
+The architecture is always Llama, for which servers take the tokenizer as it is. For Qwen2 they pick one that normalises
+text, and a parser that trims replies. An echo model gains one token, PROBE, after which it tells whether its weights
+were rounded to bfloat16.
 """
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +62,7 @@ def write_folder(spec: Spec, folder: Path) -> None:
             "model_input_names": ["input_ids", "attention_mask"],
             "clean_up_tokenization_spaces": False,
             "chat_template": spec.template,
+            "response_template": _response_template(spec),
         },
     }
     for name, content in files.items():
@@ -69,14 +72,12 @@ def write_folder(spec: Spec, folder: Path) -> None:
 
 def _tensors(spec: HandMadeSpec) -> dict[str, Any]:
     tensors = {name.removesuffix(".weight"): matrix.copy() for name, matrix in spec.tensors().items()}
-    if spec.architecture == "llama":  # it rotates neighbouring lanes, and Qwen2 the two halves
+    if spec.architecture == "llama":  # it rotates neighbouring lanes, and Hugging Face's Llama the two halves
         for name in ("blk.0.attn_q", "blk.0.attn_k"):
             tensors[name] = np.concatenate([tensors[name][0::2], tensors[name][1::2]])
     if isinstance(spec, EchoSpec):
         _add_probe(tensors, spec.vocabulary)
-    named = {f"{_NAMES[name]}.weight": matrix for name, matrix in tensors.items()}
-    named |= {f"{_NAMES[f'blk.0.attn_{part}']}.bias": np.zeros(weights.WIDTH) for part in "qkv"}
-    return {name: np.ascontiguousarray(matrix, np.float32) for name, matrix in named.items()}
+    return {f"{_NAMES[name]}.weight": np.ascontiguousarray(matrix, np.float32) for name, matrix in tensors.items()}
 
 
 def _add_probe(tensors: dict[str, weights.Matrix], vocabulary: Vocabulary) -> None:
@@ -97,8 +98,8 @@ def _add_probe(tensors: dict[str, weights.Matrix], vocabulary: Vocabulary) -> No
 
 def _config(spec: HandMadeSpec, size: int) -> dict[str, Any]:
     return {
-        "architectures": ["Qwen2ForCausalLM"],
-        "model_type": "qwen2",
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llama",
         "vocab_size": size,
         "hidden_size": weights.WIDTH,
         "intermediate_size": weights.FEED_FORWARD,
@@ -109,9 +110,22 @@ def _config(spec: HandMadeSpec, size: int) -> dict[str, Any]:
         "max_position_embeddings": spec.context,
         "rms_norm_eps": 1e-6,
         "rope_theta": weights.ROPE_BASE,
-        "use_sliding_window": False,
         "tie_word_embeddings": False,
         "torch_dtype": "float32",
+    }
+
+
+def _response_template(spec: HandMadeSpec) -> dict[str, Any]:
+    """How transformers is to take a reply apart. By default it trims each part, and keeps only the last of a kind."""
+    verbatim = {"content": "text", "content_args": {"strip": False}, "join": ""}
+    call = {"content": "json", "repeats": True, "transform": {"type": "function", "function": "{content}"}}
+    return {
+        "start_anchor": "<|im_start|>assistant\n",
+        "fields": {
+            "thinking": {"open": "<think>", "close": "</think>", **verbatim},
+            "tool_calls": {"open_pattern": r"\s*<tool_call>", "close": "</tool_call>", **call},
+            "content": {"close_pattern": "|".join(map(re.escape, spec.end_tokens)), **verbatim},
+        },
     }
 
 

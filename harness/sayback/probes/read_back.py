@@ -2,20 +2,23 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Protocol
 
 from sayback.errors import Failure, Harm, NotRun
-from sayback.exchange import Reply, Request
+from sayback.exchange import Choice, Reply, Request
 from sayback.models.prompts import filler
 from sayback.models.vocabulary import Vocabulary
+from sayback.probes.markup import Marker
 from sayback.probes.tools import GET, Tool, tool
 from sayback.script import DELAY, END, text_of, undamaged
 
 Message = Mapping[str, Any]
 _BOS, _DIGITS = "(bos)", filler(10)
 _SLACK = 40  # how many tokens more than the template an engine may spend on the turns that are read
+_MARKERS = re.compile("|".join(re.escape(each.value) for each in (Marker.CALL, Marker.THINK, Marker.THINK_END)))
 
 
 class Speaker(Protocol):
@@ -74,7 +77,8 @@ class PromptReader:
             room -= 1
         else:  # part of a character cannot be said twice, so the reading starts with the prompt
             before = ""
-        heard = self._reply(text, room, sent or history, **options).text
+        reading = _Reading(self.say, text + self._ending, room, sent or history, options)
+        heard = reading.heard(built, lambda: 1 if before else 0)
         if re.fullmatch(before + re.escape(rendered), heard):
             heard = _BOS + rendered
         return ReadBack(heard, _BOS + rendered)
@@ -84,8 +88,8 @@ class PromptReader:
         lead = {"role": "user", "content": filler(DELAY)}
         built = self._built("", [lead, *history]).partition(lead["content"])[2]
         room = DELAY - len(self.say.vocabulary.tokenize(built)) - _SLACK
-        choice = self._reply("", room, [lead, *(sent or history)], **options).choice
-        heard = (choice.reasoning + choice.text).lstrip(_DIGITS)
+        reading = _Reading(self.say, self._ending, room, [lead, *(sent or history)], options)
+        heard = reading.heard(built, reading.leading_digits).lstrip(_DIGITS)
         return ReadBack(_respelt(heard), _respelt(self._words(built)))
 
     def ending(self, messages: Sequence[Message], **options: Any) -> ReadBack:
@@ -99,7 +103,7 @@ class PromptReader:
 
     def tool(self, definition: Tool) -> object:
         """What the model finds of a short definition that follows another tool's: a JSON object, or else the text."""
-        reply = self.say.attempt(self._request("", 0, (), tools=[tool("pad", filler(DELAY)), definition]))
+        reply = self._with_tools(tool("pad", filler(DELAY)), definition)
         heard = reply.text if self._is_undisturbed(reply) else self._after_its_name(definition)
         objects = [value for _, value in _json_objects(heard)]
         if objects and definition["function"]["name"] in json.dumps(objects[-1]):
@@ -110,7 +114,7 @@ class PromptReader:
         """Some engines take `{"name": ...` for the start of a call, so this reading starts inside the description."""
         function = definition["function"]
         long = {**definition, "function": {**function, "description": filler(DELAY) + function.get("description", "")}}
-        reply = self._reply("", 0, (), tools=[GET, long])
+        reply = self.say.accepted(self._with_tools(GET, long))
         if not reply.text.startswith(tuple(_DIGITS)):
             return "(no description of a tool)"
         if not self._is_undisturbed(reply):
@@ -133,13 +137,68 @@ class PromptReader:
     def _words(self, built: str) -> str:
         return self.say.vocabulary.read_back(built.partition(self._ending)[0])
 
-    def _request(self, text: str, room: int, history: Sequence[Message], **options: Any) -> Request:
-        """Each token of padding after the user's text moves the start of the reading forward by one."""
-        padded = text + self._ending + filler(max(room, 0))
-        return self.say.asking(padded, limit=DELAY, history=history, **options)
+    def _with_tools(self, *tools: Tool) -> Reply:
+        return self.say.attempt(self.say.asking(self._ending, limit=DELAY, history=(), tools=list(tools)))
 
-    def _reply(self, text: str, room: int, history: Sequence[Message], **options: Any) -> Reply:
-        return self.say.accepted(self.say.attempt(self._request(text, room, history, **options)))
+
+@dataclass(frozen=True)
+class _Reading:
+    """The reply that repeats one prompt, as it was before the engine's parser of calls and reasoning saw it.
+
+    Such a parser takes an earlier call or earlier reasoning for the model's own, and may drop the text around it. The
+    prompt is then read again in parts that each end within a marker, so that no reply holds a whole one.
+    """
+
+    say: Speaker
+    text: str
+    room: int  # each token of padding after the text moves the start of the reading forward by one
+    history: Sequence[Message]
+    options: Mapping[str, Any]
+
+    def heard(self, built: str, lead: Callable[[], int]) -> str:
+        """`built` is what the prompt ought to hold, and `lead` tells how many tokens are read before that."""
+        whole = self._part(0, DELAY)
+        if _markers_in(_said(whole)) >= _markers_in(built):
+            return _said(whole)
+        joined = self._in_parts(built, lead())
+        if _markers_in(joined) > _markers_in(_said(whole)):
+            return joined
+        if _is_parsed(whole):
+            raise NotRun("the engine parses an earlier call or earlier reasoning when the model reads it back")
+        return _said(self._part(0, DELAY))  # the prompt itself lacks them, and a finding is to show this request
+
+    def leading_digits(self) -> int:
+        said = _said(self._part(0, _SLACK + len(_DIGITS)))
+        return len(said) - len(said.lstrip(_DIGITS))
+
+    def _in_parts(self, built: str, lead: int) -> str:
+        """Nothing if it cannot be done. A cut in mid-marker still holds where JSON before it is spelt otherwise."""
+        middles = [sum(marker.span()) // 2 for marker in _MARKERS.finditer(built)]
+        cuts = [lead + len(self.say.vocabulary.tokenize(built[:middle])) for middle in middles]
+        spans = [(start, end - start) for start, end in pairwise([0, *cuts])] + [(cuts[-1], DELAY)]
+        if any(self._request(start, length).fields.get("max_tokens") != length for start, length in spans):
+            return ""
+        parts = [self._part(start, length) for start, length in spans]
+        return "" if any(map(_is_parsed, parts)) else "".join(map(_said, parts))
+
+    def _request(self, start: int, length: int) -> Request:
+        padded = self.text + filler(max(self.room, 0) + start)
+        return self.say.asking(padded, limit=length, history=self.history, **self.options)
+
+    def _part(self, start: int, length: int) -> Choice:
+        return self.say.accepted(self.say.attempt(self._request(start, length))).choice
+
+
+def _said(choice: Choice) -> str:
+    return choice.reasoning + choice.text
+
+
+def _is_parsed(choice: Choice) -> bool:
+    return bool(choice.calls or (choice.reasoning and choice.text))
+
+
+def _markers_in(text: str) -> int:
+    return len(_MARKERS.findall(text))
 
 
 def _json_objects(text: str) -> Iterator[tuple[slice, object]]:

@@ -68,10 +68,10 @@ def responses_respell_earlier_arguments(correct, job, turns):
     return correct(job, turns).replace('"key": ', '"key":')
 
 
-@api_fault(WITH_CHAT, options.read_options, LLAMA, "apis/tools_give_the_same_prompt_through_each_api")
+@api_fault(WITH_CHAT, options.read_options, LLAMA_SERVER, "apis/tools_give_the_same_prompt_through_each_api")
 def one_api_adds_a_key_to_each_tool(correct, job, fields):
     for tool in fields.get("tools", ()):
-        tool["function"]["strict"] = False
+        tool["function"]["version"] = 1
     return correct(job, fields)
 
 
