@@ -8,7 +8,7 @@ ECHO_MODELS = ("echo", "echo-spm", "echo-qwen2", "echo-no-tools")
 ENCODER_MODELS = tuple(f"encoder{kind}{pooling}" for kind in ("", "-nomic") for pooling in ("", "-cls", "-last"))
 
 
-@must(sources.OPENAI_COMPLETIONS, models=ECHO_MODELS, control_for=EchoSpec)
+@must(sources.OPENAI_COMPLETIONS, models=ECHO_MODELS, control_for=EchoSpec, numeric=True)
 @since(2, "echo-no-tools")
 def test_script_comes_back(say: Say) -> None:
     """An ordinary script comes back exactly, and ends at the end token."""

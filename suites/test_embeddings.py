@@ -22,7 +22,6 @@ from sayback import (
 from sayback.exchange import Vector
 from sayback.models.golden import TEXTS
 from sayback.models.weights import Matrix
-from sayback.probes.embed import matches
 from sayback.sources import HTTP_STATUS, OPENAI_EMBEDDINGS, report
 
 from .test_control import ENCODER_MODELS
@@ -183,7 +182,7 @@ def test_token_ids_as_input(embed: Embed, nested: bool) -> str:
     inputs = [embed.encoder.wordpiece.encode(text) for text in (THREE if nested else THREE[:1])]
     reply = embed(inputs if nested else inputs[0])
     wrapped = [embed.encoder.embed([ids[0], *ids, ids[-1]]) for ids in inputs]
-    adds_specials = bool(reply.vectors) and matches(reply.vectors[0], wrapped[0])
+    adds_specials = bool(reply.vectors) and embed.matches(reply.vectors[0], wrapped[0])
     embed.expect(reply, *(wrapped if adds_specials else map(embed.encoder.embed, inputs)))
     return "CLS and SEP are added" if adds_specials else "the ids as they are"
 

@@ -5,7 +5,6 @@ import re
 from sayback import Embed, Failure, Feature, Harm, Reply, cases, must, observed, should
 from sayback.models.weights import Matrix
 from sayback.models.wordpiece import SEP
-from sayback.probes.embed import matches
 from sayback.sources import report
 
 SUITE = "embeddings"
@@ -22,7 +21,7 @@ def fitting_part(embed: Embed, text: str, reply: Reply) -> Matrix:
     # Or it is cut to the context, and then at the front to make room for CLS and SEP.
     cuts += [[ids[0], *ids[start:-1][: context - 2], SEP] for start in (3, 2)]
     for vector in map(embed.encoder.embed, cuts):
-        if reply.vectors and matches(reply.vectors[-1], vector):
+        if reply.vectors and embed.matches(reply.vectors[-1], vector):
             return vector
     return embed.encoder.embed(cuts[0])
 

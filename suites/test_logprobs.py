@@ -24,6 +24,7 @@ from sayback import (
 from sayback.checks.declaring import covers
 from sayback.exchange import Logprob
 from sayback.fuzzing.symptoms import Symptom
+from sayback.probes import tolerances
 from sayback.probes.say import unfiltered
 from sayback.script import DICE_FACES, RUNNER_UP, RUNNER_UP_LOGPROB, bytes_of
 from sayback.sources import OPENAI_COMPLETIONS, openai, report
@@ -31,7 +32,6 @@ from sayback.sources import OPENAI_COMPLETIONS, openai, report
 GIVEN = "logprobs/each_token_has_an_entry"
 LIKELIEST = "logprobs/alternatives_are_the_likeliest_tokens"
 SURVIVES = "logprobs/split_character_survives_logprobs"
-TOLERANCE = 0.02
 FACES = [(face, math.log(odds)) for face, odds in DICE_FACES.items()]
 
 
@@ -46,17 +46,22 @@ def entries(say: Say, reply: Reply) -> list[Logprob]:
     return given[:-1] if ends else given
 
 
-def assert_near(given: list[Logprob], expected: list[tuple[str, float]]) -> None:
-    near = len(given) == len(expected) and all(
-        entry.token == token and entry.logprob is not None and abs(entry.logprob - value) < TOLERANCE
-        for entry, (token, value) in zip(given, expected, strict=True)
-    )
-    if not near:
-        raise Failure(
+def assert_near(say: Say, given: list[Logprob], expected: list[tuple[str, float]]) -> None:
+    def failure(message: str = "") -> Failure:
+        return Failure(
+            message,
             expected=[(token, round(value, 2)) for token, value in expected],
             observed=[(entry.token, entry.logprob and round(entry.logprob, 2) + 0.0) for entry in given],
             harm=Harm.TEXT,
         )
+
+    if [entry.token for entry in given] != [token for token, _ in expected]:
+        raise failure()
+    for entry, (token, value) in zip(given, expected, strict=True):
+        tolerance = tolerances.RUNNER_UP if token == RUNNER_UP else tolerances.LOGPROB
+        error = math.inf if entry.logprob is None else abs(entry.logprob - value)
+        if not error < tolerance.on(say.device):
+            raise failure(tolerance.remark(error, say.device))
 
 
 def alternatives(say: Say) -> tuple[list[Logprob], list[Logprob]]:
@@ -85,28 +90,28 @@ def test_each_token_has_an_entry(say: Say) -> None:
     expect_effect(found, ("Hello world!", ["Hello", " world", "!"]), without=("Hello world!", []))
 
 
-@must(openai("logprobs"), optional=True, after=GIVEN)
+@must(openai("logprobs"), optional=True, after=GIVEN, numeric=True)
 @covers("logprobs", *Symptom)
 def test_values_are_the_models(say: Say) -> None:
     """Each entry holds the natural logarithm of the odds of the token that was picked."""
     reply = ask(say.insisting, "x", *[DICE] * 12, **unfiltered(say))
     picked = [f"<{letter}>" for letter in reply.text if letter in "ABCD"]
     given = entries(say, reply)
-    assert_near(given[:1], [("x", 0.0)])
+    assert_near(say, given[:1], [("x", 0.0)])
     for face, value in FACES:  # face by face, so that what is reported does not depend on the draw
         for entry in (entry for entry, token in zip(given[1:], picked, strict=False) if token == face):
-            assert_near([entry], [(face, value)])
+            assert_near(say, [entry], [(face, value)])
     assert (len(given), len(picked)) == (13, 12), "entries, and dice in the text"
 
 
-@must(openai("top_logprobs"), after=GIVEN, revision=2, edition=2)
+@must(openai("top_logprobs"), after=GIVEN, numeric=True, revision=2, edition=2)
 def test_alternatives_are_the_likeliest_tokens(say: Say) -> int:
     """An entry's alternatives, which may be fewer than asked for, are its own step's likeliest, with their values."""
     certain, die = map(likeliest_first, alternatives(say))
     if not die:
         raise Failure(expected="alternatives", observed="none", harm=Harm.IGNORED)
-    assert_near(die, FACES[: len(die)])
-    assert_near(certain[:2], [("x", 0.0), (RUNNER_UP, RUNNER_UP_LOGPROB)][: max(len(certain), 1)])
+    assert_near(say, die, FACES[: len(die)])
+    assert_near(say, certain[:2], [("x", 0.0), (RUNNER_UP, RUNNER_UP_LOGPROB)][: max(len(certain), 1)])
     return len(die)
 
 
@@ -190,6 +195,7 @@ def test_completions_use_their_own_layout(say: Say) -> None:
     routes=Route.COMPLETION,
     optional=True,
     after=(GIVEN, "prompt/echo_puts_the_prompt_before_the_reply"),
+    numeric=True,
     edition=2,
 )
 def test_echo_gives_the_prompts_own_values(say: Say) -> None:
@@ -209,6 +215,6 @@ def test_echo_gives_the_prompts_own_values(say: Say) -> None:
 def odds_in_words(entry: Logprob) -> str:
     if entry.logprob is None:
         return "unknown"
-    if abs(entry.logprob) < TOLERANCE:
+    if abs(entry.logprob) < tolerances.LOGPROB.cpu:
         return "certain"
     return "all but impossible" if entry.logprob < RUNNER_UP_LOGPROB else f"{entry.logprob:.1f}"

@@ -5,7 +5,6 @@ import numpy as np
 from sayback import Api, Embed, Failure, Feature, Harm, Route, cases, must, should
 from sayback.models.weights import Matrix
 from sayback.probes import clients
-from sayback.probes.embed import TOLERANCE
 from sayback.sources import LLAMA_SERVER, OLLAMA_API, OLLAMA_CLIENT, OLLAMA_SCHEMA
 
 SUITE = "native"
@@ -16,7 +15,7 @@ def expect_scale(embed: Embed, wanted: Matrix, **options: object) -> None:
     """Assert the vector of "hello world", at this very scale."""
     vectors = embed("hello world", **options).vectors
     values = np.array(vectors[0].values if vectors else ())
-    if values.shape != wanted.shape or np.abs(values - wanted).max() > TOLERANCE * np.linalg.norm(wanted):
+    if values.shape != wanted.shape or np.abs(values - wanted).max() > embed.tolerance * np.linalg.norm(wanted):
         lengths = [f"a vector of length {np.linalg.norm(each):.2f}" for each in (wanted, values)]
         raise Failure(expected=lengths[0], observed=lengths[1], harm=Harm.TEXT)
 

@@ -76,13 +76,13 @@ def test_temperature_zero_is_greedy(say: Say) -> None:
         raise Failure(expected="A" * 19, observed=letters, harm=Harm.IGNORED)
 
 
-@must(openai("temperature"), routes=WHOLE)
+@must(openai("temperature"), routes=WHOLE, numeric=True)
 def test_temperature_one_gives_the_models_odds(say: Say) -> None:
     """At temperature 1 tokens come with the model's own odds."""
     assert_odds(roll(say, 200, **unfiltered(say)), 1)
 
 
-@must(openai("temperature"), routes=WHOLE, after=WARM)
+@must(openai("temperature"), routes=WHOLE, after=WARM, numeric=True)
 def test_low_temperature_sharpens_the_odds(say: Say) -> None:
     """At temperature 0.3 the odds are the model's to the power of 1/0.3: neither unchanged nor greedy."""
     assert_odds(roll(say, 140, **unfiltered(say, temperature=0.3)), 0.3)
@@ -91,6 +91,9 @@ def test_low_temperature_sharpens_the_odds(say: Say) -> None:
 @must(openai("temperature"), routes=WHOLE, after=WARM, sequence=True, revision=2, edition=2)
 def test_high_temperature_is_not_capped(say: Say) -> None:
     """With the same seed, temperature 2 gives other samples than temperature 1."""
+    say.needs("seed")
+    if "seed" not in unfiltered(say):
+        raise Unsupported("the engine refuses a seed")
     if roll(say, 19, **unfiltered(say)) != roll(say, 19, **unfiltered(say)):
         raise Unsupported("a seed does not fix the target's samples")
     if len({say(*dice(130), **unfiltered(say, temperature=each)).text for each in (1, 2)}) == 1:

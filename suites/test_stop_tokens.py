@@ -16,6 +16,7 @@ from sayback import (
     should,
     spell,
 )
+from sayback.probes.probe import READS_NO_GGUF
 from sayback.script import RUNNER_UP
 from sayback.sources import GGUF, LLAMA_SERVER, OPENAI_OBJECT, report
 
@@ -102,7 +103,7 @@ def test_end_token_still_ends_with_stop_strings(say: Say) -> None:
 def test_well_known_end_token_ends_the_reply(say: Say, name: str) -> None:
     """A control token with a well-known end-token name ends the reply, though the file does not declare it."""
     if say.folder_precision:
-        raise Unsupported(f"the target does not offer {Feature.GGUF}")
+        raise Unsupported(READS_NO_GGUF)
     expect(say("one", Control(name), " two"), "one", "stop")
 
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from sayback.checks import outcomes
-from sayback.checks.catalogue import Case
+from sayback.checks.catalogue import Case, probe_name
 from sayback.engine.crashes import Death, Sent
 from sayback.engine.session import Session
-from sayback.errors import Failure, NoVerdict, SaybackError
+from sayback.errors import Failure, Harm, NoVerdict, SaybackError
 from sayback.exchange import Reply, Route
 from sayback.launches import DRAFTS, Launch
 from sayback.models.prompts import filler
@@ -17,6 +17,8 @@ from sayback.probes.say import Say
 from sayback.results.record import Result
 from sayback.results.setup import Device
 
+# CUDA's flash attention has had no kernel for the first one's heads, of 512 with two to a key, and aborts on them.
+_JUDGED_ON_CUDA_BY = {"mini-gemma4": "mini-gemma4-gqa4"}
 _MARGIN = 0.2  # seconds that a replay waits beyond twice the time that the first death took
 _LEAST_CONTEXT = 1024  # tokens, without which not even the controls can pass
 _STEP = 16  # the size of a context is found to within this
@@ -86,9 +88,25 @@ def with_second_opinion(case: Case, result: Result, session: Session, attempt: C
     model, device = case.place.model, session.current and session.current.device
     if case.check.repeats and set(model.launches) & set(DRAFTS):
         return _without_a_draft(case, result, attempt(model.plain))
-    if case.place.route in (Route.LOGITS, Route.RERANK) and device and device.is_gpu:
-        return _on_the_cpu(result, attempt(model.started_with(Launch.CPU)), device)
-    return result
+    if not (device and device.is_gpu and _is_numeric(case, result)) or session.settings.any_model:
+        return result
+    on_cpu = attempt(model.started_with(Launch.CPU))
+    if (
+        device.backend == "CUDA"
+        and model.name in _JUDGED_ON_CUDA_BY
+        and on_cpu.outcome == "pass"
+        and not result.parting
+    ):
+        message = f"CUDA gives no logits for this model's heads, so {_JUDGED_ON_CUDA_BY[model.name]} stands for it"
+        return case.result("not-run", message=message, skipped_by="sayback")
+    return _on_the_cpu(result, on_cpu, device)
+
+
+def _is_numeric(case: Case, result: Result) -> bool:
+    """Whether a back end's arithmetic can be the cause. Each second opinion costs two starts of the engine."""
+    if case.place.route in (Route.LOGITS, Route.RERANK):
+        return True
+    return result.harm == Harm.TEXT and (case.check.numeric or probe_name(case.function) in ("embed", "decode"))
 
 
 def _without_a_draft(case: Case, result: Result, plain: Result) -> Result:
@@ -102,6 +120,8 @@ def _without_a_draft(case: Case, result: Result, plain: Result) -> Result:
 def _on_the_cpu(result: Result, on_cpu: Result, device: Device) -> Result:
     if on_cpu.outcome == "pass":
         blame = f"The same build is right on its CPU, so the fault lies in the {device.backend} back end or its driver."
+    elif on_cpu.outcome == "fail" and on_cpu.harm != result.harm:  # such as an engine that loads at the first request
+        blame = f"This build's CPU gives no second opinion, because it fails in another way there: {on_cpu.observed}."
     elif on_cpu.outcome == "fail":
         blame = f"The same build is wrong on its CPU too, so this is no fault of {device.backend} alone."
     else:

@@ -35,6 +35,7 @@ class Check:
     apis: Sequence[Api] = ()  # default: every API that has the route and what the check needs
     hazardous: bool | Sequence[str] = False  # it, or these rows of it, can take a server down, and so come last
     script_free: bool | Sequence[str] = False  # it holds whatever the model says, and so runs with --any-model
+    numeric: bool = False  # wrong arithmetic can fail this check of `say`, so on a GPU the CPU gets a second try
     control_for: type[Spec] | ModelRef | None = None  # it comes before its probe's other checks on such a model
     advisory: bool = False  # of a control: the other checks get their verdicts even if it fails
     preliminary: bool = False  # a pass says nothing yet about the user's model
@@ -112,7 +113,7 @@ def expect(reply: Reply, text: str | None = None, finish: str | None = None, *, 
     wanted = {"text": text, "finish_reason": finish if reply.states_finish else None}
     expected = {key: value for key, value in wanted.items() if value is not None}
     if not expected:
-        raise Unsupported("the target does not offer finish_reason")
+        raise Unsupported("the reply's API, adapter or engine does not say why a reply ended")
     actual = {key: getattr(reply, key) for key in expected}
     if actual != expected:
         raise Failure(

@@ -13,7 +13,7 @@ from sayback.checks.declaring import check_of
 from sayback.checks.planning import ANY_MODEL
 from sayback.engine.crashes import LATEST_CRASH, Death
 from sayback.engine.session import Session
-from sayback.errors import BadCheck
+from sayback.errors import BadCheck, Failure, SaybackError
 from sayback.exchange import Api
 from sayback.models.real import RealSpec
 from sayback.models.ref import ECHO, ENCODER, ModelRef
@@ -140,7 +140,8 @@ class Judge:
 
     def _run(self, case: Case, arguments: Arguments) -> Result:
         def on_another_model(model: ModelRef) -> Result:
-            result = self._attempt(replace(case, place=replace(case.place, model=model)), arguments)
+            other = replace(case, place=replace(case.place, model=model))
+            result = self._unless_it_loads(other) or self._attempt(other, arguments)
             self.session.unload()  # whatever becomes of that engine is no case's result
             self.session.take_death()
             return result
@@ -148,6 +149,16 @@ class Judge:
         return blame.with_second_opinion(
             case, self._outlasting_crashes(case, arguments), self.session, on_another_model
         )
+
+    def _unless_it_loads(self, case: Case) -> Result | None:
+        """A load that fails is no second opinion."""
+        try:
+            self.session.engine(case.place.model)
+        except Failure:
+            return case.result("not-run", message="the model does not load there")
+        except SaybackError as error:
+            return outcomes.without_verdict(case, error, self.session)
+        return None
 
     def _outlasting_crashes(self, case: Case, arguments: Arguments) -> Result:
         result = self._attempt(case, arguments)

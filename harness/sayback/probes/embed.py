@@ -14,8 +14,7 @@ from sayback.models.encoder import WIDTH, Encoder, EncoderSpec
 from sayback.models.reranker import Reranker, RerankerSpec
 from sayback.models.weights import Matrix
 from sayback.probes.probe import Probe
-
-TOLERANCE = 5e-4  # for each element of a vector of unit length; engines on a CPU stay within 1e-4
+from sayback.probes.tolerances import SCORE, VECTOR
 
 
 @dataclass(frozen=True)
@@ -51,44 +50,44 @@ class Embed(Probe):
                 # A vector of full width, where a shorter one was wanted, is what ignoring `dimensions` gives.
                 harm = Harm.IGNORED if len(reference) < len(vector.values) == WIDTH else Harm.SHAPE
                 raise Failure(expected=f"{len(reference)} values", observed=f"{len(vector.values)} values", harm=harm)
-            if not matches(vector, reference):
-                raise _mismatch(number, np.array(vector.values), reference)
+            if not self.matches(vector, reference):
+                raise self._mismatch(number, np.array(vector.values), reference)
+
+    def matches(self, vector: Vector, reference: Matrix) -> bool:
+        """Whether a vector is the reference, as it is or at unit length. Any other scale is wrong."""
+        if len(vector.values) != len(reference):
+            return False
+        values = np.array(vector.values)
+        length = np.linalg.norm(values)
+        return bool(
+            np.isfinite(length) and np.abs(values - _scaled(reference, values)).max() <= self.tolerance * length
+        )
+
+    @property
+    def tolerance(self) -> float:
+        """For each element of a vector of unit length."""
+        return VECTOR.on(self.device)
+
+    def _mismatch(self, number: int, values: Matrix, reference: Matrix) -> Failure:
+        wanted = _scaled(reference, values)
+        with np.errstate(all="ignore"):
+            errors, length = np.abs(values - wanted), np.linalg.norm(values)
+            cosine = values @ wanted / length / np.linalg.norm(wanted)
+            remark = VECTOR.remark(errors.max() / length, self.device)
+        worst = int(errors.argmax())
+        return Failure(
+            f"vector {number}: element {worst} is {values[worst]:.5f}, not {wanted[worst]:.5f}; "
+            f"cosine {cosine:.5f}, norm {length:.4f}\n{remark}".strip(),
+            expected=f"each element within {self.tolerance:g} of the reference",
+            observed=f"off by up to {errors[worst]:.0e}",  # coarse, so that rounding noise is no change to a gate
+            harm=Harm.TEXT,
+        )
 
 
-def matches(vector: Vector, reference: Matrix) -> bool:
-    """Whether a vector is the reference, as it is or at unit length. Any other scale is wrong."""
-    if len(vector.values) != len(reference):
-        return False
-    return bool(np.abs(np.array(vector.values) - _scaled(reference, vector.values)).max() <= _allowed(vector.values))
-
-
-def _scaled(reference: Matrix, values: Sequence[float] | Matrix) -> Matrix:
+def _scaled(reference: Matrix, values: Matrix) -> Matrix:
     """The reference at whichever of its two allowed scales is nearer."""
     length, own = np.linalg.norm(values), float(np.linalg.norm(reference))
     return reference / own if abs(length - 1) <= abs(length - own) else reference
-
-
-def _allowed(values: Sequence[float]) -> float:
-    length = float(np.linalg.norm(values))
-    return TOLERANCE * length if np.isfinite(length) else -1.0
-
-
-def _mismatch(number: int, values: Matrix, reference: Matrix) -> Failure:
-    wanted = _scaled(reference, values)
-    with np.errstate(all="ignore"):
-        errors, length = np.abs(values - wanted), np.linalg.norm(values)
-        cosine = values @ wanted / length / np.linalg.norm(wanted)
-    worst = int(errors.argmax())
-    return Failure(
-        f"vector {number}: element {worst} is {values[worst]:.5f}, not {wanted[worst]:.5f}; "
-        f"cosine {cosine:.5f}, norm {length:.4f}",
-        expected=f"each element within {TOLERANCE:g} of the reference",
-        observed=f"off by up to {errors[worst]:.0e}",  # coarse, so that rounding noise is no change to a gate
-        harm=Harm.TEXT,
-    )
-
-
-SCORE_TOLERANCE = 0.05  # of a score. Those of the suite's documents are at least four times as far apart
 
 
 @dataclass(frozen=True)
@@ -113,10 +112,11 @@ class Rerank(Probe):
             raise Failure(expected=f"each index below {len(documents)}, once", observed=indexes, harm=Harm.SHAPE)
         for result in sorted(reply.vectors, key=lambda result: result.index or 0):
             score, golden = result.values[0], self.reranker.score(query, documents[result.index or 0])
-            if not abs(score - golden) <= SCORE_TOLERANCE:
+            if not (error := abs(score - golden)) <= SCORE.on(self.device):
+                remark = SCORE.remark(error, self.device)
                 raise Failure(
-                    f"document {result.index} scores {score:.3f}, not {golden:.3f}",
-                    expected=f"each score within {SCORE_TOLERANCE:g} of the NumPy pass",
-                    observed=f"off by {abs(score - golden):.0e}",  # coarse, so that rounding is no change to a gate
+                    f"document {result.index} scores {score:.3f}, not {golden:.3f}\n{remark}".strip(),
+                    expected=f"each score within {SCORE.on(self.device):g} of the NumPy pass",
+                    observed=f"off by {error:.0e}",  # coarse, so that rounding is no change to a gate
                     harm=Harm.TEXT,
                 )

@@ -124,7 +124,7 @@ class Logits(Probe):
         picks = list(reply.text.encode())
         rows = reference.logits(self.design, ids_of(prompt + reply.text[:-1]))[len(prompt) :]
         for place, (row, pick) in enumerate(zip(rows, picks, strict=True)):
-            if (behind := row.max() - row[pick]) > _NEAR_TIE * self.tolerance:
+            if (behind := row.max() - row[pick]) > _NEAR_TIE * self.tolerance(len(ids_of(prompt))):
                 message = f"its token {place + 1} has a logit {behind:.2g} below the highest; {self._subject}"
                 expected = reply.text[:place] + chr(row.argmax())
                 raise Failure(message, expected=expected, observed=reply.text[: place + 1], harm=Harm.TEXT)
@@ -159,7 +159,8 @@ class Logits(Probe):
         for reading, rows in zip(readings, expected, strict=True):
             distances = tolerances.distances(reading.rows, rows)
             stretches.append(Stretch(reading.first, tuple(round(each, 5) for each in distances)))
-        return LogitDivergence(self.tolerance, tuple(stretches), self.design.keys.get("attention.sliding_window", 0))
+        tolerance = self.tolerance(max(reading.first + 1 for reading in readings))
+        return LogitDivergence(tolerance, tuple(stretches), self.design.keys.get("attention.sliding_window", 0))
 
     def golden(self, reading: LogitRows, added: dict[str, Array] | None = None) -> Array:
         """The rows that the NumPy pass gives for the same tokens."""
@@ -171,11 +172,10 @@ class Logits(Probe):
     def design(self) -> Design:
         return self.session.spec(self.model, MiniatureSpec).design
 
-    @property
-    def tolerance(self) -> float:
-        device = self.session.engine(self.model).device
+    def tolerance(self, batch: int) -> float:
+        """For rows that follow a prompt of so many tokens."""
         lossy = " -ctk q8_0" if Launch.Q8_CACHE in self.model.launches else ""
-        return tolerances.tolerance_for(self.design, self._flags + lossy, on_gpu=bool(device and device.is_gpu))
+        return tolerances.tolerance_for(self.design, self._flags + lossy, self.device, batch)
 
     @property
     def offer(self) -> Offer:
@@ -246,7 +246,7 @@ class Logits(Probe):
             raise Unsupported(f"this build does not know the type {spec.design.type}")
 
     def _check_the_device(self) -> None:
-        device = self.session.engine(self.model).device
+        device = self.device
         if device and not device.is_gpu and asks_for_gpu(self._flags) and not self._is_kept_on_the_cpu:
             hint = "See that the build has the back end and finds the device. To judge the CPU, drop those flags."
             self.session.fatal = NoVerdict("the target asks for a GPU, and nothing was offloaded to one", hint)

@@ -17,10 +17,13 @@ from sayback.protocols.contracts import openai
 from sayback.protocols.contracts.common import Contract
 from sayback.protocols.dialects import DIALECTS
 from sayback.protocols.http_client import LLAMA_CPP_FIELDS, HttpClient
+from sayback.protocols.writing import lacks
+from sayback.results.setup import Device
 from sayback.script import Script
 
 T = TypeVar("T")
 C = TypeVar("C", bound="Probe")
+READS_NO_GGUF = "the engine reads a Hugging Face folder, and no GGUF file"
 _CONTENT = ("prompt", "messages", "input", "batches", "tokens")
 _OF_THE_PROMPT = ("messages", "tools", "tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort")
 _NO_SUCH_PATH = (404, 405, 501)
@@ -44,10 +47,15 @@ class Probe:
     def offer(self) -> Offer:
         offer = self.client.offer
         if self.route not in offer.routes:
-            raise self._no_route(self.route)
+            raise self._lacking(f"{self.route.value} route")
         if self.session.engine(self.model).reads_gguf:
             return replace(offer, features=offer.features | {Feature.GGUF})
         return offer
+
+    @property
+    def device(self) -> Device | None:
+        """Where the model runs, if the engine says. One that loads on demand says so after the first request."""
+        return self.session.engine(self.model).device
 
     @property
     def contract(self) -> Contract:
@@ -75,7 +83,7 @@ class Probe:
                 if all(each in offer.features if each in FEATURE_NAMES else offer.takes(each) for each in features):
                     return other
         wanted = f" with {', '.join(map(str, features))}" if features else ""
-        raise Unsupported(f"the target has no {route.value} route{wanted}")
+        raise Unsupported(f"no API through which sayback reaches this target has a {route.value} route{wanted}")
 
     def tokenize(self, text: str, **options: Any) -> list[int]:
         """The ids that the engine makes of a text."""
@@ -104,7 +112,7 @@ class Probe:
             if feature in offer.features or (feature in OPENAI_FIELDS and offer.takes(feature)):
                 continue
             _refuse_misspelling(feature, offer)
-            raise self._not_offered(feature)
+            raise self._lacking(feature)
 
     def attempt(self, request: Request, script: Script = ()) -> Reply:
         """The reply, which may be a refusal or another error. A crash, a hang or unreadable output fails the check."""
@@ -118,7 +126,7 @@ class Probe:
         """The same, but its requests share a connection. If the server closes that, the next one opens another."""
         client = self.client
         if not isinstance(client, HttpClient):
-            raise Unsupported(f"the target does not offer {Feature.HTTP}")
+            raise self._lacking(Feature.HTTP)
         with client.on_one_connection() as kept:
             yield replace(self, kept=kept)
 
@@ -183,10 +191,10 @@ class Probe:
     def _expressible(self, request: Request) -> Request:
         offer = self.offer
         if request.route not in offer.routes:
-            raise self._no_route(request.route)
+            raise self._lacking(f"{request.route.value} route")
         for field in request.fields:
             if field not in _CONTENT and not offer.takes(field):
-                raise self._not_offered(field)
+                raise self._lacking(field)
         if request.body is not None or request.extra:
             self.needs(Feature.HTTP)
         if request.hang_up_after is not None:
@@ -202,7 +210,7 @@ class Probe:
         if problem.status in _NO_SUCH_PATH and not was_judged_before:
             plain = self.once(("minimal_request", route), lambda: self._problem_with(minimal_request(route)))
             if plain and plain.status in _NO_SUCH_PATH:
-                raise Unsupported(f"{self._no_route(route)}: {plain}")
+                raise self._no_route(route, plain)
 
     def _check_takes_small_limits(self, route: Route) -> None:
         plain = self.once(("minimal_request", route), lambda: self._problem_with(minimal_request(route)))
@@ -212,15 +220,20 @@ class Probe:
     def _problem_with(self, request: Request) -> Problem | None:
         return self.session.send(self.model, request, api=self.api).problem
 
-    @property
-    def _whose(self) -> str:
-        return "the target" if self.api is Api.OPENAI else f"the target's {self.api.value} API"
+    def _no_route(self, route: Route, problem: Problem) -> Unsupported:
+        """The API has the route, and the engine has answered that it does not."""
+        api = "" if self.api is Api.OPENAI else f" of the {self.api.value} API"
+        return Unsupported(f"the engine does not serve the {route.value} route{api}: {problem}")
 
-    def _no_route(self, route: Route) -> Unsupported:
-        return Unsupported(f"{self._whose} has no {route.value} route")
-
-    def _not_offered(self, feature: str) -> Unsupported:
-        return Unsupported(f"{self._whose} does not offer {feature}")
+    def _lacking(self, what: str) -> Unsupported:
+        """Nothing was sent, so this says nothing of what the engine can do in another way."""
+        if what == Feature.GGUF:
+            return Unsupported(READS_NO_GGUF)
+        if not isinstance(self.client, HttpClient):
+            return Unsupported(f"the adapter or protocol through which sayback reaches this target has no {what}")
+        if self.api is Api.NATIVE:
+            return Unsupported(f"sayback knows of no {what} in this engine's native API")
+        return lacks(self.api, what)
 
     def _readable(self, reply: Reply) -> Reply:
         if reply.problem and not reply.problem.is_answer:

@@ -283,7 +283,7 @@ class Say(Probe):
         def play(script: Script) -> Reply:
             reply = self.attempt(self.asking(self.vocabulary.cue_text(script), limit=DELAY + _SLACK), script)
             if reply.problem and reply.problem.status in (404, 405, 501):
-                raise Unsupported(f"{self._no_route(self.route)}: {reply.problem}")
+                raise self._no_route(self.route, reply.problem)
             return replace(self, optional=False).accepted(reply)
 
         predicted = len(self.vocabulary.tokenize(self.template_tail)) if self.route.chat else 0

@@ -62,7 +62,7 @@ def _shifting(listed: Help) -> list[str]:
 
 _TAKES_A_PATH = {Launch.ADAPTER: "--lora", Launch.PROJECTOR: "--mmproj", Launch.SAVED_SLOTS: "--slot-save-path"}
 _FLAGS: dict[Launch, Callable[[Help], list[str]]] = {
-    Launch.CPU: lambda listed: ["--device", "none", *listed.optional("--no-mmproj-offload")],
+    Launch.CPU: lambda listed: ["--device", "none", "--split-mode", "layer", *listed.optional("--no-mmproj-offload")],
     Launch.FLASH_ON: lambda listed: _flash_attention(listed, on=True),
     Launch.FLASH_OFF: lambda listed: [*_flash_attention(listed, on=False), "--cache-type-v", "f16"],
     Launch.Q8_CACHE: lambda listed: [*_flash_attention(listed, on=True), "-ctk", "q8_0", "-ctv", "q8_0"],

@@ -156,7 +156,7 @@ class Twin(Probe):
         if not problem:
             return
         if problem.status in (404, 405, 501):
-            raise Unsupported(f"{self._no_route(self.route)}: {problem}")
+            raise self._no_route(self.route, problem)
         if with_tools and problem.is_refusal:
             raise Unsupported(f"the engine takes no tools for this model: {problem}")
         if self.vocabulary.family == "gemma4" and re.search(r"(?i)\bload", problem.message):
