@@ -48,7 +48,8 @@ def noise(target: str, seeds: int, only: Sequence[str]) -> Iterator[tuple[str, f
                     readings += [logits(logits.text(length), logits.text(2, length)) for length in (6, 37, 135)]
                 except (Failure, SaybackError):
                     continue
-                yield spec.name, logits.tolerance, logits.parting(readings, [*map(logits.golden, readings)]).greatest
+                parting = logits.parting(readings, [*map(logits.golden, readings)])
+                yield spec.name, parting.tolerance, parting.greatest
 
 
 def print_noise(target: str, seeds: int, only: Sequence[str]) -> None:

@@ -2,6 +2,7 @@
 
 import string
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from sayback.checks import outcomes
@@ -76,7 +77,8 @@ def _replay(session: Session, suspects: Sequence[Sent], death: Death) -> str:
 
 
 def _send(session: Session, sent: Sent) -> str:
-    reply = session.send(sent.model, sent.exchange.request, api=sent.exchange.api)
+    with session.privately() if sent.exchange.private else nullcontext():
+        reply = session.send(sent.model, sent.exchange.request, api=sent.exchange.api)
     death = session.take_death() if reply.problem and reply.problem.kind == "crash" else None
     return death.ending if death else ""
 
@@ -120,6 +122,8 @@ def _without_a_draft(case: Case, result: Result, plain: Result) -> Result:
 def _on_the_cpu(result: Result, on_cpu: Result, device: Device) -> Result:
     if on_cpu.outcome == "pass":
         blame = f"The same build is right on its CPU, so the fault lies in the {device.backend} back end or its driver."
+    elif on_cpu.load_failed:
+        blame = "This build's CPU gives no second opinion, because the model does not load there."
     elif on_cpu.outcome == "fail" and on_cpu.harm != result.harm:  # such as an engine that loads at the first request
         blame = f"This build's CPU gives no second opinion, because it fails in another way there: {on_cpu.observed}."
     elif on_cpu.outcome == "fail":

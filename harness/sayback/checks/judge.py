@@ -13,7 +13,7 @@ from sayback.checks.declaring import check_of
 from sayback.checks.planning import ANY_MODEL
 from sayback.engine.crashes import LATEST_CRASH, Death
 from sayback.engine.session import Session
-from sayback.errors import BadCheck, Failure, SaybackError
+from sayback.errors import BadCheck
 from sayback.exchange import Api
 from sayback.models.real import RealSpec
 from sayback.models.ref import ECHO, ENCODER, ModelRef
@@ -114,7 +114,8 @@ class Judge:
         for function in self._prerequisites(case):
             before, *others = self.judge(Case(function, case.place))
             earlier += [before, *others]
-            if before.outcome != "pass" and not check_of(function).advisory:
+            is_needed = not check_of(function).advisory or check_id(function) in case.check.after
+            if before.outcome != "pass" and is_needed:
                 return self._named(self._behind(before, case, arguments))
         return self._named(self._run(case, arguments))
 
@@ -127,11 +128,12 @@ class Judge:
     def _behind(self, unmet: Result, case: Case, arguments: Arguments) -> Result:
         """A case whose prerequisite fails is one finding with that. It runs all the same, for a gate to compare."""
         if unmet.outcome != "fail" and not unmet.is_blocked:
-            return case.result(unmet.outcome, message=unmet.message, skipped_by=unmet.skipped_by)
+            why = {name: getattr(unmet, name) for name in ("message", "skipped_by", "lacks", "applies")}
+            return case.result(unmet.outcome, **why)
         cause = self.results[unmet.cause or unmet.id]
         blocked = case.result("not-run", cause=cause.id, message=f"{cause.check} fails, and this builds on it")
         too_dear = cause.fault == "hang" or (cause.is_control and (cause.fault or self.session.settings.any_model))
-        if too_dear or self.session.fatal:
+        if too_dear or cause.load_failed or self.session.fatal:
             return blocked
         result = self._run(case, arguments)
         if self.session.fatal or (result.fault and not cause.fault):
@@ -140,8 +142,7 @@ class Judge:
 
     def _run(self, case: Case, arguments: Arguments) -> Result:
         def on_another_model(model: ModelRef) -> Result:
-            other = replace(case, place=replace(case.place, model=model))
-            result = self._unless_it_loads(other) or self._attempt(other, arguments)
+            result = self._attempt(replace(case, place=replace(case.place, model=model)), arguments)
             self.session.unload()  # whatever becomes of that engine is no case's result
             self.session.take_death()
             return result
@@ -149,16 +150,6 @@ class Judge:
         return blame.with_second_opinion(
             case, self._outlasting_crashes(case, arguments), self.session, on_another_model
         )
-
-    def _unless_it_loads(self, case: Case) -> Result | None:
-        """A load that fails is no second opinion."""
-        try:
-            self.session.engine(case.place.model)
-        except Failure:
-            return case.result("not-run", message="the model does not load there")
-        except SaybackError as error:
-            return outcomes.without_verdict(case, error, self.session)
-        return None
 
     def _outlasting_crashes(self, case: Case, arguments: Arguments) -> Result:
         result = self._attempt(case, arguments)

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from sayback.engine.session import Session
-from sayback.errors import A_REPLY, BadCheck, Declined, Failure, Harm, Unsupported
+from sayback.errors import A_REPLY, BadCheck, Declined, Failure, Harm, NoRoute, Unsupported
 from sayback.exchange import GENERATION, Api, Problem, Reply, Request, Route
 from sayback.features import FEATURE_NAMES, OPENAI_FIELDS, Feature
 from sayback.models.ref import ModelRef
@@ -47,7 +47,7 @@ class Probe:
     def offer(self) -> Offer:
         offer = self.client.offer
         if self.route not in offer.routes:
-            raise self._lacking(f"{self.route.value} route")
+            raise self._lacking_route(self.route)
         if self.session.engine(self.model).reads_gguf:
             return replace(offer, features=offer.features | {Feature.GGUF})
         return offer
@@ -191,7 +191,7 @@ class Probe:
     def _expressible(self, request: Request) -> Request:
         offer = self.offer
         if request.route not in offer.routes:
-            raise self._lacking(f"{request.route.value} route")
+            raise self._lacking_route(request.route)
         for field in request.fields:
             if field not in _CONTENT and not offer.takes(field):
                 raise self._lacking(field)
@@ -220,10 +220,13 @@ class Probe:
     def _problem_with(self, request: Request) -> Problem | None:
         return self.session.send(self.model, request, api=self.api).problem
 
-    def _no_route(self, route: Route, problem: Problem) -> Unsupported:
+    def _no_route(self, route: Route, problem: Problem) -> NoRoute:
         """The API has the route, and the engine has answered that it does not."""
         api = "" if self.api is Api.OPENAI else f" of the {self.api.value} API"
-        return Unsupported(f"the engine does not serve the {route.value} route{api}: {problem}")
+        return NoRoute(f"the engine does not serve the {route.value} route{api}: {problem}")
+
+    def _lacking_route(self, route: Route) -> NoRoute:
+        return NoRoute(self._lacking(f"{route.value} route").message)
 
     def _lacking(self, what: str) -> Unsupported:
         """Nothing was sent, so this says nothing of what the engine can do in another way."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sayback.errors import Declined, Failure, Unsupported
+from sayback.errors import Failure, Inapplicable, Unsupported
 from sayback.exchange import Api, Reply, Request, Route
 from sayback.features import Feature
 from sayback.models.prompts import request_for
@@ -126,7 +126,7 @@ class Twin(Probe):
 
     def needs_real_vocabulary(self) -> None:
         if self.spec.is_guessed:
-            raise Declined("a bare template has no vocabulary")
+            raise Inapplicable("a bare template has no vocabulary")
 
     def _length(self, text: str) -> int:
         return len(self.spec.reference.encode(text))
