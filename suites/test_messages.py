@@ -14,6 +14,7 @@ from sayback.probes.occasions import Occasion, occasions
 from sayback.probes.tools import GET
 from sayback.protocols.contracts import common, messages
 from sayback.protocols.contracts.common import events_in, part
+from sayback.protocols.dialects.messages import NEWER
 from sayback.sources import ANTHROPIC_CLIENT, MESSAGES, MESSAGES_ERRORS, MESSAGES_STREAM
 
 IN_A_STREAM: dict[str, Any] = {"apis": Api.MESSAGES, "routes": Route.CHAT_STREAM}
@@ -139,10 +140,27 @@ def test_invalid_request_is_no_server_error(say: Say, extra: dict[str, Any]) -> 
     return say.refusal(say.tries("one", extra=extra)) or "served"
 
 
-@should(MESSAGES, apis=Api.MESSAGES, routes=Route.CHAT)
-def test_key_is_taken_in_its_own_header(say: Say) -> None:
-    """A server that wants a key takes it as `x-api-key`, which is how the official clients send it."""
+def expect_let_in(say: Say) -> None:
+    __tracebackhide__ = True
     try:
-        expect(say.without_bearer_key()("one"), "one")
+        expect(say("one"), "one")
     except PathClosed:
         raise Failure(expected=A_REPLY, observed="the key is refused", harm=Harm.SERVER_ERROR) from None
+
+
+@should(MESSAGES, apis=Api.MESSAGES, routes=Route.CHAT)
+def test_key_is_taken_in_its_own_header(say: Say) -> None:
+    """A server that wants a key takes it as `x-api-key`, which is how older official clients send it."""
+    expect_let_in(say.without_key_in("authorization"))
+
+
+@should(ANTHROPIC_CLIENT, apis=Api.MESSAGES, routes=Route.CHAT, edition=3)
+def test_key_is_taken_as_a_bearer_token(say: Say) -> None:
+    """A server that wants a key takes it as a bearer token, which is how newer official clients send it."""
+    expect_let_in(say.without_key_in("x-api-key"))
+
+
+@should(ANTHROPIC_CLIENT, apis=Api.MESSAGES, routes=CHAT, edition=3)
+def test_newer_version_is_served(say: Say) -> None:
+    """A request of the version 2026-10-21, which has no temperature, gets its reply."""
+    expect(say.in_version(NEWER)("Hello", " world"), "Hello world", "stop")

@@ -5,7 +5,8 @@ from typing import Any
 
 from sayback import CHAT, Api, Failure, Harm, Route, Say, Verbatim, cases, must
 from sayback.probes.tools import calling, result
-from sayback.sources import MESSAGES
+from sayback.protocols.dialects.messages import NEWER
+from sayback.sources import ANTHROPIC_CLIENT, MESSAGES
 
 SUITE = "messages"
 AS_SENT = "prompt/prompt_is_what_was_sent"
@@ -42,6 +43,15 @@ def test_every_system_block_reaches_the_model(say: Say) -> None:
     plain = [{"role": "system", "content": "Padding. first second third"}]
     blocks = [text("Padding. first"), text("second"), text("third")]
     expect_words(say.reads_back("Last?", plain, extra={"system": blocks}).heard, "first", "second", "third", "Last?")
+
+
+@must(ANTHROPIC_CLIENT, **WHOLE_CHAT, optional=True, after=(AS_SENT, "messages/newer_version_is_served"), edition=3)
+def test_system_turn_reaches_the_model(say: Say) -> None:
+    """In the version 2026-10-21 a turn with the role `system` is refused, or reaches the model, wherever that is."""
+    first, system = {"role": "user", "content": "First?"}, {"role": "system", "content": "Be brief."}
+    roomy = [{**first, "content": "Some padding. First?"}, NO, system]
+    heard = say.in_version(NEWER).reads_back("Last?", roomy, [first, NO, Verbatim(system)]).heard
+    expect_words(heard, "Be brief.")
 
 
 @must(MESSAGES, **WHOLE_CHAT, after=(AS_SENT, "prompt/a_text_part_is_the_same_as_a_string"))

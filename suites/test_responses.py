@@ -44,6 +44,18 @@ def test_usage_has_its_details(say: Say) -> None:
     expect_always_kept(say, responses.usage_details)
 
 
+@must(RESPONSES_OBJECT, apis=Api.RESPONSES, edition=3)
+def test_usage_counts_cache_writes(say: Say) -> None:
+    """The details of the input's tokens have `cache_write_tokens`, which their type requires."""
+    expect_always_kept(say, responses.cache_writes)
+
+
+@must(RESPONSES_STREAM, **IN_A_STREAM, edition=3)
+def test_text_events_have_a_list_of_logprobs(say: Say) -> None:
+    """Each output_text.delta and output_text.done has `logprobs`, which its type requires, and which may be empty."""
+    expect_always_kept(say, responses.text_logprobs)
+
+
 @must(RESPONSES_STREAM, **IN_A_STREAM)
 def test_first_event_holds_a_response(say: Say) -> None:
     """The response of response.created has an id, its `object`, time and model, and a list as output."""

@@ -23,6 +23,7 @@ from sayback.probes.twin.speaking import Twin
 CONTROL = "tokenizer/script_comes_back"
 WHOLE = {"routes": Route.COMPLETION, "after": CONTROL, "edition": 2}
 BOTH = {**WHOLE, "routes": COMPLETION}
+BY_THE_REFERENCE = {**WHOLE, "revision": 2, "edition": 3}  # which then came to know more pre-tokenizers
 AWKWARD = {
     "spaces": "a  b   c \t d ,e .",
     "newlines": "if x:\n\n    y\r\n\n\nz",
@@ -42,7 +43,7 @@ def test_script_comes_back(twin: Twin) -> None:
     expect(twin([*twin.spell("Hello, world"), twin.end]), "Hello, world", "stop")
 
 
-@must(sources.GGUF, harm=Harm.TEXT, **WHOLE)
+@must(sources.GGUF, harm=Harm.TEXT, **BY_THE_REFERENCE)
 @cases("text", AWKWARD)
 def test_text_gives_the_reference_ids(twin: Twin, text: str) -> None:
     """The model finds in its prompt the ids that the vocabulary's own rules make of a text."""
@@ -52,7 +53,7 @@ def test_text_gives_the_reference_ids(twin: Twin, text: str) -> None:
     assert twin.reads(text, len(ids)) == twin.digits(ids), "the model read out the last digits of other ids"
 
 
-@observed(sources.GGUF, **WHOLE)
+@observed(sources.GGUF, **BY_THE_REFERENCE)
 def test_ids_where_there_is_no_reference(twin: Twin) -> object:
     """The ids that the engine makes of awkward text, for a tokenizer that sayback has no reference for."""
     with suppress(Unsupported):
@@ -70,13 +71,16 @@ def test_text_comes_back_unchanged(twin: Twin, text: str) -> None:
 
 @must(sources.GGUF, needs=Feature.USAGE, **WHOLE)
 def test_bos_is_added_as_the_file_says(twin: Twin) -> None:
-    """A raw prompt gets one BOS if add_bos_token is true, and none if it is false."""
-    if twin.vocabulary.adds_bos is None:
+    """A raw prompt gets one BOS if add_bos_token is true, and none if it is false; for Gemma 4 at most one."""
+    vocabulary = twin.vocabulary
+    if vocabulary.adds_bos is None and not vocabulary.needs_a_bos_that_it_denies:
         raise Unsupported("the file does not say whether to add BOS")
     if twin.tail():
         raise Unsupported("the engine adds text of its own to a raw prompt")
     usage = twin.send(twin.asking(PAD * 10, limit=1, usage=True)).usage
-    assert (usage and usage.prompt_tokens) == 10 + twin.vocabulary.adds_bos, "the prompt's own text has 10 tokens"
+    counted = usage and usage.prompt_tokens
+    if not (vocabulary.needs_a_bos_that_it_denies and counted == 11):
+        assert counted == 10 + bool(vocabulary.adds_bos), "the prompt's own text has 10 tokens"
 
 
 @must(sources.GGUF, **BOTH)

@@ -1,4 +1,4 @@
-"""Hugging Face folders, read from their files and run through a Qwen2 pass in NumPy."""
+"""Hugging Face folders, read from their files and run through a Llama pass in NumPy."""
 
 import json
 import re
@@ -41,7 +41,7 @@ def ids_of(folder, text):
 
 
 def logits_after(folder, text, stored=np.asarray):
-    """The feed-forward block is idle, and the biases are zero."""
+    """The feed-forward block is idle."""
     ids = ids_of(folder, text)
     config = json.loads((folder / "config.json").read_text())
     tensors = {
@@ -66,6 +66,14 @@ def logits_after(folder, text, stored=np.asarray):
 
 def playing(token):
     return VOCABULARY.cue_text(script_of(token)) + filler(DELAY - 1)
+
+
+def test_folder_selects_no_tokenizer_or_parser_that_changes_text(folder):
+    assert json.loads((folder / "config.json").read_text())["model_type"] == "llama"
+    fields = json.loads((folder / "tokenizer_config.json").read_text())["response_template"]["fields"]
+    assert [(fields[name]["content_args"], fields[name]["join"]) for name in ("content", "thinking")] == [
+        ({"strip": False}, "")
+    ] * 2
 
 
 def test_tokenizer_gives_the_gguf_files_ids(folder):

@@ -81,3 +81,16 @@ def test_refused_pair_is_unsupported_and_the_rest_is_still_judged():
     assert {result.outcome for result in results} == {"pass", "unsupported"}
     assert any(result.message.endswith("does not take logprobs and tools") for result in results)
     assert findings(results_with(refuses, "held-text-is-lost-from-arguments")) == {"wrong calls with stop and call"}
+
+
+@pytest.mark.slow
+def test_refused_tool_choice_is_no_pass():
+    def refusing(correct, job, fields):
+        if fields.get("tool_choice") not in (None, "none"):
+            raise Refusal("this tool_choice needs a parser")
+        return correct(job, fields)
+
+    results = results_with(Change(options.read_options, refusing), route=Route.CHAT)
+    forced = {each.id for each in results if "required" in each.id or "named" in each.id}
+    assert {each.id for each in results if each.outcome != "pass"} == forced
+    assert {each.outcome for each in results if each.id in forced} == {"unsupported"}

@@ -4,7 +4,7 @@ import os
 import subprocess
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -16,8 +16,10 @@ from sayback import Launch, Route, Settings, build, run
 from sayback.checks.catalogue import check_id
 from sayback.checks.judge import Judge
 from sayback.engine.session import Session
+from sayback.errors import CrashedAtStart
 from sayback.models.miniatures import agreed, projector, weights
 from sayback.models.miniatures import spec as miniature_file
+from sayback.models.ref import ECHO
 from sayback.protocols.http_client import HttpClient
 from sayback.results.ids import matches
 from sayback.results.setup import Device
@@ -286,6 +288,14 @@ PLANTED = {
     "cache/continued_prompt_is_not_read_again/mini-llama": {
         "request": with_fields(lambda f: f | {"cache_prompt": False})
     },
+    "cache/prompt_sent_again_is_not_read_again/end-edited/mini-lfm2": {
+        "request": with_fields(lambda f: f | {"cache_prompt": f.get("cache_prompt") and len(f["prompt"]) < 100})
+    },
+    "cache/restored_slot_is_not_read_again/mini-lfm2+saved-slots": {
+        "request": lambda request: (
+            replace(request, fields={**request.fields, "action": "save"}) if request.route is Route.SLOT else request
+        )
+    },
     "cache/changed_prompt/rolled-back/mini-lfm2": {"request": with_fields(stale_token)},
     "cache/prompt_continued_after_others/mini-llama": {"request": with_fields(stale_token)},
     "cache/prompts_side_by_side/mini-llama+parallel": {"request": with_fields(stale_token)},
@@ -367,6 +377,43 @@ def test_wrong_miniature_on_a_device_is_tried_on_the_cpu(on_cpu_too, blame):
 
     (result,) = judged(engines.llama_server(9222), f"{BATCHED}/mini-llama", model=tamper, engine=on_a_device)
     assert blame in result.unfolded().message
+
+
+def test_model_loads_on_the_cpu_whatever_the_split_mode():
+    resolved = resolve(Settings(target=f"{engines.llama_server(9222)} -sm none"))
+    with closing(resolved.open()) as opened:
+        assert Session(opened, resolved.settings).engine(ECHO.started_with(Launch.CPU)).device == Device()
+
+
+@pytest.mark.parametrize(
+    ("model", "backend", "outcome"),
+    [("gemma4", "CUDA", "not-run"), ("gemma4", "Vulkan", "fail"), ("gemma4-gqa4", "CUDA", "fail")],
+)
+def test_abort_is_excused_only_for_the_heads_that_cuda_lacks(model, backend, outcome):
+    def aborting(model):
+        if model.name.startswith("mini-") and Launch.CPU not in model.launches:
+            raise CrashedAtStart("the engine was killed by SIGABRT")
+        return model
+
+    def on_a_device(engine):
+        return engine if engine.launches else replace(engine, read_device=lambda: Device(backend))
+
+    (result,) = judged(engines.llama_server(9222), f"{STEPWISE}/mini-{model}", model=aborting, engine=on_a_device)
+    assert result.outcome == outcome
+
+
+def test_score_has_more_room_on_a_gpu():
+    shifted = with_results(lambda results: (replace(each, values=(each.values[0] + 0.07,)) for each in results))
+    for device, outcome in ((Device(), "fail"), (Device("CUDA"), "pass")):
+        placed = partial(replace, read_device=lambda device=device: device)
+        results = judged(engines.llama_server(9222), "rerank/score_is_the_models", reply=shifted, engine=placed)
+        assert outcomes(results) == {outcome}
+
+
+@pytest.mark.heavy
+def test_hybrid_model_that_stops_using_its_cache_fails():
+    pattern = "cache/prompt_sent_again_is_not_read_again/*/mini-lfm2"
+    assert [outcomes(judged(engines.llama_server(build), pattern)) for build in (9222, 8224)] == [{"pass"}, {"fail"}]
 
 
 def test_flags_that_change_the_model_are_declined():

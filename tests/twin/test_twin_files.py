@@ -9,9 +9,10 @@ import pytest
 from command import invoked
 from sayback.errors import Unsupported, UsageError
 from sayback.models.gguf_header import read_header
-from sayback.models.twin import turns, weights
+from sayback.models.twin import keys, turns, weights
 from sayback.models.twin.chat_template import ChatTemplate
 from sayback.models.twin.spec import twin_of
+from sayback.models.twin.splitting import splitting_named
 from sayback.models.twin.turns import SAMPLE_TOOLS, Turn
 from sayback.models.twin.usable import check_usable
 from sayback.models.user_model import user_model
@@ -83,6 +84,40 @@ def test_sentencepiece_folder_adds_a_space_and_falls_back_to_bytes(tmp_path):
     (tmp_path / "tokenizer_config.json").write_text('{"eos_token": {"content": "</s>"}}')
     encoded = twin(tmp_path).reference.encode("ab aé")
     assert [tokens[number] for number in encoded] == ["▁", "ab", "▁a", "<0xC3>", "<0xA9>"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("glm5", "I'm 1234", "I|'m| |123|4"),
+        ("granite-docling", "a 1234", "a| 1234"),
+        ("tekken-num3", "aB 1234567", "a|B| |1|234|567"),
+        ("kimi-k2", "ab世界cD I'm 1234!\n/", "ab|世界|c|D| I'm| |123|4|!\n|/"),
+        ("seed-coder", "a:\n12", "a|:|\n|1|2"),
+        ("bailingmoe2", "I'M:\n 12", "I|'M|:\n| |1|2"),
+        ("laguna", "a:\r\n\n b", "a|:|\r\n\n| b"),
+        ("minicpm5", "a  1234", "a|  |123|4"),
+    ],
+)
+def test_pre_tokenizer_splits_words(name, text, words):
+    assert splitting_named(name).words(text) == words.split("|")
+
+
+def test_folder_has_its_template_for_tools_in_a_file(tmp_path):
+    folder = write_folder(tmp_path / "mine")
+    (folder / "chat_template.jinja").write_text("plain")
+    (folder / "additional_chat_templates").mkdir()
+    (folder / "additional_chat_templates" / "tool_use.jinja").write_text("with tools")
+    assert (twin(folder).template.source, twin(folder).template.source_with_tools) == ("plain", "with tools")
+
+
+def test_ollamas_gemma4_is_bpe_and_may_get_a_bos(tmp_path):
+    own = {"model": "llama", "pre": "gemma4", "merges": ["b c", "a b"], "add_bos_token": False, "eos_token_id": 4}
+    own["tokens"] = ["a", "b", "c", "ab", "</s>", "bc", *(f"<0x{byte:02X}>" for byte in range(256))]
+    header = keys.encoded({"general.architecture": "gemma4"} | {keys.GGML + key: own[key] for key in own})
+    (tmp_path / "gemma.gguf").write_bytes(b"".join(keys.file_parts(header, {})))
+    spec = twin(tmp_path / "gemma.gguf")
+    assert (spec.vocabulary.family, spec.reference.encode("abc"), spec.vocabulary.adds_bos) == ("gemma4", [0, 5], None)
 
 
 def test_bare_template_gets_its_special_tokens_guessed(tmp_path):

@@ -15,6 +15,7 @@ from sayback.models.ref import ModelRef
 from sayback.protocols.client import Client, Offer, minimal_request
 from sayback.protocols.contracts import openai
 from sayback.protocols.contracts.common import Contract
+from sayback.protocols.dialect import Dialect
 from sayback.protocols.dialects import DIALECTS
 from sayback.protocols.http_client import LLAMA_CPP_FIELDS, HttpClient
 from sayback.protocols.writing import lacks
@@ -45,7 +46,7 @@ class Probe:
 
     @property
     def offer(self) -> Offer:
-        offer = self.client.offer
+        offer = (self.kept or self.client).offer
         if self.route not in offer.routes:
             raise self._lacking_route(self.route)
         if self.session.engine(self.model).reads_gguf:
@@ -130,12 +131,21 @@ class Probe:
         with client.on_one_connection() as kept:
             yield replace(self, kept=kept)
 
-    def without_bearer_key(self: C) -> C:
-        """The same, but the API key goes only in the header that this API has for it."""
+    def in_version(self: C, dialect: Dialect) -> C:
+        """The same, in one version of its API."""
+        client = self.session.engine(self.model).client
+        if not isinstance(client, HttpClient):
+            raise self._lacking(Feature.HTTP)
+        if any(dialect.headers.get(name, value) != value for name, value in client.address.headers):
+            raise Declined("--header names another version of this API")
+        return replace(self, kept=client.in_dialect(dialect))
+
+    def without_key_in(self: C, header: str) -> C:
+        """The same, but without one of the two headers in which this API takes a key."""
         client = self.client
         if not (isinstance(client, HttpClient) and client.address.has_bearer_key):
             raise Declined("it needs a target that is given an API key")
-        return replace(self, kept=replace(client, address=client.address.without_bearer_key()))
+        return replace(self, kept=replace(client, address=client.address.without_header(header)))
 
     @property
     def reuses(self) -> int:

@@ -48,9 +48,9 @@ class Address:
         flag = f'-H "{key_header}: ${self.key_variable}"'
         return replace(address, headers=(*self.headers, (key_header, self.key)), curl_flags=(*address.curl_flags, flag))
 
-    def without_bearer_key(self) -> "Address":
-        headers = tuple(header for header in self.headers if header[0] != "authorization")
-        flags = tuple(flag for flag in self.curl_flags if not flag.startswith('-H "Authorization:'))
+    def without_header(self, name: str) -> "Address":
+        headers = tuple(header for header in self.headers if header[0] != name)
+        flags = tuple(flag for flag in self.curl_flags if not flag.lower().startswith(f'-H "{name}:'.lower()))
         return replace(self, headers=headers, curl_flags=flags)
 
     def url(self, path: str) -> str:

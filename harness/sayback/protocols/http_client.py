@@ -31,9 +31,10 @@ class HttpClient:
         return replace(self.dialect.offer, features=self.dialect.offer.features | self.extensions)
 
     def speaking(self, api: Api) -> "HttpClient | None":
-        dialect = (self.native and self.native()) if api is Api.NATIVE else dialects_of(api)[0]
-        if not dialect:
-            return None
+        dialect = (self.native and self.native()) if api is Api.NATIVE else self._version_of(api)
+        return self.in_dialect(dialect) if dialect else None
+
+    def in_dialect(self, dialect: Dialect) -> "HttpClient":
         address = self.address.root if dialect.at_root else self.address
         address = address.with_headers(dialect.headers, dialect.key_header)
         return replace(self, address=address, dialect=dialect, extensions=frozenset())
@@ -58,6 +59,12 @@ class HttpClient:
                 return error.reply  # a firewall may forbid one request, with a page of its own
             raise
         return self._reply(path, body, response, self.dialect.read(response, request.route))
+
+    def _version_of(self, api: Api) -> Dialect:
+        """The usual one, unless the user's own headers name another."""
+        versions = dialects_of(api)
+        named = [each for each in versions if each.headers.items() <= set(self.address.headers)]
+        return (named or versions)[0]
 
     def _written(self, request: Request) -> tuple[str, bytes | None]:
         post = self.dialect.write(request, self.model)

@@ -35,9 +35,11 @@ class Engine:
     def client_for(self, api: Api) -> Client:
         if api is Api.OPENAI:
             return self.client
-        client = self.client.speaking(api) if isinstance(self.client, HasApis) else None
+        if not isinstance(self.client, HasApis):
+            raise Unsupported(f"sayback does not reach this target through HTTP, and so not by the {api.value} API")
+        client = self.client.speaking(api)
         if not client:
-            raise Unsupported(f"the target has no {api.value} API")
+            raise Unsupported(f"sayback knows no {api.value} API of this engine")
         return client
 
 

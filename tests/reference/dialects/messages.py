@@ -19,6 +19,7 @@ from reference.job import Refusal, step
 from reference.options import field, required
 from sayback import Route
 
+NEWER = "2026-10-21"
 _REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
 _TOOL_CHOICES = {"auto": "auto", "none": "none", "any": "required"}
 _KEYS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
@@ -43,7 +44,7 @@ def translate(job, body):
 def turn_of(job, turn):
     """OpenAI's messages for one turn: its results, and then the rest."""
     role, content = required(turn, "role", str), required(turn, "content", (str, list))
-    if role not in ("user", "assistant"):
+    if role not in ("user", "assistant") and not (role == "system" and job.headers["anthropic-version"] == NEWER):
         raise Refusal("role must be user or assistant")
     if isinstance(content, str):
         return [{"role": role, "content": content}]

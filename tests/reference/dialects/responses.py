@@ -134,7 +134,10 @@ def _usage(said):
         "input_tokens": said.count("prompt_tokens"),
         "output_tokens": said.count("completion_tokens"),
         "total_tokens": said.count("total_tokens"),
-        "input_tokens_details": {"cached_tokens": said.count("cached_tokens", "prompt_tokens_details")},
+        "input_tokens_details": {
+            "cached_tokens": said.count("cached_tokens", "prompt_tokens_details"),
+            "cache_write_tokens": 0,
+        },
         "output_tokens_details": {"reasoning_tokens": said.count("reasoning_tokens", "completion_tokens_details")},
     }
 

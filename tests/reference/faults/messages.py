@@ -8,7 +8,7 @@ from reference.dialects.editing import drops, edits_objects, edits_request, edit
 from reference.job import Refusal
 from reference.planting import api_fault
 from sayback import STREAMED
-from sayback.sources import MESSAGES, MESSAGES_STREAM
+from sayback.sources import ANTHROPIC_CLIENT, MESSAGES, MESSAGES_STREAM
 
 LLAMA = "llama.cpp 9222"
 API = "messages"
@@ -79,6 +79,23 @@ def invalid_request_500(correct, job, refusal):
 @api_fault(API, api.respond, MESSAGES, "messages/key_is_taken_in_its_own_header")
 def only_a_bearer_key_is_taken(correct, job):
     return correct(job) if job.headers["Authorization"] else api.refuse(job, Refusal("a key is needed", 401))
+
+
+@api_fault(API, api.respond, ANTHROPIC_CLIENT, "messages/key_is_taken_as_a_bearer_token")
+def only_its_own_key_header_is_taken(correct, job):
+    return correct(job) if job.headers["x-api-key"] else api.refuse(job, Refusal("a key is needed", 401))
+
+
+@api_fault(API, messages.translate, ANTHROPIC_CLIENT, "messages/newer_version_is_served")
+def newer_version_is_refused(correct, job, body):
+    if job.headers["anthropic-version"] == messages.NEWER:
+        raise Refusal("unknown anthropic-version")
+    return correct(job, body)
+
+
+@api_fault(API, messages.turn_of, ANTHROPIC_CLIENT, "messages/system_turn_reaches_the_model")
+def system_turns_are_dropped(correct, job, turn):
+    return [message for message in correct(job, turn) if message["role"] != "system"]
 
 
 @edits_request(API, MESSAGES, "messages/every_system_block_reaches_the_model")

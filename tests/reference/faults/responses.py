@@ -14,6 +14,8 @@ drops("response-without-its-time", API, "created_at", RESPONSES_OBJECT, "respons
 drops("text-without-annotations", API, "annotations", RESPONSES_OBJECT, "responses/items_have_their_fields")
 drops("response-without-its-tools", API, "tools", LLAMA, "responses/response_repeats_its_tool_settings")
 drops("usage-without-output-details", API, "output_tokens_details", LLAMA, "responses/usage_has_its_details")
+drops("usage-without-cache-writes", API, "cache_write_tokens", LLAMA, "responses/usage_counts_cache_writes")
+drops("text-events-without-logprobs", API, "logprobs", LLAMA, "responses/text_events_have_a_list_of_logprobs")
 drops("events-without-numbers", API, "sequence_number", LLAMA, "responses/events_are_numbered")
 drops(
     "events-lack-indexes",

@@ -34,6 +34,15 @@ def unknown_schema_keywords_are_dropped(correct, job, value):
     return correct(job, without_keys(value, "$ref", "minimum", "maximum", "default"))
 
 
+@fault(prompt.to_json, "Ollama 0.13.0", f"{SCHEMA}/nested-properties", f"{SCHEMA}/nested-required")
+def nested_keys_are_dropped(correct, job, value):
+    value = json.loads(json.dumps(value))
+    for schema in value.get("function", {}).get("parameters", {}).get("properties", {}).values():
+        schema.pop("properties", None)
+        schema.pop("required", None)
+    return correct(job, value)
+
+
 @fault(prompt.render, DROPPED, CALLED)
 def earlier_calls_are_dropped(correct, job, messages):
     return correct(job, without_keys(messages, "tool_calls"))

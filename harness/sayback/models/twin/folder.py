@@ -78,7 +78,9 @@ def _pre_tokenizer(tokenizer: Any) -> str:
     patterns = []
     for step in _steps(tokenizer.get("pre_tokenizer")):
         if step["type"] == "Split":
-            patterns.append(step["pattern"].get("Regex", "").replace("\r", r"\r").replace("\n", r"\n"))
+            pattern = step["pattern"].get("Regex", "").replace("\r", r"\r").replace("\n", r"\n")
+            starts_lines = (pattern, step.get("behavior")) == (splitting.LINE_ENDS, "MergedWithNext")
+            patterns.append(splitting.LINES if starts_lines else pattern)
         elif step["type"] == "Digits" and step.get("individual_digits"):
             patterns.append(splitting.DIGIT)
         elif step["type"] != "ByteLevel":
@@ -108,10 +110,13 @@ def _adds_a_first_token(processor: Any) -> bool:
 
 
 def _templates(folder: Path, config: Any) -> dict[str, str]:
-    if (file := folder / "chat_template.jinja").is_file():
-        return {TEMPLATE: read_template(file)}
+    """As for transformers, files go before what the configuration holds."""
+    names = {"default": TEMPLATE, "tool_use": f"{TEMPLATE}.tool_use"}
+    files = [(TEMPLATE, folder / "chat_template.jinja")]
+    files += [(key, folder / "additional_chat_templates" / f"{name}.jinja") for name, key in names.items()]
+    if found := {key: read_template(file) for key, file in files if file.is_file()}:
+        return found
     given = config.get("chat_template") or _read(folder / "chat_template.json").get("chat_template") or []
     if isinstance(given, str):
         return {TEMPLATE: given}
-    names = {"default": TEMPLATE, "tool_use": f"{TEMPLATE}.tool_use"}
     return {names[each["name"]]: str(each["template"]) for each in given if each["name"] in names}

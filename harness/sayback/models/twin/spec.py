@@ -140,12 +140,20 @@ def twin_of(model: UserModel) -> TwinSpec:
             for key, value in model.header.encoded.items()
             if key.startswith((GGML, TEMPLATE)) or key == "general.name"
         }
+        if _is_gemma4_by_another_name(model.header):
+            taken |= keys.encoded({f"{GGML}model": "gemma4"})
     elif model.path.is_dir():
         taken = keys.encoded(folder_keys(model.path))
     else:
         taken = keys.encoded(guessed_keys(str(model.path), read_template(model.path)))
     is_guessed = not model.header and not model.path.is_dir()
     return TwinSpec(str(ModelRef(model.name, TwinSpec)), Header(model.path, taken, (), False), model.recipe, is_guessed)
+
+
+def _is_gemma4_by_another_name(header: Header) -> bool:
+    """Ollama's files call its BPE `llama`. Ollama knows better by the architecture, which a twin does not keep."""
+    names = (header.get(f"{GGML}model", str, ""), header.get(f"{GGML}pre", str, ""))
+    return names == ("llama", "gemma4") and f"{GGML}merges" in header.encoded
 
 
 def _cue(digit: int) -> str:

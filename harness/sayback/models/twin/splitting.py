@@ -19,6 +19,16 @@ _GPT4O = (
     rf"{_LEAD}{_UPPER}*{_LOWER}+{_ENDINGS}?|{_LEAD}{_UPPER}+{_LOWER}*{_ENDINGS}?"
     rf"|{_THREE_DIGITS}|{_SIGNS}[\r\n/]*|{_SPACES}"
 )
+_TEKKEN_NUM3 = _TEKKEN.replace(f"|{DIGIT}|", r"|\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{1,2}|")
+_KIMI = r"\p{Han}+|" + (
+    _GPT4O.replace(_UPPER, rf"(?:(?!\p{{Han}}){_UPPER})")
+    .replace(_LOWER, rf"(?:(?!\p{{Han}}){_LOWER})")
+    .replace(r"[\r\n/]", r"[\r\n]")
+)
+_SEED_CODER = rf"{_ENDINGS}|{_LEAD}\p{{L}}+|{DIGIT}{{1}}| ?[^\s\p{{L}}\p{{N}}\r\n]+|{_SPACES}"
+_BAILING = rf"'(?i:[sdmt]|ll|ve|re)|{_LEAD}+\p{{L}}+|{DIGIT}|{_SIGNS}+[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s+"
+LINE_ENDS = r"(?:\r?\n)+(?!\r?\n)"
+LINES = rf"{LINE_ENDS}(?:(?!\r?\n)[\s\S])*"  # each with the line ends before it
 _DEEPSEEK3 = (
     r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
     rf"| ?[\p{{P}}\p{{S}}]+[\r\n]*|{_SPACES}"
@@ -38,17 +48,44 @@ class Splitting:
         return words
 
 
-LLAMA3 = Splitting(("llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "lfm2", "glm4"), (_LLAMA3,), True)
+LLAMA3 = Splitting(
+    ("llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "midm-2.0", "lfm2", "glm4", "glm5"), (_LLAMA3,), True
+)
 SPLITTINGS = (
     LLAMA3,
     Splitting(("dbrx", "smaug-bpe", "chatglm-bpe"), (_LLAMA3,)),
-    Splitting(("qwen2", "deepseek-r1-qwen", "stablelm2", "hunyuan", "solar-open"), (_QWEN2,)),
+    Splitting(
+        ("qwen2", "deepseek-r1-qwen", "stablelm2", "hunyuan", "solar-open", "grok-2", "megrez", "kormo"), (_QWEN2,)
+    ),
     Splitting(("qwen35",), (_QWEN35,)),
-    Splitting(("gpt-2", "phi-2", "mpt", "olmo", "jais", "exaone4", "gigachat"), (GPT2,)),
-    Splitting(("smollm", "starcoder", "refact", "command-r", "codeshell", "exaone"), (DIGIT, GPT2)),
+    Splitting(
+        (
+            "gpt-2",
+            "phi-2",
+            "mpt",
+            "olmo",
+            "jais",
+            "exaone4",
+            "gigachat",
+            "granite-docling",
+            "trillion",
+            "mellum",
+            "a.x-4.0",
+        ),
+        (GPT2,),
+    ),
+    Splitting(
+        ("smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b", "mellum2"), (DIGIT, GPT2)
+    ),
     Splitting(("tekken", "pixtral"), (_TEKKEN,), True),
-    Splitting(("gpt-4o", "llama4", "minimax-m2"), (_GPT4O,)),
-    Splitting(("deepseek-v3", "hunyuan-dense"), (_THREE_DIGITS, "[一-龥぀-ゟ゠-ヿ]+", _DEEPSEEK3)),
+    Splitting(("gpt-4o", "llama4", "minimax-m2", "kanana2"), (_GPT4O,)),
+    Splitting(("deepseek-v3", "hunyuan-dense", "joyai-llm"), (_THREE_DIGITS, "[一-龥぀-ゟ゠-ヿ]+", _DEEPSEEK3)),
+    Splitting(("tekken-num3",), (_TEKKEN_NUM3,), True),
+    Splitting(("kimi-k2",), (_KIMI,)),
+    Splitting(("seed-coder",), (_SEED_CODER,)),
+    Splitting(("bailingmoe", "bailingmoe2", "llada-moe"), (_BAILING,)),
+    Splitting(("laguna",), (LINES, _QWEN2)),
+    Splitting(("minicpm5",), (_THREE_DIGITS, _LLAMA3.replace(_THREE_DIGITS, f"{DIGIT}+")), True),
 )
 
 

@@ -57,9 +57,16 @@ class RealVocabulary:
 
     @property
     def adds_bos(self) -> bool | None:
-        """None if the file leaves that to the engine."""
+        """None if the file leaves that to the engine, or engines rightly differ."""
         key = f"{GGML}add_bos_token"
-        return self.header.get(key, bool, False) if key in self.header.encoded else None
+        if key not in self.header.encoded or self.needs_a_bos_that_it_denies:
+            return None
+        return self.header.get(key, bool, False)
+
+    @property
+    def needs_a_bos_that_it_denies(self) -> bool:
+        """Gemma 4 is lost without BOS, and its files leave that to the template. Some engines add it all the same."""
+        return self.family == "gemma4" and not self.header.get(f"{GGML}add_bos_token", bool, True)
 
     def is_control(self, number: int) -> bool:
         return self.kinds[number] == TokenType.CONTROL

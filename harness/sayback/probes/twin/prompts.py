@@ -58,6 +58,10 @@ def _without_bos(twin: Twin, text: str) -> str:
     return text if vocabulary.adds_bos is False else text.removeprefix(vocabulary.named("bos"))
 
 
+def _template_writes_bos(twin: Twin) -> bool:
+    return twin.spec.template.render([{"role": "user", "content": PAD}]).startswith(twin.vocabulary.named("bos"))
+
+
 def _request(twin: Twin, messages: Sequence[Json], tools: Sequence[Json], limit: int) -> Request:
     request = twin.asking("", tools, limit=limit)
     return replace(request, fields={**request.fields, "messages": list(messages)})
@@ -66,6 +70,8 @@ def _request(twin: Twin, messages: Sequence[Json], tools: Sequence[Json], limit:
 def _expect_count(twin: Twin, reply: Reply, lengths: Sequence[int]) -> None:
     counted = reply.usage and reply.usage.prompt_tokens
     extras = {True: [1], False: [0], None: [0, 1]}[twin.vocabulary.adds_bos]
+    if twin.vocabulary.needs_a_bos_that_it_denies and _template_writes_bos(twin):
+        extras = [1]  # whether the engine keeps the template's, or puts its own in that place
     allowed = [length + extra for length in lengths for extra in extras]
     if counted and counted not in allowed:
         harm = Harm.SHAPE if abs(counted - allowed[0]) == 1 else Harm.TEXT

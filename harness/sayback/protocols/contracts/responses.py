@@ -72,6 +72,16 @@ def usage_details(reply: Reply, request: Request) -> Iterator[str]:
         yield from misfits(usage, USAGE_DETAILS, "the usage")
 
 
+def cache_writes(reply: Reply, request: Request) -> Iterator[str]:
+    if details := part(part(final_response(reply, request), "usage"), "input_tokens_details"):
+        yield from misfits(details, {"cache_write_tokens": Count}, "the usage.input_tokens_details")
+
+
+def text_logprobs(reply: Reply, request: Request) -> Iterator[str]:
+    for event in events_in(reply, "response.output_text.delta", "response.output_text.done"):
+        yield from misfits(event, {"logprobs": list}, event["type"])
+
+
 def first_response_fields(reply: Reply, request: Request) -> Iterator[str]:
     for event in events_in(reply, "response.created", "response.in_progress"):
         form = {**_IDENTITY, "status": {"in_progress", "queued"}}
@@ -109,6 +119,7 @@ def _as_history(reply: Reply) -> list[Verbatim]:
     return list(map(Verbatim, parts(reply.chunks[0].json, "output")))
 
 
+# Without `cache_writes` and `text_logprobs`, which came later than the checks that hold every reply to these.
 RULES = (
     named_events,
     response_fields,

@@ -7,6 +7,7 @@ from sayback.protocols.dialects import llama_server, messages, ollama, openai, r
 DIALECTS: tuple[Dialect, ...] = (
     openai.DIALECT,
     messages.DIALECT,
+    messages.NEWER,
     responses.DIALECT,
     llama_server.DIALECT,
     ollama.DIALECT,
@@ -14,5 +15,5 @@ DIALECTS: tuple[Dialect, ...] = (
 
 
 def dialects_of(api: Api) -> list[Dialect]:
-    """One, but for `native`, which is another API on each engine."""
+    """Its versions, with the usual one first; or for `native`, which is another API on each engine, all of those."""
     return [dialect for dialect in DIALECTS if dialect.api is api]

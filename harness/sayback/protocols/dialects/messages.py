@@ -1,7 +1,8 @@
-"""Anthropic's Messages API, with count_tokens."""
+"""Anthropic's Messages API, with count_tokens, in the two versions that clients send."""
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
@@ -27,6 +28,7 @@ from sayback.protocols.writing import (
 from sayback.script import bytes_of
 
 _API = Api.MESSAGES
+_VERSION_HEADER = "anthropic-version"
 _FINISH_REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -267,6 +269,12 @@ DIALECT = Dialect(
     read,
     sse.Decoder,
     CONTRACT,
-    headers={"anthropic-version": "2023-06-01"},
+    headers={_VERSION_HEADER: "2023-06-01"},
     key_header="x-api-key",
+)
+# It has no field for sampling. It has the role `system` among its messages too, which a check sends as `Verbatim`.
+NEWER = replace(
+    DIALECT,
+    offer=replace(_OFFER, features=_OFFER.features - {"temperature", "top_p", "top_k"}),
+    headers={_VERSION_HEADER: "2026-10-21"},
 )
