@@ -45,7 +45,7 @@ def write_folder(spec: Spec, folder: Path) -> None:
     try:
         from safetensors.numpy import save
     except ImportError:
-        raise UsageError("writing a Hugging Face folder needs safetensors", "pip install 'sayback[hf]'") from None
+        raise UsageError("writing a Hugging Face folder needs safetensors", "pip install safetensors") from None
     spec.check_size()
     vocabulary, tensors = spec.vocabulary, _tensors(spec)
     ends = [vocabulary.id_of(Control(text)) for text in spec.end_tokens]
@@ -117,7 +117,7 @@ def _config(spec: HandMadeSpec, size: int) -> dict[str, Any]:
 
 def _response_template(spec: HandMadeSpec) -> dict[str, Any]:
     """How transformers is to take a reply apart. By default it trims each part, and keeps only the last of a kind."""
-    verbatim = {"content": "text", "content_args": {"strip": False}, "join": ""}
+    verbatim = {"content": "text", "content_args": {"strip": False}, "repeats": True, "join": ""}
     call = {"content": "json", "repeats": True, "transform": {"type": "function", "function": "{content}"}}
     return {
         "start_anchor": "<|im_start|>assistant\n",
