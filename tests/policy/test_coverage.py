@@ -39,8 +39,9 @@ def drawn(subject):
 def test_only_what_both_sides_judged_counts_as_compared():
     side = report(FINE, *(result(f"s/c{n}/chat", "not-run", message="no fixture") for n in range(9)))
     for subject in (side, gate(side, side)):
-        gaps = [{"count": 9, "kind": "not-run", "reason": "no fixture", "failing": 0}]
-        assert json.loads(subject.dumps())["coverage"] == {"judged": 1, "total": 10, "gaps": gaps, "models": []}
+        gaps = [{"count": 9, "kind": "not-run", "reason": "no fixture", "failing": 0, "applies": True}]
+        coverage = {"judged": 1, "total": 10, "gaps": gaps, "models": [], "unmet": []}
+        assert json.loads(subject.dumps())["coverage"] == coverage
         assert all("1 of 10 results judged" in text and "no fixture" in text for text in drawn(subject))
     assert gate(side, side).verdict == Verdict(0, "no difference (1 of 10 results judged)")
     assert verdict_of(side) == Verdict(0, "nothing unexpected (1 of 10 results judged)")
@@ -48,7 +49,8 @@ def test_only_what_both_sides_judged_counts_as_compared():
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "failing"), [([], [result(A, "fail"), result(B)], 1), ([result(A, "fail"), result(B)], [], 0)]
+    ("old", "new", "failing"),
+    [([], [result(A, "known", known="ours"), result(B)], 1), ([result(A, "fail"), result(B)], [], 0)],
 )
 def test_results_of_one_side_alone_are_in_the_headline_and_fail_a_strict_gate(old, new, failing):
     scope = f"(1 of 3 results judged; 2 not compared, of which NEW fails {failing})"

@@ -9,7 +9,7 @@ from sayback.errors import UsageError
 from sayback.policy.gate import compare, concluded
 from sayback.policy.known import load_known
 from sayback.policy.known_text import rewritten
-from sayback.policy.known_update import update_for
+from sayback.policy.known_update import Additions, update_for
 from sayback.policy.verdict import verdict_of
 from sayback.render.outline import outline_of
 from sayback.results import ids
@@ -97,7 +97,8 @@ def test_update_names_each_harm_and_keeps_comments_in_their_place(read):
     text = entry("s/a") + "# About b.\n" + entry(B, 'harm = "shape"  # for now')
     results = [failed("text"), failed("server-error", "s/a/completion"), failed("hang", B)]
     known = read(text)
-    assert rewritten(text, known, update_for(known, report(*results), results, lambda _: True)) == (
+    additions = Additions([each.id for each in results])
+    assert rewritten(text, known, update_for(known, report(*results), results, lambda _: True, additions)) == (
         entry("s/a", 'harm = "text"\n')
         + "# About b.\n"
         + entry(B, 'harm = "hang"  # for now')
@@ -135,11 +136,13 @@ def test_update_from_a_gate_accepts_each_kind_of_regression(read):
     new = [first, result(A, "not-run", message="gone"), behind(failed("text", B)), failed("crash", "s/c/chat")]
     empty = read("")
     red = gate(empty, old, new)
-    run, lost = gate_as_run(red)
-    text = rewritten("", empty, update_for(empty, run, [FINE, *new], lambda _: True, unjudged=lost))
+    run, regressions = gate_as_run(red)
+    text = rewritten(
+        "", empty, update_for(empty, run, [FINE, *new], lambda _: True, Additions(regressions, regressions))
+    )
     green = gate(read(text), old, new, strict=True)
     assert (len(red.regressions), len(green.accepted), green.verdict.exit_code) == (3, 3, 0)
-    assert update_for(read(text), report(FINE, *new), [FINE, *new], lambda _: True).revised == {}
+    assert update_for(read(text), report(FINE, *new), [FINE, *new], lambda _: True, Additions(())).revised == {}
 
 
 def test_suggestion_for_a_stale_id_weighs_only_its_siblings(read, monkeypatch):

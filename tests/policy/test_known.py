@@ -8,7 +8,7 @@ from records import report, result, seen
 from sayback.errors import UsageError
 from sayback.policy.known import load_known
 from sayback.policy.known_text import rewritten
-from sayback.policy.known_update import update_for
+from sayback.policy.known_update import Additions, update_for
 from sayback.policy.verdict import verdict_of
 from sayback.results.loading import raw
 
@@ -136,7 +136,8 @@ def test_file_as_windows_saves_it(read, encoding):
 
 def updated(read, text, *results, unselected=(), pins=(), **target):
     known, cases = read(text), [*results, *unselected]
-    return rewritten(text, known, update_for(known, report(*results, **target), cases, lambda _: True, pins=pins))
+    additions = Additions([each.id for each in results], pins=pins)
+    return rewritten(text, known, update_for(known, report(*results, **target), cases, lambda _: True, additions))
 
 
 MINE = '''# Ours.

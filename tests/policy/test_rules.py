@@ -42,7 +42,7 @@ def lists(comparison):
         *((before, "pass", "fixes", 0) for before in ("fail", "crash", "unsupported", "not-run", "error")),
         ("crash", "fail", "changes", 0),
         ("fail", "unsupported", "changes", 0),
-        ("not-run", "fail", "changes", 0),
+        ("not-run", "fail", "changes", 3),
         ("fail", "error", "changes", 3),
         ("error", "fail", "changes", 3),
         ("error", "error", None, 3),
@@ -164,7 +164,7 @@ def test_listed_regression_is_accepted_with_what_it_blocks_but_no_other():
     accepted = gate(old, known.applied(report(*new, result(C))), strict=True)
     assert accepted.verdict == Verdict(0, "no regression; 1 accepted regression (3 of 4 results judged)")
     assert lists(gate(old, known.applied(report(*new, result(C, "fail")))))["regressions"] == [C]
-    assert gate(old, known.applied(old)).verdict.reason == "the known-failures file is out of date"
+    assert gate(old, known.applied(old), strict=True).verdict.reason == "the known-failures file is out of date"
 
 
 ENDINGS = st.sampled_from(["pass", "fail", "crash", "hang", "unsupported", "not-run", "error"])

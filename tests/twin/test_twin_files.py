@@ -11,10 +11,9 @@ from sayback.errors import Unsupported, UsageError
 from sayback.models.gguf_header import read_header
 from sayback.models.twin import keys, turns, weights
 from sayback.models.twin.chat_template import ChatTemplate
-from sayback.models.twin.spec import twin_of
-from sayback.models.twin.splitting import splitting_named
+from sayback.models.twin.reference import SPLITTINGS
+from sayback.models.twin.spec import check_usable, twin_of
 from sayback.models.twin.turns import SAMPLE_TOOLS, Turn
-from sayback.models.twin.usable import check_usable
 from sayback.models.user_model import user_model
 from small_models import TEMPLATE, write_folder
 
@@ -100,7 +99,8 @@ def test_sentencepiece_folder_adds_a_space_and_falls_back_to_bytes(tmp_path):
     ],
 )
 def test_pre_tokenizer_splits_words(name, text, words):
-    assert splitting_named(name).words(text) == words.split("|")
+    (splitting,) = (each for each in SPLITTINGS if name in each.names)
+    assert splitting.words(text) == words.split("|")
 
 
 def test_folder_has_its_template_for_tools_in_a_file(tmp_path):

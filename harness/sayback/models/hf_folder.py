@@ -16,7 +16,7 @@ from sayback.errors import UsageError
 from sayback.files import write_atomically
 from sayback.models import weights
 from sayback.models.echo import EchoSpec, HandMadeSpec, LastIdSpec
-from sayback.models.gguf_file import spelled_byte
+from sayback.models.gguf_file import bpe_spelling
 from sayback.models.spec import Spec
 from sayback.models.vocabulary import MERGED, Entry, Vocabulary
 from sayback.script import Control
@@ -130,7 +130,7 @@ def _response_template(spec: HandMadeSpec) -> dict[str, Any]:
 
 
 def _spelled(entry: Entry) -> str:
-    return "".join(map(spelled_byte, entry)) if isinstance(entry, bytes) else entry.text
+    return bpe_spelling(entry) if isinstance(entry, bytes) else entry.text
 
 
 def _tokenizer(vocabulary: Vocabulary, more: list[str]) -> dict[str, Any]:
@@ -159,6 +159,6 @@ def _tokenizer(vocabulary: Vocabulary, more: list[str]) -> dict[str, Any]:
         "model": {
             "type": "BPE",
             "vocab": {text: number for number, text in enumerate(texts)},
-            "merges": [" ".join(map(spelled_byte, MERGED))],
+            "merges": [" ".join(bpe_spelling(MERGED))],
         },
     }

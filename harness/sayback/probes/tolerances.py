@@ -9,8 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sayback.errors import Declined
-from sayback.models.miniatures.design import F32, Design
-from sayback.models.miniatures.seeded import Array
+from sayback.models.miniatures.design import F32, Array, Design
 from sayback.results.divergence import Example
 from sayback.results.setup import Device
 

@@ -7,9 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.text import Text
 
 from sayback.policy.comparison import Comparison
-from sayback.render.advice import Step
-from sayback.render.causes import Cause
-from sayback.render.findings import FIXTURES_HINT, Finding, Symptom, at_fault, script_line
+from sayback.render.findings import FIXTURES_HINT, Cause, Finding, SymptomGroup, at_fault, script_line
 from sayback.render.outline import Outline, Section, outline_of, reason_of
 from sayback.results.record import Evidence, Report
 from sayback.text import clipped, some, visible
@@ -30,12 +28,7 @@ def render(subject: Report | Comparison, *, details: bool = False, verbose: bool
     headline = Text.assemble(
         (verdict.word, COLOURS[verdict.exit_code]), visible(f"  {outline.subject}: {verdict.reason}")
     )
-    if verbose:
-        detailed = list(outline.sections)
-    elif details or sum(len(section.causes) for section in outline.summarised) <= _FEW_CAUSES:
-        detailed = outline.summarised
-    else:
-        detailed = [section for section in outline.sections if section.urgent and isinstance(subject, Comparison)]
+    detailed = _detailed(outline, is_gate=isinstance(subject, Comparison), details=details, verbose=verbose)
     yield headline
     yield from _summary(outline, everything)
     for section in detailed:
@@ -45,6 +38,14 @@ def render(subject: Report | Comparison, *, details: bool = False, verbose: bool
     if detailed:
         yield Text()
         yield headline
+
+
+def _detailed(outline: Outline, *, is_gate: bool, details: bool, verbose: bool) -> Sequence[Section]:
+    if verbose:
+        return outline.sections
+    if details or sum(len(section.causes) for section in outline.summarised) <= _FEW_CAUSES:
+        return outline.summarised
+    return [section for section in outline.sections if section.urgent and is_gate]
 
 
 def _summary(outline: Outline, everything: bool) -> Iterator[Text]:
@@ -64,7 +65,8 @@ def _summary(outline: Outline, everything: bool) -> Iterator[Text]:
         yield from (Text.assemble(f"  {visible(each.purpose)}: ", (each.command, "cyan")) for each in outline.omissions)
     if outline.steps:
         yield Text("\nNext", "bold")
-        yield from map(_step, outline.steps)
+        for step in outline.steps:
+            yield Text.assemble(f"  {step.purpose}: ", (visible(step.command), "cyan"))
 
 
 def _cause_lines(causes: Sequence[Cause]) -> Iterator[Text]:
@@ -82,10 +84,6 @@ def _cause_lines(causes: Sequence[Cause]) -> Iterator[Text]:
         yield line
 
 
-def _step(step: Step) -> Text:
-    return Text.assemble(f"  {step.purpose}: ", (visible(step.command), "cyan"))
-
-
 def _details(section: Section, *, full: bool, verbose: bool) -> Iterator[Text]:
     for cause in section.causes:
         yield Text()
@@ -97,12 +95,7 @@ def _details(section: Section, *, full: bool, verbose: bool) -> Iterator[Text]:
 
 def finding(found: Finding, label: str = "", *, full: bool = True, verbose: bool = False) -> Iterator[Text]:
     """One check: its first symptom with the evidence, and the others where they differ from it."""
-    level = visible(found.level)
-    title = Text.assemble((label or level.upper(), _LABEL_STYLES.get(label or level.upper(), "bold yellow")), " ")
-    title.append(visible(found.check), "bold")
-    if label and full:
-        title.append(f"  [{level}]")
-    yield title
+    yield _title(found, label, full=full)
     if full or verbose:
         yield from _row("claim", found.claim)
         yield from _row("source", found.source)
@@ -120,6 +113,15 @@ def finding(found: Finding, label: str = "", *, full: bool = True, verbose: bool
         yield from _evidence(symptoms[0], verbose)
 
 
+def _title(found: Finding, label: str, *, full: bool) -> Text:
+    level = visible(found.level)
+    word = label or level.upper()
+    title = Text.assemble((word, _LABEL_STYLES.get(word, "bold yellow")), " ", (visible(found.check), "bold"))
+    if label and full:
+        title.append(f"  [{level}]")
+    return title
+
+
 def diff(lines: Iterable[str]) -> Iterator[Text]:
     return (Text(visible(line), {"+": "green", "-": "red"}.get(line[:1], "")) for line in lines)
 
@@ -132,7 +134,7 @@ def _unjudged(outline: Outline, everything: bool) -> Iterator[Text]:
         yield Text(f"  {rest} without a verdict for other reasons (--details lists them)", "dim")
 
 
-def _evidence(symptom: Symptom, verbose: bool) -> Iterator[Text]:
+def _evidence(symptom: SymptomGroup, verbose: bool) -> Iterator[Text]:
     result = symptom.result
     yield from _row("received", _received(at_fault(result), verbose), "dim")
     if result.fault or verbose:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from sayback.errors import Unsupported
+from sayback.errors import NoRoute
 from sayback.exchange import Api
 from sayback.launches import Launch
 from sayback.models.ref import Model
@@ -36,10 +36,10 @@ class Engine:
         if api is Api.OPENAI:
             return self.client
         if not isinstance(self.client, HasApis):
-            raise Unsupported(f"sayback does not reach this target through HTTP, and so not by the {api.value} API")
+            raise NoRoute(f"sayback does not reach this target through HTTP, and so not by the {api.value} API")
         client = self.client.speaking(api)
         if not client:
-            raise Unsupported(f"sayback knows no {api.value} API of this engine")
+            raise NoRoute(f"sayback knows no {api.value} API of this engine")
         return client
 
 

@@ -34,7 +34,7 @@ To judge the server with a model that it has, as far as that goes, add --any-mod
 
 
 @dataclass
-class Server:
+class RemoteServer:
     address: Address
     timeout: float
 
@@ -86,14 +86,6 @@ class Server:
         return f"It lists {', '.join(names[:_MOST_NAMES])}{rest}." if names else ""
 
 
-def servers(url: str, settings: Settings) -> tuple[Server, Server]:
-    """The one that generates, and the one that embeds."""
-    first = Server(address_of(url, settings), settings.timeout)
-    if not settings.embedding_url:
-        return first, first
-    return first, Server(address_of(settings.embedding_url, settings), settings.timeout)
-
-
 def unusable(problems: Sequence[Problem], hint: str) -> NoVerdict:
     """A 4xx is about this client's URL or model name, and a 502, 503 or 504 is about a server that is not there."""
     faulty = [problem for problem in problems if problem.status in (None, 200, 500)]
@@ -101,31 +93,40 @@ def unusable(problems: Sequence[Problem], hint: str) -> NoVerdict:
     return (Broken if faulty else NoVerdict)(f"the server serves no request: {first}", hint)
 
 
-class RunningServer:
+class _AlreadyRunning:
+    """The server that generates, and the one that embeds."""
+
     def __init__(self, url: str, settings: Settings) -> None:
         self._settings = settings
-        self._generator, self._encoder = servers(url, settings)
-
-    def load(self, model: Model) -> Engine:
-        server = self._encoder if model.embeds else self._generator
-        chosen = {ECHO.name: self._settings.model, ENCODER.name: self._settings.embedding_model}.get(model.name)
-        name = chosen or server.find(model.name)
-        if isinstance(model.spec, RealSpec):  # it is served under a name of its own
-            name = server.find(model.path.stem) or server.find(model.spec.own_name)
-            if not name:
-                raise NotRun(f"the server does not hold {model.path.name}", server.contents())
-        if not name and (model.name == ECHO.name or (model.name == ENCODER.name and self._settings.embedding_url)):
-            if len(server.listing) > 1:  # a guess could make it load a large model
-                hint = SERVE_ENCODER if model.embeds else SERVE_ECHO
-                raise OtherModel(f"the server does not hold {model.name}.gguf", f"{server.contents()}\n{hint}")
-            name = server.only() or model.name
-        if not name:
-            hint = "Name it with --embedding-model or --embedding-url." if model.name == ENCODER.name else ""
-            raise NotRun(f"the server does not hold {model.name}.gguf", hint)
-        return Engine(server.client(name), given=False, reads_gguf=server.reads_gguf(name))
+        self._generator = self._encoder = RemoteServer(address_of(url, settings), settings.timeout)
+        if settings.embedding_url:
+            self._encoder = RemoteServer(address_of(settings.embedding_url, settings), settings.timeout)
 
     def close(self) -> None:
         """Nothing was started."""
+
+
+class RunningServer(_AlreadyRunning):
+    def load(self, model: Model) -> Engine:
+        server = self._encoder if model.embeds else self._generator
+        name = self._name_of(model, server)
+        return Engine(server.client(name), given=False, reads_gguf=server.reads_gguf(name))
+
+    def _name_of(self, model: Model, server: RemoteServer) -> str:
+        if isinstance(model.spec, RealSpec):  # it is served under a name of its own
+            if name := server.find(model.path.stem) or server.find(model.spec.own_name):
+                return name
+            raise NotRun(f"the server does not hold {model.path.name}", server.contents())
+        chosen = {ECHO.name: self._settings.model, ENCODER.name: self._settings.embedding_model}.get(model.name)
+        if name := chosen or server.find(model.name):
+            return name
+        if model.name == ECHO.name or (model.name == ENCODER.name and self._settings.embedding_url):
+            if len(server.listing) > 1:  # a guess could make it load a large model
+                hint = SERVE_ENCODER if model.embeds else SERVE_ECHO
+                raise OtherModel(f"the server does not hold {model.name}.gguf", f"{server.contents()}\n{hint}")
+            return server.only() or model.name
+        hint = "Name it with --embedding-model or --embedding-url." if model.name == ENCODER.name else ""
+        raise NotRun(f"the server does not hold {model.name}.gguf", hint)
 
 
 _GREETINGS: dict[Route, dict[str, Any]] = {
@@ -135,18 +136,11 @@ _GREETINGS: dict[Route, dict[str, Any]] = {
 }
 
 
-class OwnServer:
+class OwnServer(_AlreadyRunning):
     """A running server. What the user named has to answer; what is merely found there may be of either kind."""
-
-    def __init__(self, url: str, settings: Settings) -> None:
-        self._settings = settings
-        self._generator, self._encoder = servers(url, settings)
 
     def load(self, model: Model) -> Engine:
         return Engine(self._embedding(model) if model.embeds else self._generating(model), given=False)
-
-    def close(self) -> None:
-        """Nothing was started."""
 
     def _generating(self, model: Model) -> Client:
         settings, server = self._settings, self._generator
@@ -171,7 +165,7 @@ class OwnServer:
         return client
 
 
-def _own_client(server: Server, chosen: str, model: Model) -> Client:
+def _own_client(server: RemoteServer, chosen: str, model: Model) -> Client:
     if not chosen and len(server.listing) > 1:
         raise OtherModel("the server holds several models", f"Name one with {flag_for(model)}. {server.contents()}")
     return server.client(chosen or server.only() or model.name)
@@ -187,5 +181,5 @@ def _problems(client: Client, *routes: Route) -> list[Problem]:
     return problems
 
 
-def _unusable_model(problems: list[Problem], server: Server, model: Model) -> NoVerdict:
+def _unusable_model(problems: list[Problem], server: RemoteServer, model: Model) -> NoVerdict:
     return unusable(problems, f"Check the URL and {flag_for(model)}. {server.contents()}".strip())

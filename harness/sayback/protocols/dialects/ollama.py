@@ -8,13 +8,12 @@ from typing import Any
 
 from sayback.exchange import GENERATION, Api, Call, Chunk, Delta, Request, Route, Timings, Usage
 from sayback.features import Feature
-from sayback.protocols import ndjson
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.ollama import CONTRACT
-from sayback.protocols.dialect import Dialect, Post, Reading, Response, Sign
-from sayback.protocols.json_values import Malformed, number, objects, required, typed
+from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Reading, Response, Sign
+from sayback.protocols.json_values import Json, Malformed, number, objects, required, typed
 from sayback.protocols.openai_objects import read_logprob, read_vector
-from sayback.protocols.reading import Json, read_lines, read_whole
+from sayback.protocols.reading import LineDecoder, read_lines, read_whole
 from sayback.protocols.writing import (
     Fields,
     Translations,
@@ -109,29 +108,18 @@ _TRANSLATIONS: dict[Route, Translations] = {
     Route.COMPLETION: {**_CHAT, "prompt": _prompt, "logprobs": lambda count: {"logprobs": True, "top_logprobs": count}},
     Route.LEGACY_EMBEDDINGS: {"input": named("prompt")},
 }
-_OFFER = Offer(
-    frozenset({*GENERATION, *_PATHS, Route.MODEL_LIST}),
-    frozenset(
-        {
-            *_SAMPLERS,
-            *("max_tokens", "stop", "response_format", "reasoning_effort", "tools", "logprobs", "top_logprobs"),
-            *("stream", "suffix", "think", "raw", "system", "dimensions", "truncate"),
-            Feature.FINISH_REASON,
-            Feature.USAGE,
-            Feature.STREAM_USAGE,
-            Feature.EMBEDDING_USAGE,
-            Feature.TIMINGS,
-            Feature.HTTP,
-            Feature.JSON_LINES,
-            Feature.TEXT_CHUNKS,
-            Feature.CONCURRENT,
-            Feature.HANG_UP,
-            Feature.MESSAGES,
-            Feature.BATCH,
-            Feature.OPTIONAL_CALL_IDS,
-        }
-    ),
-)
+_FEATURES = {
+    *_SAMPLERS,
+    *("max_tokens", "stop", "response_format", "reasoning_effort", "tools", "logprobs", "top_logprobs"),
+    *("stream", "suffix", "think", "raw", "system", "dimensions", "truncate"),
+    *COMMON_FEATURES,
+    Feature.EMBEDDING_USAGE,
+    Feature.TIMINGS,
+    Feature.JSON_LINES,
+    Feature.BATCH,
+    Feature.OPTIONAL_CALL_IDS,
+}
+_OFFER = Offer(frozenset({*GENERATION, *_PATHS, Route.MODEL_LIST}), frozenset(_FEATURES))
 
 
 def write(request: Request, model: str) -> Post:
@@ -150,19 +138,19 @@ def write(request: Request, model: str) -> Post:
 
 def read(response: Response, route: Route) -> Reading:
     if route in GENERATION:
-        return _read_stream(response, route) if route.streamed else read_whole(response, _Generation(route).chunk)
+        return _read_stream(response, route) if route.streamed else read_whole(response, _GenerationReader(route).chunk)
     return read_whole(response, partial(_other, route))
 
 
 def _read_stream(response: Response, route: Route) -> Reading:
     """A request that is refused gets a status, so an error among the lines is the server's own."""
-    reading = read_lines(response, _Generation(route).chunk)
+    reading = read_lines(response, _GenerationReader(route).chunk)
     if reading.problem and reading.problem.kind == "refusal" and reading.chunks:
         return replace(reading, problem=replace(reading.problem, code=500))
     return reading
 
 
-class _Generation:
+class _GenerationReader:
     """Calls come whole, and `done_reason` does not tell of them, so they are counted from line to line."""
 
     def __init__(self, route: Route) -> None:
@@ -228,5 +216,5 @@ def _other(route: Route, value: Json) -> Chunk:
 
 
 DIALECT = Dialect(
-    Api.NATIVE, _OFFER, write, read, ndjson.Decoder, CONTRACT, at_root=True, sign=Sign("library", "/api/tags", "models")
+    Api.NATIVE, _OFFER, write, read, LineDecoder, CONTRACT, at_root=True, sign=Sign("library", "/api/tags", "models")
 )
