@@ -14,10 +14,13 @@ from judging import judged
 from reference import Change, prompt, serving
 from sayback import DICE, END, Route, Settings, run
 from sayback.cli import main
+from sayback.engine.session import session_with
 from sayback.models.hf_folder import EXACT, PROBE, ROUNDED, write_folder
 from sayback.models.prompts import filler
+from sayback.models.ref import ECHO
 from sayback.models.store import standard
 from sayback.script import DELAY, DICE_FACES, script_of
+from sayback.targets.resolve import resolve
 
 VOCABULARY = standard("echo").vocabulary
 
@@ -128,3 +131,16 @@ def test_launch_command_is_given_a_folder(tmp_path):
     }
     report = run(Settings(target="own", config=str(tmp_path / "sayback.toml")), only=list(wanted))
     assert {result.id: result.outcome for result in report.results} == wanted
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("faults", "setting"), [("no-list-of-models", ""), ("", 'model = "{model}"')])
+def test_server_that_does_not_list_its_folder_is_asked_for_its_path(tmp_path, faults, setting):
+    command = [sys.executable, "-m", "reference", "--port", "{port}", *faults.split()]
+    paths = json.dumps(f"{Path(__file__).parents[1]}:{Path(__file__).parents[2]}/harness")
+    (tmp_path / "sayback.toml").write_text(
+        f'[targets.own]\nformat = "hf"\ncommand = {json.dumps(command)}\n{setting}\n'
+        f'env = {{ PYTHONPATH = {paths}, UNUSED = "{{model}}" }}\n'
+    )
+    with session_with(resolve(Settings(target="own", config=str(tmp_path / "sayback.toml")))) as session:
+        assert Path(session.engine(ECHO).client.model, "config.json").is_file()

@@ -47,7 +47,9 @@ class CommandedServer:
         chosen = settings.embedding_model if model.embeds else settings.model
         if settings.any_model:  # those then name files
             chosen = ""
-        client = server.client(chosen or server.find(model.name) or server.only() or model.name)
+        (chosen,) = _filled([chosen], model, str(model.path), port)
+        unlisted = str(model.path) if model.path.is_dir() else model.name  # a server knows a folder by its path
+        client = server.client(chosen or server.find(model.name) or server.only() or unlisted)
         argv = _filled([program, *flags], model, model.path.name, launch.SHOWN_PORT)
         shown = environment(model.path.name, launch.SHOWN_PORT).launch_line(argv)
         setup = replace(Environment(stated, OWN_COMMAND).setup(flags), files=config_files(self._process))
