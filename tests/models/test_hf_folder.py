@@ -139,7 +139,7 @@ def test_server_that_does_not_list_its_folder_is_asked_for_its_path(tmp_path, fa
     command = [sys.executable, "-m", "reference", "--port", "{port}", *faults.split()]
     paths = json.dumps(f"{Path(__file__).parents[1]}:{Path(__file__).parents[2]}/harness")
     (tmp_path / "sayback.toml").write_text(
-        f'[targets.own]\nformat = "hf"\ncommand = {json.dumps(command)}\n{setting}\n'
+        f'[targets.own]\nformat = "hf"\nready = "/props"\ncommand = {json.dumps(command)}\n{setting}\n'
         f'env = {{ PYTHONPATH = {paths}, UNUSED = "{{model}}" }}\n'
     )
     with session_with(resolve(Settings(target="own", config=str(tmp_path / "sayback.toml")))) as session:
