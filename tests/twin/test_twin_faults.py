@@ -179,7 +179,7 @@ def test_gate_with_another_template_is_red_and_its_bundle_holds_the_twin(tmp_pat
         cwd=tmp_path,
     )
     assert done.returncode == 1, done.output
-    assert "for mine (special tokens guessed): ran template, not tokenizer, model, speed" in done.stdout
+    assert "for mine (special tokens guessed): template worse" in done.stdout
     (tmp_path / "mine.jinja").unlink()
     assert sayback("bundle", "g.json", "-o", "b.zip", cwd=tmp_path).returncode == 0
     with zipfile.ZipFile(tmp_path / "b.zip") as bundle:

@@ -89,4 +89,4 @@ def write_folders(specs: Sequence["Spec"], folder: Path) -> None:
 Serve the echo model in float32, with the parser for Hermes-style tool calls:
   transformers serve {path} --dtype float32 --host 127.0.0.1 --port 8000
   vllm serve {path} --dtype float32 --enable-auto-tool-choice --tool-call-parser hermes --host 127.0.0.1 --port 8000
-  sayback run http://127.0.0.1:8000""")
+  sayback run http://127.0.0.1:8000 --model {path}""")
