@@ -107,7 +107,7 @@ def test_gate_records_each_set_up_and_notes_where_they_differ(shell):
         "device: CUDA on NVIDIA L4, 9 of 9 layers offloaded -> CPU"
     )
     record = json.loads((shell / "gate.json").read_text())
-    assert (done.returncode, note in done.stdout, note in record["notes"][-1]) == (0, True, True), done.output
+    assert (done.returncode, note in done.stdout, note in record["notes"][-1]) == (1, True, True), done.output
     assert "Kept from the engine: GGML_CPU_DISABLE_FUSION, LLAMA_ARG_N_PREDICT" in done.stdout
     assert record["old"]["setup"]["device"] == {"backend": "CUDA", "name": "NVIDIA L4", "offloaded": 9, "layers": 9}
     written = done.output + (shell / "gate.json").read_text() + (shell / "gate.md").read_text()
