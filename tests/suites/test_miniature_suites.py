@@ -380,7 +380,7 @@ def test_wrong_miniature_on_a_device_is_tried_on_the_cpu(on_cpu_too, blame):
 
 
 def test_flags_of_the_users_model_do_not_reach_a_miniature():
-    flags = "--rope-freq-base 100 --mmproj absent.gguf -md absent.gguf --spec-type draft-simple --lora absent.gguf"
+    flags = "--mmproj absent.gguf -md absent.gguf --spec-type draft-simple --lora absent.gguf"
     assert outcomes(judged(f"{engines.llama_server(9222)} {flags}", f"{STEPWISE}/mini-llama")) == {"pass"}
 
 

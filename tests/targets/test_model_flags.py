@@ -51,3 +51,8 @@ def test_only_the_users_model_gets_them_and_the_report_says_so(tmp_path, monkeyp
     (setup,) = {engine.setup for engine in engines}
     (note,) = outline_of(Report(TargetInfo("x", setup=setup), ())).notes
     assert "only for the weights of --for or --any-model: LLAMA_ARG_MODEL_DRAFT=d.gguf --mmproj" in note
+
+
+def test_flags_for_a_models_keys_reach_the_fixtures_where_the_user_has_no_model():
+    found = split_flags(["--pooling", "cls", "--mmproj", "p.gguf"], with_keys=False)
+    assert (found.shared, found.of_a_model) == (("--pooling", "cls"), ("--mmproj", "p.gguf"))

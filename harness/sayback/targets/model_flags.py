@@ -20,8 +20,9 @@ Flags = tuple[str, ...]
 _OF_A_MODEL = re.compile(
     r"mm|mmu|mmproj|mmproj-url|clip-model-path|image-m(in|ax)-tokens"
     r"|md|model-draft|draftmodel|spec-draft-model|hfr?d|hfd-repo|hf-repo-draft|spec-draft-hf(-repo)?"
-    r"|lora[\w-]*|control-vector(-[\w-]+)?|override-kv|(kv-)?overrides|(rope|yarn)[\w-]+|pooling(-type)?"
+    r"|lora[\w-]*|control-vector(-[\w-]+)?"
 )
+_OF_ITS_KEYS = re.compile(r"override-kv|(kv-)?overrides|(rope|yarn)[\w-]+|pooling(-type)?")
 _STARTS_A_SETTING = re.compile(r"--?[A-Za-z]|[A-Z_][A-Z0-9_]*=")
 
 
@@ -31,7 +32,8 @@ class SplitFlags:
     of_a_model: Flags = ()
 
 
-def split_flags(words: Sequence[str]) -> SplitFlags:
+def split_flags(words: Sequence[str], *, with_keys: bool = True) -> SplitFlags:
+    """Flags that change a model's keys fit any model. Where the user has none, they are meant for sayback's."""
     settings = list(_settings(words))
     sees_pictures = any(_name(each[0]) == "clip-model-path" for each in settings)
     shared: list[str] = []
@@ -40,7 +42,8 @@ def split_flags(words: Sequence[str]) -> SplitFlags:
         name = _name(setting[0])
         needs_a_draft = name == "spec-type" and "draft" in setting[-1]
         needs_a_projector = name == "chat-format" and sees_pictures
-        if _OF_A_MODEL.fullmatch(name) or needs_a_draft or needs_a_projector:
+        changes_keys = with_keys and _OF_ITS_KEYS.fullmatch(name)
+        if _OF_A_MODEL.fullmatch(name) or changes_keys or needs_a_draft or needs_a_projector:
             of_a_model += setting
         else:
             shared += setting

@@ -91,10 +91,11 @@ class Resolved:
         _check_started(settings)
         if self.installable:
             rest = shlex.join([str(self.installable.install()), *self.installable.flags])
+        with_keys = settings.any_model or bool(settings.for_models)
         in_line = SplitFlags()  # a command of the user's own is run as it is written
         if self.starter is Starter.SAYBACK:
-            in_line = split_flags(launch.path_and_words(rest))
-        extra = split_flags(launch.words(settings.engine_args))
+            in_line = split_flags(launch.path_and_words(rest), with_keys=with_keys)
+        extra = split_flags(launch.words(settings.engine_args), with_keys=with_keys)
         if not (in_line.of_a_model or extra.of_a_model):
             return self._started(rest, settings)
         line = shlex.join(in_line.shared) if in_line.of_a_model else rest
