@@ -33,7 +33,7 @@ inputs:
     description: Whether to judge every API, and run every opt-in suite.
     default: "false"
   for:
-    description: Also judge for these models, one a line. Each is a GGUF file, a Hugging Face folder or a .jinja file.
+    description: Judge for these models, one a line, in place of those of sayback.toml. Each is a value of --for.
     default: ""
   args:
     description: Further options, split into words as a shell would. Nothing in them is expanded.
@@ -44,6 +44,11 @@ inputs:
   reports:
     description: The folder for report.json, report.xml, report.md and report.html.
     default: sayback-reports
+  comment:
+    description: >-
+      Whether to post the Markdown report on the pull request. A later run of the same job and `reports` replaces its
+      comment. The job needs the permission to write to pull requests.
+    default: "false"
   python:
     description: A Python 3.10 or later, from which sayback's own environment is made.
     default: python3
@@ -85,5 +90,8 @@ runs:
         INPUT_FOR: ${{ inputs.for }}
         INPUT_ARGS: ${{ inputs.args }}
         INPUT_REPORTS: ${{ inputs.reports }}
+        INPUT_COMMENT: ${{ inputs.comment }}
+        INPUT_PULL_REQUEST: ${{ github.event.pull_request.number }}
+        INPUT_TOKEN: ${{ inputs.comment == 'true' && github.token || '' }}
       run: |
         "$RUNNER_TEMP/sayback/bin/python" -I -m sayback.github_action

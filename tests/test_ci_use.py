@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 import yaml
 
@@ -17,6 +18,7 @@ from command import sayback
 from programs.llama_server import script
 from reference import serving
 from sayback.errors import NoVerdict, UsageError
+from sayback.github_action import post_comment
 from sayback.targets.install import commits
 
 ROOT = Path(__file__).parents[1]
@@ -158,7 +160,8 @@ def run_action(folder, **given):
     python.chmod(0o755)
     inputs = {name: about.get("default") for name, about in ACTION["inputs"].items()} | given
     step = ACTION["runs"]["steps"][-1]
-    env = {name: inputs[re.fullmatch(r"\$\{\{ inputs\.(\S+) \}\}", value)[1]] for name, value in step["env"].items()}
+    named = {name: re.fullmatch(r"\$\{\{ inputs\.(\S+) \}\}", value) for name, value in step["env"].items()}
+    env = {name: inputs[match[1]] for name, match in named.items() if match}
     env |= {"RUNNER_TEMP": str(folder), "GITHUB_STEP_SUMMARY": "summary", "GITHUB_OUTPUT": "outputs"}
     command = ["bash", "-e", "-c", step["run"]]
     return subprocess.run(command, cwd=folder, env=os.environ | env, capture_output=True, text=True)
@@ -249,3 +252,29 @@ def test_actionlint_accepts_the_action_and_the_workflows(tmp_path):
         (folder / "gate-releases.yml").read_text().replace("  new: llama", "  parcel: llama")
     )
     assert "parcel" in subprocess.run([program], cwd=tmp_path, capture_output=True, text=True).stdout
+
+
+def test_action_posts_one_comment_and_then_updates_it():
+    mark = "<!-- sayback a -->"
+    comments = [{"id": 1, "body": f"{mark} quoted by somebody", "user": {"type": "User"}}]
+
+    def github(request):
+        """With one comment on a page."""
+        if request.method == "GET":
+            page = int(request.url.params.get("page", 1))
+            following = {"Link": f'<{request.url.copy_set_param("page", page + 1)}>; rel="next"'}
+            return httpx.Response(
+                200, json=comments[page - 1 : page], headers=following if page < len(comments) else {}
+            )
+        if request.method == "POST":
+            assert request.url.path == "/repos/me/repo/issues/7/comments"
+            comments.append({"id": len(comments) + 1, "user": {"type": "Bot"}})
+        else:
+            assert request.url.path == "/repos/me/repo/issues/comments/2"
+        comments[-1] |= json.loads(request.content)
+        return httpx.Response(200, json=comments[-1])
+
+    with httpx.Client(base_url="http://127.0.0.1/repos/me/repo/", transport=httpx.MockTransport(github)) as client:
+        for text in ("first", "second"):
+            post_comment(text, mark, "7", client)
+    assert [each["body"] for each in comments] == [f"{mark} quoted by somebody", f"{mark}\nsecond"]

@@ -87,3 +87,10 @@ def read_json(path: Path, limit: int = _MOST_BYTES) -> Any:
         raise UsageError(f"{path}, line {error.lineno}, column {error.colno}: not JSON: {error.msg}") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: not usable JSON: {error}") from None
+
+
+def write_like(path: Path, text: str) -> None:
+    """With the line ends that the file has."""
+    if path.exists() and b"\r\n" in path.read_bytes():
+        text = text.replace("\n", "\r\n")
+    write_atomically(path, text)

@@ -31,7 +31,9 @@ class Settings:
     known: str = _option("", "FILE", "Your known failures and pins, or shipped ones such as llama.cpp@9222.")
     repeat: int = _option(1, "N", "Run each check N times. One failure fails it, and its rate is reported.")
     any_model: bool = _option(False, "", "Judge the target with a model of your own, as far as that goes.")
-    config: str = _option("", "FILE", "Named targets. Default: sayback.toml, or [tool.sayback] in pyproject.toml.")
+    config: str = _option(
+        "", "FILE", "The file of settings. Default: sayback.toml, or [tool.sayback] in pyproject.toml."
+    )
     model: str = _option("", "NAME", "A running server's name for echo.gguf; with --any-model, your model.")
     embedding_model: str = _option("", "NAME", "The same for encoder.gguf, or for your embedding model.")
     embedding_url: str = _option("", "URL", "The server that holds encoder.gguf, if that is another one.")
@@ -53,7 +55,7 @@ class Settings:
     for_models: tuple[str, ...] = _option(
         (),
         "MODEL",
-        "Also judge for this GGUF file, Hugging Face folder, .jinja file or Ollama model. Repeatable.",
+        "Also judge for this model: a name, file, folder or URL. Repeatable. Default: those of sayback.toml.",
         "for",
     )
     texts: str = _option("", "FILE", "With --for: compare the real weights on these texts too, one a line.")

@@ -13,7 +13,8 @@ from sayback import Settings
 from sayback.errors import UsageError
 from sayback.github_action import _selection
 from sayback.models.gguf_header import read_header
-from sayback.models.user_model import OllamaRecipe, user_model, user_models
+from sayback.models.ollama_store import OllamaRecipe
+from sayback.models.user_model import user_model, user_models
 from sayback.targets.resolve import resolve
 
 Q8 = gguf.GGMLQuantizationType.Q8_0

@@ -67,7 +67,7 @@ files = st.builds(Known, st.lists(entries, max_size=2).map(tuple), st.builds(Edi
 def run_of(side, selection):
     results = [result(name, ENDINGS[end][0], **CASES[name] | ENDINGS[end][1]) for name, end in side.items()]
     made = report(*results, selection=selection, edition=2)
-    return replace(made, plan=merged_plan([made.plan, Plan(models=("mine",))]))
+    return replace(made, plan=merged_plan([made.plan, Plan(named=("mine",))]))
 
 
 def gate_of(old, new, selection, known):

@@ -27,7 +27,7 @@ def own(name, ending="pass", **details):
 
 def side(*results, **selection):
     made = report(FINE, *results, selection=Selection(for_models=("mine.gguf",), **selection))
-    return replace(made, plan=merged_plan([made.plan, Plan(models=("mine",))]))
+    return replace(made, plan=merged_plan([made.plan, Plan(named=("mine",))]))
 
 
 def gate(old, new, **options):

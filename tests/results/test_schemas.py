@@ -13,6 +13,7 @@ from reference import serving
 from saved import FORMAT_1, HELD, awkward_report, saved
 from sayback.errors import UsageError
 from sayback.policy.comparison import Difference
+from sayback.policy.model_verdicts import ModelVerdict
 from sayback.policy.verdict import Verdict, verdict_of
 from sayback.results import record
 from sayback.results.coverage import Coverage, Gap, ModelCoverage
@@ -40,6 +41,7 @@ KINDS = {
     "verdict": Verdict,
     "coverage": Coverage,
     "gap": Gap,
+    "model_verdict": ModelVerdict,
     "plan": Plan,
     "line": Line,
     "measurement": Measurement,

@@ -12,7 +12,7 @@ from programs.configs import SERVE, named
 from reference import serving
 from sayback import Settings, UsageError, run
 from sayback.paths import SUITES
-from sayback.targets.config import read_config
+from sayback.targets.named import read_config
 from sayback.targets.resolve import open_target, resolve
 
 FEW = "end_token_first or (vector_comes_back and not encoder-)"

@@ -12,11 +12,12 @@ from command import invoked
 from sayback import Launch, Settings, build, load_spec
 from sayback.errors import Declined
 from sayback.models.gguf_header import read_header
+from sayback.models.ollama_store import OllamaRecipe
 from sayback.models.ref import Model
 from sayback.models.twin import keys
 from sayback.models.twin.sources import folder_keys
 from sayback.models.twin.spec import twin_of
-from sayback.models.user_model import OllamaRecipe, UserModel
+from sayback.models.user_model import UserModel
 from sayback.targets import ollama
 from sayback.targets.resolve import resolve
 from small_models import write_folder

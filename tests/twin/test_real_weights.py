@@ -65,11 +65,11 @@ def test_embedding_model_is_held_to_its_vectors(gate, tmp_path):
     assert blocking(record) == {"model/vectors_are_as_before"}, done.output
 
 
-def test_truncated_weights_are_refused_at_once(tmp_path):
+def test_file_that_is_cut_after_its_header_has_no_weights_to_judge(tmp_path):
     path = build(load_spec("mini-llama"), tmp_path / "mine.gguf").path
     path.write_bytes(path.read_bytes()[:-5000])
-    done = sayback("run", "http://127.0.0.1:1", "--for", path)
-    assert (done.returncode, "is truncated" in done.stderr) == (2, True)
+    done = sayback("run", engines.llama_server(9222), "--for", path, "--suite=model")
+    assert (done.returncode, "holds no weights, or not all" in done.stdout) == (3, True), done.output
 
 
 def moved_odds(reply):

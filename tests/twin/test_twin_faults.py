@@ -184,3 +184,15 @@ def test_gate_with_another_template_is_red_and_its_bundle_holds_the_twin(tmp_pat
     assert sayback("bundle", "g.json", "-o", "b.zip", cwd=tmp_path).returncode == 0
     with zipfile.ZipFile(tmp_path / "b.zip") as bundle:
         assert b"Be brief." in bundle.read("b/twin-mine.gguf")
+
+
+def test_odd_models_stop_no_other(tmp_path):
+    (tmp_path / "good.jinja").write_text(TEMPLATE)
+    (tmp_path / "hostile.jinja").write_text("{{ ''.__class__.__mro__ }}")
+    (tmp_path / "damaged.gguf").write_bytes(b"GGUF")
+    write_folder(tmp_path / "base", template="")
+    selection = ["--for=.", "-k", "template/text_comes_back/ or tokenizer/script_comes_back"]
+    done = sayback("run", engines.llama_server(9222), *selection, cwd=tmp_path)
+    rows = dict(line.split()[:2] for line in done.stdout.split("\n\n")[1].splitlines())
+    assert done.returncode == 3, done.output
+    assert rows == {"good": "passes", "base": "passes", "hostile": "not-judged", "damaged": "not-judged"}

@@ -35,7 +35,7 @@ class Planner:
             for model in self._models_of(case) or [""]:
                 lines.append(Line(case.suite, case.place.api.value, model, (case.id,), case.check.preliminary))
         guessed = [model.name for model in self._models if model.is_bare_template]
-        return plan_of(lines, guessed, [model.name for model in self._models])
+        return plan_of(lines, guessed, [model.name for model in self._models if model.is_named])
 
     def as_recorded(self, cases: Sequence[Case]) -> Selection:
         """The selection, with what other options would add to it. `cases` are all that exist."""

@@ -14,8 +14,8 @@ from sayback.errors import suggestion
 
 # Each command lives in the module of its name, as a function of that name.
 _COMMANDS = (
-    "run", "gate", "bisect", "fuzz", "known", "snapshot", "golden", "matrix", "report", "bundle", "say", "fixtures",
-    "agree", "list",
+    "run", "gate", "add", "bisect", "fuzz", "known", "snapshot", "golden", "matrix", "report", "bundle", "say",
+    "fixtures", "agree", "list",
 )  # fmt: skip
 
 

@@ -35,12 +35,13 @@ def bundle(
     from sayback.models.store import specs_with
     from sayback.policy.comparison import load_record
     from sayback.settings import Settings
+    from sayback.targets.resolve import sources_of
     from sayback.text import visible
 
     record = load_record(path)
     report = findings_in(record, pattern)
     result = chosen(report, pattern)
-    source = source_of(report, result, for_models)
+    source = source_of(report, result, sources_of(for_models))
     shared = Settings(fixtures=fixtures, suites=(result.suite,), for_models=source)
     subject = subject_of(report, result, passed_on(record, result), bad, good, shared)
     files = files_of(subject, specs_with(fixtures), source)

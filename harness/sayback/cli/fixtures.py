@@ -35,12 +35,13 @@ def fixtures(
     from sayback.models.store import build_with, specs_in, standard_specs
     from sayback.models.twin.spec import twins_of
     from sayback.targets import llama_cpp_python_server, llama_server, ollama
+    from sayback.targets.resolve import sources_of
 
     refs = map(ModelRef.of_fixture, (*specs, *more))
     asked_for = [(spec, ref.launches) for ref in refs for spec in specs_in(ref.name)]
     launches = {spec.name: each for spec, each in asked_for}
     chosen = [spec for spec, _ in asked_for] or standard_specs()
-    twins = twins_of(for_models)
+    twins = twins_of(sources_of(for_models))
     chosen += twins
     if len({spec.name for spec in chosen}) < len(chosen):
         raise UsageError("two specs have the same name, so one file would replace the other", "Give each a `name`.")

@@ -50,16 +50,18 @@ def _take_side(side: str, values: dict[str, Any], shared: Settings) -> Settings:
 def gate(workers: str, details: bool, verbose: bool, **values: Any) -> None:
     """Say whether an upgrade is safe.
 
-    OLD and NEW are each a TARGET or a saved JSON report. A regression fails the gate, and faults that both sides share
-    do not. With --strict a change fails it too. With --known, a regression that the file lists is accepted.
+    OLD and NEW are each a TARGET, a saved JSON report, or a gate's JSON, which stands for its NEW. A regression fails
+    the gate, and faults that both sides share do not. With --strict a change fails it too. With --known, a regression
+    that the file lists is accepted.
     """
     from sayback.cli import console
     from sayback.render import terminal
     from sayback.runner.gate import run_gate, unfinished_gate
     from sayback.runner.sides import selection_of, side_of
 
-    outputs, shared = take_outputs(values), take_settings(values)
+    shared = take_settings(values)
     old, new = (side_of(_take_side(side, values, shared)) for side in _SIDES)
+    outputs = take_outputs(values, new.target.config.outputs)
     selection = selection_of((old, new), **values)
     outputs.spare(*old.files, *new.files, *selection.files)
     with outputs.or_else(partial(unfinished_gate, old, new)):

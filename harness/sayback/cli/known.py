@@ -9,7 +9,7 @@ import click
 
 from sayback.cli.options import TARGETS, selection_options, settings_options, take_settings, workers_option
 from sayback.errors import UsageError
-from sayback.files import check_writable, read_text, write_atomically
+from sayback.files import check_writable, read_text, write_like
 
 
 @click.command(epilog=TARGETS)
@@ -30,9 +30,11 @@ def known(
     """Write or update a known-failures file from a run, a saved report or a saved gate.
 
     New failures are added, entries that pass or match nothing are removed, and newer checks are adopted. Your reasons
-    and comments stay. From a gate's JSON, only its regressions are added. FILE is known-failures.toml by default.
+    and comments stay. From a gate's JSON, only its regressions are added. By default FILE is `known` in sayback.toml,
+    or else known-failures.toml.
     """
     from sayback.cli import console
+    from sayback.config import find_config
     from sayback.policy.known import Entry, check_version, load_known
     from sayback.policy.known_text import rewritten
     from sayback.render import terminal
@@ -43,7 +45,7 @@ def known(
 
     if file and named:
         raise UsageError("give the file once, as FILE or with --known")
-    path = file or named or Path("known-failures.toml")
+    path = file or named or Path(find_config(values["config"]).options.get("known") or "known-failures.toml")
     check_writable(path)
     before = read_text(path) if path.exists() else ""
     entries = load_known(path if before.strip() else "")
@@ -65,16 +67,9 @@ def known(
     elif dry_run:
         lines.append(f"{path}: {update} (not written)")
     else:
-        _write(path, after)
+        write_like(path, after)
         lines.append(f"{path}: {update}")
     lines += [f"The pin on {check} does not hold. `--pin {check}` renews it." for check in found.broken_pins]
     console.show(terminal.diff(lines))
     out_of_date = found.was_wrong or not path.exists()
     sys.exit(1 if found.broken_pins or (dry_run and out_of_date) else 0)
-
-
-def _write(path: Path, text: str) -> None:
-    """With the line ends that the file has."""
-    if path.exists() and b"\r\n" in path.read_bytes():
-        text = text.replace("\n", "\r\n")
-    write_atomically(path, text)

@@ -29,16 +29,18 @@ def listing(
     **values: Any,
 ) -> None:
     """List the checks, with claim, level and source."""
-    from sayback.models.user_model import user_models
     from sayback.policy.verdict import findings
     from sayback.render.markdown import checklist
     from sayback.runner.cases import blank_results
     from sayback.selection import Selection
+    from sayback.targets.resolve import configured
 
-    user_models(for_models)
     everything = everything or (markdown and not (suites or apis))
-    settings = Settings(suites=suites, apis=apis, all=everything, for_models=for_models)
-    results = blank_results(Selection.of(settings, **values), settings)
+    target = configured(Settings(suites=suites, apis=apis, all=everything, for_models=for_models), judging=True)
+    selection = Selection.of(
+        target.settings, keyword=values["keyword"], checks=values["checks"] or target.config.checks
+    )
+    results = blank_results(selection, target.settings)
     groups = sorted(findings(results), key=lambda group: group[0].suite)
     if ids:
         click.echo("\n".join(sorted(result.id for result in results)))

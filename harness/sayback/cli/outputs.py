@@ -100,9 +100,10 @@ class Formats:
             click.option(f"--{name}", f"{name}_path", type=Path, metavar="FILE", help=help_text)(command)
         return command
 
-    def take(self, values: dict[str, Any]) -> Outputs:
-        """Remove the output files from a command's option values, and refuse any that cannot be written."""
+    def take(self, values: dict[str, Any], usual: Mapping[str, Path] | None = None) -> Outputs:
+        """Remove the output files from a command's option values, or with none take the `usual` ones."""
         paths = {name: path for name in self.helps if (path := values.pop(f"{name}_path", None))}
+        paths = paths or dict(usual or {})
         taken: dict[Path, str] = {}
         for name, path in paths.items():
             check_writable(path)

@@ -32,8 +32,8 @@ def run(flags: tuple[str, ...], workers: str, details: bool, verbose: bool, **va
     if flags and not flags[0].startswith("-") and "=" not in flags[0]:
         raise UsageError("`run` takes one target", "Flags for the engine go after `--`.")
     values["engine_args"] = f"{values['engine_args']} {shlex.join(flags)}".strip()
-    outputs, settings = take_outputs(values), take_settings(values)
-    side = Side(resolve(settings))
+    side = Side(resolve(take_settings(values), judging=True))
+    outputs = take_outputs(values, side.target.config.outputs)
     selection = selection_of([side], **values)
     outputs.spare(*side.files, *selection.files)
     with outputs.or_else(side.stand_in), console.progress(str(side)) as progress:

@@ -12,16 +12,16 @@ from typing import Any, TypeVar
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType
 
 from sayback.errors import UsageError
-from sayback.script import text_of
+from sayback.script import bytes_of, text_of
 
 T = TypeVar("T")
 MAGIC = b"GGUF"
-_MOST_BYTES = 128 * 2**20  # a header with 262,144 tokens and their merges has about 16 MB
-_MOST_KEYS, _MOST_TENSORS, _MOST_ITEMS, _MOST_PARTS = 10_000, 100_000, 2**21, 10_000
+MOST_BYTES = 128 * 2**20  # a header with 262,144 tokens and their merges has about 16 MB
+_MOST_KEYS, _MOST_TENSORS, _MOST_ITEMS, MOST_PARTS = 10_000, 100_000, 2**21, 10_000
 _FORMATS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _UINT32, _UINT64 = GGUFValueType.UINT32, GGUFValueType.UINT64
 _LENGTH = struct.Struct("<Q")
-_PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
+PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
 _TYPES = {kind.value: kind for kind in GGMLQuantizationType}
 
 
@@ -41,7 +41,7 @@ class Header:
     path: Path
     encoded: Mapping[str, bytes] = field(repr=False)  # each key's type and value, as in the file
     tensors: tuple[TensorInfo, ...] = field(repr=False)
-    has_weights: bool  # false for a vocabulary alone, and for a file that ends with its header
+    has_weights: bool  # false for a vocabulary alone, and for a file that ends before its last weight
     damage: str = ""  # why the weights that it has cannot be loaded
     parts: tuple[Path, ...] = ()
 
@@ -79,10 +79,10 @@ def decoded(encoded: bytes) -> Any:
 def read_header(path: Path) -> Header:
     """Any part of a split model stands for the whole."""
     header = _read_part(path)
-    count, name = header.get("split.count", int, 1), _PART.fullmatch(path.name)
+    count, name = header.get("split.count", int, 1), PART.fullmatch(path.name)
     if count <= 1:
         return header
-    if count > _MOST_PARTS:
+    if count > MOST_PARTS:
         raise UsageError(f"{path}: this GGUF file cannot be read: it claims to have {count} parts")
     if not name:
         return replace(header, damage=f"it is one of {count} parts, and is not named like NAME-00001-of-00002.gguf")
@@ -93,10 +93,10 @@ def read_header(path: Path) -> Header:
 
 def parts_of(path: Path) -> list[Path]:
     """The files of a model, by their names alone."""
-    name = _PART.fullmatch(path.name)
+    name = PART.fullmatch(path.name)
     if not name:
         return [path]
-    paths = _part_paths(path, name[1], min(int(path.stem.rpartition("-")[2]), _MOST_PARTS))
+    paths = _part_paths(path, name[1], min(int(path.stem.rpartition("-")[2]), MOST_PARTS))
     return paths if path in paths and all(each.exists() for each in paths) else [path]
 
 
@@ -106,19 +106,55 @@ def _part_paths(path: Path, stem: str, count: int) -> list[Path]:
 
 def _joined(paths: list[Path], parts: list[Header]) -> Header:
     damages = [f"its part {each.name} is missing" for each in paths if not each.exists()]
-    damages += [part.damage for part in parts if part.damage]
-    damages += [f"{part.path.name} has no weights" for part in parts if part.tensors and not part.has_weights]
+    damages += [f"{part.path.name} lacks weights" for part in parts if part.tensors and not part.has_weights]
     return replace(
         parts[0],
         tensors=tuple(tensor for part in parts for tensor in part.tensors),
         has_weights=any(part.has_weights for part in parts),
-        damage=damages[0] if damages else "",
+        damage=damages[0] if damages and any(part.has_weights for part in parts) else "",
         parts=tuple(paths),
     )
 
 
+def header_in(data: bytes, name: str) -> Header | None:
+    """From the first bytes of a file. None if they end within the header."""
+    if not data.startswith(MAGIC):
+        raise UsageError(f"{name}: this is not a GGUF file")
+    try:
+        return _parsed(Path(name), _Cursor(data, len(MAGIC)), 0)
+    except _CutShort:
+        return None
+    except _Unreadable as error:
+        raise UsageError(f"{name}: this GGUF file cannot be read: {error}") from None
+
+
+def header_bytes(header: Header) -> bytes:
+    """A file that ends with the header. A split model becomes one."""
+    keys = {key: value for key, value in header.encoded.items() if not key.startswith("split.")}
+    parts = [MAGIC, struct.pack("<IQQ", 3, len(header.tensors), len(keys))]
+    for key, value in keys.items():
+        parts += [encoded_text(key), value]
+    offset, alignment = 0, header.get("general.alignment", int, 32) or 32
+    for tensor in header.tensors:
+        number = int(tensor.type) if tensor.type.isdecimal() else GGMLQuantizationType[tensor.type].value
+        layout = f"<I{len(tensor.shape)}QIQ"
+        parts += [encoded_text(tensor.name), struct.pack(layout, len(tensor.shape), *tensor.shape, number, offset)]
+        size = _size(tensor.shape, number)
+        offset = (offset + size + -size % alignment) % 2**64
+    return b"".join(parts)
+
+
+def encoded_text(text: str) -> bytes:
+    data = bytes_of(text)
+    return _LENGTH.pack(len(data)) + data
+
+
 class _Unreadable(Exception):
     """Its text says why."""
+
+
+class _CutShort(_Unreadable):
+    """More of the file might mend it."""
 
 
 def _read_part(path: Path) -> Header:
@@ -129,7 +165,7 @@ def _read_part(path: Path) -> Header:
             if file.read(4) != MAGIC:
                 raise UsageError(f"{path}: this is not a GGUF file", _what_it_is(path))
             size = path.stat().st_size
-            with mmap.mmap(file.fileno(), min(size, _MOST_BYTES), access=mmap.ACCESS_READ) as data:
+            with mmap.mmap(file.fileno(), min(size, MOST_BYTES), access=mmap.ACCESS_READ) as data:
                 return _parsed(path, _Cursor(data, len(MAGIC)), size)
     except (OSError, ValueError) as error:
         raise UsageError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}") from None
@@ -160,8 +196,7 @@ def _parsed(path: Path, cursor: "_Cursor", size: int) -> Header:
     if not header.tensors or size <= start:
         return header
     end = start + max(tensor.end for tensor in header.tensors)
-    damage = f"{path.name} is truncated: it has {size:,} of {end:,} bytes" if size < end else ""
-    return replace(header, has_weights=True, damage=damage)
+    return replace(header, has_weights=size >= end)
 
 
 def _tensor(cursor: "_Cursor") -> TensorInfo:
@@ -172,8 +207,14 @@ def _tensor(cursor: "_Cursor") -> TensorInfo:
     number, offset = cursor.value(_UINT32), cursor.value(_UINT64)
     if number not in _TYPES:
         return TensorInfo(name, shape, str(number), True, offset + 1)
-    block, block_bytes = GGML_QUANT_SIZES[_TYPES[number]]
-    return TensorInfo(name, shape, _TYPES[number].name, block > 1, offset + math.prod(shape) // block * block_bytes)
+    block, _ = GGML_QUANT_SIZES[_TYPES[number]]
+    return TensorInfo(name, shape, _TYPES[number].name, block > 1, offset + _size(shape, number))
+
+
+def _size(shape: tuple[int, ...], number: int) -> int:
+    """In bytes, or 0 for a type that is not known."""
+    block, block_bytes = GGML_QUANT_SIZES[_TYPES[number]] if number in _TYPES else (1, 0)
+    return math.prod(shape) // block * block_bytes
 
 
 @dataclass
@@ -226,9 +267,9 @@ class _Cursor:
         self.place = place
 
     def _cut_short(self) -> _Unreadable:
-        if len(self.data) >= _MOST_BYTES:
-            return _Unreadable(f"its header is larger than {_MOST_BYTES // 2**20} MB")
-        return _Unreadable("it is truncated or damaged: the file ends within its header")
+        if len(self.data) >= MOST_BYTES:
+            return _Unreadable(f"its header is larger than {MOST_BYTES // 2**20} MB")
+        return _CutShort("it is truncated or damaged: the file ends within its header")
 
 
 def _format(kind: int) -> str:

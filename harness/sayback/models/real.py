@@ -7,9 +7,10 @@ from pathlib import Path
 
 from sayback.errors import Declined, Inapplicable, NotRun, UsageError
 from sayback.models.gguf_header import Header
+from sayback.models.ollama_store import OllamaRecipe
 from sayback.models.ref import Model, ModelRef
 from sayback.models.spec import Purpose, Spec
-from sayback.models.user_model import OllamaRecipe, UserModel
+from sayback.models.user_model import UserModel
 from sayback.settings import Settings
 
 _LARGEST_CONTEXT = 4096  # an encoder takes a text in one batch, whose memory grows with its square
@@ -50,12 +51,14 @@ class RealEncoderSpec(RealSpec):
 
 def real_model(model: UserModel) -> Model:
     header = model.header
+    if model.trouble:
+        raise Declined(model.trouble)
     if not header:
         raise Inapplicable("only a GGUF file has weights that sayback can load")
     if header.damage:
         raise Declined(header.damage)
     if not header.has_weights:
-        raise Inapplicable("the file holds no weights")
+        raise Inapplicable("the file holds no weights, or not all")
     kind = RealEncoderSpec if model.embeds else RealSpec
     spec = kind(str(ModelRef(model.name, RealSpec)), model.name, header, model.recipe, context_for(header))
     return Model.of(spec, header.path)

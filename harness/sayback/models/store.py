@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from sayback.errors import Inapplicable, NotRun, UsageError
+from sayback.errors import Declined, Inapplicable, NotRun, UsageError
 from sayback.files import replacing
 from sayback.launches import SHORT_CONTEXT, Launch
 from sayback.models import gguf_file
@@ -42,9 +42,15 @@ def cached_twin_path(name: str, fingerprint: str) -> Path:
 
 def _twin(model: UserModel, scratch: Path) -> Model:
     """Where the cache cannot be written, the file lasts for this run."""
-    if why := why_no_twin(model):
-        raise Inapplicable(why)
-    spec = twin_of(model)
+    if model.trouble:
+        raise Declined(model.trouble)
+    try:
+        if why := why_no_twin(model):
+            raise Inapplicable(why)
+        spec = twin_of(model)
+        _ = spec.vocabulary
+    except UsageError as error:
+        raise Declined(error.message) from None
     path = cached_twin_path(spec.name, spec.fingerprint)
     if os.access(path, os.R_OK):
         return Model.of(spec, path)

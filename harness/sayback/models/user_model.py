@@ -1,88 +1,34 @@
-"""What `--for` names: a GGUF file, a Hugging Face folder, a chat template, or a model of the user's Ollama store."""
+"""What `--for` names: a GGUF file, a Hugging Face folder, a chat template, a model of the user's Ollama store, a
+folder of those, or the models of a file of settings.
+"""
 
-import glob
 import hashlib
 import os
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from sayback.errors import Declined, UsageError
-from sayback.files import read_json, read_text
-from sayback.models.gguf_header import Header, read_header
+import msgspec
 
-_OLLAMA_NAME = re.compile(r"(?:(?:([\w][\w.:-]*)/)?([\w][\w.-]*)/)?([\w][\w.-]*)(?::([\w][\w.-]*))?")
-_LAYER = "application/vnd.ollama.image."
-_OF_THE_SERVICE = Path("/usr/share/ollama/.ollama/models")
+from sayback.config import ModelTable, read_config
+from sayback.errors import UsageError, suggestion
+from sayback.files import read_text
+from sayback.models.gguf_header import PART, Header, read_header
+from sayback.models.ollama_store import OllamaRecipe, stored_model
+from sayback.models.remote import MOST_TEMPLATE_BYTES, TEMPLATE_SUFFIXES, local_source
+from sayback.tomlfile import located
 
 TWIN_SUITES, MODEL, SPEED = ("template", "tokenizer"), "model", "speed"
 FOR_SUITES = (*TWIN_SUITES, MODEL, SPEED)
-_FORMS = "--for takes a GGUF file, a Hugging Face folder, a .jinja file, or a name that `ollama list` shows."
-_TEMPLATE_SUFFIXES = (".jinja", ".jinja2", ".j2")
-
-
-@dataclass(frozen=True)
-class OllamaRecipe:
-    """What a Modelfile says of how to build a prompt and read a reply."""
-
-    template: str = ""  # in Go's template language
-    renderer: str = ""
-    parser: str = ""
-    stops: tuple[str, ...] = ()
-
-    def modelfile_lines(self) -> list[str]:
-        if any('"""' in text or text.endswith('"') for text in (self.template, *self.stops)):
-            raise Declined("a Modelfile cannot quote this model's template or its stop strings")
-        words = {"RENDERER": self.renderer, "PARSER": self.parser}
-        lines = [f"{key} {word}" for key, word in words.items() if word]
-        if self.template:
-            lines.append(f'TEMPLATE """{self.template}"""')
-        return [*lines, *(f'PARAMETER stop """{stop}"""' for stop in self.stops)]
-
-
-def stores() -> list[Path]:
-    if chosen := os.environ.get("OLLAMA_MODELS"):
-        return [Path(chosen).expanduser()]
-    return [Path.home() / ".ollama" / "models", _OF_THE_SERVICE]
-
-
-def _stored_model(name: str) -> tuple[Path, OllamaRecipe] | None:
-    """The GGUF file and the recipe of a model such as `qwen3:8b`, if a store has it."""
-    parts = _OLLAMA_NAME.fullmatch(name)
-    if not parts:
-        return None
-    place = [glob.escape(parts[1] or "") or "*", parts[2] or "library", parts[3], parts[4] or "latest"]
-    for store in stores():
-        if os.access(store, os.R_OK | os.X_OK) and (found := sorted(store.glob("/".join(["manifests", *place])))):
-            try:
-                return _read_manifest(store, read_json(found[0]))
-            except (LookupError, TypeError, AttributeError):
-                raise UsageError(f"{found[0]}: this is not the manifest of a GGUF model") from None
-    return None
-
-
-def _read_manifest(store: Path, manifest: Any) -> tuple[Path, OllamaRecipe]:
-    def blob(layer: Any) -> Path:
-        if not re.fullmatch(r"sha256:[0-9a-f]{64}", layer["digest"]):
-            raise LookupError
-        return store / "blobs" / str(layer["digest"]).replace(":", "-")
-
-    layers = {layer["mediaType"].removeprefix(_LAYER): blob(layer) for layer in reversed(manifest["layers"])}
-    config = read_json(blob(manifest["config"]))
-    parameters = read_json(layers["params"]) if "params" in layers else {}
-    recipe = OllamaRecipe(
-        template=read_text(layers["template"]) if "template" in layers else "",
-        renderer=config.get("renderer", ""),
-        parser=config.get("parser", ""),
-        stops=tuple(map(str, parameters.get("stop") or ())),
-    )
-    if not re.fullmatch(r"[\w.:-]*", recipe.renderer + recipe.parser):
-        raise LookupError
-    return layers["model"], recipe
+RECIPE_KEY = "sayback.ollama"  # in a saved header: the recipe that the model had in Ollama's store, as JSON
+_FORMS = (
+    "--for takes a GGUF file, a Hugging Face folder, a .jinja file, a folder of those, a URL, hf://OWNER/REPO/FILE, "
+    "or a name from sayback.toml or `ollama list`."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +39,10 @@ class UserModel:
     path: Path
     header: Header | None = None
     recipe: OllamaRecipe | None = None  # of a model in Ollama's store
+    template: Path | None = None  # the one that the user ships for it, in place of its own
+    texts: str = ""  # its own file, in place of --texts
+    is_named: bool = True  # False if it is there only because the file of settings lists it
+    trouble: str = ""  # why it cannot be read. One odd model does not stop the others
 
     @property
     def architecture(self) -> str:
@@ -113,61 +63,131 @@ class UserModel:
         return not is_causal or self.header.get(f"{self.architecture}.pooling_type", int, 0) > 0
 
     @property
-    def is_bare_template(self) -> bool:
-        return not self.header and not self.path.is_dir()
+    def has_weights(self) -> bool:
+        return bool(self.header and self.header.has_weights)
 
     @property
-    def files(self) -> tuple[Path, ...]:
-        if self.header:
-            return self.header.parts
-        return (*self.path.glob("*"), *self.path.glob("*/*.jinja")) if self.path.is_dir() else (self.path,)
+    def is_bare_template(self) -> bool:
+        return not self.header and not self.trouble and not self.path.is_dir()
+
+    @property
+    def files(self) -> list[Path]:
+        own = list(self.header.parts) if self.header else [self.path]
+        if self.path.is_dir():
+            own += [*self.path.glob("*"), *self.path.glob("*/*.jinja")]
+        return own + [Path(name) for name in (self.template, self.texts) if name]
 
 
 def user_models(names: Sequence[str]) -> list[UserModel]:
-    """The values of --for, each read once. One that cannot be used is a UsageError."""
-    given = list(map(user_model, names))
+    """The values of --for, each read once. One that does not exist, or the only one if it is odd, is a UsageError."""
+    given = [model for name in names for model in _models_of(name)]
+    if len(given) == 1 and given[0].trouble:
+        raise UsageError(given[0].trouble, "" if given[0].path.suffix == ".gguf" else _FORMS)
+    stems = defaultdict(set)
+    for model in given:
+        stems[model.name].add(model.path.stem)
     models: dict[str, UserModel] = {}
     for model in given:
-        if any(other.name == model.name and other.path.stem != model.path.stem for other in given):
+        if len(stems[model.name]) > 1:
             model = _told_apart(model)
         other = models.setdefault(model.name, model)
-        if not other.path.samefile(model.path) or other.recipe != model.recipe:
-            hint = "Results carry a model's name. Rename one of them, or judge them in two runs."
+        if not other.path.samefile(model.path) or (other.recipe, other.template) != (model.recipe, model.template):
+            hint = "Results carry a model's name. Give each its own with `sayback add --name`."
             raise UsageError(f"{other.path} and {model.path} would both be called {model.name}", hint)
     return list(models.values())
 
 
-@cache
-def _told_apart(model: UserModel) -> UserModel:
-    """For names that differ only in what an id cannot hold, such as Chinese characters."""
-    mark = hashlib.sha256(os.fsencode(unicodedata.normalize("NFC", model.path.stem))).hexdigest()[:6]
-    return replace(model, name=f"{model.name}-{mark}")
-
-
 def user_model(given: str) -> UserModel:
-    path = Path(given).expanduser().absolute()
-    if given and os.access(path, os.F_OK):
+    """One file, Hugging Face folder or Ollama model."""
+    path = Path(local_source(given)).expanduser().absolute()
+    if given and "\0" not in given and os.access(path, os.F_OK):
         status = path.stat()
         return _at(path, (status.st_mtime_ns, status.st_size))
-    if stored := _stored_model(given):
+    if stored := stored_model(given):
         return _stored(_plain(given.rpartition("/")[2].removesuffix(":latest")), *stored)
-    raise UsageError(f"--for {given!r}: no such file, folder or Ollama model", _FORMS)
+    raise UsageError(f"{given!r}: no such file, folder or Ollama model", _FORMS)
+
+
+def guessed_names(given: Sequence[str]) -> set[str]:
+    """The names of those that are a template alone. No file is read, so this serves for a saved report."""
+    return {_plain(path.stem) for path in map(Path, given) if path.suffix.lower() in TEMPLATE_SUFFIXES}
+
+
+def _models_of(given: str) -> list[UserModel]:
+    if of_a_config := re.fullmatch(r"(.+\.toml)(?:#([\w.-]+))?", given):
+        return _in_config(Path(of_a_config[1]), of_a_config[2])
+    path = Path(given).expanduser()
+    if given and os.access(path, os.F_OK) and path.is_dir() and not _is_hugging_face_folder(path):
+        return _in_folder(path)
+    return [user_model(given)]
+
+
+def _in_config(path: Path, wanted: str | None) -> list[UserModel]:
+    tables = read_config(path).models
+    if not tables or (wanted and wanted not in tables):
+        hint = suggestion(wanted or "", tables) or "`sayback add` adds one."
+        raise UsageError(f"{path}: it has no model {wanted or ''}".rstrip(), hint)
+    models = []
+    for name in [wanted] if wanted else tables:
+        with located(f"{path}, model {name!r}"):
+            template = _version_of(tables[name].template)
+            models.append(_as_listed(user_model(tables[name].file), name, tables[name], bool(wanted), template))
+    return models
+
+
+def _version_of(template: str) -> object:
+    return template and read_text(Path(template), MOST_TEMPLATE_BYTES)
+
+
+@cache
+def _as_listed(model: UserModel, name: str, table: ModelTable, is_named: bool, version: object) -> UserModel:
+    template = Path(table.template).absolute() if table.template else None
+    return replace(model, name=name, template=template, texts=table.texts, is_named=is_named)
+
+
+def _in_folder(folder: Path) -> list[UserModel]:
+    """A projector is no model by itself, and a split model stands once."""
+    models = []
+    for path in sorted(folder.glob("[!.]*")):
+        part = PART.fullmatch(path.name)
+        is_a_model = path.suffix.lower() in (".gguf", *TEMPLATE_SUFFIXES) or _is_hugging_face_folder(path)
+        if is_a_model and not (part and int(part[2]) > 1):
+            models.append(user_model(str(path)))
+    models = [model for model in models if model.architecture != "clip"]
+    if not models:
+        raise UsageError(f"{folder}: this folder has no tokenizer.json, and holds no model", _FORMS)
+    return models
+
+
+def _is_hugging_face_folder(path: Path) -> bool:
+    return (path / "tokenizer.json").is_file()
 
 
 @cache
 def _at(path: Path, version: object) -> UserModel:
     if path.is_dir():
-        if not (path / "tokenizer.json").is_file():
+        if not _is_hugging_face_folder(path):
             raise UsageError(f"{path}: this folder has no tokenizer.json", _FORMS)
         return UserModel(_plain(path.resolve().name), path)
-    if path.suffix.lower() in _TEMPLATE_SUFFIXES and path.is_file():
+    if path.suffix.lower() in TEMPLATE_SUFFIXES and path.is_file():
         return UserModel(_plain(path.stem), path)
+    name = _plain(re.sub(r"(?i)(-\d{5}-of-\d{5})?\.gguf$", "", path.name))
     try:
         header = read_header(path)
+        model = UserModel(name, header.path, header, _recipe_in(header))
+        _ = model.embeds  # its keys have the types that they should
     except UsageError as error:
-        hint = "" if path.suffix == ".gguf" else _FORMS
-        raise UsageError(error.message, error.hint or hint) from None
-    return UserModel(_plain(re.sub(r"(?i)(-\d{5}-of-\d{5})?\.gguf$", "", path.name)), header.path, header)
+        return UserModel(name, path, trouble=str(error))
+    return model
+
+
+def _recipe_in(header: Header) -> OllamaRecipe | None:
+    if RECIPE_KEY not in header.encoded:
+        return None
+    try:
+        return msgspec.json.decode(header.get(RECIPE_KEY, str, ""), type=OllamaRecipe)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise UsageError(f"{header.path}: its key {RECIPE_KEY} cannot be read: {error}") from None
 
 
 @cache
@@ -176,9 +196,11 @@ def _stored(name: str, blob: Path, recipe: OllamaRecipe) -> UserModel:
     return UserModel(name, blob, read_header(blob), recipe)
 
 
-def guessed_names(given: Sequence[str]) -> set[str]:
-    """The names of those that are a template alone. No file is read, so this serves for a saved report too."""
-    return {_plain(path.stem) for path in map(Path, given) if path.suffix.lower() in _TEMPLATE_SUFFIXES}
+@cache
+def _told_apart(model: UserModel) -> UserModel:
+    """For names that differ only in what an id cannot hold, such as Chinese characters."""
+    mark = hashlib.sha256(os.fsencode(unicodedata.normalize("NFC", model.path.stem))).hexdigest()[:6]
+    return replace(model, name=f"{model.name}-{mark}")
 
 
 def _plain(name: str) -> str:

@@ -40,7 +40,8 @@ def activate(config: pytest.Config) -> None:
         if value is not None:
             values[option.name] = tuple(value) if isinstance(value, list) else value
     try:
-        target = resolve(Settings(**values), latest=getattr(config, "workerinput", {}).get("sayback_latest", ""))
+        latest = getattr(config, "workerinput", {}).get("sayback_latest", "")
+        target = resolve(Settings(**values), judging=True, latest=latest)
         if target.installable and not config.getoption("collectonly"):
             with contextlib.suppress(NoVerdict):  # the report tells of that
                 target.installable.install()  # before any worker starts, and while its progress can be seen

@@ -84,7 +84,14 @@ class Showing:
             outline = outline_of(self._report)
             verdict = outline.verdict
             terminalreporter.write_sep("=", f"sayback: {verdict.word}")
-            lines = [verdict.reason, outline.hint, outline.summary, *outline.not_covered, *outline.notes]
+            lines = [
+                verdict.reason,
+                *map(str, outline.models),
+                outline.hint,
+                outline.summary,
+                *outline.not_covered,
+                *outline.notes,
+            ]
             terminalreporter.write_line(visible("\n".join(filter(None, lines)), keep="\n"))
 
     def _heading(self, config: pytest.Config) -> Report:

@@ -1,6 +1,7 @@
 """What a gate found: the differences between two reports, what it could not compare, the verdict, and its file."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import Enum
@@ -8,11 +9,13 @@ from functools import cached_property
 from pathlib import Path
 
 from sayback.files import read_json
+from sayback.models.store import ref_in_report
+from sayback.policy.model_verdicts import ModelVerdict, Moves, of_a_gate, worst_first
 from sayback.policy.verdict import OUT_OF_DATE, Verdict, surprises
 from sayback.results import setup
-from sayback.results.coverage import NOT_COMPARED, Coverage, Found, Gap, Judgement, coverage_of
+from sayback.results.coverage import NOT_COMPARED, Coverage, Found, Gap, Judgement, ModelCoverage, coverage_of
 from sayback.results.loading import check_result, checked, is_comparison, record_of
-from sayback.results.record import FAILED, FORMAT, Report, Result, TargetInfo
+from sayback.results.record import FAILED, FORMAT, SETUP, Report, Result, TargetInfo
 from sayback.text import plural
 
 STOPPED = "stopped"  # the cause of a difference that is there because NEW's run could not go on
@@ -112,7 +115,15 @@ class Comparison:
             judgements |= {result.id: self._not_compared(result, why, reason) for result in results}
         return coverage_of(self.new.plan, self.new.selection, judgements)
 
-    @property
+    @cached_property
+    def models(self) -> list[ModelVerdict]:
+        return worst_first(map(self._verdict_for, self.coverage.models))
+
+    def about(self, model: str, differences: Sequence[Difference]) -> list[Difference]:
+        """Those that concern one of the user's models, or with no name the engine itself."""
+        return [each for each in differences if model in self._models_by_id.get(each.id, [""])]
+
+    @cached_property
     def unexplained(self) -> list[Result]:
         """NEW's failures that may be regressions, since OLD has no result for them. No known failure lists them."""
         failures = [each.new for each in self.changes if each.old.outcome == "not-run" and not each.old.cause]
@@ -162,6 +173,7 @@ class Comparison:
             "new": asdict(self.new.target),
             "fixtures": dict(self.new.fixtures),
             "verdict": asdict(self.verdict),
+            "models": list(map(asdict, self.models)),
             "compared": coverage.judged,
             "coverage": asdict(coverage),
             "notes": [*notes, *surprises(self.new), *setup.differences(self.old.target.setup, self.new.target.setup)],
@@ -177,6 +189,29 @@ class Comparison:
             del data["reports"], data["coverage"]
             data |= asdict(self.recorded)
         return json.dumps(data, indent=1) + "\n"
+
+    @cached_property
+    def _models_by_id(self) -> dict[str, list[str]]:
+        models = defaultdict(list)
+        for line in self.new.plan.lines:
+            for name in line.ids:
+                models[name].append(line.model)
+        for result in self.new.results:
+            if result.suite == SETUP and result.model:
+                models[result.id].append(ref_in_report(result.model).name)
+        return dict(models)
+
+    def _verdict_for(self, model: ModelCoverage) -> ModelVerdict:
+        def news(differences: Sequence[Difference]) -> list[Result]:
+            return [each.new for each in self.about(model.name, differences) if each.cause != STOPPED]
+
+        ids = self.new.plan.ids_of(model.name)
+        own = [result for result in (*self.new.results, *self.old.results) if result.id in ids]
+        doubts = [self.refusal, *(result.message for result in own if result.outcome == "error")]
+        doubts += [f"NEW fails {each.id}, and OLD has no result for it" for each in self.unexplained if each.id in ids]
+        doubts += [f"NEW crashed once, in {each.id}" for each in news(self.unconfirmed) if each.fault == "crash"]
+        moves = Moves(news(self.regressions), news(self.accepted), news(self.confirmed_changes), news(self.fixes))
+        return of_a_gate(model, Moves() if self.refusal else moves, next(filter(None, doubts), ""))
 
     def _as_before(self, result: Result) -> Judgement:
         own = result.judgement

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from sayback.errors import UsageError
 from sayback.policy.comparison import Comparison, Difference, LeftOut, counted
 from sayback.policy.gate_rules import (
     KINDS,
@@ -17,7 +18,7 @@ from sayback.policy.losses import with_lost_devices, with_lost_fields
 from sayback.policy.measurements import compare_measurements
 from sayback.policy.pairing import Pairing, is_broken, is_cut_off, paired
 from sayback.policy.verdict import only_controls_failed
-from sayback.results.record import FAILED, JUDGED, Report, Result
+from sayback.results.record import FAILED, JUDGED, SETUP, Level, Report, Result
 
 
 def compare(old: Report, new: Report, *, require: Sequence[str] = (), strict: bool = False) -> Comparison:
@@ -128,3 +129,18 @@ def _strict_gap(pairing: Pairing) -> str:
 def _other_fixtures(pairing: Pairing) -> str:
     names = sorted({f"{result.model}.gguf" for result in pairing.left_out.get(LeftOut.OTHER_FIXTURE, ())})
     return f"OLD and NEW were judged with different files for {', '.join(names)}" if names else ""
+
+
+def new_side_of(gate: Comparison) -> Report:
+    """NEW's run, without what holding it against OLD made of it. A lost field took the place of what was observed."""
+    if gate.recorded:
+        raise UsageError("this gate was saved by the first release, without its runs", "Save a run as the baseline.")
+    results = []
+    for result in gate.new.results:
+        if result.suite == SETUP or (result.fields and result.outcome in FAILED and not result.fault):
+            continue
+        if result.measured and not result.is_unserved:
+            level: Level = "observed" if result.measured.kind in ("cost", "reply") else "must"
+            result = replace(result.as_pass(), level=level, observed="measured", measured=result.measured)
+        results.append(result)
+    return replace(gate.new, results=tuple(results))

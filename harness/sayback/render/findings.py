@@ -95,7 +95,7 @@ def facts_of_difference(difference: Difference) -> tuple[Fact, ...]:
     old, new = difference.old, difference.new
     facts = [Fact("what", difference.what, literal=False)]
     if old.outcome == new.outcome == "pass":
-        facts += _changed_values(old.observed, new.observed)
+        facts += [_change(old, new), *_changed_values(old.observed, new.observed)]
     else:
         if old.observed not in (None, new.observed):
             facts.append(Fact("before", _value(old.observed)))
@@ -103,6 +103,17 @@ def facts_of_difference(difference: Difference) -> tuple[Fact, ...]:
     if difference.rate:
         facts.append(Fact("seen in", f"{difference.rate} runs", literal=False))
     return tuple(fact for fact in facts if fact.text)
+
+
+def _change(old: Result, new: Result) -> Fact:
+    """As a sentence: what the check observes, and how that has moved at its first difference."""
+    changes = contrast(old.observed, new.observed)
+    if not changes:
+        return Fact("change", "")
+    place, before, after = changes[0]
+    was, now = ({"true": "yes", "false": "no"}.get(value) or _short(value) for value in (before, after))
+    subject = f"`{clipped(place, 100)}`" if place else "It"
+    return Fact("change", f"{subject} was {was}, and is now {now}. {new.claim}".strip())
 
 
 def _changed_values(old: object, new: object) -> list[Fact]:
@@ -247,7 +258,7 @@ def _gist(symptom: SymptomGroup) -> str:
     result = symptom.result
     facts = {fact.name: fact.text for fact in reversed(symptom.facts)}
     if result.outcome not in FAILED:
-        return facts.get("value") or facts.get("what") or facts.get("observed", "")
+        return facts.get("change") or facts.get("what") or facts.get("observed", "")
     if isinstance(result.observed, str) and (result.fault or result.request_failed):
         return result.observed
     if result.expected == CLIENT_READS:

@@ -48,7 +48,7 @@ def _verdict(outline: Outline, cases: Iterable[_TestCase]) -> _TestCase:
     if any(case.state == state for case in cases):
         state = ""
     headline = f"{outline.verdict.word}: {outline.verdict.reason}"
-    lines = [headline, outline.summary, *outline.not_covered, *outline.notes, outline.hint]
+    lines = [headline, *map(str, outline.models), outline.summary, *outline.not_covered, *outline.notes, outline.hint]
     return _TestCase("sayback", "verdict", state, outline.verdict.reason, "\n".join(filter(None, lines)))
 
 

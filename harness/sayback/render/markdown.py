@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from sayback.policy.comparison import Comparison
+from sayback.policy.model_verdicts import ModelVerdict
 from sayback.render import gfm
 from sayback.render.findings import FIXTURES_HINT, Cause, Fact, Finding, at_fault, raw_reply, script_facts
 from sayback.render.outline import Outline, Section, outline_of, reason_of
@@ -14,14 +15,20 @@ LIMIT = 65_536  # GitHub's, in characters. It is kept in bytes here, which holds
 _RESERVE = 2_000  # for the sections' own lines, and for what a workflow adds to its comment
 _MOST_NOTES, _MOST_SYMPTOMS, _MOST_VARIANTS, _LONGEST_COMMAND = 10, 4, 8, 6_000
 _MOST_CAUSES, _ROOM_FOR_CAUSES = 30, 12_000
+_ROOM_FOR_MODELS, _MOST_SECTIONS, _FOR_A_MODELS_SECTION = 16_000, 40, 300
+_MODEL_MARKS = {"worse": "❌", "fails": "❌", "better": "✅", "same": "✅", "passes": "✅"}
 _MARKS = {0: "✅", 1: "❌"}
 
 
 def render(subject: Report | Comparison) -> str:
     outline = outline_of(subject)
-    head = list(_head(outline))
-    chosen = _fitted(outline.sections, LIMIT - _RESERVE - _size(*head))
-    body = [part for section, texts in zip(outline.sections, chosen, strict=True) for part in _section(section, texts)]
+    head, sections = list(_head(outline)), outline.sections
+    if len(sections) > _MOST_SECTIONS:
+        sections = tuple(sorted(sections, key=lambda section: not section.urgent)[:_MOST_SECTIONS])
+        head.append("Some sections did not fit here. The HTML and JSON reports have them all.")
+    reserve = _RESERVE + _FOR_A_MODELS_SECTION * sum(bool(section.model) for section in sections)
+    chosen = _fitted(sections, LIMIT - reserve - _size(*head))
+    body = [part for section, texts in zip(sections, chosen, strict=True) for part in _section(section, texts)]
     hint = [FIXTURES_HINT] if outline.uses_fixtures and any("```sh" in part for part in body) else []
     return "\n\n".join([*head, *body, *hint]) + "\n"
 
@@ -43,16 +50,34 @@ def _head(outline: Outline) -> Iterator[str]:
     verdict = outline.verdict
     yield f"## {_MARKS.get(verdict.exit_code, '⚠️')} sayback: {verdict.word}"
     yield f"{gfm.code(clipped(outline.subject, 400))}: {_prose(verdict.reason)}"
+    yield from _models(outline.models)
     yield f"{outline.summary}."
     if outline.hint:
         yield gfm.block(clipped(outline.hint, 1000))
     yield from _listed([_prose(note, 300) for note in outline.notes])
     yield from _causes(outline.summarised)
     gaps = [f"{gap.count} {gap.kind}: {_prose(reason_of(gap), 150)}" for gap in outline.gaps]
+    gaps += [_prose(outline.inapplicable_in_a_line)] if outline.inapplicable else []
     omissions = [f"{_prose(each.purpose)}: {gfm.code(each.command)}" for each in outline.omissions]
     yield from _listed([*omissions, *gaps], "**Not covered**")
     steps = [step for step in outline.steps if len(step.command) < 500]
     yield from _listed([f"{step.purpose}: {gfm.code(step.command)}" for step in steps], "**Next**")
+
+
+def _models(models: Sequence[ModelVerdict]) -> Iterator[str]:
+    """The worst come first, so those are the ones that fit."""
+    rows, room = [], _ROOM_FOR_MODELS
+    for model in models:
+        verdict = f"{_MODEL_MARKS.get(model.verdict, '⚠️')} {model.verdict}"
+        row = (gfm.code(clipped(model.name, 100), cell=True), verdict, gfm.prose(clipped(model.reason, 300), cell=True))
+        room -= _size(*row)
+        if room < 0:
+            break
+        rows.append(row)
+    if rows:
+        yield gfm.table(("Model", "Verdict", "Why"), rows)
+    if rest := len(models) - len(rows):
+        yield f"And {plural(rest, 'more model')}, in the HTML and JSON reports."
 
 
 def _listed(lines: Sequence[str], title: str = "") -> Iterator[str]:
@@ -97,7 +122,7 @@ def _fitted(sections: Sequence[Section], room: int) -> list[list[str]]:
 
 
 def _section(section: Section, texts: Sequence[str]) -> Iterator[str]:
-    parts, title = list(filter(None, texts)), f"{section.title} ({len(texts)})"
+    parts, title = list(filter(None, texts)), f"{_prose(section.title, 100)} ({len(texts)})"
     if missing := len(texts) - len(parts):
         parts.append(f"{plural(missing, 'more check')} did not fit here. The HTML and JSON reports have them all.")
     elif section.urgent and texts[-1] != _full(section.findings[-1]):

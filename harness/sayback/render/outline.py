@@ -2,11 +2,12 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from sayback.exchange import Api
-from sayback.policy.comparison import STOPPED, Comparison, LeftOut, grouped
+from sayback.policy.comparison import STOPPED, Comparison, Difference, LeftOut, grouped
+from sayback.policy.model_verdicts import ModelVerdict, of_a_run
 from sayback.policy.verdict import Verdict, findings, surprises, tally, variant, verdict_of
 from sayback.render import measured
 from sayback.render.findings import Cause, Finding, causes_of, findings_of, findings_of_differences
@@ -17,7 +18,7 @@ from sayback.results.setup import Setup, differences
 from sayback.selection import Selection
 from sayback.text import clipped, plural, some
 
-_LONGEST_SETTING = 300
+_LONGEST_SETTING, _MOST_REASONS = 300, 2
 
 _OF_OTHER_COMMANDS = ("fuzz", "golden")  # suites that `run` cannot select
 
@@ -35,6 +36,7 @@ class Section:
     urgent: bool = False  # shown in full; the others are there to be looked up
     label: str = ""  # what a terminal puts before each finding; by default its level
     aside: bool = False  # the summary leaves it out
+    model: str = ""  # the user's model that it is about, whose row stands for it in the summary
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -62,24 +64,37 @@ class Outline:
     steps: tuple[Step, ...]  # what to run next
     hint: str = ""  # the next step after a run that could not go on; it may hold the end of a log
     uses_fixtures: bool = False  # and not a model of the user's own
+    models: tuple[ModelVerdict, ...] = ()  # the worst first
 
     @property
     def gaps(self) -> list[Gap]:
-        """Why results were not judged, but for what the verdict says. What does not apply comes last."""
-        gaps = [gap for gap in self.coverage.gaps if gap.reason != self.verdict.reason]
-        harmless = sorted((gap for gap in gaps if gap.is_harmless), key=lambda gap: -gap.count)
-        shown = [gap for gap in gaps if not gap.is_harmless] + harmless
-        return [gap if gap.applies else replace(gap, kind="inapplicable") for gap in shown]
+        """Why results that apply were not judged, but for what the verdict says."""
+        return [gap for gap in self.coverage.gaps if gap.reason != self.verdict.reason and not gap.is_harmless]
+
+    @property
+    def inapplicable(self) -> list[Gap]:
+        """Why results do not apply, the commonest first."""
+        return sorted((gap for gap in self.coverage.gaps if gap.is_harmless), key=lambda gap: -gap.count)
+
+    @property
+    def inapplicable_in_a_line(self) -> str:
+        gaps = self.inapplicable
+        if not gaps:
+            return ""
+        count, reasons = sum(gap.count for gap in gaps), [clipped(gap.reason, 100) for gap in gaps[:_MOST_REASONS]]
+        rest = f"; and {plural(len(gaps) - len(reasons), 'more reason')}" if len(gaps) > len(reasons) else ""
+        return f"{count} {'does' if count == 1 else 'do'} not apply: {'; '.join(reasons)}{rest}"
 
     @property
     def not_covered(self) -> list[str]:
         """As plain lines."""
         gaps = [f"{gap.count} {gap.kind}: {reason_of(gap)}" for gap in self.gaps]
+        gaps += [f"{gap.count} do not apply: {gap.reason}" for gap in self.inapplicable]
         return gaps + [f"Not covered: {each.purpose} ({each.command})" for each in self.omissions]
 
     @property
     def summarised(self) -> list[Section]:
-        return [section for section in self.sections if not section.aside]
+        return [section for section in self.sections if not section.aside and not section.model]
 
 
 def outline_of(subject: Report | Comparison) -> Outline:
@@ -114,6 +129,7 @@ def _of_report(report: Report) -> Outline:
         steps=_steps_after_run(report, found or known),
         hint=report.obstacle.hint if report.obstacle else "",
         uses_fixtures=bool(report.fixtures),
+        models=tuple(of_a_run(report)),
     )
 
 
@@ -133,26 +149,15 @@ def _run_notes(report: Report, verdict: Verdict) -> list[str]:
 
 def _of_comparison(comparison: Comparison) -> Outline:
     verdict, old, new = comparison.verdict, comparison.old, comparison.new
-    regressions, changes, accepted, fixes, unconfirmed, races = (
-        causes_of(findings_of_differences(each))
-        for each in (
-            comparison.regressions,
-            comparison.confirmed_changes,
-            comparison.accepted,
-            comparison.fixes,
-            comparison.unconfirmed,
-            comparison.races,
-        )
-    )
     shared = [result for result in comparison.same if result.outcome in FAILED]
     sections = (
-        Section("Regressions", regressions, urgent=True, label="REGRESSION"),
-        Section("Changes", changes, urgent=comparison.strict, label="CHANGE"),
-        Section("Accepted regressions", accepted, label="ACCEPTED"),
-        Section("Fixes", fixes, label="FIX"),
-        Section("Differences that did not repeat", unconfirmed, label="UNCONFIRMED"),
+        *_by_model(comparison, comparison.regressions, Section("Regressions", (), urgent=True, label="REGRESSION")),
+        *_by_model(comparison, comparison.confirmed_changes, Section("Changes", (), comparison.strict, "CHANGE")),
+        *_by_model(comparison, comparison.accepted, Section("Accepted regressions", (), label="ACCEPTED")),
+        *_by_model(comparison, comparison.fixes, Section("Fixes", (), label="FIX")),
+        Section("Differences that did not repeat", _causes_among(comparison.unconfirmed), label="UNCONFIRMED"),
         Section("Failures that were not compared", _causes(comparison.uncompared_failures), label="NOT COMPARED"),
-        Section("Races, which are no difference", races, label="RACE", aside=True),
+        Section("Races, which are no difference", _causes_among(comparison.races), label="RACE", aside=True),
         Section("Failures on both sides", _causes(shared), label="SHARED", aside=True),
     )
     summary = comparison.coverage.in_words("on both sides")
@@ -171,10 +176,23 @@ def _of_comparison(comparison: Comparison) -> Outline:
         notes=tuple(_gate_notes(comparison)),
         sections=tuple(section for section in sections if section.causes),
         omissions=() if verdict.exit_code == 3 else _omissions(new, old),
-        steps=_steps_after_gate(comparison, regressions),
+        steps=_steps_after_gate(comparison, _causes_among(comparison.regressions)),
         hint="\n".join(dict.fromkeys(hints)),
         uses_fixtures=bool(new.fixtures),
+        models=tuple(comparison.models),
     )
+
+
+def _by_model(comparison: Comparison, listed: Sequence[Difference], blank: Section) -> Iterator[Section]:
+    """The engine's own differences, and then each model's, so that no check stands for two models at once."""
+    yield replace(blank, causes=_causes_among(comparison.about("", listed)))
+    for model in comparison.models:
+        causes = _causes_among(comparison.about(model.name, listed))
+        yield replace(blank, title=f"{blank.title} for {model.name}", causes=causes, model=model.name)
+
+
+def _causes_among(listed: Sequence[Difference]) -> tuple[Cause, ...]:
+    return causes_of(findings_of_differences(listed))
 
 
 def _gate_notes(comparison: Comparison) -> list[str]:
@@ -205,8 +223,10 @@ def _causes(results: Iterable[Result]) -> tuple[Cause, ...]:
 
 
 def _unmet(coverage: Coverage, verdict: Verdict) -> list[str]:
-    """What else is owed, beside what the verdict says. Where nothing was judged at all, the verdict says why."""
-    return [f"No verdict: {each}" for each in coverage.unmet if each != verdict.reason and coverage.judged]
+    """What else is owed, beside what the verdict and the models' rows say."""
+    in_a_row = tuple(f" for {model.name}: {model.unmet}" for model in coverage.models if model.unmet)
+    rest = [each for each in coverage.unmet if each != verdict.reason and not each.endswith(in_a_row)]
+    return [f"No verdict: {each}" for each in rest if coverage.judged]
 
 
 def _gate_setup_notes(old: Setup | None, new: Setup | None) -> list[str]:

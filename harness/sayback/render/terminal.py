@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.text import Text
 
 from sayback.policy.comparison import Comparison
+from sayback.policy.model_verdicts import ModelVerdict
 from sayback.render.findings import FIXTURES_HINT, Cause, Finding, SymptomGroup, at_fault, script_line
 from sayback.render.outline import Outline, Section, outline_of, reason_of
 from sayback.results.record import Evidence, Report
@@ -14,6 +15,7 @@ from sayback.text import clipped, some, visible
 
 COLOURS = {0: "bold green", 1: "bold red", 3: "bold yellow"}
 _LABEL_STYLES = {"MUST": "bold red", "REGRESSION": "bold red", "FIX": "bold green"}
+_MODEL_STYLES = {"worse": "bold red", "fails": "bold red", "better": "green", "same": "green", "passes": "green"}
 _FACT_STYLES = {"expected": "green", "observed": "red"}
 _HARM_STYLES = {"crash": "bold red", "hang": "bold red", "text": "red", "server-error": "red"}
 _MOST_CAUSES, _MOST_LESSER_CAUSES, _FEW_CAUSES = 30, 8, 3
@@ -43,14 +45,16 @@ def render(subject: Report | Comparison, *, details: bool = False, verbose: bool
 def _detailed(outline: Outline, *, is_gate: bool, details: bool, verbose: bool) -> Sequence[Section]:
     if verbose:
         return outline.sections
-    if details or sum(len(section.causes) for section in outline.summarised) <= _FEW_CAUSES:
-        return outline.summarised
+    shown = [section for section in outline.sections if not section.aside]
+    if details or sum(len(section.causes) for section in shown) <= _FEW_CAUSES:
+        return shown
     return [section for section in outline.sections if section.urgent and is_gate]
 
 
 def _summary(outline: Outline, everything: bool) -> Iterator[Text]:
     if outline.hint:
         yield Text(visible(outline.hint, keep="\n"))
+    yield from _model_rows(outline.models)
     yield Text(outline.summary)
     yield from (Text(visible(note)) for note in outline.notes)
     for place, section in enumerate(outline.summarised):
@@ -59,7 +63,7 @@ def _summary(outline: Outline, everything: bool) -> Iterator[Text]:
         yield from _cause_lines(section.causes if everything else section.causes[:most])
         if len(section.causes) > most and not everything:
             yield Text(f"  and {len(section.causes) - most} more (--details lists them)", "dim")
-    if outline.gaps or outline.omissions:
+    if outline.gaps or outline.inapplicable or outline.omissions:
         yield Text("\nNot covered", "bold")
         yield from _unjudged(outline, everything)
         yield from (Text.assemble(f"  {visible(each.purpose)}: ", (each.command, "cyan")) for each in outline.omissions)
@@ -67,6 +71,17 @@ def _summary(outline: Outline, everything: bool) -> Iterator[Text]:
         yield Text("\nNext", "bold")
         for step in outline.steps:
             yield Text.assemble(f"  {step.purpose}: ", (visible(step.command), "cyan"))
+
+
+def _model_rows(models: Sequence[ModelVerdict]) -> Iterator[Text]:
+    if not models:
+        return
+    names, words = max(len(each.name) for each in models), max(len(each.verdict) for each in models)
+    yield Text()
+    for model in models:
+        verdict = (f"{model.verdict:{words}}", _MODEL_STYLES.get(model.verdict, "bold yellow"))
+        yield Text.assemble(f"  {visible(model.name):{names}}  ", verdict, f"  {visible(clipped(model.reason, 300))}")
+    yield Text()
 
 
 def _cause_lines(causes: Sequence[Cause]) -> Iterator[Text]:
@@ -132,6 +147,10 @@ def _unjudged(outline: Outline, everything: bool) -> Iterator[Text]:
         yield Text(f"  {gap.count} {gap.kind}: {visible(clipped(reason_of(gap), 200))}")
     if rest := sum(gap.count for gap in outline.gaps[len(listed) :]):
         yield Text(f"  {rest} without a verdict for other reasons (--details lists them)", "dim")
+    if everything:
+        yield from (Text(f"  {gap.count} do not apply: {visible(gap.reason)}", "dim") for gap in outline.inapplicable)
+    elif outline.inapplicable:
+        yield Text(f"  {visible(outline.inapplicable_in_a_line)}", "dim")
 
 
 def _evidence(symptom: SymptomGroup, verbose: bool) -> Iterator[Text]:

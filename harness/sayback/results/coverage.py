@@ -11,12 +11,14 @@ from sayback.models.user_model import FOR_SUITES, MODEL, SPEED
 from sayback.results.ids import matches
 from sayback.results.plan import Line, Plan
 from sayback.selection import Selection, distinct
+from sayback.text import some
 
 _MOST_NAMED = 4
 NOT_COUNTED = "not-counted"  # it ran, and is newer than the known-failures file
 NOT_COMPARED = "not-compared"  # the sides of a gate do not share it
 _GAP_ORDER = ("error", NOT_COUNTED, NOT_COMPARED, "not-run", "unsupported")  # what may hide a fault comes first
-_NOT_JUDGED = "not judged"
+NOT_JUDGED = "not judged"
+_NO_REPLY = "no check that can fail got a reply from the model"
 _NO_ANSWERS = "nothing shows its answers, since the engine gives no logprobs, vectors or greedy replies"
 
 
@@ -76,14 +78,20 @@ class ModelCoverage:
     judged: int = 0  # results
     guessed: bool = False  # it is a bare template, whose special tokens had to be guessed
     found: Mapping[str, str] = field(default_factory=dict)  # for each suite that applies
+    unmet: str = ""  # the first thing that is owed for it, and has no evidence
+    unserved: str = ""  # why the engine does not load it, or answers no request of a suite with it
 
     def __str__(self) -> str:
         name = f"{self.name} (special tokens guessed)" if self.guessed else self.name
+        return f"for {name}: {self.findings}"
+
+    @property
+    def findings(self) -> str:
         parts = []
-        for words in (*(found.value for found in Found), _NOT_JUDGED):
+        for words in (*(found.value for found in Found), NOT_JUDGED):
             if suites := [suite for suite, own in self.found.items() if own == words]:
                 parts.append(f"{_listed(suites)} {words}")
-        return f"for {name}: {', '.join(parts) or _NOT_JUDGED}"
+        return ", ".join(parts) or NOT_JUDGED
 
 
 @dataclass(frozen=True)
@@ -96,11 +104,13 @@ class Coverage:
 
     @property
     def of_models(self) -> str:
-        """The end of a verdict, which names each model of --for."""
-        if len(self.models) <= _MOST_NAMED:
+        """The end of a verdict. Of several models it names only those that need a look."""
+        if len(self.models) <= 1:
             return "".join(f"; {model}" for model in self.models)
-        worse = [model.name for model in self.models if Found.WORSE in model.found.values()]
-        return f"; for {len(self.models)} models" + (f", of which {_listed(worse)} got worse" if worse else "")
+        for found in (Found.WORSE, Found.FAILING):
+            if names := [model.name for model in self.models if found in model.found.values()]:
+                return f"; {len(names)} of {len(self.models)} models {found.value}: {some(names, _MOST_NAMED)}"
+        return f"; {sum(bool(model.ran) for model in self.models)} of {len(self.models)} models judged"
 
     def __str__(self) -> str:
         return self.in_words()
@@ -131,7 +141,7 @@ class _Ledger:
 
     def unmet(self) -> Iterator[str]:
         for name in self.plan.models:
-            yield from self._unmet_for(name)
+            yield from (f"{what} for {name}: {why}" for what, why in self._unmet_for(name))
         for pattern in self.selection.require:
             if why := self._why_not_met(pattern):
                 yield f"{pattern} is required, and was not judged: {why}"
@@ -145,27 +155,32 @@ class _Ledger:
             yield f"nothing was judged: {_why_no_evidence(list(self.judgements.values())) or 'no check ran'}"
 
     def of_model(self, name: str) -> ModelCoverage:
-        found = {}
-        for suite, own in self._suites_of(name).items():
+        found, suites = {}, self._suites_of(name)
+        for suite, own in suites.items():
             words = [each.found for each in own if each.found]
             if Found.WORSE in words or not _why_not_judged(suite, own, named=True):
                 found[suite] = min(words, key=list(Found).index).value
             else:
-                found[suite] = _NOT_JUDGED
-        ran = tuple(suite for suite in FOR_SUITES if found.get(suite, _NOT_JUDGED) != _NOT_JUDGED)
+                found[suite] = NOT_JUDGED
+        ran = tuple(suite for suite in FOR_SUITES if found.get(suite, NOT_JUDGED) != NOT_JUDGED)
         rest = tuple(suite for suite in FOR_SUITES if suite not in ran)
         judged = sum(bool(each.found) for each in self._of(line for line in self.plan.lines if line.model == name))
-        return ModelCoverage(name, ran, rest, judged, name in self.plan.guessed, found)
+        unmet = next((why for _, why in self._unmet_for(name)), "")
+        unserved = next(filter(None, map(_why_unserved, suites.values())), "")
+        return ModelCoverage(name, ran, rest, judged, name in self.plan.guessed, found, unmet, unserved)
 
-    def _unmet_for(self, name: str) -> Iterator[str]:
+    def _unmet_for(self, name: str) -> Iterator[tuple[str, str]]:
+        """What is missing, and why."""
         suites = self._suites_of(name)
         for suite, own in suites.items():
             named = suite in self.selection.suites
             is_owed = named or suite in FOR_SUITES or any(each.unloaded for each in own)
             if is_owed and (why := _why_not_judged(suite, _unaccepted(own), named=named)):
-                yield f"{suite} was not judged for {name}: {why}"
+                yield f"{suite} was not judged", why
         if not any(each.is_evidence or each.accepted for own in suites.values() for each in own):
-            yield f"nothing was judged for {name}" + ("" if suites else ": no selected check applies to it")
+            every = [each for own in suites.values() for each in own]
+            if every or name in self.plan.named:
+                yield "nothing was judged", _why_no_evidence(every) or "no selected check applies to it"
 
     def _why_not_met(self, pattern: str) -> str:
         """No known failure makes up for what is required."""
@@ -216,7 +231,15 @@ def _why_not_judged(suite: str, own: Sequence[Judgement], *, named: bool) -> str
         return _NO_ANSWERS
     if not own or any(each.shows_the_model for each in own):
         return ""
-    return gaps[0].reason if gaps else "no check that can fail got a reply from the model"
+    return gaps[0].reason if gaps else _NO_REPLY
+
+
+def _why_unserved(own: Sequence[Judgement]) -> str:
+    if unloaded := [each.unloaded for each in own if each.unloaded]:
+        return unloaded[0]
+    if any(each.found for each in own) and not any(each.shows_the_model for each in own):
+        return _NO_REPLY
+    return ""
 
 
 def _why_no_evidence(own: Sequence[Judgement]) -> str:

@@ -83,7 +83,7 @@ def with_a_plan(report: Report) -> Report:
         ref = ref_in_report(result.model)
         model = ref.name if ref.kind and report.selection.for_models else ""
         lines.append(Line(result.suite, result.api, model, (result.id,), result.check == "template/twin_is_served"))
-    plan = plan_of(lines, guessed_names(report.selection.for_models))
+    plan = plan_of(lines, guessed_names(report.selection.for_models), filter(None, (line.model for line in lines)))
     return replace(report, results=tuple(map(_with_later_fields, report.results)), plan=plan)
 
 

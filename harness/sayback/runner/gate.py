@@ -83,9 +83,9 @@ def _suspicions(comparison: Comparison) -> Suspicions:
 
 def _owing(report: Report, selection: Selection) -> Report:
     """A saved report also owes what the gate's own options name."""
-    own, models = report.selection, [model.name for model in user_models(selection.for_models)]
+    own, models = report.selection, [model.name for model in user_models(selection.for_models) if model.is_named]
     return replace(
         report,
         selection=replace(own, suites=selection.suites or own.suites, apis=selection.apis or own.apis),
-        plan=merged_plan([report.plan, Plan(models=tuple(models))]),
+        plan=merged_plan([report.plan, Plan(named=tuple(models))]),
     )

@@ -41,8 +41,8 @@ def run(
 
     With no `workers`, an engine that sayback starts on the CPU is started twice, and the copies share the checks.
     """
-    target = resolve(settings)
-    selection = Selection.of(target.settings, keyword=keyword, checks=checks)
+    target = resolve(settings, judging=True)
+    selection = Selection.of(target.settings, keyword=keyword, checks=checks or target.config.checks)
     if only is not None:
         selection = replace(selection, ids=tuple(only))
     return run_one(target, selection, Runner(workers, progress))
@@ -64,7 +64,7 @@ class Runner:
     def raw_reports(self, targets: Sequence[Resolved], selection: Selection) -> list[Report]:
         """One for each target. Real weights come last, and have the machine to themselves."""
         jobs = [self._job(target, selection) for target in targets]
-        if not jobs or not any(each.header and each.header.has_weights for each in user_models(selection.for_models)):
+        if not jobs or not any(each.has_weights for each in user_models(selection.for_models)):
             return list(map(_merged, self._side_by_side(jobs)))
         kinds = {case.place.model.kind for case in cases_of(selection, jobs[0].target.settings)}
         stopwatch = Stopwatch()
@@ -85,8 +85,8 @@ class Runner:
         """Wrong usage is raised here. A target that cannot be had is for the report to tell."""
         target = target.changed(for_models=selection.for_models)
         specs_with(target.settings.fixtures)
-        if target.settings.texts:
-            own_texts(target.settings.texts)
+        for name in filter(None, [target.settings.texts, *(each.texts for each in user_models(selection.for_models))]):
+            own_texts(name)
         with contextlib.suppress(NoVerdict):
             target.open().close()
         return Job(target, selection, suspicions=self.suspicions)

@@ -13,14 +13,16 @@ from sayback.errors import NoVerdict, UsageError, suggestion
 from sayback.exchange import Api
 from sayback.models.miniatures import agreed
 from sayback.models.user_model import user_models
+from sayback.policy.comparison import load_record
+from sayback.policy.gate import new_side_of
 from sayback.policy.pairing import narrowed
-from sayback.results.loading import load_report, raw
+from sayback.results.loading import raw
 from sayback.results.record import Report, Result
 from sayback.runner.cases import every_case
 from sayback.runner.run import Runner, unstarted
 from sayback.selection import Selection
 from sayback.settings import Settings
-from sayback.targets.resolve import Resolved, resolve
+from sayback.targets.resolve import Resolved, configured, resolve
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Side:
     def files(self) -> list[Path]:
         """What the side reads, and so no output may replace. Any word of the target may name a file."""
         settings, command = self.settings, self.target.command
-        names = [settings.known, settings.config, self.target.config.place, settings.texts, settings.target]
+        names = [settings.known, settings.config, str(self.target.config.path or ""), settings.texts, settings.target]
         names += [settings.model, settings.embedding_model, *settings.fixtures]
         names += [str(agreed.path_for(table)) for table in settings.fixtures if Path(table).name]
         names += re.split(r"[\s=:,'\"]+", f"{settings.target} {settings.engine_args}")
@@ -57,14 +59,15 @@ class Side:
 def side_of(settings: Settings) -> Side:
     """A saved report is read at once, so that a bad one is refused before any engine starts."""
     if not names_a_report(settings.target):
-        return Side(resolve(settings))
-    return saved_side(settings, load_report(Path(settings.target)))
+        return Side(resolve(settings, judging=True))
+    record = load_record(Path(settings.target))
+    return saved_side(settings, record if isinstance(record, Report) else new_side_of(record))
 
 
 def saved_side(settings: Settings, report: Report) -> Side:
     if settings.label:
         report = replace(report, target=replace(report.target, label=settings.label))
-    return Side(Resolved(settings.target, settings), raw(report))
+    return Side(configured(settings, judging=True), raw(report))
 
 
 def names_a_report(name: str) -> bool:
@@ -77,7 +80,9 @@ def names_a_report(name: str) -> bool:
 
 def selection_of(sides: Sequence[Side], keyword: str = "", checks: Sequence[str] = ()) -> Selection:
     """What the sides' settings select. Without --api, that reaches as far as their saved reports do."""
-    selection = Selection.of(*(side.settings for side in sides), keyword=keyword, checks=checks)
+    selection = Selection.of(
+        *(side.settings for side in sides), keyword=keyword, checks=checks or sides[-1].target.config.checks
+    )
     return selection.as_wide_as([side.saved.selection for side in sides if side.saved])
 
 

@@ -11,9 +11,9 @@ from sayback.models.ref import Model
 from sayback.settings import Settings
 from sayback.targets import launch
 from sayback.targets.base import Engine, Target
-from sayback.targets.config import PLACEHOLDER, Command
 from sayback.targets.devices import DeviceLog, config_files
 from sayback.targets.environment import OWN_COMMAND, Environment, variables_before
+from sayback.targets.named import PLACEHOLDER, Command
 from sayback.targets.process import Process
 from sayback.targets.url import RemoteServer
 

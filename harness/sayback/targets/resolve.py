@@ -8,7 +8,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from sayback.config import Config, find_config
 from sayback.errors import UsageError, suggestion
+from sayback.models.remote import local_source
 from sayback.models.store import ModelStore
 from sayback.models.twin.spec import check_usable
 from sayback.redaction import MASK, public_name
@@ -19,12 +21,12 @@ from sayback.targets import launch, reaper
 from sayback.targets.base import Target
 from sayback.targets.by_name import Installable, installable, is_by_name
 from sayback.targets.command import CommandedServer, OnFolders
-from sayback.targets.config import Command, Config, read_config
 from sayback.targets.devices import asks_for_gpu, may_use_gpu
 from sayback.targets.environment import chosen_devices, public_line
 from sayback.targets.install.packages import PACKAGES
 from sayback.targets.kinds import KINDS, SCHEMES, Starter, TargetKind
 from sayback.targets.model_flags import ByModel, Flags, SplitFlags, split_flags
+from sayback.targets.named import Command, named_targets
 
 _ELSEWHERE_IN_A_REPORT = ("target", "label", "suites", "require", "strict", "known", "apis", "all", "for_models")
 
@@ -81,7 +83,7 @@ class Resolved:
         if settings.in_process and (self.command or word != "binding"):
             raise UsageError("--in-process is for the target `binding` alone")
         if self.starter is Starter.NOBODY:
-            if settings.engine_args:
+            if settings.engine_args and settings.engine_args != self.config.options.get("engine_args"):
                 raise UsageError("extra engine flags have no effect on a server that is already running")
             return self._kind().open(settings.target, settings)
         if self.starter is Starter.CODE:
@@ -128,15 +130,18 @@ class Resolved:
         word = self.settings.target.partition(":")[0]
         if kind := SCHEMES.get(word.lower()) or KINDS.get(word):
             return kind
-        if entry := self.config.entries.get(self.given):
+        if entry := named_targets(self.config).get(self.given):
             error = _unknown(self.settings.target, Config())
             raise entry.complaint(error.message, error.hint)
         raise _unknown(self.given, self.config)
 
 
-def resolve(settings: Settings, *, latest: str = "") -> Resolved:
-    """`latest` is what `@latest` has already been found to mean, by the process that shares out the work."""
-    resolved = replace(_configured(settings), options=tuple(_options_of(settings)))
+def resolve(settings: Settings, *, judging: bool = False, latest: str = "") -> Resolved:
+    """A command that is `judging` with the suites also takes the options and the models of the file of settings.
+
+    `latest` is what `@latest` has already been found to mean, by the process that shares out the work.
+    """
+    resolved = replace(configured(settings, judging=judging), options=tuple(_options_of(settings)))
     settings = resolved.settings
     check_usable(settings.for_models, settings.suites)
     if not is_by_name(settings.target):
@@ -160,13 +165,22 @@ def _options_of(settings: Settings) -> Iterator[str]:
             yield f"--{option.flag}={public_line(text)}"
 
 
-def _configured(settings: Settings) -> Resolved:
-    if re.search("[:@]", settings.target) and not settings.config:  # that is no name, so no file nearby is read
-        return Resolved(settings.target, settings)
-    config = read_config(settings.config)
-    if entry := config.entries.get(settings.target):
-        return Resolved(settings.target, entry.applied(settings), entry.command(), config)
-    return Resolved(settings.target, settings, config=config)
+def configured(given: Settings, *, judging: bool) -> Resolved:
+    """The command line comes first, then a named target, and then the top of the file."""
+    may_be_named = not re.search("[:@]", given.target)
+    needs_the_file = judging or may_be_named or given.config or given.for_models
+    config = find_config(given.config) if needs_the_file else Config()
+    entry = named_targets(config).get(given.target)
+    settings = entry.applied(given) if entry else given
+    if judging:
+        settings = config.applied(settings)
+    sources = tuple(local_source(config.source_of(name)) for name in settings.for_models)
+    return Resolved(given.target, replace(settings, for_models=sources), entry.command() if entry else None, config)
+
+
+def sources_of(for_models: tuple[str, ...]) -> tuple[str, ...]:
+    """The values of --for as a run has them, for a command without a target."""
+    return configured(Settings(for_models=for_models), judging=False).settings.for_models if for_models else ()
 
 
 def open_target(settings: Settings) -> Target:
@@ -175,11 +189,11 @@ def open_target(settings: Settings) -> Target:
 
 def _unknown(target: str, config: Config) -> UsageError:
     kind, _, rest = target.partition(":")
-    near = "A URL starts with http://." if re.match(r"\d+(/|$)", rest) else suggestion(kind, [*config.entries, *KINDS])
+    near = "A URL starts with http://." if re.match(r"\d+(/|$)", rest) else suggestion(kind, [*config.targets, *KINDS])
     if package := next((name for name in PACKAGES if re.match(rf"{re.escape(name)}($|[ :=-]+[bv]?\d)", target)), ""):
         near = f"To have it installed, write {package}@VERSION or {package}@latest."
     forms = f"Targets: a URL, NAME@VERSION, or KIND:PATH where KIND is one of {', '.join(KINDS)}."
-    named = f"{config.place} names {', '.join(config.entries)}." if config.entries else ""
+    named = f"{config.path} names {', '.join(config.targets)}." if config.targets else ""
     return UsageError(f"unknown target {public_name(target)!r}", f"{near} {forms} {named}".strip())
 
 

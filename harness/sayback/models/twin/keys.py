@@ -8,8 +8,7 @@ import numpy as np
 from gguf import GGMLQuantizationType, GGUFValueType
 from numpy.typing import NDArray
 
-from sayback.models.gguf_header import MAGIC
-from sayback.script import bytes_of
+from sayback.models.gguf_header import MAGIC, encoded_text
 
 GGML = "tokenizer.ggml."
 TEMPLATE = "tokenizer.chat_template"
@@ -37,23 +36,18 @@ def extended(array: bytes, items: Sequence[Any]) -> bytes:
 def file_parts(keys: Mapping[str, bytes], tensors: Mapping[str, NDArray[Any]]) -> list[bytes]:
     header, weights = [MAGIC, struct.pack("<IQQ", 3, len(tensors), len(keys))], list[bytes]()
     for key, value in keys.items():
-        header += [_text(key), value]
+        header += [encoded_text(key), value]
     for name, tensor in tensors.items():
         shape = (*Q8_0["values"].shape, len(tensor)) if tensor.dtype == Q8_0 else tensor.shape[::-1]
         layout = (len(shape), *shape, _TYPES[tensor.dtype], sum(map(len, weights)))
-        header += [_text(name), struct.pack(f"<I{len(shape)}QIQ", *layout)]
+        header += [encoded_text(name), struct.pack(f"<I{len(shape)}QIQ", *layout)]
         weights += [tensor.tobytes(), bytes(-tensor.nbytes % _ALIGNMENT)]
     return [*header, bytes(-sum(map(len, header)) % _ALIGNMENT), *weights]
 
 
-def _text(text: str) -> bytes:
-    data = bytes_of(text)
-    return struct.pack("<Q", len(data)) + data
-
-
 def _value(value: Any) -> bytes:
     if isinstance(value, str):
-        return struct.pack("<I", GGUFValueType.STRING) + _text(value)
+        return struct.pack("<I", GGUFValueType.STRING) + encoded_text(value)
     if isinstance(value, list):
         return extended(_ARRAY.pack(GGUFValueType.ARRAY, _ITEMS[type(value[0])], 0), value)
     kind, layout = _SCALARS[type(value)]
@@ -62,5 +56,5 @@ def _value(value: Any) -> bytes:
 
 def _items(kind: int, items: Sequence[Any]) -> bytes:
     if kind == GGUFValueType.STRING:
-        return b"".join(map(_text, items))
+        return b"".join(map(encoded_text, items))
     return np.array(items, "<f4" if kind == GGUFValueType.FLOAT32 else "<i4").tobytes()

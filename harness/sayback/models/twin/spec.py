@@ -12,6 +12,7 @@ from gguf import LlamaFileType, TokenType
 
 from sayback.errors import Unsupported, UsageError
 from sayback.models.gguf_header import Header
+from sayback.models.ollama_store import OllamaRecipe
 from sayback.models.ref import ModelRef
 from sayback.models.spec import Purpose, Spec
 from sayback.models.twin import keys, turns, weights
@@ -22,7 +23,7 @@ from sayback.models.twin.sources import folder_keys, guessed_keys, read_template
 from sayback.models.twin.turns import SAMPLE_TOOLS, Turn
 from sayback.models.twin.vocabulary import FAMILIES, RealVocabulary
 from sayback.models.twin.weights import DELAY, SPAN, Layout
-from sayback.models.user_model import FOR_SUITES, MODEL, SPEED, TWIN_SUITES, OllamaRecipe, UserModel, user_models
+from sayback.models.user_model import FOR_SUITES, MODEL, SPEED, TWIN_SUITES, UserModel, user_models
 from sayback.models.vocabulary import FINGERPRINT_MARK
 
 PAD = "@pad@"
@@ -147,7 +148,11 @@ def twin_of(model: UserModel) -> TwinSpec:
     elif model.path.is_dir():
         taken = keys.encoded(folder_keys(model.path))
     else:
-        taken = keys.encoded(guessed_keys(str(model.path), read_template(model.path)))
+        source = model.template or model.path
+        taken = keys.encoded(guessed_keys(str(source), read_template(source)))
+    if model.template:
+        taken = {key: value for key, value in taken.items() if not key.startswith(TEMPLATE)}
+        taken |= keys.encoded({TEMPLATE: read_template(model.template)})
     header = Header(model.path, taken, (), has_weights=False)
     return TwinSpec(str(ModelRef(model.name, TwinSpec)), header, model.recipe, is_guessed=model.is_bare_template)
 
@@ -167,37 +172,39 @@ def _plane(digits: Sequence[int], size: int) -> str:
 
 
 def check_usable(for_models: Sequence[str], suites: Sequence[str]) -> None:
-    """Asked before any engine starts. `suites` are those that the user named, if any."""
-    wanted = set(suites or FOR_SUITES)
-    for model in user_models(for_models):
-        header = model.header
-        if header and header.has_weights and header.damage and wanted.intersection((MODEL, SPEED)):
-            hint = "`--suite template --suite tokenizer` judges it by its header alone."
-            raise UsageError(f"{model.path}: its weights cannot be loaded: {header.damage}", hint)
-        if wanted.intersection(TWIN_SUITES) and not why_no_twin(model):
-            _check_twin(model, with_template="template" in wanted)
+    """A single model is refused before any engine starts. Among several, an odd one just gets no verdict."""
+    wanted, models = set(suites or FOR_SUITES), user_models(for_models)
+    if len(models) != 1:
+        return
+    (model,) = models
+    if model.header and model.has_weights and model.header.damage and wanted.intersection((MODEL, SPEED)):
+        hint = "`--suite template --suite tokenizer` judges it by its header alone."
+        raise UsageError(f"{model.path}: its weights cannot be loaded: {model.header.damage}", hint)
+    if wanted.intersection(TWIN_SUITES) and not why_no_twin(model):
+        twin = twin_of(model)
+        _ = twin.vocabulary
+        if "template" in wanted:
+            check_template(twin)
 
 
 def twins_of(for_models: Sequence[str]) -> list[TwinSpec]:
     twins = []
     for model in user_models(for_models):
-        if why := why_no_twin(model):
-            raise UsageError(f"{model.path}: {why}")
+        if why := model.trouble or why_no_twin(model):
+            raise UsageError(model.trouble or f"{model.path}: {why}")
         twins.append(twin_of(model))
-        _check_twin(model, with_template=twins[-1].has_template or twins[-1].is_guessed)
+        check_template(twins[-1])
     return twins
 
 
-def _check_twin(model: UserModel, *, with_template: bool) -> None:
-    twin = twin_of(model)
-    template = twin.template
-    if not with_template:
-        return
-    if not twin.has_template and not model.recipe:
-        hint = "To judge a model that has none, give `--suite tokenizer --suite model --suite speed`."
-        raise UsageError(f"{model.path}: it has no chat template", "" if twin.is_guessed else hint)
+@cache
+def check_template(twin: TwinSpec) -> None:
+    """Refuse one that cannot be rendered. A model may have none at all."""
+    template, place = twin.template, twin.header.path
+    if not twin.has_template and twin.is_guessed:
+        raise UsageError(f"{place}: it has no chat template")
     if "{{" not in template.source and "{%" not in template.source:
-        raise UsageError(f"{model.path}: its chat template holds no Jinja")
-    for turn in _SAMPLES:
+        raise UsageError(f"{place}: its chat template holds no Jinja")
+    for turn in _SAMPLES if twin.has_template else ():
         with suppress(Unsupported):
             turns.written(template, turn, SAMPLE_TOOLS if turn.calls else ())

@@ -6,16 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sayback.errors import Failure, Inapplicable, Unsupported
+from sayback.errors import Declined, Failure, Inapplicable, Unsupported, UsageError
 from sayback.exchange import Api, Reply, Request, Route
 from sayback.features import Feature
 from sayback.models.prompts import request_for
 from sayback.models.twin import turns
 from sayback.models.twin.chat_template import THINKING, ChatTemplate, Json
-from sayback.models.twin.spec import PAD, TwinSpec, marks_in
+from sayback.models.twin.spec import PAD, TwinSpec, check_template, marks_in
 from sayback.models.twin.vocabulary import RealVocabulary
 from sayback.models.twin.weights import DELAY, SPAN
 from sayback.probes.probe import Probe
+from sayback.protocols.client import Offer
 from sayback.script import Control, Script, text_of
 
 _SLACK = 4  # the token limit lies this far beyond the script, so that a reply which runs on shows it
@@ -53,6 +54,17 @@ class Twin(Probe):
         if self.route.chat and self.has(Feature.HTTP) and self.api is not Api.NATIVE:
             options["extra"] = {"chat_template_kwargs": THINKING}
         return request_for(self.route, text, fields | options)
+
+    @property
+    def offer(self) -> Offer:
+        """A chat needs a template that can be rendered."""
+        if self.route.chat:
+            spec = self.session.model(self.model).spec
+            assert isinstance(spec, TwinSpec)
+            if not spec.has_template and not spec.recipe and not spec.is_guessed:
+                raise Inapplicable("the model has no chat template")
+            self.session.memo.once(("template", self.model), lambda: _check_template(spec), lasting=True)
+        return super().offer
 
     @property
     def spec(self) -> TwinSpec:
@@ -167,3 +179,10 @@ def _marks(reply: Reply) -> list[int]:
     choice = reply.choice
     said = [choice.reasoning, choice.text, *(text_of(each.data or b"") + each.token for each in choice.logprobs)]
     return marks_in("".join(said))
+
+
+def _check_template(spec: TwinSpec) -> None:
+    try:
+        check_template(spec)
+    except UsageError as error:
+        raise Declined(error.message) from None

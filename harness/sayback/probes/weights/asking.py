@@ -12,6 +12,7 @@ from sayback.features import Feature
 from sayback.models.real import RealSpec
 from sayback.models.spec import Purpose
 from sayback.models.twin.keys import TEMPLATE
+from sayback.models.user_model import user_models
 from sayback.probes.probe import Probe
 from sayback.probes.weights import texts
 
@@ -44,7 +45,9 @@ class RealModel(Probe):
     @property
     def own_texts(self) -> dict[int, str]:
         """Those of --texts, by number."""
-        name = self.session.settings.texts
+        settings = self.session.settings
+        own = next(model.texts for model in user_models(settings.for_models) if model.name == self.model.name)
+        name = own or settings.texts
         return texts.own_texts(name) if name else {}
 
     @contextmanager

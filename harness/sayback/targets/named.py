@@ -11,14 +11,14 @@ from typing import Any
 
 import msgspec
 
+from sayback.config import Config, placed
 from sayback.errors import UsageError, suggestion
-from sayback.files import read_text
 from sayback.redaction import keep_secret
 from sayback.settings import Settings
 from sayback.targets.by_name import is_by_name
 from sayback.targets.environment import variables_before
 from sayback.targets.launch import words
-from sayback.tomlfile import check_keys, convert, located, read_toml
+from sayback.tomlfile import check_keys, convert, located
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _PLACEHOLDERS = ("model", "port", "context", "name")
@@ -68,10 +68,6 @@ class _TargetTable(msgspec.Struct, frozen=True):
                 raise UsageError(f"{key!r} must be a path that starts with a slash", 'For example: "/health"')
 
 
-class _File(msgspec.Struct):
-    targets: dict[str, dict[str, Any]] = {}
-
-
 @dataclass(frozen=True)
 class Command:
     """How to start a server. Its words and variables still hold their placeholders."""
@@ -108,11 +104,13 @@ class NamedTarget:
             "suites": table.suites,
             "apis": table.apis,
             "all": table.all and not settings.apis,  # or an --api on the command line would have no effect
-            "for_models": tuple(self._model(self._expanded(name)) for name in table.for_models),
+            "for_models": tuple(placed(self._expanded(name), self.folder) for name in table.for_models),
         }
         for key in ("model", "embedding_model", "embedding_url"):
             if not getattr(settings, key):  # its variables need not be set otherwise
                 values[key] = self._expanded(getattr(table, key))
+        if "timeout" not in self.values:  # so that the file's own can apply
+            del values["timeout"]
         unset = {key: value for key, value in values.items() if not settings.was_given(key)}
         headers = [f"{name}: {self._expanded(value)}" for name, value in table.headers.items()]
         return replace(
@@ -173,10 +171,6 @@ class NamedTarget:
             word = word.replace("@", "/@", 1)
         return str(self.folder / word) if word.startswith(("./", "../")) else word
 
-    def _model(self, name: str) -> str:
-        """A path starts at the file's folder. What is not there may be the name of an Ollama model."""
-        return str(self.folder / name) if name and os.access(self.folder / name, os.F_OK) else name
-
     def _spec(self, source: str) -> str:
         return str(self.folder / source) if source.endswith(".toml") else source
 
@@ -193,40 +187,10 @@ class NamedTarget:
         return re.sub(r"\$\{(\w+)\}", value, text)
 
 
-@dataclass(frozen=True)
-class Config:
-    entries: Mapping[str, NamedTarget] = field(default_factory=dict)
-    place: str = ""
-
-
-def read_config(given: str) -> Config:
-    """The file that was given, or else the nearest one, from the current folder upwards."""
-    for path in [Path(given).expanduser()] if given else _candidates():
-        if not given and path.name == "pyproject.toml" and not _mentions_sayback(path):
-            continue
-        values, place = read_toml(path), str(path)
-        if path.name == "pyproject.toml" or "tool" in values:
-            tools = convert(values.get("tool", {}), dict[str, Any], place, "tool")
-            if not given and "sayback" not in tools:
-                continue
-            values, place = tools.get("sayback", {}), f"{path}, [tool.sayback]"
-        targets = convert(values, _File, place).targets
-        return Config({name: _named_target(name, table, path) for name, table in targets.items()}, str(path))
-    return Config()
-
-
-def _candidates() -> list[Path]:
-    folders = (Path.cwd(), *Path.cwd().parents)
-    paths = (folder / name for folder in folders for name in ("sayback.toml", "pyproject.toml"))
-    return [path for path in paths if os.access(path, os.F_OK) and path.is_file()]
-
-
-def _mentions_sayback(path: Path) -> bool:
-    """Another project's file, which may be unreadable or invalid, must not stop a run."""
-    try:
-        return "sayback" in read_text(path)
-    except UsageError:
-        return False
+def named_targets(config: Config) -> dict[str, NamedTarget]:
+    if not config.path:
+        return {}
+    return {name: _named_target(name, table, config.path) for name, table in config.targets.items()}
 
 
 def _named_target(name: str, values: dict[str, Any], path: Path) -> NamedTarget:

@@ -1,0 +1,22 @@
+"""`sayback add`."""
+
+import click
+
+
+@click.command()
+@click.argument("source")
+@click.option("--name", default="", metavar="NAME", help="What reports call it. Default: from SOURCE.")
+@click.option("--config", default="", metavar="FILE", help="Default: the nearest sayback.toml, or else a new one.")
+def add(source: str, name: str, config: str) -> None:
+    """Save a model's header, without its weights, and list it in sayback.toml.
+
+    SOURCE is a GGUF file, a .jinja template, a name that `ollama list` shows, a URL, or hf://OWNER/REPO/FILE. Of a
+    remote file only the header is read. Commit what it writes: `run` and `gate` then judge for every model there.
+    """
+    from sayback.config import find_config
+    from sayback.models.adding import add_model
+    from sayback.text import visible
+
+    added = add_model(source, name, find_config(config))
+    size = added.file.stat().st_size / 1e6
+    click.echo(visible(f"{added.name}: saved {added.file} ({size:.2g} MB), and listed it in {added.config}"))
