@@ -25,7 +25,7 @@ def project(tmp_path, monkeypatch):
     (tmp_path / "below").mkdir()
     monkeypatch.chdir(tmp_path / "below")
     (tmp_path / "a.jinja").write_text(TEMPLATE)
-    build(load_spec("mini-llama"), tmp_path / "b.gguf")
+    build(load_spec("echo"), tmp_path / "b.gguf")
 
     def settings(text, name="sayback.toml", judging=True, target="llama-server:x", **given):
         (tmp_path / name).write_text(text)
@@ -35,8 +35,8 @@ def project(tmp_path, monkeypatch):
 
 
 def test_command_line_wins_over_a_named_target_and_that_over_the_top(project, tmp_path):
-    text = 'apis = ["native"]\ntimeout = 5\nknown = "k.toml"\nsuites = "stop"\n[targets.t]\ntarget = "binding"\nsuites = ["utf8"]'
-    found = project(text, target="t", apis=("messages",))
+    top = 'apis = ["native"]\ntimeout = 5\nknown = "k.toml"\nsuites = "stop"\n'
+    found = project(top + '[targets.t]\ntarget = "binding"\nsuites = ["utf8"]', target="t", apis=("messages",))
     assert (found.apis, found.suites, found.timeout) == (("messages",), ("utf8",), 5)
     assert found.known == str(tmp_path / "k.toml")
 

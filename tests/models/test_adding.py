@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import gguf
-import huggingface_hub
 import numpy as np
 import pytest
+from huggingface_hub import constants
 
 from command import invoked
 from sayback import build, load_spec
@@ -128,9 +128,9 @@ def test_token_goes_to_the_hub_and_to_no_other_host(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_ourtoken")
     with hosting({"/blob": weights().read_bytes()}) as (store, elsewhere):
         with hosting({"/me/repo/resolve/main/a.gguf": f"{store}/blob"}, token="hf_ourtoken") as (hub, _):
-            monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", hub)
+            monkeypatch.setattr(constants, "ENDPOINT", hub)
             template = hub + "/{repo_id}/resolve/{revision}/{filename}"
-            monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+            monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
             assert invoked("add", "hf://me/repo/a.gguf").exit_code == 0
         assert invoked("add", f"{store}/blob").exit_code == 0
     assert len(elsewhere) == 2 and not any("Authorization" in headers for headers, _ in elsewhere)

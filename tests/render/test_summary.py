@@ -53,7 +53,7 @@ def test_a_run_is_one_line_for_each_cause_with_the_most_harmful_first():
         '  ignored       a/option  expected "8 values", got "32 values"',
         "",
         "Not covered",
-        "  1 unsupported: no such route",
+        "  1 does not apply: no such route",
         "  the API native: --api all",
         "  your own model's template, tokenizer and weights: --for MODEL",
         "",

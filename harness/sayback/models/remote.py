@@ -124,7 +124,7 @@ def _whole_header(file: _RemoteFile) -> Header:
 def _remote_file(given: str) -> _RemoteFile:
     """The user's token goes to the hub, and to no other host."""
     try:
-        import huggingface_hub as hub
+        from huggingface_hub import constants, get_token, hf_hub_url
     except ImportError:
         if given.startswith("hf://"):
             raise UsageError("hf:// needs the package huggingface_hub", "The extra `hf` has it.") from None
@@ -133,11 +133,11 @@ def _remote_file(given: str) -> _RemoteFile:
         if not (parts := _ON_THE_HUB.fullmatch(given)):
             raise UsageError(f"{given}: this names no file", "Write hf://OWNER/REPO/FILE, or OWNER/REPO@REVISION/FILE.")
         try:
-            given = hub.hf_hub_url(parts[1], parts[3], revision=parts[2])
+            given = hf_hub_url(parts[1], parts[3], revision=parts[2])
         except ValueError as error:
             raise UsageError(f"{given}: {error}") from None
-    url, home = _url(given), httpx.URL(hub.constants.ENDPOINT)
-    if (url.scheme, url.host, url.port) != (home.scheme, home.host, home.port) or not (token := hub.get_token()):
+    url, home = _url(given), httpx.URL(constants.ENDPOINT)
+    if (url.scheme, url.host, url.port) != (home.scheme, home.host, home.port) or not (token := get_token()):
         return _RemoteFile(url)
     keep_secret(token)
     return _RemoteFile(url, token)
