@@ -81,9 +81,10 @@ def test_configuration_starts_an_engine(name):
 @pytest.mark.engine
 def test_baseline_known_failures_and_snapshots_pass_on_a_live_engine(tmp_path):
     target = engines.llama_server(9222)
-    live = tmp_path / "live.json"
+    live, known = tmp_path / "live.json", tmp_path / "known.toml"
+    known.write_bytes(b"edition = 1\n" + (SAMPLES / "known.toml").read_bytes())  # the changelog's upgrade step
     for arguments in (
-        ("run", target, "--known", SAMPLES / "known.toml", "--json", live),
+        ("run", target, "--known", known, "--json", live),
         ("gate", unpacked("9222.json", tmp_path), live),
         ("snapshot", live, SAMPLES / "snapshots.ambr"),
         ("golden", "check", target, "--golden", SAMPLES / "golden.json", "--model", encoder(tmp_path)),

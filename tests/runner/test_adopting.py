@@ -9,6 +9,7 @@ import pytest
 from command import invoked
 from reference import Change, api, serving
 from reference.job import Refusal
+from sayback.results.record import EDITION
 
 pytestmark = [pytest.mark.slow, pytest.mark.heavy]
 
@@ -59,23 +60,19 @@ def checks(tmp_path_factory):
 @pytest.fixture
 def command(checks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "k.toml").write_text("# Ours.\n")
+    (tmp_path / "k.toml").write_text("# Ours.\nedition = 1\n")
     return lambda *arguments: invoked(*arguments, "--checks", checks, "--suite", "upgraded")
 
 
-def test_known_file_passes_until_it_adopts_and_after(command, tmp_path):
+def test_newer_check_that_is_named_fails_until_it_is_adopted(command, tmp_path):
     with answering(500, "optional") as url:
         before = command("run", url, "--known=k.toml", "--strict", "--json=run.json")
-        assert (before.exit_code, "2 newer checks failed" in before.stdout) == (0, True)
-        assert command("known", "run.json", "k.toml", "--dry-run").exit_code == 0
+        assert (before.exit_code, "2 checks failed" in before.stdout) == (1, True)
+        assert command("known", "run.json", "k.toml", "--dry-run").exit_code == 1
         assert command("known", "run.json", "k.toml").exit_code == 0
-        assert 'edition = 1\neditions."upgraded" = 2\n' in (tmp_path / "k.toml").read_text()
+        assert f'edition = 1\neditions."upgraded" = {EDITION}\n' in (tmp_path / "k.toml").read_text()
         after = command("run", url, "--known=k.toml", "--strict")
-    assert (after.exit_code, "2 known" in after.stdout, "ewer" in after.stdout.replace("/newer", "")) == (
-        0,
-        True,
-        False,
-    )
+    assert (after.exit_code, "2 known" in after.stdout) == (0, True)
 
 
 def test_newer_prerequisite_hides_no_older_check_under_plain_pytest(command, checks, tmp_path):
@@ -110,5 +107,5 @@ def test_known_writes_an_entry_for_what_the_target_refuses(command, tmp_path):
     with answering(400, "optional") as url:
         assert command("known", url, "new.toml").exit_code == 0
     text = (tmp_path / "new.toml").read_text()
-    assert "\nedition = 2\n" in text
+    assert f"\nedition = {EDITION}\n" in text
     assert '[[unjudged]]\nid = "upgraded/optional"\nreason = "refused: HTTP 400: boom"\n' in text

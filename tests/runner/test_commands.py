@@ -194,7 +194,7 @@ def test_known_file_is_not_written_from_a_faulty_set_up(nowhere, tmp_path):
 
 def test_misspelt_entry_fails_the_run_with_a_suggestion(engines, tmp_path):
     (file := tmp_path / "k.toml").write_text(LISTED.replace("budget", "budgte"))
-    for command in (["run", engines.good, "-n", 2], ["gate", engines.good_report, engines.good_report]):
+    for command in (["run", engines.good, "-n", 2], ["gate", engines.good_report, engines.good_report, "--strict"]):
         done = sayback(*command, *SELECTION, "--known", file)
         assert (done.returncode, f"Did you mean '{HELD}/chat-stream'?" in done.stdout) == (1, True)
     file.write_text(LISTED.replace("reason", "reasons"))

@@ -91,7 +91,7 @@ def test_gate_installs_each_side_once_and_then_needs_no_network(channel, monkeyp
         monkeypatch.setenv("CONDA_CHANNEL_ALIAS", f"http://me:hunter2pass@{place}/t/hunter2token")
         latest, absent = (sayback("run", target, *ONE) for target in ("llama.cpp@latest", "llama.cpp@150"))
     assert (latest.returncode, "Using 200, the newest in the cache" in latest.stderr) == (1, True)
-    assert (absent.returncode, "cannot list the versions of llama.cpp" in absent.stderr) == (3, True)
+    assert (absent.returncode, "cannot list the versions of llama.cpp" in absent.stdout) == (3, True)
     assert "hunter2" not in absent.output
 
 

@@ -14,7 +14,7 @@ from sayback.policy.costs import wants_another_round
 from sayback.policy.gate import compare
 from sayback.probes.weights import texts
 from sayback.render import html
-from sayback.results.measurements import Measurement
+from sayback.results.measurements import PARTIAL, Measurement
 from sayback.results.record import Report
 from sayback.selection import Selection
 
@@ -72,6 +72,8 @@ def cost(samples, name="generation", alternation="a"):
         (five_texts(), five_texts(7, fault={}), 0),
         (five_texts(), five_texts(4, 5, 6, fault={}), 1),
         (five_texts(*range(8), fault={}), five_texts(*range(8)), 0),
+        (five_texts(4, 5, 6, fault={**ODDS, f"{PARTIAL}1": -0.2}), five_texts(4, 5, 6, fault={}), 0),
+        (five_texts(4, fault={"alone": 0.0}), five_texts(4, fault={"alone": 0.0}), 0),
         (five_texts(), five_texts(*range(20), fault=WITHOUT_THE_LIKELIEST), 1),
         (five_texts(), five_texts(*range(20), fault=WITH_ANOTHER_LAST), 0),
         (Measurement("cache", samples=(0.05,), floor=0.08), Measurement("cache", samples=(0.6,), noise=0.3), 1),

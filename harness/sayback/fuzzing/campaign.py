@@ -40,6 +40,7 @@ from sayback.sources import openai
 from sayback.targets import reaper
 from sayback.targets.resolve import resolve
 
+SUITE = FUZZ  # of the checks that are made here, as `suite_of` reads it
 _REPLAYS = 20  # for the rate of a finding that does not come every time
 _VALUES = {Symptom.FINISH: "reply.finish_reason", Symptom.COUNT: "reply.usage.completion_tokens"}
 _HELPERS = ("expect_allowed", "undamaged")

@@ -4,11 +4,12 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sayback.results.measurements import NOTHING_IN_COMMON, Measurement, distance
+from sayback.results.measurements import NOTHING_IN_COMMON, PARTIAL, Measurement, Odds, distance
 from sayback.results.vectors import relative_errors
 
 # Rounding throws single prefixes much further off than the median of many, most where it picks another expert.
 _LEAST_FOR_ONE, _MOST_FOR_ONE = 0.4, 1.5
+_NEAR_THE_TOP = 1.0
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ def text_distances(old: Measurement, new: Measurement) -> list[TextDistance]:
     found = []
     for number in dict.fromkeys(numbers):
         places = zip(numbers, old.odds, new.odds, strict=True)
-        pairs = [(before, after) for own, before, after in places if own == number and before]
+        pairs = [(before, after) for own, before, after in places if own == number and len(before) > 1]
+        pairs = [(before, after) for before, after in pairs if after or not _may_give_none(before)]
         distances = tuple(distance(before, after) for before, after in pairs if after)
         if pairs:
             found.append(TextDistance(number, distances, len(pairs) - len(distances)))
@@ -68,3 +70,9 @@ def _numbers(old: Measurement, new: Measurement) -> Sequence[int]:
     if len(new.texts) == count:
         return new.texts
     return [1] * count if old.odds else range(1, count + 1)
+
+
+def _may_give_none(odds: Odds) -> bool:
+    """Some engines give no logprobs where they pick an end token or a part of a character, as rounding may have it."""
+    near_the_top = max(odds.values()) - _NEAR_THE_TOP
+    return any(token.startswith(PARTIAL) and logprob > near_the_top for token, logprob in odds.items())

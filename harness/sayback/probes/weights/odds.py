@@ -1,6 +1,7 @@
 """Reading a model's next-token logprobs, or its vectors, with the noise that batching alone puts on them."""
 
 import hashlib
+import itertools
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
@@ -165,23 +166,19 @@ def _generated(model: RealModel, prompt: str, limit: int, *, fresh: bool) -> Rep
 
 
 def _odds_in(entry: Logprob) -> Odds:
+    """Engines spell a control token or a part of a character each in its own way, so those are named by their rank."""
     if any(each.logprob is None or math.isnan(each.logprob) for each in entry.top if each.token):
         raise Failure(expected="logprobs", observed="values that are no numbers", harm=Harm.TEXT)
-    odds = {
-        _name_of(each): round(max(each.logprob or 0, -99), 4)
-        for each in reversed(entry.top)
-        if each.logprob is not None
-    }
-    odds.pop("", None)  # control tokens, which all have this name
+    odds: dict[str, float] = {}
+    ranks = itertools.count(1)
+    listed = [each for each in entry.top if each.logprob is not None and not math.isnan(each.logprob)]
+    for token in sorted(listed, key=lambda each: -(each.logprob or 0)):
+        text = text_of(token.data) if token.data else token.token
+        name = text if text and undamaged(text) == text else f"{PARTIAL}{next(ranks)}"
+        odds.setdefault(name, round(max(token.logprob or 0, -99), 4))
     if len(odds) > 2 and len(set(odds.values())) == 1:
         raise Failure(expected="logprobs", observed="the same for every token", harm=Harm.TEXT)
     return odds
-
-
-def _name_of(token: Logprob) -> str:
-    data = token.data or bytes_of(token.token)
-    text = text_of(data)
-    return text if undamaged(text) == text else PARTIAL + data.hex()
 
 
 def _disguised(odds: Odds, text: str) -> Odds:
