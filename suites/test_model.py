@@ -32,7 +32,7 @@ def test_prompt_is_as_before(real_model: RealModel, messages: list[dict[str, str
     return Measurement("prompt", text=undated(shown), tokens=tokens)
 
 
-@must(AS_BEFORE, **REVISED)
+@must(AS_BEFORE, compares=True, **REVISED)
 def test_odds_on_short_texts_are_as_before(real_model: RealModel) -> Measurement:
     """The next-token odds along prose and code are numbers, and in a gate they agree with OLD's within the noise."""
     return odds.measured_odds(real_model, {1: texts.PROSE, 2: texts.CODE})
@@ -53,7 +53,7 @@ def test_greedy_reply(real_model: RealModel, question: str) -> Measurement:
     return Measurement("reply", question, text=choice.reasoning + choice.text)
 
 
-@must(AS_BEFORE, **REVISED)
+@must(AS_BEFORE, compares=True, **REVISED)
 def test_odds_on_your_texts_are_as_before(real_model: RealModel) -> Measurement:
     """The next-token odds along the texts of --texts are numbers, and in a gate they agree with OLD's."""
     if not real_model.own_texts:
@@ -61,13 +61,13 @@ def test_odds_on_your_texts_are_as_before(real_model: RealModel) -> Measurement:
     return odds.measured_odds(real_model, real_model.own_texts, private=True)
 
 
-@must(AS_BEFORE, **REVISED)
+@must(AS_BEFORE, compares=True, **REVISED)
 def test_odds_on_a_long_text_are_as_before(real_model: RealModel) -> Measurement:
     """The next-token odds late in a long text are numbers, and in a gate they agree with OLD's within the noise."""
     return odds.measured_odds(real_model, {1: real_model.long_text(tokens=1200)}, start=0.9)
 
 
-@must(AS_BEFORE, routes=Route.EMBEDDINGS, **ONCE)
+@must(AS_BEFORE, routes=Route.EMBEDDINGS, compares=True, **ONCE)
 def test_vectors_are_as_before(real_model: RealModel) -> Measurement:
     """An embedding model's vectors are finite, and in a gate each element agrees with OLD's within the noise."""
     if not real_model.embeds:

@@ -9,7 +9,7 @@ NO_SLOWER = "A bump must not make the same model much dearer to run"
 LOADED = {"apis": Api.OPENAI, "edition": 2, "after": "model/loads"}
 
 
-@observed(NO_SLOWER, **LOADED)
+@observed(NO_SLOWER, compares=True, **LOADED)
 @cases("cost", {name: name for name in ("load", "prompt", "generation", "memory")})
 def test_cost_is_as_before(real_model: RealModel, cost: str) -> Measurement:
     """Load time, time a token, and peak memory. A gate blocks where NEW is beyond the tolerance, and beyond doubt."""

@@ -216,7 +216,7 @@ class Problem:
     def without_words(self) -> str:
         """Its kind alone, since an engine's error can quote the request."""
         if self.fault:
-            return self.message
+            return self.message if self.kind == "crash" else "no complete reply in time"
         return f"HTTP {self.status}" if self.status else f"a reply of the kind `{self.kind}`"
 
     def __str__(self) -> str:

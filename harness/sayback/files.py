@@ -4,8 +4,8 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -94,3 +94,11 @@ def write_like(path: Path, text: str) -> None:
     if path.exists() and b"\r\n" in path.read_bytes():
         text = text.replace("\n", "\r\n")
     write_atomically(path, text)
+
+
+def check_spared(output: Path, flag: str, inputs: Iterable[Path]) -> None:
+    """Refuse to write over a file that the command reads."""
+    for read in inputs if output.is_file() else ():
+        with suppress(OSError, ValueError, RuntimeError):  # what was read is a name, and no file
+            if output.samefile(read.expanduser()):
+                raise UsageError(f"{output}: {flag} would replace a file that this command reads", "Choose another.")

@@ -108,3 +108,10 @@ def sayback_target():
     return open_target(Settings(target={url!r}))
 """)
     assert plain_pytest(tmp_path, "mine").outcomes["own/word/first/chat"] == "pass"
+
+
+def test_report_replaces_no_input(tmp_path, url):
+    (texts := tmp_path / "texts.json").write_text('["mine"]')
+    options = [f"--sayback-target={url}", f"--sayback-texts={texts}", f"--sayback-json={texts}"]
+    done = subprocess.run([sys.executable, "-m", "pytest", *options], cwd=tmp_path, capture_output=True, text=True)
+    assert ("would replace" in done.stderr, texts.read_text()) == (True, '["mine"]')

@@ -4,12 +4,17 @@ from dataclasses import replace
 
 import pytest
 
+from command import invoked
 from records import report, result, seen
+from saved import saved
+from sayback import build, load_spec
 from sayback.errors import A_REPLY
+from sayback.policy.bisection import standing
 from sayback.policy.gate import compare, concluded
-from sayback.policy.known import Entry, Known
+from sayback.policy.known import Entry, Known, load_known
 from sayback.policy.verdict import verdict_of
 from sayback.render.outline import outline_of
+from sayback.results.loading import load_report
 from sayback.results.measurements import Measurement
 from sayback.results.plan import Line, Plan, merged_plan
 from sayback.results.record import TargetInfo
@@ -106,7 +111,11 @@ def test_what_does_not_apply_is_no_gap():
     [({}, 0), ({"apis": ("all",)}, 0), ({"apis": ("openai", "messages")}, 3), ({"suites": ("stop", "tools")}, 3)],
 )
 def test_suite_or_api_that_is_named_needs_evidence(selection, code):
-    run = report(FINE, result("tools/a/messages/chat", "unsupported", api="messages"), selection=Selection(**selection))
+    run = report(
+        FINE,
+        result("tools/a/messages/chat", "unsupported", api="messages", lacks="route"),
+        selection=Selection(**selection),
+    )
     assert (verdict_of(run).exit_code, gate(run, run).verdict.exit_code) == (code, code)
 
 
@@ -160,3 +169,88 @@ def test_lost_field_is_a_regression_and_a_new_one_a_change(changes, lost):
     comparison = gate(*(report(FINE, seen("apis/shape/chat", each, fields=True)) for each in (SHAPE, SHAPE | changes)))
     assert [each.new.observed for each in comparison.regressions] == ([lost] if lost else [])
     assert len(comparison.changes) == (0 if lost else 1)
+
+
+MEASURING = own(ODDS, measured=LOGPROBS, compares=True)
+UNMEASURED = own(ODDS, "fail", expected=A_REPLY, observed="HTTP 500", compares=True)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        (UNMEASURED, UNMEASURED, "both sides fail model/odds (HTTP 500), so nothing of it is compared"),
+        (UNMEASURED, MEASURING, "OLD fails model/odds"),
+        (own(ODDS, "not-run", applies=False, skipped_by="sayback", message="no texts"), MEASURING, "on OLD: no texts"),
+    ],
+)
+def test_measurement_that_one_side_lacks_is_no_evidence(before, after, words):
+    other = replace(MEASURING, id="model/other/real-mine/completion")
+    verdict = gate(side(own(LOADS), other, before), side(own(LOADS), other, after)).verdict
+    assert verdict.exit_code == 3 and words in verdict.reason
+
+
+def test_cost_that_only_new_makes_unmeasurable_is_no_pass():
+    cost = own("speed/cost/real-mine/completion", level="observed", compares=True)
+    before, after = (
+        replace(cost, measured=Measurement("cost", "load", samples=(1,))),
+        replace(cost, outcome="unsupported"),
+    )
+    assert gate(side(*SOUND, before), side(*SOUND, after)).verdict.reason.startswith("speed was not judged for mine")
+
+
+@pytest.mark.parametrize(("harm", "code"), [("shape", 0), ("server-error", 1)])
+def test_listed_prerequisite_excuses_no_worse_harm_behind_it(harm, code):
+    first, second = result("s/first/chat", "fail", harm="shape"), result("s/second/chat", "fail", harm=harm)
+    new = report(FINE, first, result(second.id, "not-run", cause=first.id, folded=second))
+    known = Known((Entry("failure", ("s/first",), reason="upstream", harm="shape"),))
+    assert gate(report(FINE, result(first.id), result(second.id)), known.applied_to_gate(new)).verdict.exit_code == code
+
+
+def saved_sides(folder):
+    """With a regression in the model's logprobs."""
+    name = "model/odds_on_short_texts_are_as_before/real-mine/completion"
+    sides = []
+    for label, odds in (("old", LOGPROBS.odds), ("new", ({"c": -1.0, "d": -2.0},))):
+        run = side(result("stop/end_token_first/chat"), own(name, measured=replace(LOGPROBS, odds=odds), compares=True))
+        sides.append(saved(folder / f"{label}.json", replace(run, fixtures={"real-mine": "0"})))
+    return sides
+
+
+def test_known_names_the_model_and_its_entry_fails_no_run(tmp_path):
+    old, new = saved_sides(tmp_path)
+    assert invoked("gate", old, new, "--json", tmp_path / "gate.json").exit_code == 1
+    assert invoked("known", tmp_path / "gate.json", tmp_path / "k.toml").exit_code == 0
+    known = load_known(tmp_path / "k.toml")
+    assert [entry.patterns for entry in known.entries] == [("model/odds_on_short_texts_are_as_before/real-mine",)]
+    assert verdict_of(known.applied(load_report(new))).exit_code == 0
+
+
+@pytest.mark.slow
+def test_keyword_selects_a_saved_models_results(tmp_path):
+    codes = [invoked("gate", *saved_sides(tmp_path), "-k", words).exit_code for words in ("odds or first", "first")]
+    assert codes == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--suite=stop", "--suite=utf8"], "the suite utf8 was not judged"),
+        (["--api=openai", "--api=messages"], "the API messages was not judged"),
+        (["--for=mine.gguf"], "made with another file for mine"),
+        (["--texts=texts.txt"], "not made with these --texts"),
+    ],
+)
+def test_saved_new_owes_what_the_gate_names(options, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    build(load_spec("mini-llama"), "mine.gguf")
+    (tmp_path / "texts.txt").write_text("Some text.")
+    old, _ = saved_sides(tmp_path)
+    done = invoked("gate", old, old, *options)
+    assert (done.exit_code, words in done.output) == (3, True), done.output
+
+
+@pytest.mark.parametrize(("seconds", "mark"), [(1.5, "good"), (10, "skip"), (100, "bad")])
+def test_search_calls_no_build_good_that_is_far_slower(seconds, mark):
+    cost = own("speed/cost/real-mine/completion", level="observed", compares=True)
+    first, later = (side(replace(cost, measured=Measurement("cost", "prompt", samples=(s,)))) for s in (1, seconds))
+    assert standing(later, [cost.id], first).mark == mark

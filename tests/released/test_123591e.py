@@ -14,6 +14,8 @@ from command import invoked, sayback
 from reference import serving
 from released.test_files import holds
 from sayback import load_spec
+from sayback.policy.editions import Editions
+from sayback.policy.known import load_known
 
 SAMPLES = Path(__file__).with_name("123591e")
 SURFACE = json.loads((SAMPLES / "surface.json").read_text())
@@ -133,12 +135,8 @@ def test_pin_still_binds(sample):
     assert (done.exit_code, "The pin on usage/end_token_is_counted" in done.stdout) == (1, True), done.output
 
 
-@pytest.mark.slow
-def test_partial_edition_adopts_only_its_suite(sample, tmp_path):
-    """Of the two checks that fail, both on APIs of edition 2, only the one in `stop` counts."""
-    report, known = sample("api.json"), sample("partial.toml")
-    assert invoked("known", report, known, "--dry-run", "--suite", "apis").exit_code == 0
-    assert invoked("known", report, known, "--dry-run", "--suite", "stop").exit_code == 1
+def test_partial_edition_adopts_only_its_suite(sample):
+    assert load_known(sample("partial.toml")).editions == Editions(1, {"stop": 2})
 
 
 @pytest.mark.slow

@@ -143,3 +143,23 @@ def test_model_that_loads_on_neither_side_has_no_verdict(suite, tmp_path):
     selection = [f"--suite={suite}", "--suite=stop", "-kmodel or text_comes_back or end_token_first"]
     done = sayback("gate", sound(), sound(), f"--for={given}", *selection, cwd=tmp_path)
     assert (done.returncode, f"{suite} was not judged for {suite}" in done.stdout) == (3, True), done.output
+
+
+def test_measurements_are_compared_after_a_load_that_failed_by_chance(folder, faulty):
+    new = f"{faulty('def at_start(): start > 1 or sys.exit(1)')} --rope-freq-base 10"
+    done, record = gate(folder, "old.json", new, *YOURS)
+    assert "model/odds_on_your_texts_are_as_before" in {each["new"]["check"] for each in record["regressions"]}, (
+        done.output
+    )
+
+
+def test_server_error_is_no_observed_value_and_no_long_text(folder, faulty):
+    failing = """
+def hook(request, send):
+    if request.get("max_tokens") == 32 or "The fifth" in str(request):
+        return 500, {"error": {"message": "context deadline exceeded"}}
+    return send()
+"""
+    options = ["--for=mine.gguf", "--suite=model", "-kgreedy or your_texts", "--texts=texts.txt"]
+    done = sayback("run", faulty(failing), *options, cwd=folder)
+    assert (done.returncode, "2 checks failed" in done.stdout) == (1, True), done.output

@@ -39,6 +39,7 @@ def odds(error=0.0, noise=0.0, shift=0.0):
 
 WITHOUT_THE_LIKELIEST = {f"token {number}": 0.5 - number / 2 for number in range(1, 21)}
 WITH_ANOTHER_LAST = {token.replace("19", "20"): logprob for token, logprob in ODDS.items()}
+VECTORS = Measurement("vectors", vectors=((0.6, 0.8),), floor=4e-4)
 GARBLED = {f"other {number}": -number / 2 for number in range(20)}
 
 
@@ -69,7 +70,11 @@ def cost(samples, name="generation", alternation="a"):
         (five_texts(), five_texts(), 0),
         (five_texts(), five_texts(*range(4, 12)), 1),
         (five_texts(), five_texts(7), 1),
-        (five_texts(), five_texts(7, fault={}), 0),
+        (five_texts(), five_texts(7, fault={}), 1),
+        (five_texts(), replace(five_texts(), too_long=(2,)), 1),
+        (odds(), odds(noise=2), 1),
+        (odds(), odds(noise=0.2), 0),
+        (VECTORS, replace(VECTORS, noise=0.2), 1),
         (five_texts(), five_texts(4, 5, 6, fault={}), 1),
         (five_texts(*range(8), fault={}), five_texts(*range(8)), 0),
         (five_texts(4, 5, 6, fault={**ODDS, f"{PARTIAL}1": -0.2}), five_texts(4, 5, 6, fault={}), 0),

@@ -61,8 +61,10 @@ def test_sides_take_turns_and_a_lost_cache_blocks(gate):
 def test_embedding_model_is_held_to_its_vectors(gate, tmp_path):
     build(EncoderSpec(name="mine"), tmp_path / "mine.gguf")
     engine = f"{engines.llama_server(9222)} -t 1"
-    done, record = gate(engine, f"{engine} --pooling cls", "--suite=model")
+    (tmp_path / "texts.txt").write_text(f"hello world\n{'word ' * 2000}\n")
+    done, record = gate(engine, f"{engine} --pooling cls", "--suite=model", "--texts=texts.txt")
     assert blocking(record) == {"model/vectors_are_as_before"}, done.output
+    assert "text 2 is longer than the context" in done.stdout
 
 
 def test_file_that_is_cut_after_its_header_has_no_weights_to_judge(tmp_path):

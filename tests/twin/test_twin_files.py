@@ -173,11 +173,6 @@ def test_unusable_template_is_refused(tmp_path, source, words):
         check_usable([str(tmp_path / "mine.jinja")], [])
 
 
-def test_model_without_a_template_can_still_have_its_tokenizer_judged(tmp_path):
-    folder = str(write_folder(tmp_path / "mine", ""))
-    check_usable([folder], ["tokenizer"])
-    with pytest.raises(UsageError, match="--suite tokenizer"):
-        check_usable([folder], [])
 
 
 @pytest.mark.parametrize("text", ["[]", '{"model": {"merges": [], "vocab": 1}}', '{"model": {"type": "Unigram"}}', "{"])

@@ -137,6 +137,7 @@ class Case:
             api=self.place.api.value,
             control=bool(self.check.control_for),
             fields=self.check.fields,
+            compares=self.check.compares,
             **details,
         )
 

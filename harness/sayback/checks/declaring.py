@@ -40,6 +40,7 @@ class Check:
     advisory: bool = False  # of a control: the other checks get their verdicts even if it fails
     preliminary: bool = False  # a pass says nothing yet about the user's model
     fields: bool = False  # of an observed check: it returns a `shape_of`, and a gate blocks if NEW loses a field
+    compares: bool = False  # it only measures, so without a measurement from both sides a gate has not judged it
     repeats: str = ""  # the id of the check that this one runs again, with a draft
 
 

@@ -12,6 +12,7 @@ from sayback.engine.log import Exchange
 from sayback.engine.session import Session
 from sayback.errors import Declined, Failure, Harm, Inapplicable, NotRun, SaybackError, Unsupported, is_about_loading
 from sayback.exchange import repro_of
+from sayback.models.real import RealSpec
 from sayback.redaction import redact_own
 from sayback.results.harm import inferred_harm
 from sayback.results.measurements import Measurement
@@ -56,7 +57,8 @@ def without_verdict(case: Case, error: BaseException, session: Session) -> Resul
 
 
 def failed(case: Case, failure: Failure, session: Session) -> Result:
-    if case.check.level == "observed" and not failure.fault and not is_about_loading(failure.expected):
+    is_unserved = is_about_loading(failure.expected) or case.place.model.kind is RealSpec
+    if case.check.level == "observed" and not failure.fault and not is_unserved:
         return passed(case, failure.observed or failure.message, session)
     shown = session.log.up_to(failure.reply)[-(_MOST_COMMANDS if case.check.sequence else 1) :]
     return _failed(case, failure, shown, session, session.engine_log() if shown else "")
@@ -89,6 +91,8 @@ def _failed(case: Case, failure: Failure, shown: Sequence[Exchange], session: Se
     )
     if failure.fault:
         return replace(result, level="must", harm=failure.fault)
+    if result.level == "observed":  # which it fails only if its model is not served
+        result = replace(result, level="must")
     harm = _harm_of_reply(shown) or failure.harm or case.check.harm
     return replace(result, harm=Harm(harm).value if harm else inferred_harm(result))
 

@@ -81,7 +81,7 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
         sys.exit(_FOR_GIT[mark_commit(commit, selection, patterns, build, baseline, _tell)])
     sides = [side_of(replace(settings, target=target)) for target in targets]
     selection = selection_of(sides, **values)
-    outputs.spare(*selection.files, *(file for side in sides for file in side.files))
+    outputs.spare(*selection.files, *(file for side in sides for file in side.target.files))
     with outputs.or_else(sides[-1].stand_in):
         ending = Bisection(sides, selection, patterns, partial(console.aside, err=False)).run()
     outputs.publish(ending.subject, ending.lines)

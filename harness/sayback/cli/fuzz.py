@@ -37,7 +37,7 @@ def fuzz(other: str | None, seconds: float | None, cases: int | None, seed: int 
     outputs, settings = take_outputs(values), take_settings(values)
     sides = [settings, *([replace(settings, target=other)] if other else [])]
     resolved = [Side(resolve(side)) for side in sides]
-    outputs.spare(*(file for side in resolved for file in side.files))
+    outputs.spare(*(file for side in resolved for file in side.target.files))
     if seconds is not None and not seconds < float("inf"):
         raise UsageError("--seconds must be a finite number")
     seed = secrets.randbelow(10**6) if seed is None else seed

@@ -63,7 +63,7 @@ def gate(workers: str, details: bool, verbose: bool, **values: Any) -> None:
     old, new = (side_of(_take_side(side, values, shared)) for side in _SIDES)
     outputs = take_outputs(values, new.target.config.outputs)
     selection = selection_of((old, new), **values)
-    outputs.spare(*old.files, *new.files, *selection.files)
+    outputs.spare(*old.target.files, *new.target.files, *selection.files)
     with outputs.or_else(partial(unfinished_gate, old, new)):
         comparison = run_gate(old, new, selection, workers, console.progress)
     comparison = replace(comparison, saved_as=outputs.record)

@@ -93,7 +93,6 @@ def check(texts: Path | None, store: Path | None, pair: Path | None, tolerance: 
     from sayback.drift.judging import Embedder
     from sayback.policy.verdict import verdict_of
     from sayback.results.vectors import VectorRule
-    from sayback.runner.sides import Side
     from sayback.targets.resolve import resolve
 
     if tolerance is not None and not 0 <= tolerance < math.inf:
@@ -103,7 +102,7 @@ def check(texts: Path | None, store: Path | None, pair: Path | None, tolerance: 
     if texts and not pair and layouts.read_texts(texts) != standard.texts:
         raise UsageError(f"{texts} does not hold the texts of {path}", "Leave --texts out, or record again.")
     embedder = Embedder(settings, values["own_model"], values["context"], recorded=standard.model)
-    outputs.spare(path, texts or path, Path(embedder.name), *Side(resolve(settings)).files)
+    outputs.spare(path, texts or path, Path(embedder.name), *resolve(settings).files)
     if embedder.sha256 and standard.sha256 not in ("", embedder.sha256):
         click.echo("sayback: the model's file is not the one that was recorded, so drift may be its own", err=True)
     with contextlib.closing(embedder), console.progress("checking") as progress:

@@ -12,7 +12,7 @@ import click
 from sayback.cli.ending import explained
 from sayback.cli.options import F
 from sayback.errors import NoVerdict, UsageError
-from sayback.files import check_writable, write_atomically
+from sayback.files import check_spared, check_writable, write_atomically
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -77,15 +77,7 @@ class Outputs:
     def spare(self, *inputs: Path) -> None:
         """Refuse to write over a file that the command reads."""
         for name, path in self.paths.items():
-            if any(_is_same_file(path, read) for read in inputs):
-                raise UsageError(f"{path}: --{name} would replace a file that this command reads", "Choose another.")
-
-
-def _is_same_file(output: Path, read: Path) -> bool:
-    try:
-        return output.is_file() and output.samefile(read.expanduser())
-    except (OSError, ValueError, RuntimeError):  # what was read is a name, and no file
-        return False
+            check_spared(path, f"--{name}", inputs)
 
 
 @dataclass(frozen=True)

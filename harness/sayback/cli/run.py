@@ -35,7 +35,7 @@ def run(flags: tuple[str, ...], workers: str, details: bool, verbose: bool, **va
     side = Side(resolve(take_settings(values), judging=True))
     outputs = take_outputs(values, side.target.config.outputs)
     selection = selection_of([side], **values)
-    outputs.spare(*side.files, *selection.files)
+    outputs.spare(*side.target.files, *selection.files)
     with outputs.or_else(side.stand_in), console.progress(str(side)) as progress:
         report = run_one(side.target, selection, Runner(workers, progress))
     outputs.publish(report, terminal.render(report, details=details, verbose=verbose))

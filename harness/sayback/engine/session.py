@@ -173,6 +173,8 @@ class Session:
 
     def _start(self, ref: ModelRef) -> None:
         model = self.model(ref)
+        if self._told_secrets and self._told_secrets is self.current:  # a load that fails would quote that log
+            self.unload()
         self._loaded = None
         self._crashes.clear()
         try:

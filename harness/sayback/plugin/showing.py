@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from sayback.errors import UsageError
-from sayback.files import write_atomically
+from sayback.files import check_spared, write_atomically
 from sayback.plugin.checking import RESULTS, Checking
 from sayback.plugin.collecting import Collecting
 from sayback.plugin.recording import register
@@ -28,6 +28,9 @@ class Showing:
     def __init__(self, config: pytest.Config, target: Resolved) -> None:
         selection = Selection.of(target.settings, keyword=config.option.keyword)
         collecting = Collecting(selection, target.settings, counts_deselected=True)
+        if path := config.getoption("sayback_json"):
+            given = [Path(argument.partition("::")[0]) for argument in config.args]
+            check_spared(Path(path), "--sayback-json", [*target.files, *given])
         self._known = load_known(selection.known)
         self._checking = Checking(target, collecting, getattr(config, "workerinput", {}).get("sayback_folder"))
         self._recorder = register(config, self._checking)

@@ -4,9 +4,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from sayback.policy.comparison import Difference
+from sayback.policy.comparison import Comparison, Difference
+from sayback.policy.costs import is_far_slower
 from sayback.policy.gate import compare
 from sayback.policy.pairing import is_broken
+from sayback.results.coverage import Judgement
 from sayback.results.ids import matches
 from sayback.results.record import CONTROL, FAILED, JUDGED, Report, Result
 
@@ -35,20 +37,36 @@ def standing(report: Report, ids: Collection[str], baseline: Report | None = Non
         return Standing("bad" if is_broken(report) else "skip", report.obstacle.message)
     results = [result for result in report.results if result.id in ids]
     if baseline:
-        worse, compared = _against(baseline, report)
+        comparison = compare(baseline, replace(report, stale=()))
+        worse, compared = _against(comparison)
         results = [result for result in results if result.id in compared]
         suspects = [result for result in results if result.id in worse]
+        if not suspects and baseline is not report and (why := _why_unmeasured(comparison, ids)):
+            return Standing("skip", why)
     else:
         suspects = [result for result in results if result.outcome in FAILED or result.cause]
     return _bad(suspects) or _unclear(suspects, results) or Standing("good")
 
 
-def _against(baseline: Report, report: Report) -> tuple[set[str], set[str]]:
+def _against(comparison: Comparison) -> tuple[set[str], set[str]]:
     """The ids that are worse than in the baseline, and all that could be compared."""
-    comparison = compare(baseline, replace(report, stale=()))
     worse = {each.id for each in (*comparison.regressions, *filter(_is_bad_change, comparison.changes))}
     differing = {each.id for each in (*comparison.changes, *comparison.fixes)}
     return worse, worse | differing | {result.id for result in comparison.same}
+
+
+def _why_unmeasured(comparison: Comparison, ids: Collection[str]) -> str:
+    """The builds of a search take no turns, so a cost counts as good unless it is far above the baseline's."""
+    befores = {result.id: result.measured for result in comparison.old.results}
+    for result in comparison.new.results:
+        gap, before = comparison.judgements.get(result.id, Judgement()).gap, befores.get(result.id)
+        if result.id not in ids or not (result.compares or result.measured) or not gap or gap.is_harmless:
+            continue
+        if not (before and result.measured and result.measured.kind == "cost"):
+            return gap.reason
+        if is_far_slower(before, result.measured):
+            return f"{result.id} is far above the baseline's, and only a gate can tell if that is chance"
+    return ""
 
 
 def _bad(suspects: Sequence[Result]) -> Standing | None:

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from sayback.files import read_json
 from sayback.models.store import ref_in_report
+from sayback.models.user_model import SPEED
 from sayback.policy.model_verdicts import ModelVerdict, Moves, of_a_gate, worst_first
 from sayback.policy.verdict import OUT_OF_DATE, Verdict, surprises
 from sayback.results import setup
 from sayback.results.coverage import NOT_COMPARED, Coverage, Found, Gap, Judgement, ModelCoverage, coverage_of
 from sayback.results.loading import check_result, checked, is_comparison, record_of
-from sayback.results.record import FAILED, FORMAT, SETUP, Report, Result, TargetInfo
+from sayback.results.record import FAILED, FORMAT, JUDGED, SETUP, Report, Result, TargetInfo
 from sayback.text import plural
 
 STOPPED = "stopped"  # the cause of a difference that is there because NEW's run could not go on
@@ -105,7 +106,8 @@ class Comparison:
         return [result for result in left_out if result.id in own and result.outcome in FAILED]
 
     @cached_property
-    def coverage(self) -> Coverage:
+    def judgements(self) -> dict[str, Judgement]:
+        """By id."""
         judgements = {result.id: self._as_before(result) for result in self.same}
         lists = {Found.WORSE: self.regressions, Found.BETTER: self.fixes, Found.CHANGED: self.changes}
         for found, differences in (*lists.items(), (Found.AS_BEFORE, self.races)):
@@ -113,7 +115,11 @@ class Comparison:
         for why, results in self.left_out.items():
             reason = f"{why.value} ({names_of(results)})"
             judgements |= {result.id: self._not_compared(result, why, reason) for result in results}
-        return coverage_of(self.new.plan, self.new.selection, judgements)
+        return judgements
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        return coverage_of(self.new.plan, self.new.selection, self.judgements)
 
     @cached_property
     def models(self) -> list[ModelVerdict]:
@@ -215,6 +221,8 @@ class Comparison:
 
     def _as_before(self, result: Result) -> Judgement:
         own = result.judgement
+        if own.found and result.compares and not result.measured:
+            return _unmeasured(result, "both sides fail", own)
         if own.found:
             return replace(own, found=Found.AS_BEFORE)
         return replace(own, accepted=self.new.judgements.get(result.id, own).accepted)
@@ -224,8 +232,10 @@ class Comparison:
         if why is LeftOut.DECLINED and (declined := after.gap or self.old.judgements[result.id].gap):
             reason = f"on {'NEW' if after.gap else 'OLD'}: {declined.reason}"
         failing = int(why is not LeftOut.OLD_ALONE and result.outcome in FAILED)
-        gap = Gap(1, NOT_COMPARED, reason, failing, after.applies and self.old.judgements.get(result.id, after).applies)
-        return Judgement(gap=gap, accepted=after.accepted, unloaded=after.unloaded)
+        # NEW has the gate's options, so it tells what applies. But no engine may talk itself out of being timed.
+        is_moot = not after.applies or not self.old.judgements.get(result.id, after).applies
+        gap = Gap(1, NOT_COMPARED, reason, failing, applies=after.applies or result.suite == SPEED)
+        return Judgement(gap=gap, accepted=after.accepted, unloaded=after.unloaded, undecided=is_moot)
 
     def _found(self) -> str:
         kinds = {
@@ -251,14 +261,27 @@ def _judgement_of(difference: Difference, found: Found) -> Judgement:
     """What OLD could not serve and NEW does is better, though there is nothing to compare it with."""
     old, new = difference.old, difference.new
     before, after = old.judgement, replace(new.judgement, accepted=difference.accepted or new.is_listed)
+    is_compared = bool(old.measured and new.measured)
+    could_be = old.outcome in JUDGED and not old.load_failed and not old.cause
+    if new.compares and could_be and not is_compared and found is not Found.WORSE and not difference.accepted:
+        if old.measured:
+            return replace(_unmeasured(new, "NEW gives nothing for", after), undecided=False)
+        return _unmeasured(old, "OLD fails", after)
     if after.gap:
         return replace(after, gap=replace(after.gap, reason=f"on NEW: {after.gap.reason}"))
     if before.gap and found is not Found.WORSE and not (old.is_blocked or before.unloaded):
         gap = replace(before.gap, reason=f"on OLD: {before.gap.reason}", failing=int(new.outcome in FAILED))
-        return Judgement(gap=gap, accepted=after.accepted)
+        return Judgement(gap=gap, accepted=after.accepted, no_route=before.no_route)
     if difference.accepted:
         return replace(after, found=Found.WORSE)
     return replace(after, found=found if difference.confirmed else Found.AS_BEFORE)
+
+
+def _unmeasured(result: Result, what: str, judgement: Judgement) -> Judgement:
+    """A failure ends a measurement, so it hides whatever the rest would have shown."""
+    why = result.observed if result.outcome in FAILED else result.message
+    gap = Gap(1, NOT_COMPARED, f"{what} {result.check_or_id} ({why}), so nothing of it is compared")
+    return Judgement(gap=gap, accepted=judgement.accepted, unloaded=judgement.unloaded, undecided=True)
 
 
 def _is_unlisted_failure(result: Result) -> bool:

@@ -97,10 +97,13 @@ def is_fine(old: Measurement, new: Measurement) -> bool:
     return bool(ratio and ratio.is_fine) and not spikes(old, new)
 
 
+def is_far_slower(old: Measurement, new: Measurement) -> bool:
+    return statistics.median(new.samples) / statistics.median(old.samples) > 2 * allowed_ratio(old, new)
+
+
 def is_alarming(old: Measurement, new: Measurement) -> bool:
     """Not proven worse, and yet too much so for a gate to pass over."""
-    slower = statistics.median(new.samples) / statistics.median(old.samples)
-    return spikes(old, new) > 1 or (took_turns(old, new) and slower > 2 * allowed_ratio(old, new))
+    return spikes(old, new) > 1 or (took_turns(old, new) and is_far_slower(old, new))
 
 
 def wants_another_round(old: Measurement, new: Measurement) -> bool:

@@ -18,6 +18,7 @@ from sayback.policy.losses import with_lost_devices, with_lost_fields
 from sayback.policy.measurements import compare_measurements
 from sayback.policy.pairing import Pairing, is_broken, is_cut_off, paired
 from sayback.policy.verdict import only_controls_failed
+from sayback.results.harm import harm_of, is_worse
 from sayback.results.record import FAILED, JUDGED, SETUP, Level, Report, Result
 
 
@@ -65,7 +66,7 @@ def concluded(comparison: Comparison) -> Comparison:
     listed = {each.id: each.new for each in regressions if each.new.is_listed}
     blocking, excused = [], []
     for each in regressions:
-        follows_a_listed_one = each.cause in listed and each.new.fault in ("", listed[each.cause].fault)
+        follows_a_listed_one = each.cause in listed and not _does_more_harm(each.new, listed[each.cause])
         if each.id not in listed and not follows_a_listed_one:
             blocking.append(each)
         elif _is_worse_than_its_entry_knows(each):
@@ -79,6 +80,10 @@ def concluded(comparison: Comparison) -> Comparison:
         fixes=under_one_cause(under_prerequisites(comparison.fixes)),
         changes=under_one_cause([*excused, *following]),
     )
+
+
+def _does_more_harm(result: Result, cause: Result) -> bool:
+    return result.outcome in FAILED and (cause.outcome not in FAILED or is_worse(harm_of(result), harm_of(cause)))
 
 
 def _is_worse_than_its_entry_knows(found: Difference) -> bool:

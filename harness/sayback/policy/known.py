@@ -120,7 +120,8 @@ class Known:
 
     def applied(self, report: Report, stale: Iterable[str] = ()) -> Report:
         known = self.in_run(report)
-        results = tuple(known.judged(result, report.target) for result in known.unblocked(report.results))
+        judged = (known.judged(result, report.target) for result in known.unblocked(report.results))
+        results = tuple(replace(each, known="") if _fails_only_in_a_gate(each) else each for each in judged)
         return replace(report, results=results, stale=tuple(stale))
 
     def applied_to_gate(self, report: Report, stale: Iterable[str] = ()) -> Report:
@@ -205,6 +206,11 @@ def _file(path: Path) -> Path:
         hint = f"It has those of {', '.join(shipped)}. `sayback known TARGET` writes a file of your own."
         raise UsageError(f"{path}: no such file, and sayback ships no known failures of that name", hint)
     return shipped[path.name]
+
+
+def _fails_only_in_a_gate(result: Result) -> bool:
+    """Its pass in a run disproves no entry."""
+    return result.outcome == "pass" and bool(result.measured or result.fields)
 
 
 def _excused(result: Result, entries: Sequence[Entry]) -> Result:

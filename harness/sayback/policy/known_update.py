@@ -11,6 +11,7 @@ from sayback.policy.known import Entry, Known, number_of, without
 from sayback.results.harm import HARMS, alike, harm_of, is_worse
 from sayback.results.merging import is_intermittent
 from sayback.results.record import FUZZ, SKIPPED, Report, Result, id_tree
+from sayback.selection import distinct
 from sayback.text import clipped, shown
 
 _SEEN = "expected "  # how a reason starts that sayback wrote
@@ -115,11 +116,11 @@ class _Run:
         groups: dict[tuple[str, str], list[Result]] = defaultdict(list)
         for result in failing:
             groups[result.check_or_id, harm_of(result)].append(result)
-        for (check, harm), group in groups.items():
+        for (_, harm), group in groups.items():
             entry = self._worded("failure", group, _seen(group[0]))
             racing = any(map(is_intermittent, group))
             if racing or group[0].suite == FUZZ:  # a race, or a cause that a search found, may show on any route
-                entry = replace(entry, patterns=(check,))
+                entry = replace(entry, patterns=distinct(result.widest_pattern for result in group))
             yield replace(entry, harm=harm, intermittent=racing)
 
     def unjudged(self, results: Iterable[Result]) -> Iterator[Entry]:

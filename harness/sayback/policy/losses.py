@@ -32,7 +32,9 @@ def with_lost_devices(old: Report, new: Report) -> tuple[Report, Report]:
 def _has_left_the_gpu(before: Device, after: Device) -> bool:
     if not before.is_gpu:
         return False
-    return not after.is_gpu or (before.offloaded == before.layers > 0 and after.offloaded < after.layers)
+    if before.offloaded == before.layers > 0:
+        return not after.is_gpu or after.offloaded < after.layers
+    return not after.is_gpu or (after.layers > 0 and after.offloaded < before.offloaded / 2)  # a fit varies by chance
 
 
 def with_lost_fields(old: Report, new: Report) -> Report:

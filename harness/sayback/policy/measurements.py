@@ -14,6 +14,7 @@ from sayback.text import shared_start, some
 
 _BEFORE, _AFTER = 30, 90  # characters that are shown around a difference
 _MOST_NAMED = 10
+_NOISE_SAMPLES = 3  # the noise is a median over at least about so many prefixes
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def compare_measurements(old: Report, new: Report) -> tuple[Report, Report]:
         ruling = _ruling(before.measured, after.measured)
         if isinstance(ruling, _Worse):
             details: dict[str, Any] = vars(ruling) | {"harm": ruling.harm.value}
-            afters[after.id] = replace(after, outcome="fail", level="must", **details)
+            afters[after.id] = replace(after, outcome="fail", level="must", runs={}, **details)
         elif ruling:
             befores[after.id], afters[after.id] = _without_verdict(before, ruling), _without_verdict(after, ruling)
     return replace(old, results=tuple(befores.values())), replace(new, results=tuple(afters.values()))
@@ -90,6 +91,8 @@ def _prompt(old: Measurement, new: Measurement) -> Ruling:
 def _odds(old: Measurement, new: Measurement) -> Ruling:
     """Each text, then each prefix, and then all prefixes together."""
     texts = text_distances(old, new)
+    if worse := _refuses_more(old, new):
+        return worse
     if not texts:
         return _Unknown("OLD gave no logprobs for these texts")
     if far := [text for text in texts if text.typical > limit_for(old, len(text.all))]:
@@ -98,7 +101,9 @@ def _odds(old: Measurement, new: Measurement) -> Ruling:
     if far := [text for text in texts if text.largest > limit_for(old, 1)]:
         return _too_far(f"at a prefix of {_named(far)}", max(text.largest for text in far), limit_for(old, 1))
     limit = limit_for(old, sum(len(text.all) for text in texts))
-    return _too_far("over all texts", overall(texts), limit) if overall(texts) > limit else None
+    if overall(texts) > limit:
+        return _too_far("over all texts", overall(texts), limit)
+    return _disagrees_with_itself(old, new, limit_for(old, _NOISE_SAMPLES))
 
 
 def _too_far(where: str, distance: float, limit: float) -> _Worse:
@@ -106,10 +111,27 @@ def _too_far(where: str, distance: float, limit: float) -> _Worse:
     return _Worse(message, f"logprobs within {limit:.3f} of OLD's", f"a distance of {distance:.3f}")
 
 
+def _refuses_more(old: Measurement, new: Measurement) -> _Worse | None:
+    if refused := sorted(set(new.too_long) - set(old.too_long)):
+        return _Worse(f"on text {refused[0]}", "it fits the context, as on OLD", "it is too long", Harm.SERVER_ERROR)
+    return None
+
+
+def _disagrees_with_itself(old: Measurement, new: Measurement, limit: float) -> _Worse | None:
+    """Only the noise has been through token-by-token decoding, or for vectors through a batch of texts."""
+    allowed = max(limit, MARGIN * old.noise)
+    if new.noise <= allowed:
+        return None
+    ways = "a text alone and in a batch" if new.vectors else "generating some tokens and reading them in one batch"
+    return _Worse(f"between {ways}", f"a distance within {allowed:.3g}", f"a distance of {new.noise:.3g}")
+
+
 def _vectors(old: Measurement, new: Measurement) -> Ruling:
+    if worse := _refuses_more(old, new):
+        return worse
     far = [text for text in text_distances(old, new) if text.largest > old.limit]
     if not far:
-        return None
+        return _disagrees_with_itself(old, new, old.limit)
     message, largest = f"on {_named(far)}", max(text.largest for text in far)
     return _Worse(message, f"each element within {old.limit:.1e} of OLD's", f"an error of {largest:.1e}")
 
@@ -151,7 +173,7 @@ def _cost(old: Measurement, new: Measurement) -> Ruling:
     if ratio:
         why = f"this machine is too noisy to tell: the {cost.title} is {ratio}"
     elif costs.took_turns(old, new):
-        why = f"the time budget did not last for {costs.FEWEST_ROUNDS} rounds; raise --time-budget"
+        why = f"fewer than {costs.FEWEST_ROUNDS} rounds were finished; if neither side failed, raise --time-budget"
     else:
         why = "speed is compared only where OLD and NEW take turns, so not with a saved report or after an interrupt"
     return _Unknown(f"{seen}; {why}", alarming=True) if costs.is_alarming(old, new) else _Unknown(why)

@@ -57,13 +57,18 @@ class Judgement:
     gap: Gap | None = None
     accepted: bool = False  # the known-failures file lists it, or what keeps it from a verdict
     unloaded: str = ""  # why its model was not loaded, if it was not
+    no_route: bool = False  # the engine lacks the route, and not just what one check needs of it
     shows_the_model: bool = False  # a check that can fail got a reply from its model
     shows_answers: bool = False  # it holds the model's logprobs, vectors or greedy reply
-    undecided: bool = False  # a cost that was measured, and gives no cause for alarm
+    undecided: bool = False  # a gap that gives no cause for alarm, if it is about speed
 
     @property
     def is_evidence(self) -> bool:
         return bool(self.found) and not self.unloaded
+
+    @property
+    def is_harmless(self) -> bool:
+        return bool(self.gap and self.gap.is_harmless)
 
     @property
     def applies(self) -> bool:
@@ -149,7 +154,8 @@ class _Ledger:
             if why := _why_no_evidence(self._owed(line for line in self.plan.lines if line.suite == suite)):
                 yield f"the suite {suite} was not judged: {why}"
         for api in self.selection.apis:
-            if why := _why_no_evidence(self._owed(line for line in self.plan.lines if line.api == api)):
+            own = self._owed(line for line in self.plan.lines if line.api == api)
+            if why := _why_no_evidence([each for each in own if each.no_route or not each.is_harmless]):
                 yield f"the API {api} was not judged: {why}"
         if not any(each.is_evidence for each in self.judgements.values()):
             yield f"nothing was judged: {_why_no_evidence(list(self.judgements.values())) or 'no check ran'}"
@@ -223,7 +229,7 @@ def _why_not_judged(suite: str, own: Sequence[Judgement], *, named: bool) -> str
     if unloaded := [each.unloaded for each in own if each.unloaded]:
         return unloaded[0]
     if suite == SPEED and not named:
-        own = [each for each in own if not each.undecided and not (each.gap and each.gap.is_harmless)]
+        own = [each for each in own if not each.undecided and not each.is_harmless]
     gaps = _gathered(each.gap for each in own if each.gap)
     if suite in (MODEL, SPEED) and (open_gaps := [gap for gap in gaps if not gap.is_harmless]):
         return open_gaps[0].reason

@@ -7,12 +7,12 @@ from fnmatch import fnmatchcase
 
 
 class IdTree:
-    def __init__(self, checks: Mapping[str, str]) -> None:
-        """`checks` holds the check of each id."""
-        self._checks = checks
+    def __init__(self, widest: Mapping[str, str]) -> None:
+        """`widest` holds the widest pattern that may stand for each id."""
+        self._widest = widest
         self._under: dict[str, set[str]] = defaultdict(set)
         self._children: dict[str, set[str]] = defaultdict(set)
-        for name in self._checks:
+        for name in self._widest:
             for part in leading_parts(name):
                 self._under[part].add(name)
                 parent, _, last = part.rpartition("/")
@@ -20,16 +20,16 @@ class IdTree:
 
     def named_by(self, pattern: str) -> set[str]:
         if "*" in pattern:
-            return {name for name in self._checks if matches(pattern, name)}
+            return {name for name in self._widest if matches(pattern, name)}
         return self._under.get(pattern, set())
 
     def patterns(self, ids: Collection[str], idle: Collection[str] = ()) -> tuple[str, ...]:
-        """The shortest for these ids. None is wider than a check, or takes in another id that is not idle."""
+        """The shortest for these ids. None is too wide, or takes in another id that is not idle."""
         allowed = {*ids, *idle}
         found: dict[str, None] = {}
         for name in sorted(ids):
             for part in leading_parts(name):
-                if part == name or (len(part) >= len(self._checks[name]) and self._under[part] <= allowed):
+                if part == name or (len(part) >= len(self._widest[name]) and self._under[part] <= allowed):
                     found[part] = None
                     break
         return tuple(found)

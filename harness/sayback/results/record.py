@@ -12,6 +12,7 @@ import msgspec
 
 from sayback import __version__
 from sayback.errors import A_REPLY, UsageError, is_about_loading
+from sayback.models.store import ref_in_report
 from sayback.results.coverage import NOT_COUNTED, Coverage, Found, Gap, Judgement, coverage_of
 from sayback.results.divergence import LogitDivergence
 from sayback.results.ids import IdTree
@@ -93,6 +94,7 @@ class Result:
     applies: bool = True  # False of a `not-run` for which the user's model, target or options leave nothing to judge
     lacks: str = ""  # of an `unsupported`: "route" or "model", if the engine has none of the kind
     fields: bool = False  # what it observes is a reply's keys and types, of which NEW must lose none
+    compares: bool = False  # it only measures, so without a measurement from both sides a gate has not judged it
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Result":
@@ -101,6 +103,12 @@ class Result:
     @property
     def check_or_id(self) -> str:
         return self.check or self.id
+
+    @property
+    def widest_pattern(self) -> str:
+        """Of those that sayback writes. What holds for one of the user's models says nothing about another."""
+        start, model, _ = self.id.partition(f"/{self.model}/")
+        return f"{start}/{self.model}" if model and ref_in_report(self.model).kind else self.check_or_id
 
     @property
     def request_failed(self) -> bool:
@@ -130,7 +138,8 @@ class Result:
         if self.outcome not in JUDGED:
             gap = Gap(1, self.outcome, self.message, applies=self.applies)
             undecided = self.outcome == "not-run" and bool(self.measured and self.measured.kind == "cost")
-            return Judgement(gap=gap, accepted=self.is_listed, unloaded=unloaded, undecided=undecided)
+            no_route = self.lacks == "route"
+            return Judgement(None, gap, self.is_listed, unloaded, no_route, undecided=undecided)
         if self.pending:
             return Judgement(gap=Gap(1, NOT_COUNTED, "newer than the known-failures file", int(self.outcome == "fail")))
         return Judgement(
@@ -161,10 +170,9 @@ class Result:
 
     def as_pass(self) -> "Result":
         """A pass of the same case, with nothing of how this run ended."""
+        same = {name: getattr(self, name) for name in ("edition", "api", "control", "fields", "compares")}
         about = (self.check, self.route, self.model, self.claim, self.source, self.revision)
-        return Result(
-            self.id, self.suite, self.level, "pass", *about, edition=self.edition, api=self.api, control=self.control
-        )
+        return Result(self.id, self.suite, self.level, "pass", *about, **same)
 
 
 @dataclass(frozen=True)
@@ -240,7 +248,7 @@ class Stopwatch:
 
 
 def id_tree(results: Iterable[Result]) -> IdTree:
-    return IdTree({result.id: result.check_or_id for result in results})
+    return IdTree({result.id: result.widest_pattern for result in results})
 
 
 def in_order(results: Iterable[Result]) -> tuple[Result, ...]:

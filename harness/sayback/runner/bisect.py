@@ -42,8 +42,11 @@ def mark_commit(
     """The mark of whatever the checkout now builds."""
     cases = _followed(settings, selection, patterns)
     ids = {case.id for case in cases}
-    if not good and all(case.level == "observed" for case in cases):
-        raise UsageError("an `observed` check never fails", "Give a good build's report with --good.")
+    if not good and all(case.level == "observed" or case.compares for case in cases):
+        raise UsageError(
+            "an `observed` check, or one that only measures, never fails alone",
+            "Give a good build's report with --good.",
+        )
     if good and not any(result.id in ids for result in good.results):
         raise UsageError("the --good report holds no result of this check")
     if build and not _builds(build):

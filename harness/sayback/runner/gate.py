@@ -1,25 +1,31 @@
 """Gating an upgrade: judge both sides, compare them, and run what differs again."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 
 from sayback.checks.judge import Suspicions
-from sayback.errors import NoVerdict
-from sayback.models.user_model import user_models
+from sayback.errors import NotRun, NoVerdict
+from sayback.models.real import RealSpec
+from sayback.models.ref import ModelRef
+from sayback.models.store import ModelStore
+from sayback.models.twin.spec import TwinSpec
+from sayback.models.user_model import UserModel, user_models
 from sayback.policy.comparison import Comparison
 from sayback.policy.gate import compare, concluded, contrasted
 from sayback.policy.known import load_known
-from sayback.policy.losses import with_lost_fields
 from sayback.policy.reruns import confirmed
+from sayback.probes.weights.texts import digest, own_texts
 from sayback.results.ids import matches
-from sayback.results.plan import Plan, merged_plan
-from sayback.results.record import Report
-from sayback.runner.cases import Existing, ids_named, stale_entries
+from sayback.results.plan import Line, Plan, merged_plan
+from sayback.results.record import Report, Result
+from sayback.runner.cases import Existing, every_case, ids_named, stale_entries
 from sayback.runner.pytest_session import Progress
 from sayback.runner.run import Runner
 from sayback.runner.sides import Side, reports_of
 from sayback.selection import Selection
+from sayback.settings import Settings
+from sayback.targets import reaper
 from sayback.text import plural
 
 Watch = Callable[[str], AbstractContextManager[Progress | None]]  # shows the progress of a stage, given its title
@@ -38,7 +44,7 @@ def run_gate(
         return compare(*reports)
     if unmet := [name for name in rules.require if not any(matches(name, each.id) for each in reports[1].results)]:
         ids_named(unmet, Existing.of(selection, rules, *reports).cases)
-    before, after = contrasted(reports[0], _owing(reports[1], selection))
+    before, after = contrasted(reports[0], _owing(reports[1], selection, rules) if new.saved else reports[1])
     judged = known.applied_to_gate(before), known.applied_to_gate(after, stale_entries(known, selection, rules, after))
     comparison = compare(*judged, require=rules.require, strict=rules.strict)
     suspicions = _suspicions(comparison)
@@ -50,9 +56,8 @@ def run_gate(
             again = Runner(workers, shown, suspicions).raw_reports(live, selection.only(ids) if ids else selection)
         if any(report.partial for report in again):
             raise KeyboardInterrupt
-        if not new.saved:
-            again[-1] = with_lost_fields(before, again[-1])
-        return [None if side.saved else known.applied_to_gate(again.pop(0)) for side in sides]
+        both = contrasted(*(side.saved or again.pop(0) for side in sides))
+        return [None if side.saved else known.applied_to_gate(each) for side, each in zip(sides, both, strict=True)]
 
     try:
         comparison = confirmed(comparison, rerun, (not old.saved, not new.saved))
@@ -81,11 +86,45 @@ def _suspicions(comparison: Comparison) -> Suspicions:
     return Suspicions(hangs, frozenset(crashes))
 
 
-def _owing(report: Report, selection: Selection) -> Report:
-    """A saved report also owes what the gate's own options name."""
-    own, models = report.selection, [model.name for model in user_models(selection.for_models) if model.is_named]
+def _owing(saved: Report, selection: Selection, settings: Settings) -> Report:
+    """A saved NEW also owes what the gate's own options name."""
+    models = user_models(selection.for_models)
+    _check_inputs(saved, models, settings)
+    own, lacking = saved.selection, []
+    if (selection.suites or selection.apis) and not selection.keyword:
+        lacking = list(_lacking(saved, selection, every_case(selection, settings)))
+    lines = tuple(Line(each.suite, each.api, ids=(each.id,)) for each in lacking)
     return replace(
-        report,
+        saved,
+        results=(*saved.results, *lacking),
         selection=replace(own, suites=selection.suites or own.suites, apis=selection.apis or own.apis),
-        plan=merged_plan([report.plan, Plan(named=tuple(models))]),
+        plan=merged_plan([saved.plan, Plan(lines, named=tuple(model.name for model in models if model.is_named))]),
     )
+
+
+def _lacking(saved: Report, selection: Selection, cases: Sequence[Result]) -> Iterator[Result]:
+    """One unjudged result for each named suite and API of which the report has nothing."""
+    suites, apis = {each.suite for each in saved.results}, {each.api for each in saved.results}
+    firsts: dict[str, Result] = {}
+    for case in cases:
+        if case.suite in selection.suites and case.suite not in suites:
+            firsts.setdefault(case.suite, case)
+        elif case.suite in suites and case.api in selection.apis and case.api not in apis:
+            firsts.setdefault(f"--api {case.api}", case)
+    for case in firsts.values():
+        yield replace(case, message="the saved report lacks it", skipped_by="sayback")
+
+
+def _check_inputs(saved: Report, models: Sequence[UserModel], settings: Settings) -> None:
+    """No engine is going to see these models and texts, so the report must have been made of them."""
+    store, hint = ModelStore(replace(settings, any_model=False), reaper.scratch()), "Give NEW as a target."
+    for model in models:
+        for ref in (ModelRef(model.name, TwinSpec), ModelRef(model.name, RealSpec)):
+            with suppress(NotRun):
+                spec = store.model(ref).spec if str(ref) in saved.fixtures else None
+                if spec and spec.fingerprint != saved.fixtures[str(ref)]:
+                    raise NoVerdict(f"NEW's report was made with another file for {model.name}", hint)
+    if settings.texts and not any(model.texts for model in models):
+        subjects = {result.measured.subject for result in saved.results if result.measured}
+        if subjects and digest(own_texts(settings.texts)) not in subjects:
+            raise NoVerdict("NEW's report was not made with these --texts", hint)

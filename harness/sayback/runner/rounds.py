@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from sayback.checks.evidence import kept
 from sayback.engine.session import session_with
-from sayback.errors import A_REPLY, CrashedAtStart, Failure, Harm, NoVerdict, SaybackError
+from sayback.errors import A_REPLY, CrashedAtStart, Declined, Failure, Harm, SaybackError
 from sayback.exchange import Route
 from sayback.models.store import ref_in_report
 from sayback.policy.costs import MOST_ROUNDS, USUAL_ROUNDS, wants_another_round
@@ -58,7 +58,7 @@ class _Side:
     def results(self, mark: str) -> list[Result]:
         costs = self.costs(mark)
         results = [replace(each, measured=costs[each.measured.subject]) for each in self.firsts if each.measured]
-        if not isinstance(self.mishap, Failure | NoVerdict):
+        if not self.mishap or isinstance(self.mishap, Declined):
             return results
         failure = _as_failure(self.mishap)
         failed = replace(
@@ -117,7 +117,7 @@ def _rounds(
         return [old.results(mark), new.results(mark)]
 
 
-def _as_failure(error: Failure | NoVerdict) -> Failure:
+def _as_failure(error: Failure | SaybackError) -> Failure:
     """The engine has served this model before, so it is at fault if it now cannot be had."""
     if isinstance(error, Failure):
         return error

@@ -77,7 +77,8 @@ class Runner:
         for job, parts in zip(jobs, sides, strict=True):
             parts.append(unstarted(job.target) if _was_interrupted(sides) else execute(job, self.progress))
         reports = list(map(_merged, sides))
-        if len(jobs) == 2 and not _was_interrupted(sides):
+        is_a_repeat = selection.ids is not None and jobs[0].target.settings.repeat > 1
+        if len(jobs) == 2 and not is_a_repeat and not _was_interrupted(sides):
             reports = alternated([job.target for job in jobs], reports, self.progress)
         return list(map(stopwatch.stamped, reports))
 

@@ -2,17 +2,14 @@
 
 import os
 import re
-import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sayback.checks.evidence import obstacle_of
 from sayback.errors import NoVerdict, UsageError, suggestion
 from sayback.exchange import Api
-from sayback.models.miniatures import agreed
-from sayback.models.user_model import user_models
+from sayback.models.store import ref_in_report
 from sayback.policy.comparison import load_record
 from sayback.policy.gate import new_side_of
 from sayback.policy.pairing import narrowed
@@ -36,20 +33,6 @@ class Side:
     @property
     def settings(self) -> Settings:
         return self.target.settings
-
-    @property
-    def files(self) -> list[Path]:
-        """What the side reads, and so no output may replace. Any word of the target may name a file."""
-        settings, command = self.settings, self.target.command
-        names = [settings.known, settings.config, str(self.target.config.path or ""), settings.texts, settings.target]
-        names += [settings.model, settings.embedding_model, *settings.fixtures]
-        names += [str(agreed.path_for(table)) for table in settings.fixtures if Path(table).name]
-        names += re.split(r"[\s=:,'\"]+", f"{settings.target} {settings.engine_args}")
-        with suppress(ValueError):
-            names += shlex.split(f"{settings.target.partition(':')[2]} {settings.engine_args}")
-        names += [*command.generating, *command.embedding] if command else []
-        own = [file for model in user_models(settings.for_models) for file in model.files]
-        return [*(Path(name) for name in names if name), *own]
 
     def stand_in(self, error: NoVerdict | None) -> Report:
         """The side's report where the work ended without one: through this error, or else by an interrupt."""
@@ -112,5 +95,12 @@ def _selected_ids(results: Sequence[Result], selection: Selection, settings: Set
     apis = [api.value for api in selection.named_apis or Api]
     ids = {result.id for result in results if result.suite in (selection.suites or suites) and result.api in apis}
     if selection.keyword:
-        ids &= {case.id for case in every_case(selection, settings, selection.keyword)}
+        matching = {case.id for case in every_case(selection, settings, selection.keyword)}
+        ids &= {result.id for result in results if result.id in matching or _for_any_model(result) in matching}
     return ids
+
+
+def _for_any_model(result: Result) -> str:
+    """The id that the case has where --for names no model."""
+    kind = ref_in_report(result.model).kind
+    return result.id.replace(f"/{result.model}/", f"/{kind.kind}/") if kind else result.id

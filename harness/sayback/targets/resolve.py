@@ -10,9 +10,11 @@ from typing import Any
 
 from sayback.config import Config, find_config
 from sayback.errors import UsageError, suggestion
+from sayback.models.miniatures import agreed
 from sayback.models.remote import local_source
 from sayback.models.store import ModelStore
 from sayback.models.twin.spec import check_usable
+from sayback.models.user_model import user_models
 from sayback.redaction import MASK, public_name
 from sayback.results.record import TargetInfo
 from sayback.results.setup import Setup
@@ -68,6 +70,20 @@ class Resolved:
         if setup and self.installable and self.installable.commit:
             setup = replace(setup, build=self.installable.commit)
         return TargetInfo(self.name, self.settings.label, version, setup, self.options)
+
+    @property
+    def files(self) -> list[Path]:
+        """What a run reads, and so no output may replace. Any word of the target may name a file."""
+        settings, command = self.settings, self.command
+        names = [settings.known, settings.config, str(self.config.path or ""), settings.texts, settings.target]
+        names += [settings.model, settings.embedding_model, *settings.fixtures]
+        names += [str(agreed.path_for(table)) for table in settings.fixtures if Path(table).name]
+        names += re.split(r"[\s=:,'\"]+", f"{settings.target} {settings.engine_args}")
+        with suppress(ValueError):
+            names += shlex.split(f"{settings.target.partition(':')[2]} {settings.engine_args}")
+        names += [*command.generating, *command.embedding] if command else []
+        own = [file for model in user_models(settings.for_models) for file in model.files]
+        return [*(Path(name) for name in names if name), *own]
 
     def changed(self, **values: Any) -> "Resolved":
         return replace(self, settings=replace(self.settings, **values))

@@ -1,5 +1,6 @@
 """The instrument `real_model`: requests to the user's own weights, within the time budget."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sayback.errors import Declined, Failure, Inapplicable, Unsupported
-from sayback.exchange import Api, Reply, Request, Route
+from sayback.exchange import Api, Problem, Reply, Request, Route
 from sayback.features import Feature
 from sayback.models.real import RealSpec
 from sayback.models.spec import Purpose
@@ -15,8 +16,13 @@ from sayback.models.twin.keys import TEMPLATE
 from sayback.models.user_model import user_models
 from sayback.probes.probe import Probe
 from sayback.probes.weights import texts
+from sayback.script import bytes_of
 
-_SAMPLE = 120  # characters
+_SAMPLE, _FITS_ANY_CONTEXT = 120, 100  # bytes
+_ABOUT_LENGTH = re.compile(
+    r"(?i)context[ _](size|length|window)|exceeds? .{0,40}context|n_ctx|too l(ong|arge)|model_len"
+)
+_ABOUT_A_BYTE = re.compile(r"(?i)failed to parse input|invalid utf-?8|does not match the expected")
 
 
 class TooLong(Unsupported):
@@ -86,6 +92,24 @@ class RealModel(Probe):
     def complete(self, prompt: str, limit: int = 1, **options: Any) -> Reply:
         return self._within_budget(Request(Route.COMPLETION, {"prompt": prompt, **self._greedy(limit), **options}))
 
+    def complete_in_letters(self, prompt: str, limit: int, **options: Any) -> Reply:
+        """For an engine with grammars, where the model's own choice would be an unfinished or an invalid character."""
+        return self.complete(prompt, limit, grammar="root ::= [a-z]+", **options)
+
+    def complete_anyhow(self, prompt: str, limit: int, **options: Any) -> Reply:
+        """Some builds fail on an invalid byte in a reply. That is the finding of the suite `utf8`."""
+        try:
+            return self.complete(prompt, limit, **options)
+        except Failure as failure:
+            if failure.fault or not self.has_grammars or not _ABOUT_A_BYTE.search(str(failure.observed)):
+                raise
+        return self.complete_in_letters(prompt, limit, **options)
+
+    @property
+    def has_grammars(self) -> bool:
+        """And applies them after it has taken the logprobs, as llama-server does."""
+        return self.has("grammar") and self.has("cache_prompt")
+
     def chat(self, messages: Sequence[Any], limit: int = 1) -> Reply:
         self.needs_generation()
         if len(messages) > 1:
@@ -118,6 +142,12 @@ class RealModel(Probe):
         if time.monotonic() - start > budget:
             raise Declined(f"the time budget of {budget:g} s is spent", "Raise --time-budget")
         reply = self.attempt(request)
-        if reply.problem and reply.problem.is_about_context:
+        if reply.problem and _is_too_long(request, reply.problem):
             raise TooLong("the text does not fit the context")
         return self.accepted(reply)
+
+
+def _is_too_long(request: Request, problem: Problem) -> bool:
+    """A short text fits any context, whatever an error says."""
+    size = len(bytes_of(str(request.fields.get("prompt") or request.fields.get("input") or request.fields)))
+    return problem.is_answer and size > _FITS_ANY_CONTEXT and bool(_ABOUT_LENGTH.search(problem.message))

@@ -79,15 +79,15 @@ def _least(measure: Callable[[], float]) -> float:
 
 def _prompt_time(model: RealModel) -> float:
     prompt = _unseen_prompt(model)
-    seconds, reply = _timed(lambda: model.embed(prompt) if model.embeds else model.raw().complete(prompt))
+    seconds, reply = _timed(lambda: model.embed(prompt) if model.embeds else model.raw().complete_anyhow(prompt, 1))
     return seconds / ((reply.usage and reply.usage.prompt_tokens) or len(prompt.split()))
 
 
 def _generation_time(raw: RealModel) -> float:
     """0 if the reply is too short to tell."""
     options = {"ignore_eos": True} if raw.has("ignore_eos") else {}
-    raw.complete(_COUNTING)
-    seconds, reply = _timed(lambda: raw.complete(_COUNTING, _REPLY_TOKENS, **options))
+    raw.complete_anyhow(_COUNTING, 1)
+    seconds, reply = _timed(lambda: raw.complete_anyhow(_COUNTING, _REPLY_TOKENS, **options))
     count = (reply.usage and reply.usage.completion_tokens) or 0
     return seconds / count if count >= _REPLY_TOKENS // 4 else 0.0
 

@@ -25,7 +25,6 @@ _STARTS = (texts.PROSE.partition(" kept")[0], texts.PROSE.partition(" every")[0]
 # With quantized weights an engine also rounds what it multiplies them by, so that any change of order shows.
 _ODDS_FLOOR = {False: 0.02, True: 0.12}
 _UNRELATED = "0 1 2 3"
-_WHOLE_CHARACTERS = "root ::= [a-z]+"
 
 
 def measured_odds(model: RealModel, given: Texts, *, start: float = 0.0, private: bool = False) -> Measurement:
@@ -67,7 +66,7 @@ def measured_cache(model: RealModel) -> Measurement:
     for place in texts.cuts(texts.PROSE, 7, start=0.3):
         prompt = texts.PROSE[:place]
         fresh = _after(model, prompt, fresh=True)
-        model.raw().complete(prompt[: prompt.rindex(" ", 0, place - 10)] + " and so on, and so forth", limit=3)
+        model.raw().complete_anyhow(prompt[: prompt.rindex(" ", 0, place - 10)] + " and so on, and so forth", limit=3)
         if fresh:
             distances.append(distance(fresh, _after(model, prompt)))
     if not distances:
@@ -158,10 +157,10 @@ def _generated(model: RealModel, prompt: str, limit: int, *, fresh: bool) -> Rep
         options["cache_prompt"] = False
     elif fresh:
         raw.complete(_UNRELATED)
-    reply = raw.complete(prompt, limit, **options)
+    reply = raw.complete_anyhow(prompt, limit, **options)
     has_gaps = len(reply.choice.logprobs) < ((reply.usage and reply.usage.completion_tokens) or 1)
-    if has_gaps and raw.has("cache_prompt") and raw.has("grammar"):
-        return raw.complete(prompt, limit, grammar=_WHOLE_CHARACTERS, **options)
+    if has_gaps and raw.has_grammars:
+        return raw.complete_in_letters(prompt, limit, **options)
     return reply
 
 
