@@ -18,7 +18,7 @@ import engines
 from command import sayback
 from sayback import Settings, build, load_spec
 from sayback.cli import main
-from sayback.targets import config
+from sayback.targets import named
 from sayback.targets.launch import answers, command, launch
 from sayback.targets.llama_server import serving_flags
 from sayback.targets.process import Process
@@ -116,7 +116,7 @@ def test_links_lead_somewhere(page):
 def test_every_key_of_a_named_target_is_listed():
     page = (ROOT / "docs" / "targets.md").read_text(encoding="utf-8")
     assert [
-        each.encode_name for each in msgspec.structs.fields(config._TargetTable) if f"`{each.encode_name}`" not in page
+        each.encode_name for each in msgspec.structs.fields(named._TargetTable) if f"`{each.encode_name}`" not in page
     ] == []
 
 

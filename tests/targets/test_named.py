@@ -11,8 +11,9 @@ from command import sayback
 from programs.configs import SERVE, named
 from reference import serving
 from sayback import Settings, UsageError, run
+from sayback.config import find_config
 from sayback.paths import SUITES
-from sayback.targets.named import read_config
+from sayback.targets.named import named_targets
 from sayback.targets.resolve import open_target, resolve
 
 FEW = "end_token_first or (vector_comes_back and not encoder-)"
@@ -27,7 +28,7 @@ def folder(tmp_path, monkeypatch):
 
 def opened(folder, text, **given):
     (folder / "sayback.toml").write_text(text, encoding="utf-8")
-    return read_config("").entries["mine"].applied(Settings(target="mine", **given))
+    return named_targets(find_config(""))["mine"].applied(Settings(target="mine", **given))
 
 
 def outcomes(path):
@@ -131,7 +132,7 @@ def test_a_file_as_windows_saves_it(folder, encoding):
 
 def test_files_that_are_not_about_this_target_are_no_obstacle(folder):
     (folder / "pyproject.toml").write_text("[project\n")
-    assert read_config("").entries == {}
+    assert named_targets(find_config("")) == {}
     (folder / "sayback.toml").write_text("[targets\n")
     open_target(Settings(target="http://127.0.0.1:1")).close()
 

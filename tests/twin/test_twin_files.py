@@ -173,8 +173,6 @@ def test_unusable_template_is_refused(tmp_path, source, words):
         check_usable([str(tmp_path / "mine.jinja")], [])
 
 
-
-
 @pytest.mark.parametrize("text", ["[]", '{"model": {"merges": [], "vocab": 1}}', '{"model": {"type": "Unigram"}}', "{"])
 def test_foreign_tokenizer_file_is_refused(tmp_path, text):
     (tmp_path / "tokenizer.json").write_text(text)
