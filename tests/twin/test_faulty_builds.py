@@ -146,7 +146,8 @@ def test_model_that_loads_on_neither_side_has_no_verdict(suite, tmp_path):
 
 
 def test_measurements_are_compared_after_a_load_that_failed_by_chance(folder, faulty):
-    new = f"{faulty('def at_start(): start > 1 or sys.exit(1)')} --rope-freq-base 10"
+    new = faulty("def at_start(): start > 1 or 'mine.gguf' not in str(arguments) or sys.exit(1)")
+    new += " --rope-freq-base 10"
     done, record = gate(folder, "old.json", new, *YOURS)
     assert "model/odds_on_your_texts_are_as_before" in {each["new"]["check"] for each in record["regressions"]}, (
         done.output

@@ -10,12 +10,13 @@ from sayback.checks.evidence import obstacle_of
 from sayback.errors import NoVerdict, UsageError, suggestion
 from sayback.exchange import Api
 from sayback.models.store import ref_in_report
+from sayback.models.user_model import FOR_SUITES
 from sayback.policy.comparison import load_record
 from sayback.policy.gate import new_side_of
 from sayback.policy.pairing import narrowed
 from sayback.results.loading import raw
 from sayback.results.record import Report, Result
-from sayback.runner.cases import every_case
+from sayback.runner.cases import blank_results, every_case
 from sayback.runner.run import Runner, unstarted
 from sayback.selection import Selection
 from sayback.settings import Settings
@@ -96,6 +97,9 @@ def _selected_ids(results: Sequence[Result], selection: Selection, settings: Set
     ids = {result.id for result in results if result.suite in (selection.suites or suites) and result.api in apis}
     if selection.keyword:
         matching = {case.id for case in every_case(selection, settings, selection.keyword)}
+        if any(result.suite in FOR_SUITES for result in results):
+            of_no_model = Selection(suites=FOR_SUITES, all=True, keyword=selection.keyword)
+            matching |= {case.id for case in blank_results(of_no_model, settings)}
         ids &= {result.id for result in results if result.id in matching or _for_any_model(result) in matching}
     return ids
 
