@@ -1,5 +1,7 @@
 """`sayback add`."""
 
+from os.path import relpath
+
 import click
 
 
@@ -18,5 +20,5 @@ def add(source: str, name: str, config: str) -> None:
     from sayback.text import visible
 
     added = add_model(source, name, find_config(config))
-    size = added.file.stat().st_size / 1e6
-    click.echo(visible(f"{added.name}: saved {added.file} ({size:.2g} MB), and listed it in {added.config}"))
+    size, file, listing = added.file.stat().st_size // 1000 + 1, relpath(added.file), relpath(added.config)
+    click.echo(visible(f"{added.name}: saved {file} ({size} kB), and listed it in {listing}"))
