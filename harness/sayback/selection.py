@@ -67,25 +67,40 @@ class Selection:
 
 def merged_selection(parts: Sequence[Selection]) -> Selection:
     """What covers all the parts of a run. One part without a limit lifts that limit."""
-    keywords = distinct(part.keyword for part in parts)
-    either = keywords[0] if len(keywords) == 1 else " or ".join(f"({keyword})" for keyword in keywords)
-    suites = distinct(suite for part in parts for suite in part.suites)
-    omitted_suites = distinct(suite for part in parts for suite in part.omitted_suites if suite not in suites)
-    if any(part.all and not part.suites for part in parts):
-        omitted_suites = ()
+
+    def of_any(name: str) -> tuple[str, ...]:
+        return distinct(value for part in parts for value in getattr(part, name))
+
     return Selection(
-        suites=suites if all(part.suites for part in parts) else (),
-        keyword=either if all(keywords) else "",
-        require=distinct(name for part in parts for name in part.require),
+        suites=of_any("suites") if all(part.suites for part in parts) else (),
+        keyword=_either(distinct(part.keyword for part in parts)),
+        require=of_any("require"),
         strict=any(part.strict for part in parts),
         known=next((part.known for part in parts if part.known), ""),
-        apis=_apis_of(parts) if any(part.apis for part in parts) else (),
+        apis=_apis_of(parts) if of_any("apis") else (),
         all=any(part.all for part in parts),
-        omitted_apis=tuple(api for api in parts[0].omitted_apis if all(api in part.omitted_apis for part in parts)),
-        omitted_suites=omitted_suites,
-        for_models=distinct(model for part in parts for model in part.for_models),
-        checks=distinct(path for part in parts for path in part.checks),
+        omitted_apis=_apis_omitted_by_all(parts),
+        omitted_suites=_suites_omitted_by_all(parts),
+        for_models=of_any("for_models"),
+        checks=of_any("checks"),
     )
+
+
+def _either(keywords: Sequence[str]) -> str:
+    if not all(keywords):
+        return ""
+    return keywords[0] if len(keywords) == 1 else " or ".join(f"({keyword})" for keyword in keywords)
+
+
+def _apis_omitted_by_all(parts: Sequence[Selection]) -> tuple[str, ...]:
+    return tuple(api for api in parts[0].omitted_apis if all(api in part.omitted_apis for part in parts))
+
+
+def _suites_omitted_by_all(parts: Sequence[Selection]) -> tuple[str, ...]:
+    if any(part.all and not part.suites for part in parts):
+        return ()
+    named = {suite for part in parts for suite in part.suites}
+    return distinct(suite for part in parts for suite in part.omitted_suites if suite not in named)
 
 
 def _apis_of(selections: Sequence[Selection]) -> tuple[str, ...]:

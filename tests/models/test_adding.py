@@ -9,9 +9,8 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
-from huggingface_hub import constants
 
-from command import invoked
+from command import invoked, sayback
 from sayback import build, load_spec
 from sayback.models.gguf_header import read_header
 from sayback.models.ollama_store import OllamaRecipe
@@ -124,15 +123,13 @@ def test_only_the_header_of_each_part_is_fetched():
     assert sum(size for _, size in seen) == 5 * 2**20 and "SECRET" not in Path("sayback.toml").read_text()
 
 
-def test_token_goes_to_the_hub_and_to_no_other_host(monkeypatch):
-    monkeypatch.setenv("HF_TOKEN", "hf_ourtoken")
+@pytest.mark.slow
+def test_token_goes_to_the_hub_and_to_no_other_host():
     with hosting({"/blob": weights().read_bytes()}) as (store, elsewhere):
         with hosting({"/me/repo/resolve/main/a.gguf": f"{store}/blob"}, token="hf_ourtoken") as (hub, _):
-            monkeypatch.setattr(constants, "ENDPOINT", hub)
-            template = hub + "/{repo_id}/resolve/{revision}/{filename}"
-            monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-            assert invoked("add", "hf://me/repo/a.gguf").exit_code == 0
-        assert invoked("add", f"{store}/blob").exit_code == 0
+            env = {"HF_TOKEN": "hf_ourtoken", "HF_ENDPOINT": hub}
+            assert sayback("add", "hf://me/repo/a.gguf", env=env).returncode == 0
+        assert sayback("add", f"{store}/blob", env=env).returncode == 0
     assert len(elsewhere) == 2 and not any("Authorization" in headers for headers, _ in elsewhere)
 
 

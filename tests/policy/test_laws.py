@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from records import report, result
 from sayback.errors import A_REPLY
-from sayback.policy.comparison import load_record
 from sayback.policy.costs import allowed_ratio
 from sayback.policy.editions import Editions
 from sayback.policy.gate import compare, concluded, contrasted
 from sayback.policy.known import Entry, Known
+from sayback.policy.loading import load_record
 from sayback.policy.verdict import OUT_OF_DATE, verdict_of
 from sayback.results.loading import raw
 from sayback.results.measurements import Measurement

@@ -33,7 +33,7 @@ def bundle(
     from sayback.bundle.pages import why_no_request
     from sayback.bundle.subject import subject_of
     from sayback.models.store import specs_with
-    from sayback.policy.comparison import load_record
+    from sayback.policy.loading import load_record
     from sayback.settings import Settings
     from sayback.targets.resolve import sources_of
     from sayback.text import visible

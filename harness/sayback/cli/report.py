@@ -21,7 +21,7 @@ def report(paths: tuple[Path, ...], details: bool, verbose: bool, **values: Any)
 
     Several reports of one target, each with a part of the checks, are merged. The exit status is the run's.
     """
-    from sayback.policy.comparison import load_record
+    from sayback.policy.loading import load_record
     from sayback.policy.verdict import verdict_of
     from sayback.render import terminal
     from sayback.results.loading import load_report

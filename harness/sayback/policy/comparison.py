@@ -6,17 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import Enum
 from functools import cached_property
-from pathlib import Path
 
-from sayback.files import read_json
 from sayback.models.store import ref_in_report
 from sayback.models.user_model import SPEED
 from sayback.policy.model_verdicts import ModelVerdict, Moves, of_a_gate, worst_first
 from sayback.policy.verdict import OUT_OF_DATE, Verdict, surprises
 from sayback.results import setup
 from sayback.results.coverage import NOT_COMPARED, Coverage, Found, Gap, Judgement, ModelCoverage, coverage_of
-from sayback.results.loading import check_result, checked, is_comparison, record_of
-from sayback.results.record import FAILED, FORMAT, JUDGED, SETUP, Report, Result, TargetInfo
+from sayback.results.record import FAILED, FORMAT, JUDGED, SETUP, Report, Result
 from sayback.text import plural
 
 STOPPED = "stopped"  # the cause of a difference that is there because NEW's run could not go on
@@ -261,9 +258,9 @@ def _judgement_of(difference: Difference, found: Found) -> Judgement:
     """What OLD could not serve and NEW does is better, though there is nothing to compare it with."""
     old, new = difference.old, difference.new
     before, after = old.judgement, replace(new.judgement, accepted=difference.accepted or new.is_listed)
-    is_compared = bool(old.measured and new.measured)
-    could_be = old.outcome in JUDGED and not old.load_failed and not old.cause
-    if new.compares and could_be and not is_compared and found is not Found.WORSE and not difference.accepted:
+    if difference.accepted:
+        found = Found.WORSE
+    if found is not Found.WORSE and _lacks_a_measurement(old, new):
         if old.measured:
             return replace(_unmeasured(new, "NEW gives nothing for", after), undecided=False)
         return _unmeasured(old, "OLD fails", after)
@@ -272,9 +269,13 @@ def _judgement_of(difference: Difference, found: Found) -> Judgement:
     if before.gap and found is not Found.WORSE and not (old.is_blocked or before.unloaded):
         gap = replace(before.gap, reason=f"on OLD: {before.gap.reason}", failing=int(new.outcome in FAILED))
         return Judgement(gap=gap, accepted=after.accepted, no_route=before.no_route)
-    if difference.accepted:
-        return replace(after, found=Found.WORSE)
     return replace(after, found=found if difference.confirmed else Found.AS_BEFORE)
+
+
+def _lacks_a_measurement(old: Result, new: Result) -> bool:
+    """Though OLD had the model loaded, and so could have given one."""
+    had_its_chance = old.outcome in JUDGED and not old.load_failed and not old.cause
+    return new.compares and had_its_chance and not (old.measured and new.measured)
 
 
 def _unmeasured(result: Result, what: str, judgement: Judgement) -> Judgement:
@@ -314,68 +315,3 @@ def names_of(results: Sequence[Result]) -> str:
     if len(names) > _MOST_NAMES:
         names = sorted({result.suite for result in results})
     return ", ".join(names)
-
-
-@dataclass(frozen=True)
-class _Reports:
-    old: Report
-    new: Report
-
-
-@dataclass(frozen=True)
-class _Record:
-    regressions: tuple[Difference, ...]
-    fixes: tuple[Difference, ...]
-    changes: tuple[Difference, ...]
-    races: tuple[Difference, ...] = ()
-    same: tuple[str, ...] = ()
-    left_out: dict[LeftOut, tuple[str, ...]] = field(default_factory=dict)
-    refusal: str = ""
-    gap: str = ""
-    strict: bool = False
-    reports: _Reports | None = None
-    old: TargetInfo = field(default_factory=TargetInfo)
-    new: TargetInfo = field(default_factory=TargetInfo)
-    fixtures: dict[str, str] = field(default_factory=dict)
-
-
-def load_record(path: Path) -> Report | Comparison:
-    """What a run or a gate saved as JSON."""
-    data = read_json(path)
-    if not is_comparison(data):
-        return checked(record_of(data, Report, path), path)
-    record = record_of(data, _Record, path)
-    differences = (*record.regressions, *record.fixes, *record.changes, *record.races)
-    reports = record.reports or _Reports(
-        Report(record.old, tuple(each.old for each in differences), fixtures=record.fixtures),
-        Report(record.new, tuple(each.new for each in differences), fixtures=record.fixtures),
-    )
-    old, new = checked(reports.old, path), checked(reports.new, path)
-    for each in differences:
-        check_result(each.old, f"{path}: the difference {each.id!r}: old")
-        check_result(each.new, f"{path}: the difference {each.id!r}: new")
-    befores, afters = ({result.id: result for result in report.results} for report in (old, new))
-
-    def left_out(ids: tuple[str, ...]) -> tuple[Result, ...]:
-        return tuple(afters.get(name) or befores[name] for name in ids if name in afters or name in befores)
-
-    return Comparison(
-        old,
-        new,
-        regressions=record.regressions,
-        fixes=record.fixes,
-        changes=record.changes,
-        races=record.races,
-        same=tuple(_as_compared(befores.get(name), afters[name]) for name in record.same if name in afters),
-        left_out={why: left_out(ids) for why, ids in record.left_out.items()},
-        refusal=record.refusal,
-        gap=record.gap,
-        strict=record.strict,
-        recorded=None if record.reports else record_of(data, Recorded, path),
-    )
-
-
-def _as_compared(before: Result | None, after: Result) -> Result:
-    if before and before.cause and not before.folded:
-        return replace(after, folded=None)
-    return after.unfolded()

@@ -55,14 +55,7 @@ def update_for(
     failures, unjudged, pins = set(additions.failures), set(additions.unjudged), additions.pins
     run = _Run(known, report, cases, additions.wording)
     stale = {(entry.place, pattern) for entry, pattern in known.unmatched(cases, in_scope)}
-    revised = []
-    for entry in known.entries:
-        entry = replace(entry, patterns=tuple(p for p in entry.patterns if (entry.place, p) not in stale))
-        if entry.holds_for(report.target):
-            entry = run.trimmed(entry, pins)
-        if entry.kind == "failure" and entry.holds_for(report.target) and (entry.harm or name_harms):
-            entry = run.with_harm(entry)
-        revised.append(entry)
+    revised = [run.revised(entry, stale, pins, name_harms=name_harms) for entry in known.entries]
     kept = replace(known, entries=tuple(revised))
     judged = [kept.judged(result, report.target) for result in run.results.values()]
     added = (
@@ -85,7 +78,16 @@ class _Run:
         self._tree = id_tree([*(case for case in cases if case.api in apis), *self.results.values()])
         self._idle = {name for name, result in self.results.items() if result.outcome in SKIPPED and not result.folded}
 
-    def trimmed(self, entry: Entry, pins: Collection[str]) -> Entry:
+    def revised(self, entry: Entry, stale: set[tuple[str, str]], pins: Collection[str], *, name_harms: bool) -> Entry:
+        """`stale` holds the place and the pattern of what names no check."""
+        entry = replace(entry, patterns=tuple(each for each in entry.patterns if (entry.place, each) not in stale))
+        if entry.holds_for(self._target):
+            entry = self._trimmed(entry, pins)
+        if entry.kind == "failure" and entry.holds_for(self._target) and (entry.harm or name_harms):
+            entry = self._with_harm(entry)
+        return entry
+
+    def _trimmed(self, entry: Entry, pins: Collection[str]) -> Entry:
         """The entry without what the report disproves. For other versions it may still be true, so it keeps those."""
         patterns: list[str] = []
         for pattern in entry.patterns:
@@ -100,7 +102,7 @@ class _Run:
                 patterns += self._tree.patterns(rest, self._idle)
         return replace(entry, patterns=tuple(dict.fromkeys(patterns)))
 
-    def with_harm(self, entry: Entry) -> Entry:
+    def _with_harm(self, entry: Entry) -> Entry:
         """The entry with the mildest harm of its failures, if that is news. Worse ones get entries of their own."""
         named = {name for pattern in entry.patterns for name in self._tree.named_by(pattern)}
         if not named <= self.results.keys() or without(entry.versions, self._target):

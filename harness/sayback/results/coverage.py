@@ -6,6 +6,7 @@ The rules are the table "What is owed" in docs/gate-rules.md.
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from itertools import chain
 
 from sayback.models.user_model import FOR_SUITES, MODEL, SPEED
 from sayback.results.ids import matches
@@ -150,13 +151,7 @@ class _Ledger:
         for pattern in self.selection.require:
             if why := self._why_not_met(pattern):
                 yield f"{pattern} is required, and was not judged: {why}"
-        for suite in self.selection.suites:
-            if why := _why_no_evidence(self._owed(line for line in self.plan.lines if line.suite == suite)):
-                yield f"the suite {suite} was not judged: {why}"
-        for api in self.selection.apis:
-            own = self._owed(line for line in self.plan.lines if line.api == api)
-            if why := _why_no_evidence([each for each in own if each.no_route or not each.is_harmless]):
-                yield f"the API {api} was not judged: {why}"
+        yield from self._unmet_by_name()
         if not any(each.is_evidence for each in self.judgements.values()):
             yield f"nothing was judged: {_why_no_evidence(list(self.judgements.values())) or 'no check ran'}"
 
@@ -175,6 +170,15 @@ class _Ledger:
         unserved = next(filter(None, map(_why_unserved, suites.values())), "")
         return ModelCoverage(name, ran, rest, judged, name in self.plan.guessed, found, unmet, unserved)
 
+    def _unmet_by_name(self) -> Iterator[str]:
+        for suite in self.selection.suites:
+            if why := _why_no_evidence(self._owed(line for line in self.plan.lines if line.suite == suite)):
+                yield f"the suite {suite} was not judged: {why}"
+        for api in self.selection.apis:
+            own = self._owed(line for line in self.plan.lines if line.api == api)
+            if why := _why_no_evidence([each for each in own if each.no_route or not each.is_harmless]):
+                yield f"the API {api} was not judged: {why}"
+
     def _unmet_for(self, name: str) -> Iterator[tuple[str, str]]:
         """What is missing, and why."""
         suites = self._suites_of(name)
@@ -183,10 +187,11 @@ class _Ledger:
             is_owed = named or suite in FOR_SUITES or any(each.unloaded for each in own)
             if is_owed and (why := _why_not_judged(suite, _unaccepted(own), named=named)):
                 yield f"{suite} was not judged", why
-        if not any(each.is_evidence or each.accepted for own in suites.values() for each in own):
-            every = [each for own in suites.values() for each in own]
-            if every or name in self.plan.named:
-                yield "nothing was judged", _why_no_evidence(every) or "no selected check applies to it"
+        every = list(chain(*suites.values()))
+        if not every and name in self.plan.named:
+            yield "nothing was judged", "no selected check applies to it"
+        elif not any(each.accepted for each in every) and (why := _why_no_evidence(every)):
+            yield "nothing was judged", why
 
     def _why_not_met(self, pattern: str) -> str:
         """No known failure makes up for what is required."""
@@ -226,34 +231,45 @@ def _unaccepted(own: Sequence[Judgement]) -> list[Judgement]:
 
 def _why_not_judged(suite: str, own: Sequence[Judgement], *, named: bool) -> str:
     """Of one suite of one model. Nothing, if it was judged."""
-    if unloaded := [each.unloaded for each in own if each.unloaded]:
-        return unloaded[0]
+    if why := _why_unloaded(own):
+        return why
     if suite == SPEED and not named:
         own = [each for each in own if not each.undecided and not each.is_harmless]
-    gaps = _gathered(each.gap for each in own if each.gap)
-    if suite in (MODEL, SPEED) and (open_gaps := [gap for gap in gaps if not gap.is_harmless]):
-        return open_gaps[0].reason
-    if suite == MODEL and gaps and not any(each.shows_answers for each in own):
-        return _NO_ANSWERS
+    if suite in (MODEL, SPEED) and (why := _why_incomplete(suite, own)):
+        return why
     if not own or any(each.shows_the_model for each in own):
         return ""
-    return gaps[0].reason if gaps else _NO_REPLY
+    return _first_reason(own) or _NO_REPLY
 
 
-def _why_unserved(own: Sequence[Judgement]) -> str:
-    if unloaded := [each.unloaded for each in own if each.unloaded]:
-        return unloaded[0]
-    if any(each.found for each in own) and not any(each.shows_the_model for each in own):
-        return _NO_REPLY
+def _why_incomplete(suite: str, own: Sequence[Judgement]) -> str:
+    """On the real weights each check that the engine supports is owed."""
+    if why := _first_reason([each for each in own if not each.is_harmless]):
+        return why
+    if suite == MODEL and _first_reason(own) and not any(each.shows_answers for each in own):
+        return _NO_ANSWERS
     return ""
 
 
+def _why_unloaded(own: Sequence[Judgement]) -> str:
+    return next((each.unloaded for each in own if each.unloaded), "")
+
+
+def _first_reason(own: Sequence[Judgement]) -> str:
+    """Of the gap that most needs a look, if there is any."""
+    gaps = _gathered(each.gap for each in own if each.gap)
+    return gaps[0].reason if gaps else ""
+
+
+def _why_unserved(own: Sequence[Judgement]) -> str:
+    got_no_reply = any(each.found for each in own) and not any(each.shows_the_model for each in own)
+    return _why_unloaded(own) or (_NO_REPLY if got_no_reply else "")
+
+
 def _why_no_evidence(own: Sequence[Judgement]) -> str:
-    if not own or any(each.is_evidence for each in own):
+    if any(each.is_evidence for each in own):
         return ""
-    if unloaded := [each.unloaded for each in own if each.unloaded]:
-        return unloaded[0]
-    return _gathered(each.gap for each in own if each.gap)[0].reason
+    return _why_unloaded(own) or _first_reason(own)
 
 
 def _gathered(gaps: Iterable[Gap]) -> tuple[Gap, ...]:

@@ -8,10 +8,11 @@ from sayback.errors import NoVerdict
 from sayback.exchange import Api
 from sayback.models.user_model import FOR_SUITES
 from sayback.policy import snapshots
-from sayback.policy.comparison import STOPPED, Comparison, load_record
+from sayback.policy.comparison import STOPPED, Comparison
 from sayback.policy.editions import Editions
 from sayback.policy.known import Entry, Known
 from sayback.policy.known_update import Additions, Update, update_for
+from sayback.policy.loading import load_record
 from sayback.policy.verdict import findings, only_controls_failed
 from sayback.results.record import Report, Result, id_tree
 from sayback.runner.cases import Existing, blank_results, ids_named

@@ -11,8 +11,8 @@ from sayback.errors import NoVerdict, UsageError, suggestion
 from sayback.exchange import Api
 from sayback.models.store import ref_in_report
 from sayback.models.user_model import FOR_SUITES
-from sayback.policy.comparison import load_record
 from sayback.policy.gate import new_side_of
+from sayback.policy.loading import load_record
 from sayback.policy.pairing import narrowed
 from sayback.results.loading import raw
 from sayback.results.record import Report, Result
@@ -95,13 +95,16 @@ def _selected_ids(results: Sequence[Result], selection: Selection, settings: Set
             raise UsageError(f"there is no suite {name!r}", suggestion(name, suites))
     apis = [api.value for api in selection.named_apis or Api]
     ids = {result.id for result in results if result.suite in (selection.suites or suites) and result.api in apis}
-    if selection.keyword:
-        matching = {case.id for case in every_case(selection, settings, selection.keyword)}
-        if any(result.suite in FOR_SUITES for result in results):
-            of_no_model = Selection(suites=FOR_SUITES, all=True, keyword=selection.keyword)
-            matching |= {case.id for case in blank_results(of_no_model, settings)}
-        ids &= {result.id for result in results if result.id in matching or _for_any_model(result) in matching}
-    return ids
+    return ids & _matching_ids(results, selection, settings) if selection.keyword else ids
+
+
+def _matching_ids(results: Sequence[Result], selection: Selection, settings: Settings) -> set[str]:
+    """Those that -k selects, even if the models that they were made for are not at hand."""
+    cases = every_case(selection, settings, selection.keyword)
+    if any(result.suite in FOR_SUITES for result in results):
+        cases += blank_results(Selection(suites=FOR_SUITES, all=True, keyword=selection.keyword), settings)
+    matching = {case.id for case in cases}
+    return {result.id for result in results if result.id in matching or _for_any_model(result) in matching}
 
 
 def _for_any_model(result: Result) -> str:

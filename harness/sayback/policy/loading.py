@@ -1,0 +1,74 @@
+"""Reading what a run or a gate saved."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from sayback.files import read_json
+from sayback.policy.comparison import Comparison, Difference, LeftOut, Recorded
+from sayback.results.loading import check_result, checked, is_comparison, record_of
+from sayback.results.record import Report, Result, TargetInfo
+
+
+@dataclass(frozen=True)
+class _Reports:
+    old: Report
+    new: Report
+
+
+@dataclass(frozen=True)
+class _Record:
+    regressions: tuple[Difference, ...]
+    fixes: tuple[Difference, ...]
+    changes: tuple[Difference, ...]
+    races: tuple[Difference, ...] = ()
+    same: tuple[str, ...] = ()
+    left_out: dict[LeftOut, tuple[str, ...]] = field(default_factory=dict)
+    refusal: str = ""
+    gap: str = ""
+    strict: bool = False
+    reports: _Reports | None = None
+    old: TargetInfo = field(default_factory=TargetInfo)
+    new: TargetInfo = field(default_factory=TargetInfo)
+    fixtures: dict[str, str] = field(default_factory=dict)
+
+
+def load_record(path: Path) -> Report | Comparison:
+    """What a run or a gate saved as JSON."""
+    data = read_json(path)
+    if not is_comparison(data):
+        return checked(record_of(data, Report, path), path)
+    record = record_of(data, _Record, path)
+    differences = (*record.regressions, *record.fixes, *record.changes, *record.races)
+    reports = record.reports or _Reports(
+        Report(record.old, tuple(each.old for each in differences), fixtures=record.fixtures),
+        Report(record.new, tuple(each.new for each in differences), fixtures=record.fixtures),
+    )
+    old, new = checked(reports.old, path), checked(reports.new, path)
+    for each in differences:
+        check_result(each.old, f"{path}: the difference {each.id!r}: old")
+        check_result(each.new, f"{path}: the difference {each.id!r}: new")
+    befores, afters = ({result.id: result for result in report.results} for report in (old, new))
+
+    def left_out(ids: tuple[str, ...]) -> tuple[Result, ...]:
+        return tuple(afters.get(name) or befores[name] for name in ids if name in afters or name in befores)
+
+    return Comparison(
+        old,
+        new,
+        regressions=record.regressions,
+        fixes=record.fixes,
+        changes=record.changes,
+        races=record.races,
+        same=tuple(_as_compared(befores.get(name), afters[name]) for name in record.same if name in afters),
+        left_out={why: left_out(ids) for why, ids in record.left_out.items()},
+        refusal=record.refusal,
+        gap=record.gap,
+        strict=record.strict,
+        recorded=None if record.reports else record_of(data, Recorded, path),
+    )
+
+
+def _as_compared(before: Result | None, after: Result) -> Result:
+    if before and before.cause and not before.folded:
+        return replace(after, folded=None)
+    return after.unfolded()
