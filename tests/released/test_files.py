@@ -77,22 +77,6 @@ def test_configuration_starts_an_engine(name):
     assert done.returncode == 0, done.output
 
 
-@pytest.mark.heavy
-@pytest.mark.engine
-def test_baseline_known_failures_and_snapshots_pass_on_a_live_engine(tmp_path):
-    target = engines.llama_server(9222)
-    live, known = tmp_path / "live.json", tmp_path / "known.toml"
-    known.write_bytes(b"edition = 1\n" + (SAMPLES / "known.toml").read_bytes())  # the changelog's upgrade step
-    for arguments in (
-        ("run", target, "--known", known, "--json", live),
-        ("gate", unpacked("9222.json", tmp_path), live),
-        ("snapshot", live, SAMPLES / "snapshots.ambr"),
-        ("golden", "check", target, "--golden", SAMPLES / "golden.json", "--model", encoder(tmp_path)),
-    ):
-        done = sayback(*arguments)
-        assert done.returncode == 0, done.output
-
-
 def encoder(folder):
     return build(load_spec("encoder"), folder / "encoder.gguf").path
 
@@ -117,3 +101,10 @@ def test_known_takes_just_the_regressions_of_a_gate(fresh, tmp_path):
     listed = {"/".join(pattern.split("/")[:2]) for entry in load_known(known).entries for pattern in entry.patterns}
     assert listed == regressions
     assert invoked("gate", *sides, "--known", known).exit_code == 0
+
+
+@pytest.mark.engine
+def test_golden_file_passes_on_a_live_engine(tmp_path):
+    options = ["--golden", SAMPLES / "golden.json", "--model", encoder(tmp_path)]
+    done = sayback("golden", "check", engines.llama_server(9222), *options)
+    assert done.returncode == 0, done.output

@@ -80,7 +80,9 @@ def test_newer_prerequisite_hides_no_older_check_under_plain_pytest(command, che
         options = [f"--sayback-target={url}", "--sayback-known=k.toml", "--sayback-json=run.json"]
         done = subprocess.run([sys.executable, "-m", "pytest", checks, *options], capture_output=True, text=True)
     results = {each["check"]: each for each in json.loads((tmp_path / "run.json").read_text())["results"]}
-    assert (done.returncode, "1 failed, 3 passed, 1 xfailed" in done.stdout) == (1, True), done.stdout
+    assert (done.returncode, "1 failed, 3 passed" in done.stdout, "1 xfailed" in done.stdout) == (1, True, True), (
+        done.stdout
+    )
     assert (results["upgraded/older"]["outcome"], results["upgraded/newer"]["pending"]) == ("fail", True)
 
 

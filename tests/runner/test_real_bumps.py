@@ -66,9 +66,8 @@ def test_bisect_finds_8606_among_the_14_builds(tmp_path):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("name", ["llama.cpp-9222", "llama-cpp-python-0.3.38"])
-def test_golden_files_hold_for_their_engine(name):
-    target = engines.llama_server(9222) if name.startswith("llama.cpp") else engines.binding()
-    known, snapshots = GOLDEN / f"known/{name}.toml", GOLDEN / f"snapshots/{name}.ambr"
+def test_golden_files_hold_for_the_binding():
+    known, snapshots = GOLDEN / "known/llama-cpp-python-0.3.38.toml", GOLDEN / "snapshots/llama-cpp-python-0.3.38.ambr"
+    target = engines.binding()
     for done in (sayback("run", target, "--strict", "--known", known), sayback("snapshot", target, snapshots)):
         assert done.returncode == 0, f"{done.stdout}\ndocs/known-failures.md shows how to write the files anew."

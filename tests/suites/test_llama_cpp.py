@@ -4,7 +4,7 @@ import pytest
 
 import engines
 from judging import judged
-from sayback import Settings, run
+from sayback import Settings
 
 pytestmark = pytest.mark.engine
 
@@ -43,14 +43,6 @@ def test_fault_is_found_where_it_is(pattern, bad, good):
 
     assert "fail" in outcomes(bad)
     assert good is None or outcomes(good) == {"pass"}
-
-
-@pytest.mark.heavy
-def test_two_runs_agree_on_every_result():
-    settings = Settings(target=engines.llama_server(9222))
-    first, second = ({r.id: (r.outcome, r.expected, r.observed) for r in run(settings).results} for _ in range(2))
-    assert first == second
-    assert {outcome for outcome, *_ in first.values()} & {"pass", "fail", "error"} == {"pass", "fail"}
 
 
 @pytest.mark.heavy

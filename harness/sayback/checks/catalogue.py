@@ -163,13 +163,16 @@ class Catalogue:
         return cases
 
     def covering(self, features: frozenset[str], symptom: str, probe: str) -> list[Function]:
-        """The checks that report this symptom of a reply with just these features."""
-        found = []
+        """The checks that report this symptom of a reply with just these features.
+
+        Those that cover the most come first, so that the many faces of one fault lead to one check.
+        """
+        found = {}
         for function in self.rows:
             covered = getattr(function, "sayback_covers", ())
             if any(own == features and symptom in symptoms for own, symptoms in covered):
-                found.append(function)
-        return [function for function in found if probe_name(function) == probe]
+                found[function] = len(covered)
+        return [function for function in sorted(found, key=lambda each: -found[each]) if probe_name(function) == probe]
 
     def check_after(self, *, has_every_own_check: bool) -> None:
         """Refuse an `after` that cannot work. One that names a check which was not collected is passed over."""
