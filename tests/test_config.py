@@ -96,3 +96,14 @@ def test_gate_takes_its_known_failures_and_outputs_from_the_file(project, tmp_pa
     assert invoked("gate", *sides).exit_code == 1
     assert invoked("known", tmp_path / "out/gate.json").exit_code == 0
     assert invoked("gate", *sides).exit_code == 0 and "end_token_first" in (tmp_path / "k.toml").read_text()
+
+
+def test_model_whose_file_is_missing_stops_no_other(project):
+    models = user_models(project(MODELS + '[models.gone]\nfile = "gone.gguf"').for_models)
+    assert [model.name for model in models if "no such file" in model.trouble] == ["gone"] and len(models) == 3
+
+
+def test_number_on_the_command_line_wins_even_if_it_is_the_default(project):
+    text, given = "repeat = 3\ntime_budget = 5\nspeed_tolerance = 90", {"repeat": 1, "time_budget": 300}
+    found = project(text, **given)
+    assert (found.repeat, found.time_budget, found.speed_tolerance) == (1, 300, 90)

@@ -15,6 +15,10 @@ class _Unset(float):
     """A default that can be told from the same number, given by the user."""
 
 
+class _UnsetCount(int):
+    """The same for a whole number."""
+
+
 def _option(default: Any, metavar: str, help_text: str, flag: str = "") -> Any:
     return field(default=default, metadata={"metavar": metavar, "help": help_text, "flag": flag})
 
@@ -29,7 +33,9 @@ class Settings:
     require: tuple[str, ...] = _option((), "SUITE", "Exit 3 unless this suite or check id gets a verdict. Repeatable.")
     strict: bool = _option(False, "", "Let a failed `should` check fail the run.")
     known: str = _option("", "FILE", "Your known failures and pins, or shipped ones such as llama.cpp@9222.")
-    repeat: int = _option(1, "N", "Run each check N times. One failure fails it, and its rate is reported.")
+    repeat: int = _option(
+        _UnsetCount(1), "N", "Run each check N times. One failure fails it, and its rate is reported."
+    )
     any_model: bool = _option(False, "", "Judge the target with a model of your own, as far as that goes.")
     config: str = _option(
         "", "FILE", "The file of settings. Default: sayback.toml, or [tool.sayback] in pyproject.toml."
@@ -60,10 +66,10 @@ class Settings:
     )
     texts: str = _option("", "FILE", "With --for: compare the real weights on these texts too, one a line.")
     speed_tolerance: float = _option(
-        20.0, "PERCENT", "With --for: by how much NEW may be slower or larger. Default: 20."
+        _Unset(20), "PERCENT", "With --for: by how much NEW may be slower or larger. Default: 20."
     )
     time_budget: float = _option(
-        300.0,
+        _Unset(300),
         "SECONDS",
         "With --for: how long one side may spend on the real weights, and as long again on timing them. Default: 300.",
     )
@@ -83,10 +89,11 @@ class Settings:
                 raise UsageError(f"there is no API {name!r}", hint.strip())
 
     def was_given(self, name: str) -> bool:
-        """Whether the user chose this setting, so that a named target's value does not replace it."""
-        if name == "timeout":
-            return not isinstance(self.timeout, _Unset)
-        return bool(getattr(self, name) != getattr(Settings(), name))
+        """Whether the user chose this setting, so that a value from sayback.toml does not replace it."""
+        value, usual = getattr(self, name), getattr(Settings, name)
+        if isinstance(usual, _Unset | _UnsetCount):
+            return not isinstance(value, _Unset | _UnsetCount)
+        return bool(value != usual)
 
 
 @dataclass(frozen=True)
@@ -99,7 +106,7 @@ class Option:
 
     @property
     def type(self) -> Any:
-        return float if isinstance(self.default, float) else type(self.default)
+        return {_Unset: float, _UnsetCount: int}.get(type(self.default), type(self.default))
 
 
 def options() -> Iterator[Option]:

@@ -9,6 +9,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+import tomlkit
 
 from command import invoked, sayback
 from sayback import build, load_spec
@@ -156,3 +157,12 @@ def test_folder_gives_each_model_once_and_an_odd_one_stops_no_other():
     Path("cut.gguf").write_bytes(Path("mine.gguf").read_bytes()[:-5000])
     found = [(model.name, model.has_weights, bool(model.trouble)) for model in user_models(["."])]
     assert found == [("big", True, False), ("cut", False, False), ("mine", True, False), ("odd", False, True)]
+
+
+@pytest.mark.parametrize("text", ['models.a.file = "a.gguf"\nstrict = true\n', 'models = {a = {file = "a.gguf"}}\n'])
+def test_file_with_another_layout_keeps_its_meaning(text):
+    Path("sayback.toml").write_text(text)
+    done = invoked("add", weights())
+    added = {"mine": {"file": "sayback-models/mine.gguf"}} if done.exit_code == 0 else {}
+    before, after = tomlkit.parse(text).unwrap(), tomlkit.parse(Path("sayback.toml").read_text()).unwrap()
+    assert done.exit_code in (0, 2) and after == before | {"models": before["models"] | added}

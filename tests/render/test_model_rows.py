@@ -92,3 +92,14 @@ def test_gates_json_is_the_next_baseline(tmp_path):
     yesterday = tmp_path / "gate.json"
     assert invoked("gate", measured("first"), measured("second"), "--json", yesterday).exit_code == 1
     assert [invoked("gate", yesterday, measured(text)).exit_code for text in ("second", "third")] == [0, 1]
+
+
+def test_gates_json_keeps_the_fields_that_its_new_had(tmp_path):
+    def with_fields(*names):
+        run = report(seen("apis/shape/chat", dict.fromkeys(names, "string"), fields=True), result("s/a/chat"))
+        (path := tmp_path / f"{len(names)}.json").write_text(run.dumps())
+        return path
+
+    yesterday = tmp_path / "gate.json"
+    assert invoked("gate", with_fields(*"abc"), with_fields(*"ab"), "--json", yesterday).exit_code == 1
+    assert [invoked("gate", yesterday, with_fields(*names)).exit_code for names in ("ab", "a")] == [0, 1]

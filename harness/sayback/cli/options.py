@@ -47,8 +47,8 @@ def settings_options(*, without: Collection[str] = ()) -> Callable[[F], F]:
         for option in reversed(list(options())):
             if option.name != "target" and option.name not in without:
                 details: dict[str, Any] = {"default": option.default, "metavar": option.metavar}
-                if option.type is float:  # take_settings leaves it out, so that it is known not to have been given
-                    details |= {"type": float, "default": None}
+                if option.type in (int, float):  # take_settings leaves it out, so it is known not to have been given
+                    details |= {"type": option.type, "default": None}
                 if isinstance(option.default, bool):
                     details = {"is_flag": True}
                 multiple = isinstance(option.default, tuple)

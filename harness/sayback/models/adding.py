@@ -1,11 +1,14 @@
 """Saving a model without its weights, and listing it in the file of settings."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import tomlkit
+from tomlkit.exceptions import TOMLKitError
 
 from sayback.config import MODEL_NAME, Config, is_shared
 from sayback.errors import UsageError
@@ -69,11 +72,22 @@ def _saved_form(model: UserModel) -> tuple[bytes, str]:
 def _with_model(path: Path, name: str, file: str) -> str:
     """The text of the file of settings, with all else as the user wrote it."""
     document = tomlkit.parse(read_text(path) if path.exists() else "")
-    table: Any = document
-    for key in ("tool", "sayback", "models") if is_shared(path, document) else ("models",):
-        table = table.setdefault(key, tomlkit.table(is_super_table=True))
-    if name in table:
-        table[name]["file"] = file
-    else:
-        table[name] = {"file": file}
-    return tomlkit.dumps(document)
+    keys = ("tool", "sayback", "models", name) if is_shared(path, document) else ("models", name)
+    wanted = document.unwrap()
+    _table_in(wanted, keys, dict)["file"] = file
+    with suppress(TOMLKitError, ValueError):
+        models = _table_in(document, keys[:-1], lambda: tomlkit.table(is_super_table=True))
+        if name in models:
+            models[name]["file"] = file
+        else:
+            models[name] = {"file": file}
+        if tomlkit.parse(text := tomlkit.dumps(document)).unwrap() == wanted:  # beside dotted keys it may not be
+            return text
+    hint = "Write each model as a table, under a line [models.NAME]."
+    raise UsageError(f"{path}: a model cannot be added to this file as it is laid out", hint)
+
+
+def _table_in(table: Any, keys: Sequence[str], new: Callable[[], Any]) -> Any:
+    for key in keys:
+        table = table.setdefault(key, new())
+    return table

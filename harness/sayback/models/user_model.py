@@ -20,7 +20,6 @@ from sayback.files import read_text
 from sayback.models.gguf_header import PART, Header, read_header
 from sayback.models.ollama_store import OllamaRecipe, stored_model
 from sayback.models.remote import MOST_TEMPLATE_BYTES, TEMPLATE_SUFFIXES, local_source
-from sayback.tomlfile import located
 
 TWIN_SUITES, MODEL, SPEED = ("template", "tokenizer"), "model", "speed"
 FOR_SUITES = (*TWIN_SUITES, MODEL, SPEED)
@@ -82,7 +81,7 @@ def user_models(names: Sequence[str]) -> list[UserModel]:
     """The values of --for, each read once. One that does not exist, or the only one if it is odd, is a UsageError."""
     given = [model for name in names for model in _models_of(name)]
     if len(given) == 1 and given[0].trouble:
-        raise UsageError(given[0].trouble, "" if given[0].path.suffix == ".gguf" else _FORMS)
+        raise UsageError(given[0].trouble, "" if given[0].path.suffix in (".gguf", ".toml") else _FORMS)
     stems = defaultdict(set)
     for model in given:
         stems[model.name].add(model.path.stem)
@@ -129,9 +128,12 @@ def _in_config(path: Path, wanted: str | None) -> list[UserModel]:
         raise UsageError(f"{path}: it has no model {wanted or ''}".rstrip(), hint)
     models = []
     for name in [wanted] if wanted else tables:
-        with located(f"{path}, model {name!r}"):
-            template = _version_of(tables[name].template)
-            models.append(_as_listed(user_model(tables[name].file), name, tables[name], bool(wanted), template))
+        table = tables[name]
+        try:
+            models.append(_as_listed(user_model(table.file), name, table, bool(wanted), _version_of(table.template)))
+        except UsageError as error:
+            trouble = f"{path}, model {name!r}: {error.message}"
+            models.append(UserModel(name, path.absolute(), is_named=bool(wanted), trouble=trouble))
     return models
 
 

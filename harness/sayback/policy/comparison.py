@@ -200,8 +200,8 @@ class Comparison:
             for name in line.ids:
                 models[name].append(line.model)
         for result in self.new.results:
-            if result.suite == SETUP and result.model:
-                models[result.id].append(ref_in_report(result.model).name)
+            if result.suite == SETUP and (name := ref_in_report(result.model).name) in self.new.plan.models:
+                models[result.id].append(name)
         return dict(models)
 
     def _verdict_for(self, model: ModelCoverage) -> ModelVerdict:

@@ -137,13 +137,15 @@ def _other_fixtures(pairing: Pairing) -> str:
 
 
 def new_side_of(gate: Comparison) -> Report:
-    """NEW's run, without what holding it against OLD made of it. A lost field took the place of what was observed."""
+    """NEW's run, without what holding it against OLD made of it."""
     if gate.recorded:
         raise UsageError("this gate was saved by the first release, without its runs", "Save a run as the baseline.")
     results = []
     for result in gate.new.results:
-        if result.suite == SETUP or (result.fields and result.outcome in FAILED and not result.fault):
+        if result.suite == SETUP:
             continue
+        if result.fields and result.outcome in FAILED and result.values:
+            result = replace(result.as_pass(), level="observed", observed=result.values[0])
         if result.measured and not result.is_unserved:
             level: Level = "observed" if result.measured.kind in ("cost", "reply") else "must"
             result = replace(result.as_pass(), level=level, observed="measured", measured=result.measured)

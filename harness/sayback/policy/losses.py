@@ -44,7 +44,8 @@ def with_lost_fields(old: Report, new: Report) -> Report:
         before = befores.get(after.id)
         if before and after.fields and before.outcome == after.outcome == "pass" and before.revision == after.revision:
             runs = [_held_to(before.observed, run) for run in each_run(after)]
-            after = combined(runs) if any(run.outcome == "fail" for run in runs) else after
+            if any(run.outcome == "fail" for run in runs):
+                after = replace(combined(runs), values=(after.observed,))  # for the gate that takes this as its OLD
         results.append(after)
     return replace(new, results=tuple(results))
 
