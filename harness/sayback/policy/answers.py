@@ -38,11 +38,10 @@ def text_distances(old: Measurement, new: Measurement) -> list[TextDistance]:
         errors = zip(numbers, old.vectors, relative_errors(old.vectors, new.vectors), strict=True)
         return [TextDistance(number, (error,)) for number, vector, error in errors if vector]
     found = []
-    has_no_excuse = any(max(each, key=each.__getitem__).startswith(PARTIAL) for each in new.odds if each)
     for number in dict.fromkeys(numbers):
         places = zip(numbers, old.odds, new.odds, strict=True)
         pairs = [(before, after) for own, before, after in places if own == number and len(before) > 1]
-        pairs = [(before, after) for before, after in pairs if after or has_no_excuse or not _may_give_none(before)]
+        pairs = [(before, after) for before, after in pairs if after or not _may_give_none(before)]
         distances = tuple(distance(before, after) for before, after in pairs if after)
         if pairs:
             found.append(TextDistance(number, distances, len(pairs) - len(distances)))
