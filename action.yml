@@ -92,6 +92,7 @@ runs:
         INPUT_REPORTS: ${{ inputs.reports }}
         INPUT_COMMENT: ${{ inputs.comment }}
         INPUT_PULL_REQUEST: ${{ github.event.pull_request.number }}
+        INPUT_LEG: ${{ strategy.job-index }}
         INPUT_TOKEN: ${{ inputs.comment == 'true' && github.token || '' }}
       run: |
         "$RUNNER_TEMP/sayback/bin/python" -I -m sayback.github_action

@@ -50,10 +50,10 @@ class Config:
             unset.pop("all", None)
         if "engine_args" in self.options:  # an engine takes the last of a flag that is given twice
             unset["engine_args"] = f"{self.options['engine_args']} {settings.engine_args}".strip()
-        settings = replace(settings, **unset)
-        if self.path and self.models and not settings.for_models and not settings.any_model:
-            return replace(settings, for_models=(_near(self.path),))
-        return settings
+        filled = replace(settings, **unset)
+        if self.path and self.models and not settings.for_models and not filled.any_model:
+            return replace(filled, for_models=(*filled.for_models, _near(self.path)))
+        return filled
 
     def source_of(self, given: str) -> str:
         """A value of --for, in a form that needs no search for this file."""
@@ -102,13 +102,15 @@ def _parsed(path: Path, *version: object) -> Config:
         values = convert(_tools(values, place).get("sayback", {}), dict[str, Any], place, "tool.sayback")
         place = f"{path}, [tool.sayback]"
     check_keys(values, [*_OPTIONS, "checks", *OUTPUTS, "targets", "models"], place)
+    if values.get("models") and path.suffix != ".toml":
+        raise UsageError(f"{path}: the name of a file that lists models has to end in .toml")
     folder = path.absolute().parent
     checks = convert(values.get("checks", ()), tuple[str, ...], place, "checks")
     return Config(
         path,
         options=_options(values, folder, place),
-        checks=tuple(_near(folder / name) for name in checks),
-        outputs={key: Path(_near(folder / convert(values[key], str, place, key))) for key in OUTPUTS if key in values},
+        checks=tuple(_from(folder, name) for name in checks),
+        outputs={key: Path(_from(folder, convert(values[key], str, place, key))) for key in OUTPUTS if key in values},
         targets=convert(values.get("targets", {}), dict[str, dict[str, Any]], place, "targets"),
         models=_models(values.get("models", {}), folder, place),
     )
@@ -124,9 +126,9 @@ def _options(values: Mapping[str, Any], folder: Path, place: str) -> dict[str, A
     with located(place):
         Settings(**found)  # refuses what is out of range
     if found.get("texts"):
-        found["texts"] = _near(folder / found["texts"])
+        found["texts"] = _from(folder, found["texts"])
     if found.get("known") and not re.fullmatch(r"[\w.-]+@[\d.]+", found["known"]):
-        found["known"] = _near(folder / found["known"])
+        found["known"] = _from(folder, found["known"])
     if "fixtures" in found:
         found["fixtures"] = tuple(placed(name, folder) for name in found["fixtures"])
     if "for_models" in found:
@@ -143,7 +145,7 @@ def _models(tables: Any, folder: Path, place: str) -> dict[str, ModelTable]:
         if values and all(isinstance(value, dict) for value in values.values()):
             raise UsageError(f"{where}: it holds only tables", 'A name with a dot needs quotes: [models."llama-3.1"]')
         table = convert(values, ModelTable, where)
-        template, texts = (name and _near(folder / name) for name in (table.template, table.texts))
+        template, texts = (name and _from(folder, name) for name in (table.template, table.texts))
         models[name] = ModelTable(placed(table.file, folder), template, texts)
     return models
 
@@ -151,6 +153,10 @@ def _models(tables: Any, folder: Path, place: str) -> dict[str, ModelTable]:
 def placed(name: str, folder: Path) -> str:
     """What is not in the folder may be a URL, or the name of a fixture or of an Ollama model."""
     return _near(folder / name) if name and "\0" not in name and os.access(folder / name, os.F_OK) else name
+
+
+def _from(folder: Path, name: str) -> str:
+    return _near(folder / (Path.home() / name[2:] if name.startswith("~/") else name))
 
 
 def _near(path: Path) -> str:

@@ -70,10 +70,12 @@ def main() -> int:
         print(visible(f"sayback: {error}", keep="\n"), file=sys.stderr)
         code = error.exit_code
     print(f"::{token}::", flush=True)
+    text = f"sayback gave no verdict: it ended with status {code}. The job's log has the cause."
     if summary.is_file() and summary.stat().st_mtime_ns != earlier:
         _append("GITHUB_STEP_SUMMARY", summary.read_bytes())
-        if inputs["comment"].lower() == "true":
-            _try_to_comment(summary.read_text(encoding="utf-8"), inputs["reports"], github_token)
+        text = summary.read_text(encoding="utf-8")
+    if inputs["comment"].lower() == "true":
+        _try_to_comment(text, inputs["reports"], github_token)
     _append("GITHUB_OUTPUT", b"exit-code=%d\n" % code)
     return code
 
@@ -99,7 +101,7 @@ def _try_to_comment(text: str, reports: str, token: str) -> None:
     pull_request = os.environ.get("INPUT_PULL_REQUEST", "")
     if not pull_request.isdecimal():
         return
-    place = "/".join([os.environ.get("GITHUB_WORKFLOW", ""), os.environ.get("GITHUB_JOB", ""), reports])
+    place = "/".join([*(os.environ.get(name, "") for name in ("GITHUB_WORKFLOW", "GITHUB_JOB", "INPUT_LEG")), reports])
     mark = f"<!-- sayback {hashlib.sha256(os.fsencode(place)).hexdigest()[:12]} -->"
     repository = f"{os.environ['GITHUB_API_URL']}/repos/{os.environ['GITHUB_REPOSITORY']}/"
     headers = {"Authorization": f"Bearer {token}", "Accept": "application/vnd.github+json"}

@@ -12,7 +12,8 @@ import pytest
 import tomlkit
 
 from command import invoked, sayback
-from sayback import build, load_spec
+from sayback import Settings, build, load_spec
+from sayback.config import find_config
 from sayback.models.gguf_header import read_header
 from sayback.models.ollama_store import OllamaRecipe
 from sayback.models.twin.spec import twin_of
@@ -31,7 +32,7 @@ def weights(name="mine.gguf"):
 
 
 @contextmanager
-def hosting(files, *, ranges=True, token=""):
+def hosting(files, *, ranges=True, token="", most=2**30):
     """Its URL, and the headers and the size of each answer. A file that is a string is a redirect."""
     seen = []
 
@@ -44,6 +45,7 @@ def hosting(files, *, ranges=True, token=""):
                 content, status, headers = b"", 302, {"Location": content}
             elif ranges:
                 first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
+                last = min(last, first + most - 1)
                 headers = {"Content-Range": f"bytes {first}-{min(last, len(content) - 1)}/{len(content)}"}
                 content, status = content[first : last + 1], 206
             seen.append((self.headers, len(content)))
@@ -142,8 +144,9 @@ def test_token_goes_to_the_hub_and_to_no_other_host():
         (b"PK" + bytes(99), {}, "not a GGUF file"),
         (b"GGUF\x03\0\0\0\x01", {}, "ends within its header"),
         (None, {}, "no such file"),
+        (b"GGUF" + bytes(99), {"most": 10}, "only a part of the range"),
     ],
-    ids=["no-ranges", "gated", "no-gguf", "cut", "absent"],
+    ids=["no-ranges", "gated", "no-gguf", "cut", "absent", "capped"],
 )
 def test_what_cannot_be_fetched_is_named_and_nothing_is_written(content, options, words):
     with hosting({"/a.gguf": content}, **options) as (url, _):
@@ -166,3 +169,33 @@ def test_file_with_another_layout_keeps_its_meaning(text):
     added = {"mine": {"file": "sayback-models/mine.gguf"}} if done.exit_code == 0 else {}
     before, after = tomlkit.parse(text).unwrap(), tomlkit.parse(Path("sayback.toml").read_text()).unwrap()
     assert done.exit_code in (0, 2) and after == before | {"models": before["models"] | added}
+
+
+@pytest.mark.parametrize("start", ["s3://", " https://"])
+def test_url_of_another_kind_is_not_repeated(start):
+    done = invoked("add", f"{start}me:SECRET@127.0.0.1/a.gguf?signature=SECRET")
+    assert (done.exit_code, "cannot be fetched" in done.stderr, "SECRET" in done.output) == (2, True, False)
+
+
+def test_folder_names_a_dead_link_and_a_model_without_its_first_part():
+    split_model(), weights(), Path("big-00001-of-00002.gguf").unlink(), Path("gone.gguf").symlink_to("nothing")
+    found = [(model.name, model.has_weights) for model in user_models(["."])]
+    assert found == [("big", False), ("gone", False), ("mine", True)]
+
+
+@pytest.mark.slow
+def test_template_that_the_listed_one_would_hide_is_refused():
+    Path("old.jinja").write_text(TEMPLATE), Path("new.jinja").write_text(TEMPLATE)
+    Path("sayback.toml").write_text('[models.a]\nfile = "old.jinja"\ntemplate = "old.jinja"\n')
+    assert "would hide this one" in invoked("add", "new.jinja", "--name=a").stderr
+
+
+def test_named_file_of_settings_is_made_and_its_for_hides_no_model(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/somebody")
+    assert invoked("add", weights(), "--config=ours.toml").exit_code == 0
+    path = Path("ours.toml")
+    path.write_text(f'for = ["{weights("other.gguf").name}"]\nknown = "~/k.toml"\n{path.read_text()}')
+    settings = find_config("ours.toml").applied(Settings())
+    assert [model.name for model in user_models(settings.for_models)] == ["other", "mine"]
+    assert settings.known == "/home/somebody/k.toml"
+    assert "has to end in .toml" in invoked("run", "binding", "--config", path.rename("ours.cfg")).stderr

@@ -254,3 +254,32 @@ def test_search_calls_no_build_good_that_is_far_slower(seconds, mark):
     cost = own("speed/cost/real-mine/completion", level="observed", compares=True)
     first, later = (side(replace(cost, measured=Measurement("cost", "prompt", samples=(s,)))) for s in (1, seconds))
     assert standing(later, [cost.id], first).mark == mark
+
+
+@pytest.mark.slow
+def test_saved_new_owes_each_listed_model_and_its_texts(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    build(load_spec("mini-llama"), "mine.gguf")
+    (tmp_path / "texts.txt").write_text("Some text.")
+    (tmp_path / "sayback.toml").write_text('[models.mine]\nfile = "mine.gguf"\ntexts = "texts.txt"\n')
+    bare = saved(tmp_path / "bare.json", report(result("stop/end_token_first/chat")))
+    assert [invoked("gate", bare, bare, *options).exit_code for options in ([], ["--suite=stop"])] == [3, 0]
+    other = saved(tmp_path / "other.json", replace(load_report(saved_sides(tmp_path)[0]), fixtures={}))
+    assert "not made with these --texts" in invoked("gate", other, other).output
+
+
+@pytest.mark.slow
+def test_git_bisect_follows_a_listed_model_against_a_gates_record(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    old, new = saved_sides(tmp_path)
+    assert invoked("gate", old, old, "--json=gate.json").exit_code == 0
+    build(load_spec("mini-llama"), "mine.gguf")
+    (tmp_path / "sayback.toml").write_text('[models.mine]\nfile = "mine.gguf"\n')
+    options = ("--good=gate.json", "--check=model/odds_on_short_texts_are_as_before")
+    assert [invoked("bisect", "--git", each, *options).exit_code for each in (old, new)] == [0, 1]
+
+
+def test_known_writes_no_file_that_hides_a_shipped_list(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = invoked("known", saved_sides(tmp_path)[0], "llama.cpp@9222")
+    assert (done.exit_code, (tmp_path / "llama.cpp@9222").exists()) == (2, False)

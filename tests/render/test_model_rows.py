@@ -7,6 +7,8 @@ from command import invoked
 from records import report, result, seen
 from sayback.policy.gate import compare, concluded
 from sayback.policy.known import Entry, Known
+from sayback.policy.model_verdicts import of_a_run
+from sayback.policy.verdict import verdict_of
 from sayback.render import html, junit, markdown, terminal
 from sayback.render.outline import outline_of
 from sayback.results.measurements import Measurement
@@ -103,3 +105,19 @@ def test_gates_json_keeps_the_fields_that_its_new_had(tmp_path):
     yesterday = tmp_path / "gate.json"
     assert invoked("gate", with_fields(*"abc"), with_fields(*"ab"), "--json", yesterday).exit_code == 1
     assert [invoked("gate", yesterday, with_fields(*names)).exit_code for names in ("ab", "a")] == [0, 1]
+
+
+def test_row_of_a_run_agrees_with_its_exit_status():
+    def ending(outcome, partial=False, **details):
+        own = [result(f"template/{name}/twin-a/chat", model="twin-a") for name in ("first", "second")]
+        run = report(
+            own[0],
+            result(own[1].id, outcome, model="twin-a", **details),
+            selection=Selection(for_models=("sayback.toml",)),
+            partial=partial,
+        )
+        return of_a_run(run)[0].verdict, verdict_of(run).exit_code
+
+    assert ending("fail") == ("fails", 1)
+    assert ending("fail", level="should") == ending("fail", pending=True) == ("passes", 0)
+    assert ending("pass", partial=True) == ("not-judged", 3)

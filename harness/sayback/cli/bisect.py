@@ -58,10 +58,8 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
     Exit status: 1 a build fails, 0 none does, 3 none could be judged.
     """
     from sayback.cli import console
-    from sayback.results.loading import load_report, raw
     from sayback.runner.bisect import Bisection, mark_commit
-    from sayback.runner.sides import selection_of, side_of
-    from sayback.selection import Selection
+    from sayback.runner.sides import saved_report, selection_of, side_of
 
     outputs, settings, patterns = take_outputs(values), take_settings(values), values.pop("patterns")
     if git and (len(targets) != 1 or outputs.paths):
@@ -75,10 +73,9 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
             "say which check to follow", "Give --check ID, --suite or -k. `sayback list` shows the checks."
         )
     if git:
-        selection = Selection.of(settings, **values)
         commit = replace(settings, target=targets[0])
-        baseline = raw(load_report(good)) if good else None
-        sys.exit(_FOR_GIT[mark_commit(commit, selection, patterns, build, baseline, _tell)])
+        baseline = saved_report(good) if good else None
+        sys.exit(_FOR_GIT[mark_commit(commit, partial(selection_of, **values), patterns, build, baseline, _tell)])
     sides = [side_of(replace(settings, target=target)) for target in targets]
     selection = selection_of(sides, **values)
     outputs.spare(*selection.files, *(file for side in sides for file in side.target.files))

@@ -35,7 +35,7 @@ def known(
     """
     from sayback.cli import console
     from sayback.config import find_config
-    from sayback.policy.known import Entry, check_version, load_known
+    from sayback.policy.known import Entry, check_version, load_known, names_a_shipped_list
     from sayback.policy.known_text import rewritten
     from sayback.render import terminal
     from sayback.runner.adopting import UpdateOptions, known_update, side_or_gate
@@ -46,6 +46,8 @@ def known(
     if file and named:
         raise UsageError("give the file once, as FILE or with --known")
     path = file or named or Path(find_config(values["config"]).options.get("known") or "known-failures.toml")
+    if names_a_shipped_list(path):
+        raise UsageError(f"{path} names a list that comes with sayback", "Give a FILE of your own to write.")
     check_writable(path)
     before = read_text(path) if path.exists() else ""
     entries = load_known(path if before.strip() else "")

@@ -46,6 +46,8 @@ def add_model(source: str, name: str, config: Config) -> Added:
     if not name and (is_another or (file.exists() and file.read_bytes() != content)):
         hint = f"Give another --name, or `--name {own_name}` to replace it."
         raise UsageError(f"there is already a model called {own_name}", hint)
+    if model.is_bare_template and listed and listed.template:
+        raise UsageError(f"{own_name} has the template {listed.template}, which would hide this one", "Edit that key.")
     text = _with_model(path, own_name, f"{FOLDER}/{file.name}")
     write_atomically(file, content)
     write_like(path, text)

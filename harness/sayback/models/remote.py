@@ -17,6 +17,7 @@ from sayback.redaction import keep_secret
 TEMPLATE_SUFFIXES = (".jinja", ".jinja2", ".j2")
 _ON_THE_HUB = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?/(.+)")
 _FIRST_BYTES, MOST_TEMPLATE_BYTES, _SECONDS = 2**20, 2**20, 60
+_FETCH = "Download the file, and give its path."
 _GATED = "For a gated or private repository, accept its terms and set HF_TOKEN, or run `hf auth login`."
 
 
@@ -81,8 +82,10 @@ class _RemoteFile:
                 for piece in response.iter_raw():
                     data += piece
                     if len(data) > count:
-                        hint = "Download the file, and give its path."
-                        raise UsageError(f"{self}: the server ignores range requests, and sends the whole file", hint)
+                        raise UsageError(f"{self}: the server ignores range requests, and sends the whole file", _FETCH)
+                size = response.headers.get("content-range", "").rpartition("/")[2]
+                if size.isdecimal() and len(data) < min(count, int(size) - start):
+                    raise UsageError(f"{self}: the server sends only a part of the range that it is asked for", _FETCH)
                 return bytes(data)
         except httpx.HTTPError as error:
             raise NoVerdict(f"{self}: cannot be fetched: {type(error).__name__}") from None
@@ -98,7 +101,7 @@ class _RemoteFile:
         if "html" in response.headers.get("content-type", ""):
             raise UsageError(f"{self}: this is a web page, and no GGUF file", "Give the link that downloads the file.")
         if start and not response.headers.get("content-range", "").startswith(f"bytes {start}-"):
-            raise UsageError(f"{self}: the server ignores range requests", "Download the file, and give its path.")
+            raise UsageError(f"{self}: the server ignores range requests", _FETCH)
 
 
 def _whole_header(file: _RemoteFile) -> Header:

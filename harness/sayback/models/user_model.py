@@ -90,10 +90,15 @@ def user_models(names: Sequence[str]) -> list[UserModel]:
         if len(stems[model.name]) > 1:
             model = _told_apart(model)
         other = models.setdefault(model.name, model)
-        if not other.path.samefile(model.path) or (other.recipe, other.template) != (model.recipe, model.template):
+        if other is not model and not _are_one(other, model):
             hint = "Results carry a model's name. Give each its own with `sayback add --name`."
             raise UsageError(f"{other.path} and {model.path} would both be called {model.name}", hint)
     return list(models.values())
+
+
+def _are_one(first: UserModel, second: UserModel) -> bool:
+    is_one_file = first.path.exists() and second.path.exists() and first.path.samefile(second.path)
+    return is_one_file and (first.recipe, first.template) == (second.recipe, second.template)
 
 
 def user_model(given: str) -> UserModel:
@@ -102,6 +107,8 @@ def user_model(given: str) -> UserModel:
     if given and "\0" not in given and os.access(path, os.F_OK):
         status = path.stat()
         return _at(path, (status.st_mtime_ns, status.st_size))
+    if "://" in given:  # the rest may hold a password or a signature
+        raise UsageError(f"a URL that starts with {given.partition('://')[0] + '://'!r} cannot be fetched", _FORMS)
     if stored := stored_model(given):
         return _stored(_plain(given.rpartition("/")[2].removesuffix(":latest")), *stored)
     raise UsageError(f"{given!r}: no such file, folder or Ollama model", _FORMS)
@@ -149,16 +156,21 @@ def _as_listed(model: UserModel, name: str, table: ModelTable, is_named: bool, v
 
 def _in_folder(folder: Path) -> list[UserModel]:
     """A projector is no model by itself, and a split model stands once."""
-    models = []
+    paths: dict[str, Path] = {}
     for path in sorted(folder.glob("[!.]*")):
-        part = PART.fullmatch(path.name)
-        is_a_model = path.suffix.lower() in (".gguf", *TEMPLATE_SUFFIXES) or _is_hugging_face_folder(path)
-        if is_a_model and not (part and int(part[2]) > 1):
-            models.append(user_model(str(path)))
-    models = [model for model in models if model.architecture != "clip"]
+        if path.suffix.lower() in (".gguf", *TEMPLATE_SUFFIXES) or _is_hugging_face_folder(path):
+            part = PART.fullmatch(path.name)
+            paths.setdefault(f"{part[1]}/{part[3]}" if part else path.name, path)
+    models = [model for model in map(_found_at, paths.values()) if model.architecture != "clip"]
     if not models:
         raise UsageError(f"{folder}: this folder has no tokenizer.json, and holds no model", _FORMS)
     return models
+
+
+def _found_at(path: Path) -> UserModel:
+    if not path.exists():
+        return UserModel(_plain(path.stem), path.absolute(), trouble=f"{path}: this link leads to no file")
+    return user_model(str(path))
 
 
 def _is_hugging_face_folder(path: Path) -> bool:

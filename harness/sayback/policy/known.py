@@ -198,8 +198,12 @@ def load_known(path: str | Path) -> Known:
     return Known(tuple(entries), _editions(tables, place))
 
 
+def names_a_shipped_list(path: Path) -> bool:
+    return "@" in path.name and path.suffix != ".toml" and len(path.parts) == 1 and not path.exists()
+
+
 def _file(path: Path) -> Path:
-    if "@" not in path.name or path.suffix == ".toml" or len(path.parts) > 1 or path.exists():
+    if not names_a_shipped_list(path):
         return path
     shipped = {"@".join(file.stem.rsplit("-", 1)): file for file in sorted(GOLDEN.glob("known/*.toml"))}
     if path.name not in shipped:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from sayback.policy.verdict import blocks, is_error
 from sayback.results.coverage import NOT_JUDGED, ModelCoverage
 from sayback.results.harm import HARMS, harm_of
 from sayback.results.record import FAILED, JUDGED, Report, Result
@@ -53,8 +54,10 @@ def of_a_run(report: Report) -> list[ModelVerdict]:
     for model in report.coverage.models:
         ids = report.plan.ids_of(model.name)
         own = [result for result in report.results if result.id in ids]
-        errors = [result.message for result in own if result.outcome == "error"]
-        if failed := [result for result in own if result.outcome == "fail"]:
+        errors = [result.message for result in own if is_error(result)]
+        if report.partial:
+            errors.append("the run was interrupted")
+        if failed := [result for result in own if blocks(result, strict=report.selection.strict)]:
             verdicts.append(ModelVerdict(model.name, "fails", _worst_of(failed, "Not so")))
         else:
             passes = ModelVerdict(model.name, "passes", _what_was_judged(model))

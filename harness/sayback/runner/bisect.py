@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from rich.text import Text
 
@@ -19,6 +20,7 @@ from sayback.runner.run import Runner
 from sayback.runner.sides import Side, reports_of, side_of
 from sayback.selection import Selection
 from sayback.settings import Settings
+from sayback.targets.resolve import configured
 from sayback.text import plural, visible
 
 _CANNOT_RUN = (126, 127)  # a shell's own exit statuses
@@ -33,14 +35,30 @@ class Ending:
 
 def mark_commit(
     settings: Settings,
-    selection: Selection,
+    select: Callable[[Sequence[Side]], Selection],
     patterns: Sequence[str],
     build: str | None,
     good: Report | None,
     tell: Callable[[str], None],
 ) -> Mark:
-    """The mark of whatever the checkout now builds."""
-    cases = _followed(settings, selection, patterns)
+    """The mark of whatever the checkout now builds. The build may write the file of settings."""
+    if build and (not settings.config or Path(settings.config).exists()):
+        unbuilt = Side(configured(settings, judging=True))
+        _ids_to_mark(unbuilt, select([unbuilt]), patterns, good)  # a mistake is told before a long build
+    if build and not _builds(build):
+        tell("skip  the build failed")
+        return "skip"
+    side = side_of(settings)
+    selection = select([side])
+    ids = _ids_to_mark(side, selection, patterns, good)
+    report = _report(side, selection, ids)
+    found = standing(report, ids, good)
+    tell(_line(report, found))
+    return found.mark
+
+
+def _ids_to_mark(side: Side, selection: Selection, patterns: Sequence[str], good: Report | None) -> set[str]:
+    cases = _followed(side.settings, selection, patterns)
     ids = {case.id for case in cases}
     if not good and all(case.level == "observed" or case.compares for case in cases):
         raise UsageError(
@@ -49,13 +67,7 @@ def mark_commit(
         )
     if good and not any(result.id in ids for result in good.results):
         raise UsageError("the --good report holds no result of this check")
-    if build and not _builds(build):
-        tell("skip  the build failed")
-        return "skip"
-    report = _report(side_of(settings), selection, ids)  # only now, because the build may write the configuration
-    found = standing(report, ids, good)
-    tell(_line(report, found))
-    return found.mark
+    return ids
 
 
 def _builds(command: str) -> bool:

@@ -1,5 +1,6 @@
 """Gating an upgrade: judge both sides, compare them, and run what differs again."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
@@ -8,7 +9,7 @@ from sayback.checks.judge import Suspicions
 from sayback.errors import NotRun, NoVerdict
 from sayback.models.real import RealSpec
 from sayback.models.ref import ModelRef
-from sayback.models.store import ModelStore
+from sayback.models.store import ModelStore, ref_in_report
 from sayback.models.twin.spec import TwinSpec
 from sayback.models.user_model import UserModel, user_models
 from sayback.policy.comparison import Comparison
@@ -94,11 +95,13 @@ def _owing(saved: Report, selection: Selection, settings: Settings) -> Report:
     if (selection.suites or selection.apis) and not selection.keyword:
         lacking = list(_lacking(saved, selection, every_case(selection, settings)))
     lines = tuple(Line(each.suite, each.api, ids=(each.id,)) for each in lacking)
+    is_narrowed = any(each.suites or each.keyword for each in (own, selection))
+    named = tuple(model.name for model in models if model.is_named or not is_narrowed)
     return replace(
         saved,
         results=(*saved.results, *lacking),
         selection=replace(own, suites=selection.suites or own.suites, apis=selection.apis or own.apis),
-        plan=merged_plan([saved.plan, Plan(lines, named=tuple(model.name for model in models if model.is_named))]),
+        plan=merged_plan([saved.plan, Plan(lines, named=named)]),
     )
 
 
@@ -124,7 +127,10 @@ def _check_inputs(saved: Report, models: Sequence[UserModel], settings: Settings
                 spec = store.model(ref).spec if str(ref) in saved.fixtures else None
                 if spec and spec.fingerprint != saved.fixtures[str(ref)]:
                     raise NoVerdict(f"NEW's report was made with another file for {model.name}", hint)
-    if settings.texts and not any(model.texts for model in models):
-        subjects = {result.measured.subject for result in saved.results if result.measured}
-        if subjects and digest(own_texts(settings.texts)) not in subjects:
-            raise NoVerdict("NEW's report was not made with these --texts", hint)
+    of_a_model = {str(ModelRef(model.name, RealSpec)): model.texts for model in models if model.texts}
+    subjects = defaultdict(set)  # by the file of texts that they should have come from
+    for result in saved.results:
+        if result.measured and (not of_a_model or ref_in_report(result.model).kind is RealSpec):
+            subjects[of_a_model.get(result.model, settings.texts)].add(result.measured.subject)
+    if any(file and digest(own_texts(file)) not in found for file, found in subjects.items()):
+        raise NoVerdict("NEW's report was not made with these --texts", hint)

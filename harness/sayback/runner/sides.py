@@ -44,8 +44,13 @@ def side_of(settings: Settings) -> Side:
     """A saved report is read at once, so that a bad one is refused before any engine starts."""
     if not names_a_report(settings.target):
         return Side(resolve(settings, judging=True))
-    record = load_record(Path(settings.target))
-    return saved_side(settings, record if isinstance(record, Report) else new_side_of(record))
+    return saved_side(settings, saved_report(Path(settings.target)))
+
+
+def saved_report(path: Path) -> Report:
+    """Raw. A gate's record stands for its NEW."""
+    record = load_record(path)
+    return raw(record if isinstance(record, Report) else new_side_of(record))
 
 
 def saved_side(settings: Settings, report: Report) -> Side:
