@@ -16,7 +16,8 @@ from sayback.files import read_text
 from sayback.settings import Settings, options
 from sayback.tomlfile import check_keys, convert, located, read_toml
 
-MODEL_NAME = re.compile(r"[A-Za-z0-9_]([A-Za-z0-9._-]{0,58}[A-Za-z0-9_])?")
+_MODEL_NAME = re.compile(r"[A-Za-z0-9_]([A-Za-z0-9._-]{0,58}[A-Za-z0-9_])?")
+SHIPPED_LIST = re.compile(r"[\w.-]+@[\d.]+")  # the name of known failures that come with sayback
 OUTPUTS = ("json", "junit", "markdown", "html")
 _OF_ONE_TARGET = ("target", "label", "config", "headers", "in_process", "model", "embedding_model", "embedding_url")
 _OPTIONS = {
@@ -127,7 +128,7 @@ def _options(values: Mapping[str, Any], folder: Path, place: str) -> dict[str, A
         Settings(**found)  # refuses what is out of range
     if found.get("texts"):
         found["texts"] = _from(folder, found["texts"])
-    if found.get("known") and not re.fullmatch(r"[\w.-]+@[\d.]+", found["known"]):
+    if found.get("known") and not SHIPPED_LIST.fullmatch(found["known"]):
         found["known"] = _from(folder, found["known"])
     if "fixtures" in found:
         found["fixtures"] = tuple(placed(name, folder) for name in found["fixtures"])
@@ -140,14 +141,19 @@ def _models(tables: Any, folder: Path, place: str) -> dict[str, ModelTable]:
     models = {}
     for name, values in convert(tables, dict[str, dict[str, Any]], place, "models").items():
         where = f"{place}, model {name!r}"
-        if not MODEL_NAME.fullmatch(name):
-            raise UsageError(f"{place}: {name!r} cannot be a model's name", "Use up to 60 letters, digits and . _ -")
+        with located(place):
+            check_model_name(name)
         if values and all(isinstance(value, dict) for value in values.values()):
             raise UsageError(f"{where}: it holds only tables", 'A name with a dot needs quotes: [models."llama-3.1"]')
         table = convert(values, ModelTable, where)
         template, texts = (name and _from(folder, name) for name in (table.template, table.texts))
         models[name] = ModelTable(placed(table.file, folder), template, texts)
     return models
+
+
+def check_model_name(name: str) -> None:
+    if not _MODEL_NAME.fullmatch(name):
+        raise UsageError(f"{name!r} cannot be a model's name", "Use up to 60 letters, digits and . _ -")
 
 
 def placed(name: str, folder: Path) -> str:

@@ -58,6 +58,7 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
     Exit status: 1 a build fails, 0 none does, 3 none could be judged.
     """
     from sayback.cli import console
+    from sayback.results.loading import raw
     from sayback.runner.bisect import Bisection, mark_commit
     from sayback.runner.sides import saved_report, selection_of, side_of
 
@@ -74,7 +75,7 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
         )
     if git:
         commit = replace(settings, target=targets[0])
-        baseline = saved_report(good) if good else None
+        baseline = raw(saved_report(good)) if good else None
         sys.exit(_FOR_GIT[mark_commit(commit, partial(selection_of, **values), patterns, build, baseline, _tell)])
     sides = [side_of(replace(settings, target=target)) for target in targets]
     selection = selection_of(sides, **values)

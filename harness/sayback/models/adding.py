@@ -10,7 +10,7 @@ import msgspec
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from sayback.config import MODEL_NAME, Config, is_shared
+from sayback.config import Config, check_model_name, is_shared
 from sayback.errors import UsageError
 from sayback.files import check_writable, read_text, write_atomically, write_like
 from sayback.models.gguf_header import header_bytes
@@ -31,8 +31,8 @@ class Added:
 
 def add_model(source: str, name: str, config: Config) -> Added:
     """Only a name that the user gives replaces an earlier file."""
-    if name and not MODEL_NAME.fullmatch(name):
-        raise UsageError(f"{name!r} cannot be a model's name", "Use up to 60 letters, digits and . _ -")
+    if name:
+        check_model_name(name)
     path = config.path or Path("sayback.toml")
     check_writable(path)
     model = user_model(source)

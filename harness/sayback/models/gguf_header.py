@@ -91,6 +91,11 @@ def read_header(path: Path) -> Header:
     return _joined(paths, parts)
 
 
+def model_stem(file_name: str) -> str:
+    """Without the suffix, and without the number of a part."""
+    return re.sub(r"(?i)(-\d{5}-of-\d{5})?\.gguf$", "", file_name)
+
+
 def parts_of(path: Path) -> list[Path]:
     """The files of a model, by their names alone."""
     name = PART.fullmatch(path.name)

@@ -10,7 +10,7 @@ import httpx
 
 from sayback.errors import NoVerdict, UsageError
 from sayback.files import write_atomically
-from sayback.models.gguf_header import MOST_BYTES, MOST_PARTS, PART, Header, header_bytes, header_in
+from sayback.models.gguf_header import MOST_BYTES, MOST_PARTS, PART, Header, header_bytes, header_in, model_stem
 from sayback.paths import cache_folder
 from sayback.redaction import keep_secret
 
@@ -38,7 +38,7 @@ def _fetched(given: str, folder: Path) -> str:
         content = file.whole(MOST_TEMPLATE_BYTES)
     else:
         content = header_bytes(_whole_header(file))
-        name = re.sub(r"(?i)(-\d{5}-of-\d{5})?\.gguf$", "", name) + ".gguf"
+        name = model_stem(name) + ".gguf"
     path = folder / "headers" / hashlib.sha256(content).hexdigest()[:16] / re.sub(r"[^\w.-]", "-", name)[-100:]
     write_atomically(path, content)
     return str(path)

@@ -17,7 +17,7 @@ import msgspec
 from sayback.config import ModelTable, read_config
 from sayback.errors import UsageError, suggestion
 from sayback.files import read_text
-from sayback.models.gguf_header import PART, Header, read_header
+from sayback.models.gguf_header import PART, Header, model_stem, read_header
 from sayback.models.ollama_store import OllamaRecipe, stored_model
 from sayback.models.remote import MOST_TEMPLATE_BYTES, TEMPLATE_SUFFIXES, local_source
 
@@ -185,7 +185,7 @@ def _at(path: Path, version: object) -> UserModel:
         return UserModel(_plain(path.resolve().name), path)
     if path.suffix.lower() in TEMPLATE_SUFFIXES and path.is_file():
         return UserModel(_plain(path.stem), path)
-    name = _plain(re.sub(r"(?i)(-\d{5}-of-\d{5})?\.gguf$", "", path.name))
+    name = _plain(model_stem(path.name))
     try:
         header = read_header(path)
         model = UserModel(name, header.path, header, _recipe_in(header))

@@ -1,10 +1,10 @@
 """What every format says about a run or a gate, apart from how each of them spells it, and what to run next."""
 
-import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from sayback.config import SHIPPED_LIST
 from sayback.exchange import Api
 from sayback.policy.comparison import STOPPED, Comparison, Difference, LeftOut, grouped
 from sayback.policy.model_verdicts import ModelVerdict, of_a_run
@@ -307,7 +307,7 @@ def _steps_after_gate(comparison: Comparison, regressions: Sequence[Cause]) -> t
 
 def _own_known(selection: Selection) -> str:
     """The known-failures file, unless it is a shipped one, which cannot be written."""
-    return "" if re.fullmatch(r"[\w.-]+@[\d.]+", selection.known) else selection.known
+    return "" if SHIPPED_LIST.fullmatch(selection.known) else selection.known
 
 
 def _adopting_note(report: Report) -> str:

@@ -48,9 +48,9 @@ def side_of(settings: Settings) -> Side:
 
 
 def saved_report(path: Path) -> Report:
-    """Raw. A gate's record stands for its NEW."""
+    """A gate's record stands for its NEW."""
     record = load_record(path)
-    return raw(record if isinstance(record, Report) else new_side_of(record))
+    return record if isinstance(record, Report) else new_side_of(record)
 
 
 def saved_side(settings: Settings, report: Report) -> Side:
