@@ -135,13 +135,15 @@ def benchmark(session: nox.Session) -> None:
     install(session, ".[openai]", "psutil")
     places = [
         str(session.run("python", "-m", "sayback.builds", "llama.cpp", build, silent=True, stderr=None)).strip()
-        for build in ("7880", PINNED_LLAMA_CPP)
+        for build in ("6441", "7880", PINNED_LLAMA_CPP)
     ]
     earlier = Path(session.create_tmp(), "earlier")
     session.run("python", "-m", "venv", earlier)
     release = f"git+{Path.cwd().as_uri()}@{COMPARED_RELEASE}"
     session.run(earlier / "bin" / "pip", "install", "--quiet", release, "openai", external=True)
-    session.run("python", "benchmarks/speed.py", *places, earlier / "bin" / "python", *session.posargs)
+    models = Path(str(session.run("python", "tests/source_package.py", silent=True, stderr=None)).strip())
+    python = earlier / "bin" / "python"
+    session.run("python", "benchmarks/speed.py", *places, python, models / "templates", *session.posargs)
 
 
 @nox.session

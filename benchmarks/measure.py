@@ -1,6 +1,7 @@
 """The time and the memory of one `sayback` command."""
 
 import contextlib
+import os
 import statistics
 import subprocess
 import sys
@@ -20,6 +21,14 @@ def seconds(*words: Word, runs: int = 3, python: str = sys.executable) -> float:
         _finish(_start(words, python))
         times.append(time.perf_counter() - begin)
     return statistics.median(times)
+
+
+def cpu_seconds(*words: Word) -> float:
+    """Of sayback and its engines together."""
+    before = os.times()
+    _finish(_start(words))
+    after = os.times()
+    return after.children_user + after.children_system - before.children_user - before.children_system
 
 
 def megabytes(*words: Word) -> float:

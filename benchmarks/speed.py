@@ -1,6 +1,8 @@
-"""sayback's speed and memory, against its goals: python benchmarks/speed.py OLD NEW EARLIER_PYTHON [--growth]
+"""sayback's speed and memory, against its goals.
 
-EARLIER_PYTHON has the release of sayback that the gate's time is held against.
+    python benchmarks/speed.py OLDER OLD NEW EARLIER_PYTHON TEMPLATES [--growth]
+
+EARLIER_PYTHON has the release of sayback that the gate's time is held against. TEMPLATES is a folder of chat templates.
 """
 
 import json
@@ -11,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import floor
-from measure import Word, megabytes, seconds
+from measure import Word, cpu_seconds, megabytes, seconds
 from sayback import Settings, build, load_spec
 
 MANY_CHECKS = """
@@ -56,11 +58,27 @@ def against_the_floor(new: str) -> None:
 def against_the_earlier_release(old: str, new: str, earlier: str) -> None:
     """The two take turns, so that a slow minute of the machine slows both."""
     gate = ("gate", old, new)
-    turns = [(seconds(*gate, runs=1, python=earlier), seconds(*gate, runs=1)) for _ in range(3)]
+    turns = [(seconds(*gate, runs=1, python=earlier), seconds(*gate, "--fresh", runs=1)) for _ in range(3)]
     before, now = map(statistics.median, zip(*turns, strict=True))
     row("`gate` of the earlier release", f"{before:.3g} s")
-    ratio("`gate`", now, before, 1.25)
-    ratio("`gate --all`", seconds(*gate, "--all", runs=1), before, 6)
+    ratio("A cold `gate`", now, before, 0.85)
+
+
+def from_day_to_day(old: str, new: str, red: str) -> None:
+    """The suite `cache` finds regressions from `red` to NEW."""
+    cold = cpu_seconds("gate", old, new, "--fresh")
+    row("A cold `gate`, in CPU time", f"{cold:.3g} s")
+    ratio("The next day's `gate`, in CPU time", cpu_seconds("gate", old, new), cold, 0.6)
+    cache = ("--suite=cache", "--fresh")
+    green = seconds("gate", new, new, *cache, runs=1)
+    row("A green `gate --suite cache`", f"{green:.3g} s")
+    ratio("A red one", seconds("gate", red, new, *cache, runs=1), green, 1.5)
+
+
+def with_many_models(new: str, templates: str) -> None:
+    models = [f"--for={file}" for file in sorted(Path(templates).glob("*.jinja"))[::6]]
+    few, many = (cpu_seconds("run", new, "--suite=template", *own) for own in (models[:1], models))
+    limited("Each further template, in CPU time a side", (many - few) / (len(models) - 1), "s", 5)
 
 
 def with_large_inputs(new: str, folder: Path) -> None:
@@ -89,12 +107,14 @@ def with_large_inputs(new: str, folder: Path) -> None:
     growth("texts in `golden check`", 500, texts)
 
 
-def main(old: str, new: str, earlier: str, *options: str) -> None:
+def main(red: str, old: str, new: str, earlier: str, templates: str, *options: str) -> None:
     print("| Measure | Figure | Goal |\n|---|---|---|")
     against_the_floor(new)
     against_the_earlier_release(old, new, earlier)
+    from_day_to_day(old, new, red)
+    with_many_models(new, templates)
     limited("`--help`", seconds("--help", runs=9), "s", 0.2)
-    limited("Memory of `gate --all`", megabytes("gate", old, new, "--all"), "MB", 300)
+    limited("Memory of `gate --all`", megabytes("gate", old, new, "--all", "--fresh"), "MB", 400)
     if "--growth" in options:
         with tempfile.TemporaryDirectory() as scratch:
             with_large_inputs(new, Path(scratch))

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from sayback import CHAT, Route, cases, expect, must, observed, should, sources
+from sayback import CHAT, Failure, Harm, Route, cases, expect, must, observed, should, sources
 from sayback.checks.declaring import covers
 from sayback.fuzzing.symptoms import WORDS
 from sayback.models.twin.turns import Turn
 from sayback.probes.twin.prompts import expect_prompt
-from sayback.probes.twin.round_trip import expect_any_budget, expect_back
+from sayback.probes.twin.round_trip import expect_any_budget, expect_back, forced
 from sayback.probes.twin.speaking import Twin
 
 TEMPLATES = "https://huggingface.co/docs/transformers/main/en/chat_templating"
@@ -141,6 +141,51 @@ def test_budget_may_end_within_reasoning(twin: Twin) -> None:
 def test_budget_may_end_within_a_call(twin: Twin) -> None:
     """Wherever max_tokens cuts a call, the reply is no error and holds only what was said."""
     expect_any_budget(twin, Turn(calls=[SAVE]), TOOLS)
+
+
+SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}, "required": ["a"], "additionalProperties": False}
+FORMATS = {
+    "json-mode": {"type": "json_object"},
+    "schema": {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": SCHEMA}},
+}
+CHOICES = {"required": "required", "named": {"type": "function", "function": {"name": "save"}}}
+
+
+@must(sources.openai("response_format"), after=TEXT, optional=True, edition=3)
+@cases("form", FORMATS)
+def test_json_comes_back(twin: Twin, form: dict[str, Any]) -> None:
+    """In JSON mode, and with a schema, an answer that fits comes back as the content."""
+    expect_back(twin, Turn('{"a": 1}'), response_format=form)
+
+
+@should(sources.openai("response_format"), routes=Route.CHAT, after=TEXT, harm=Harm.IGNORED, edition=3)
+@cases("form", FORMATS)
+def test_json_is_enforced(twin: Twin, form: dict[str, Any]) -> None:
+    """In JSON mode, and with a schema, the model cannot answer in prose."""
+    text = forced(twin, Turn("Hello there."), response_format=form).text
+    if "Hello there." in text:
+        raise Failure(expected="the start of a JSON object", observed=text)
+
+
+@must(sources.openai("tool_choice"), after=CALL, optional=True, edition=3)
+@cases("choice", CHOICES)
+def test_chosen_call_comes_back(twin: Twin, choice: object) -> None:
+    """A call that tool_choice demands comes back with its name and arguments."""
+    expect_back(twin, Turn(calls=[SAVE]), TOOLS, tool_choice=choice)
+
+
+@should(sources.openai("tool_choice"), routes=Route.CHAT, after=CALL, harm=Harm.IGNORED, edition=3)
+def test_required_call_is_enforced(twin: Twin) -> None:
+    """With tool_choice required, the model cannot end its turn without a call."""
+    choice = forced(twin, Turn("No need."), TOOLS, tool_choice="required").choice
+    if choice.finish_reason == "stop" and not choice.calls:
+        raise Failure(expected="a call, or a reply that runs to its limit", observed=choice.text)
+
+
+@must(sources.openai("tool_choice"), routes=Route.CHAT, after=CALL, harm=Harm.IGNORED, edition=3)
+def test_tool_choice_none_gives_no_call(twin: Twin) -> None:
+    """With tool_choice none, the reply holds no call, even if the model writes one."""
+    assert [call.name for call in forced(twin, Turn(calls=[SAVE]), TOOLS, tool_choice="none").choice.calls] == []
 
 
 def user(text: str) -> dict[str, str]:

@@ -17,9 +17,11 @@ import engines
 from command import sayback
 from programs.llama_server import script
 from reference import serving
+from sayback import Settings
 from sayback.errors import NoVerdict, UsageError
 from sayback.github_action import post_comment
 from sayback.targets.install import commits
+from sayback.targets.resolve import resolve
 
 ROOT = Path(__file__).parents[1]
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
@@ -90,6 +92,48 @@ def test_failed_build_is_not_cached(checkout, revision, command, error, words):
     for _ in range(2):
         with pytest.raises(error, match=words):
             commits.build(checkout, revision, command)
+
+
+@pytest.mark.slow
+def test_commits_of_a_product_are_gated_through_its_own_command(checkout, tmp_path):
+    """The product holds the engine as a submodule, and only that moves."""
+    (product := tmp_path / "product").mkdir()
+    git(product, "init")
+    git(product, "clone", checkout, "vendor")
+    for revision in ("origin/HEAD~1", "origin/HEAD"):
+        git(product / "vendor", "checkout", revision)
+        git(product, "add", "vendor")
+        git(product, "commit", "-m", "bump")
+    (product / "sayback.toml").write_text(
+        "build_command = 'install vendor/server \"$SAYBACK_BUILD\"'\nbuild_target = 'mine'\n"
+        "[targets.mine]\ncommand = '{build}/server -m {model} --port {port}'\n"
+    )
+    done = sayback("gate", ".@HEAD~1", ".@HEAD", "-k", HELD, cwd=product)
+    assert (done.returncode, "product HEAD~1 -> product HEAD" in done.stdout) == (1, True), done.output
+    as_a_kind = sayback("run", ".@HEAD~1", "--build-target=llama-server:{build}/server", "-k", HELD, cwd=product)
+    assert (as_a_kind.returncode, "Installing" in as_a_kind.stderr) == (0, False), as_a_kind.output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("wanted", "cause"), [("binding", "does not use {build}"), ("python:{build}/a.py:f", "a named command, or KIND")]
+)
+def test_build_target_that_would_not_judge_the_commit_is_refused(checkout, wanted, cause):
+    with pytest.raises(UsageError, match=re.escape(cause)):
+        resolve(Settings(target=f"{checkout}@HEAD", build_command="true", build_target=wanted))
+
+
+@pytest.mark.slow
+def test_bisect_builds_only_the_commits_of_a_range_that_it_needs(checkout, tmp_path):
+    bad = git(checkout, "rev-parse", "HEAD")[:12]
+    for _ in range(14):
+        git(checkout, "commit", "--allow-empty", "-m", "later")
+    building = ["--build-command", build_command(tmp_path / "log"), "--check", f"stop/{HELD}/chat-stream"]
+    done = sayback("bisect", f"{checkout}@HEAD~15..HEAD", *building)
+    assert (done.returncode, f"First bad build: llama.cpp {bad}" in done.stdout) == (1, True), done.output
+    assert len((tmp_path / "log").read_text().split()) == 5
+    with pytest.raises(UsageError, match="does not come after"):
+        commits.commits_between(checkout, "HEAD", "HEAD~1")
 
 
 @pytest.mark.slow
@@ -196,29 +240,25 @@ def test_action_refuses_a_wrong_input(tmp_path):
 
 
 @pytest.mark.slow
-def test_build_that_main_saves_is_the_one_that_the_next_bump_restores(checkout, tmp_path):
-    workflow = yaml.safe_load((ROOT / "examples/workflows/gate-submodule.yml").read_text())
-    _, naming, restore_old, _, _, save, _ = workflow["jobs"]["gate"]["steps"]
+@pytest.mark.parametrize("name", ["gate-submodule", "gate-makefile-pin"])
+def test_workflow_finds_the_commits_of_a_bump_and_main_keeps_the_cache(name, checkout, tmp_path):
+    workflow = yaml.safe_load((ROOT / f"examples/workflows/{name}.yml").read_text())
+    steps = workflow["jobs"]["gate"]["steps"]
     (project := tmp_path / "project").mkdir()
     git(project, "init")
-
-    def bump(revision, base=""):
-        """Move the submodule, and give what the step `commits` then says."""
-        commit = git(checkout, "rev-parse", revision).strip()
+    old, new = git(checkout, "rev-parse", "HEAD~1", "HEAD").split()
+    for commit in (old, new):
+        (project / "Makefile").write_text(f"all:\nLLAMA_VERSION?={commit}\n")
+        git(project, "add", "Makefile")
         git(project, "update-index", "--add", "--cacheinfo", f"160000,{commit},vendor/llama.cpp")
         git(project, "commit", "-m", "bump")
+    (naming,) = (step["run"] for step in steps if step.get("id") == "commits")
+    for base, before in (("HEAD~1", old), ("", new)):
         env = os.environ | {"BASE": base, "GITHUB_OUTPUT": "/dev/stdout"}
-        printed = subprocess.check_output(["bash", "-e", "-c", naming["run"]], cwd=project, env=env, text=True)
-        return dict(line.split("=") for line in printed.splitlines())
-
-    def filled(step, outputs):
-        pattern = r"\$\{\{ steps\.commits\.outputs\.(\w+) \}\}"
-        return {key: re.sub(pattern, lambda match: outputs[match[1]], text) for key, text in step["with"].items()}
-
-    on_main, on_request = bump("HEAD~1"), bump("HEAD", base="HEAD~1")
-    assert (list(on_main), filled(save, on_main)) == (["new"], filled(restore_old, on_request))
-    built = commits.build(checkout, on_main["new"], build_command(tmp_path / "log"))
-    assert list(built.parent.glob(Path(filled(save, on_main)["path"]).name)) == [built]
+        printed = subprocess.check_output(["bash", "-e", "-c", naming], cwd=project, env=env, text=True)
+        assert printed.split() == [f"old={before}", f"new={new}"]
+    restore, save = (step for step in steps if step.get("uses", "").startswith("actions/cache/"))
+    assert save["with"]["key"].startswith(restore["with"]["restore-keys"])
     assert ("main" in workflow[True]["push"]["branches"], "!cancelled()" in save["if"]) == (True, True)
 
 

@@ -1,7 +1,7 @@
-# Gates each pull request that moves the llama.cpp submodule. Put your fork or copy of sayback in place of OWNER.
+# Gates each move of the llama.cpp submodule. Put your fork or copy of sayback in place of OWNER.
 #
-# A pull request can read the caches of main, but not those of another pull request. So main builds its own commit
-# and saves it, and each bump then has only the new commit to build.
+# A pull request can read the caches of main, but not those of another pull request. So main runs the gate too, and
+# saves the build tree, its build and its results. The next bump then builds and runs only its new commit.
 name: llama.cpp bump
 on:
   pull_request:
@@ -13,6 +13,7 @@ on:
     - cron: "17 4 * * 1,4" # GitHub drops a cache that nothing has read for a week
 permissions:
   contents: read
+  pull-requests: write
 jobs:
   gate:
     runs-on: ubuntu-24.04 # a fixed image, because a cached build needs the libraries that it was built with
@@ -23,37 +24,29 @@ jobs:
           fetch-depth: 0
       - id: commits
         env:
-          BASE: ${{ github.event.pull_request.base.sha }}
+          BASE: ${{ github.event.pull_request.base.sha || github.event.before }}
         run: |
-          echo "new=$(git rev-parse HEAD:vendor/llama.cpp | cut -c1-12)" >> "$GITHUB_OUTPUT"
-          if [ -n "$BASE" ]; then
-            echo "old=$(git rev-parse "$BASE:vendor/llama.cpp" | cut -c1-12)" >> "$GITHUB_OUTPUT"
-          fi
-      - name: Restore the old build
-        if: ${{ steps.commits.outputs.old }}
-        uses: actions/cache/restore@v4
+          echo "old=$(git rev-parse "${BASE:-HEAD}:vendor/llama.cpp")" >> "$GITHUB_OUTPUT"
+          echo "new=$(git rev-parse HEAD:vendor/llama.cpp)" >> "$GITHUB_OUTPUT"
+      - uses: actions/cache/restore@v4
         with:
-          path: ~/.cache/sayback/llama.cpp-${{ steps.commits.outputs.old }}-????????
-          key: sayback-ubuntu-24.04-${{ steps.commits.outputs.old }}
-      - name: Restore the new build
-        id: cached
-        uses: actions/cache/restore@v4
-        with:
-          path: ~/.cache/sayback/llama.cpp-${{ steps.commits.outputs.new }}-????????
-          key: sayback-ubuntu-24.04-${{ steps.commits.outputs.new }}
-      - name: Gate the bump, or on main just see that the build runs
-        uses: OWNER/sayback@main
+          path: ~/.cache/sayback
+          key: sayback-ubuntu-24.04-${{ github.run_id }}
+          restore-keys: sayback-ubuntu-24.04-
+      - uses: OWNER/sayback@main # sayback.toml holds the models and the other options
         with:
           checkout: vendor/llama.cpp
           old: ${{ steps.commits.outputs.old }}
           new: ${{ steps.commits.outputs.new }}
-          args: ${{ !steps.commits.outputs.old && '--suite control' || '' }}
-      - name: Save the new build, also when the gate fails
-        if: ${{ !cancelled() && steps.cached.outputs.cache-hit != 'true' }}
-        uses: actions/cache/save@v4
+          comment: true
+      - name: Drop the builds that are over two weeks old
+        if: ${{ !cancelled() }}
+        run: find ~/.cache/sayback -maxdepth 1 -name 'llama.cpp-*' -mtime +14 -exec rm -r {} +
+      - uses: actions/cache/save@v4
+        if: ${{ !cancelled() && github.event_name != 'pull_request' }}
         with:
-          path: ~/.cache/sayback/llama.cpp-${{ steps.commits.outputs.new }}-????????
-          key: sayback-ubuntu-24.04-${{ steps.commits.outputs.new }}
+          path: ~/.cache/sayback
+          key: sayback-ubuntu-24.04-${{ github.run_id }}
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

@@ -35,11 +35,14 @@ if TYPE_CHECKING:
     from sayback.models.encoder import EncoderSpec
     from sayback.models.ref import Model
     from sayback.models.store import build, load_spec
+    from sayback.models.twin.turns import Turn
     from sayback.probes.decode import Batch, Decode
     from sayback.probes.embed import Embed, Rerank
     from sayback.probes.logits import Logits
     from sayback.probes.markup import Cut, Marker
     from sayback.probes.say import Say
+    from sayback.probes.twin.round_trip import expect_back
+    from sayback.probes.twin.speaking import Twin
     from sayback.protocols.client import Client, Offer
     from sayback.results.record import Report, Result
     from sayback.runner.run import run
@@ -51,6 +54,7 @@ _HOMES = (
     "errors", "script", "exchange", "features", "settings", "checks.declaring", "results.record", "models.echo",
     "models.encoder", "models.ref", "models.store", "protocols.client", "targets.base", "probes.markup", "probes.say",
     "probes.embed", "probes.decode", "launches", "probes.logits", "runner.run", "fuzzing.oracle",
+    "probes.twin.round_trip",
 )  # fmt: skip
 
 __all__ = [
@@ -98,6 +102,8 @@ __all__ = [
     "SaybackError",
     "Settings",
     "Target",
+    "Turn",
+    "Twin",
     "Unsupported",
     "Usage",
     "UsageError",
@@ -106,6 +112,7 @@ __all__ = [
     "cases",
     "expect",
     "expect_allowed",
+    "expect_back",
     "expect_effect",
     "load_spec",
     "must",

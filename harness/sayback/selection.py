@@ -1,11 +1,37 @@
 """What was asked for. Commands, workers and reports all hold it in this one form."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sayback.errors import UsageError
 from sayback.exchange import Api
 from sayback.settings import ALL_APIS, Settings
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A part of the plan, for one of several machines."""
+
+    numbers: tuple[int, ...]  # from 1; several, once parts are merged
+    of: int
+    plan: str = ""  # a hash of how the whole plan was dealt out
+    owes_the_rest: bool = False  # it is taken for the whole
+
+    @classmethod
+    def parsed(cls, text: str) -> "Shard":
+        parts = re.fullmatch(r"(\d{1,4})/(\d{1,4})", text.strip())
+        if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
+            raise UsageError(f"--shard is K/N, with K from 1 to N, not {text!r}")
+        return cls((int(parts[1]),), int(parts[2]))
+
+    @property
+    def missing(self) -> list[str]:
+        return [f"{number}/{self.of}" for number in range(1, self.of + 1) if number not in self.numbers]
+
+    def __str__(self) -> str:
+        return f"shard {', '.join(f'{number}/{self.of}' for number in self.numbers)}"
 
 
 @dataclass(frozen=True)
@@ -22,6 +48,7 @@ class Selection:
     for_models: tuple[str, ...] = ()  # the values of --for
     checks: tuple[str, ...] = ()  # the user's own files and folders of checks
     ids: tuple[str, ...] | None = None  # just these results, whatever the other fields say
+    shard: Shard | None = None
 
     @classmethod
     def of(cls, *sides: Settings, keyword: str = "", checks: Sequence[str | Path] = ()) -> "Selection":
@@ -50,7 +77,12 @@ class Selection:
         return [*paths, *(file for path in paths if path.is_dir() for file in path.rglob("*.py"))]
 
     def only(self, ids: Iterable[str]) -> "Selection":
-        return replace(self, keyword="", require=(), ids=tuple(ids))
+        return replace(self, keyword="", require=(), ids=tuple(ids), shard=None)
+
+    def owing_every_shard(self) -> "Selection":
+        if not self.shard or not self.shard.missing:
+            return replace(self, shard=None)
+        return replace(self, shard=replace(self.shard, owes_the_rest=True))
 
     def as_wide_as(self, saved: Sequence["Selection"]) -> "Selection":
         """Unless APIs were named, one that reaches as far as these saved runs did, so that all of them is compared."""
@@ -83,7 +115,14 @@ def merged_selection(parts: Sequence[Selection]) -> Selection:
         omitted_suites=_suites_omitted_by_all(parts),
         for_models=of_any("for_models"),
         checks=of_any("checks"),
+        shard=_merged_shards([part.shard for part in parts if part.shard]),
     )
+
+
+def _merged_shards(shards: Sequence[Shard]) -> Shard | None:
+    if not shards:
+        return None
+    return replace(shards[0], numbers=tuple(sorted({number for shard in shards for number in shard.numbers})))
 
 
 def _either(keywords: Sequence[str]) -> str:

@@ -53,7 +53,7 @@ class Settings:
     in_process: bool = _option(
         False, "", "Call the binding in this process, for a debugger. A crash then ends the run."
     )
-    build_command: str = _option("", "COMMAND", "For CHECKOUT@COMMIT: the shell command that makes llama-server.")
+    build_command: str = _option("", "COMMAND", "For CHECKOUT@COMMIT: the shell command that builds it.")
     apis: tuple[str, ...] = _option(
         (), "NAME", "Judge this API: openai (the default), messages, responses, native or all. Repeatable.", "api"
     )
@@ -72,6 +72,9 @@ class Settings:
         _Unset(300),
         "SECONDS",
         "With --for: how long one side may spend on the real weights, and as long again on timing them. Default: 300.",
+    )
+    build_target: str = _option(
+        "", "TARGET", "For CHECKOUT@COMMIT: what the build makes, if not llama-server. {build} is the commit's folder."
     )
 
     def __post_init__(self) -> None:

@@ -86,6 +86,12 @@ def test_failure_that_never_comes_back_is_shown_and_does_not_block():
     assert comparison.changes[0].rate == "1 of 200"
 
 
+def test_once_the_gate_is_red_a_fix_is_run_only_once_more():
+    old, new = Engine({A: always(A), B: always(B, "fail")}), Engine({A: always(A, "fail"), B: always(B)})
+    comparison = gate(old, new, [result(A), result(B, "fail")], [result(A, "fail"), result(B)])
+    assert (len(comparison.regressions), len(comparison.fixes), new.runs) == (1, 1, [([A], 9), ([B], 1)])
+
+
 def test_failure_of_a_fresh_engine_alone_counts():
     new = Engine({A: lambda number: result(A, "pass" if number else "fail")})
     assert gate(Engine({A: always(A)}), new, [result(A)], [result(A, "fail")]).verdict.exit_code == 1

@@ -63,6 +63,10 @@ def in_fields(change):
     return lambda request, send: send(replace(request, fields=change(dict(request.fields))))
 
 
+def without(name):
+    return in_fields(lambda fields: {key: value for key, value in fields.items() if key != name})
+
+
 def in_prompt(old, new):
     return in_fields(lambda fields: json.loads(json.dumps(fields).replace(old, new)))
 
@@ -104,6 +108,13 @@ FAULTS = {
     )(r, send),
     "template/budget_may_end_within_reasoning": when(is_cut, error),
     "template/budget_may_end_within_a_call": when(is_cut, error),
+    "template/json_comes_back": in_text("1", ""),
+    "template/json_is_enforced/schema": without("response_format"),
+    "template/chosen_call_comes_back": lambda r, send: (
+        in_calls(lambda call: None) if "tool_choice" in r.fields else faithful
+    )(r, send),
+    "template/required_call_is_enforced": without("tool_choice"),
+    "template/tool_choice_none_gives_no_call": without("tool_choice"),
     "template/prompt_is_the_templates_own/system": without_system,
     "template/prompt_is_the_templates_own/question": counting(prompt_tokens=1),
     "template/prompt_with_tools_is_the_templates_own/result": in_prompt("Saved.", "Saved!"),
@@ -128,12 +139,13 @@ FAULTS = {
 
 @pytest.mark.parametrize("only_openai", [False, True])
 def test_sound_engine_raises_no_alarm(judge, only_openai):
-    """llama.cpp really ends a reply at the plain token `</s>`."""
+    """llama.cpp really ends a reply at the plain token `</s>`, and ignores JSON mode."""
     results = list(judge("*/prompt_*" if only_openai else "*", faithful, only_openai=only_openai))
     others = {(each.check, each.outcome) for each in results if each.outcome != "pass"}
     expected = {
         ("tokenizer/declared_end_token_ends_the_reply", "unsupported"),
         ("tokenizer/text_named_like_an_end_does_not_end_the_reply", "fail"),
+        ("template/json_is_enforced", "fail"),
     }
     assert results and others == (set() if only_openai else expected)
 
@@ -196,3 +208,18 @@ def test_odd_models_stop_no_other(tmp_path):
     rows = dict(line.split()[:2] for line in done.stdout.split("\n\n")[1].splitlines())
     assert done.returncode == 3, done.output
     assert rows == {"good": "passes", "base": "passes", "hostile": "not-judged", "damaged": "not-judged"}
+
+
+def test_users_check_runs_on_each_twin(tmp_path):
+    (tmp_path / "sound.jinja").write_text(TEMPLATE)
+    (tmp_path / "other.jinja").write_text("Be brief.\n" + TEMPLATE)
+    (tmp_path / "test_mine.py").write_text(
+        "from sayback import Route, Turn, expect_back, must\n"
+        "@must(routes=Route.CHAT)\n"
+        "def test_signature(twin):\n"
+        "    expect_back(twin, Turn('-- Ann'), stop=['Ann'] if twin.model.name == 'other' else [])\n"
+    )
+    selection = ["--for=sound.jinja", "--for=other.jinja", "--checks=test_mine.py", "--suite=mine"]
+    done = sayback("run", engines.llama_server(9222), *selection, cwd=tmp_path)
+    rows = dict(line.split()[:2] for line in done.stdout.split("\n\n")[1].splitlines())
+    assert (done.returncode, rows) == (1, {"sound": "passes", "other": "fails"}), done.output

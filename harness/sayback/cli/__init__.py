@@ -13,17 +13,25 @@ from sayback.cli.ending import exiting_on_errors
 from sayback.errors import suggestion
 
 # Each command lives in the module of its name, as a function of that name.
-_COMMANDS = (
-    "run", "gate", "add", "bisect", "fuzz", "known", "snapshot", "golden", "matrix", "report", "bundle", "say",
-    "fixtures", "agree", "list",
-)  # fmt: skip
+_GROUPS = {
+    "For each bump": ("add", "gate", "known", "bundle", "bisect"),
+    "One engine": ("run", "snapshot", "fuzz", "golden", "say"),
+    "Saved reports": ("report", "matrix"),
+    "Checks and models": ("list", "fixtures", "agree"),
+}
+_COMMANDS = tuple(name for names in _GROUPS.values() for name in names)
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name, self.get_command(ctx, name).get_short_help_str(100)) for name in names])
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in _COMMANDS:
             raise click.UsageError(f"No such command {cmd_name!r}. {suggestion(cmd_name, _COMMANDS)}".strip(), ctx)
         name = "listing" if cmd_name == "list" else cmd_name

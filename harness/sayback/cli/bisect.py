@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from sayback.cli.ending import CLICKS_OWN, explained
+from sayback.cli.help import GroupedOptions
 from sayback.cli.options import TARGETS, selection_options, settings_options, take_settings
 from sayback.cli.outputs import output_options, take_outputs
 from sayback.errors import UsageError
@@ -18,7 +19,7 @@ _FOR_GIT = {"good": 0, "bad": 1, "skip": 125}
 _ABORT = 128  # `git bisect run` takes any lower status, 2 and 3 too, for a bad commit
 
 
-class _Bisect(click.Command):
+class _Bisect(GroupedOptions):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         for_git = "--git" in args
         try:
@@ -55,14 +56,17 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
     """Find the first of an ordered list of builds at which a check fails.
 
     Give the oldest first. Each is a TARGET or a saved report, and one that will not start is skipped.
+    CHECKOUT@GOOD..BAD stands for those two commits and all between them, which are built as they are needed.
     Exit status: 1 a build fails, 0 none does, 3 none could be judged.
     """
     from sayback.cli import console
     from sayback.results.loading import raw
     from sayback.runner.bisect import Bisection, mark_commit
     from sayback.runner.sides import saved_report, selection_of, side_of
+    from sayback.targets.by_name import each_commit
 
     outputs, settings, patterns = take_outputs(values), take_settings(values), values.pop("patterns")
+    given, targets = targets, tuple(each for target in targets for each in each_commit(target))
     if git and (len(targets) != 1 or outputs.paths):
         raise UsageError("--git takes one target, the place where each commit is built, and saves no report")
     if not git and (build or good):
@@ -81,7 +85,7 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
     selection = selection_of(sides, **values)
     outputs.spare(*selection.files, *(file for side in sides for file in side.target.files))
     with outputs.or_else(sides[-1].stand_in):
-        ending = Bisection(sides, selection, patterns, partial(console.aside, err=False)).run()
+        ending = Bisection(sides, selection, patterns, partial(console.aside, err=False)).run(scan=given == targets)
     outputs.publish(ending.subject, ending.lines)
     sys.exit(ending.exit_code)
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import click
 
+from sayback.cli.help import GroupedOptions
 from sayback.cli.options import TARGETS, settings_options, take_settings
 from sayback.cli.outputs import output_options, take_outputs
 from sayback.errors import UsageError
 
 
-@click.command(epilog=TARGETS)
+@click.command(cls=GroupedOptions, epilog=TARGETS)
 @click.argument("target", default="binding")
 @click.argument("other", required=False, metavar="[SECOND_TARGET]")
 @click.option("--seconds", type=click.FloatRange(0, min_open=True), help="How long to search. Default: 60.")

@@ -7,7 +7,16 @@ from typing import Any
 
 import click
 
-from sayback.cli.options import TARGETS, F, selection_options, settings_options, take_settings, workers_option
+from sayback.cli.help import GroupedOptions
+from sayback.cli.options import (
+    TARGETS,
+    F,
+    selection_options,
+    settings_options,
+    shard_option,
+    take_settings,
+    workers_option,
+)
 from sayback.cli.outputs import details_option, output_options, take_outputs
 from sayback.settings import Settings, options
 
@@ -37,17 +46,19 @@ def _take_side(side: str, values: dict[str, Any], shared: Settings) -> Settings:
     return replace(shared, target=values.pop(side), **own)
 
 
-@click.command(epilog=TARGETS)
+@click.command(cls=GroupedOptions, epilog=TARGETS)
 @click.argument("old")
 @click.argument("new")
 @settings_options(without=("label",))
 @_side_options
 @selection_options
+@shard_option
 @workers_option
+@click.option("--fresh", is_flag=True, help="Run OLD again, even if an earlier gate has kept its results.")
 @output_options
 @details_option
 @click.option("-v", "--verbose", is_flag=True, help="Show shared failures, engine logs and every chunk.")
-def gate(workers: str, details: bool, verbose: bool, **values: Any) -> None:
+def gate(workers: str, details: bool, verbose: bool, fresh: bool, **values: Any) -> None:
     """Say whether an upgrade is safe.
 
     OLD and NEW are each a TARGET, a saved JSON report, or a gate's JSON, which stands for its NEW. A regression fails
@@ -65,7 +76,7 @@ def gate(workers: str, details: bool, verbose: bool, **values: Any) -> None:
     selection = selection_of((old, new), **values)
     outputs.spare(*old.target.files, *new.target.files, *selection.files)
     with outputs.or_else(partial(unfinished_gate, old, new)):
-        comparison = run_gate(old, new, selection, workers, console.progress)
+        comparison = run_gate(old, new, selection, workers, console.progress, fresh=fresh)
     comparison = replace(comparison, saved_as=outputs.record)
     outputs.publish(comparison, terminal.render(comparison, details=details, verbose=verbose))
     sys.exit(comparison.verdict.exit_code)

@@ -16,7 +16,7 @@ from sayback.settings import options
 
 _SETTINGS = (
     "label", "config", "embedding_url", "headers", "api_key_env", "engine_args", "timeout", "in_process",
-    "build_command",
+    "build_command", "build_target",
 )  # fmt: skip
 _DEFAULT = Path("golden.json")
 

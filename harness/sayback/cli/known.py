@@ -7,12 +7,13 @@ from typing import Any
 
 import click
 
+from sayback.cli.help import GroupedOptions
 from sayback.cli.options import TARGETS, selection_options, settings_options, take_settings, workers_option
 from sayback.errors import UsageError
 from sayback.files import check_writable, read_text, write_like
 
 
-@click.command(epilog=TARGETS)
+@click.command(cls=GroupedOptions, epilog=TARGETS)
 @click.argument("target", metavar="TARGET_OR_REPORT")
 @click.argument("file", type=Path, required=False)
 @click.option("--known", "named", type=Path, metavar="FILE", help="Another way to give FILE.")

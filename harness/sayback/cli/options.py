@@ -29,7 +29,7 @@ TARGETS = """\b
 TARGET is one of:
   llama.cpp@9222, ollama@0.24.0, xllamacpp@latest, llama-cpp-python@VERSION, node-llama-cpp@VERSION
                                    installed, started and stopped for you; flags may follow the name
-  ./CHECKOUT@COMMIT                a commit of your llama.cpp checkout, built for you
+  ./CHECKOUT@COMMIT                a commit of your llama.cpp checkout, or with --build-target of your product
   binding, binding:PYTHON          llama-cpp-python's in-process API (the default)
   http://HOST:PORT[/v1]            a running OpenAI-style server
   grpc://HOST:PORT                 a running LocalAI backend
@@ -64,6 +64,9 @@ def selection_options(command: F) -> F:
     return click.option("-k", "keyword", default="", metavar="EXPRESSION", help=about)(command)
 
 
+shard_option = click.option(
+    "--shard", default="", metavar="K/N", help="Run one of N parts of the plan. `sayback report` merges the parts."
+)
 workers_option = click.option(
     "-n",
     "workers",

@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from sayback.cli.outputs import details_option, output_options, take_outputs
-from sayback.errors import UsageError
 
 
 @click.command()
@@ -19,27 +18,17 @@ from sayback.errors import UsageError
 def report(paths: tuple[Path, ...], details: bool, verbose: bool, **values: Any) -> None:
     """Show a saved report or gate again, or save it in another format.
 
-    Several reports of one target, each with a part of the checks, are merged. The exit status is the run's.
+    Parts of one run, or the shards of one gate, are merged. The exit status is that of the whole.
     """
-    from sayback.policy.loading import load_record
+    from sayback.policy.joining import joined
     from sayback.policy.verdict import verdict_of
     from sayback.render import terminal
-    from sayback.results.loading import load_report
-    from sayback.results.merging import merged, mismatch
     from sayback.results.record import Report
 
     outputs = take_outputs(values)
     outputs.spare(*paths)
-    first = load_record(paths[0]) if len(paths) == 1 else load_report(paths[0])
-    if not isinstance(first, Report):
-        first = replace(first, saved_as=str(paths[0]))
-        outputs.publish(first, terminal.render(first, details=details, verbose=verbose))
-        sys.exit(first.verdict.exit_code)
-    parts = [first, *map(load_report, paths[1:])]
-    whole = first if len(parts) == 1 else merged(parts)
-    for path, part in zip(paths, parts, strict=True):
-        if cause := mismatch(whole, part):
-            hint = "Give the parts of one run the same --label. `sayback matrix` shows different targets side by side."
-            raise UsageError(f"{path} cannot be merged with the other reports: {cause}", hint)
+    whole = joined(paths)
+    if not isinstance(whole, Report):
+        whole = replace(whole, saved_as=str(paths[0]) if len(paths) == 1 else outputs.record)
     outputs.publish(whole, terminal.render(whole, details=details, verbose=verbose))
-    sys.exit(verdict_of(whole).exit_code)
+    sys.exit((verdict_of(whole) if isinstance(whole, Report) else whole.verdict).exit_code)

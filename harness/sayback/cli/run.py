@@ -6,16 +6,25 @@ from typing import Any
 
 import click
 
-from sayback.cli.options import TARGETS, selection_options, settings_options, take_settings, workers_option
+from sayback.cli.help import GroupedOptions
+from sayback.cli.options import (
+    TARGETS,
+    selection_options,
+    settings_options,
+    shard_option,
+    take_settings,
+    workers_option,
+)
 from sayback.cli.outputs import details_option, output_options, take_outputs
 from sayback.errors import UsageError
 
 
-@click.command(epilog=TARGETS)
+@click.command(cls=GroupedOptions, epilog=TARGETS)
 @click.argument("target", default="binding")
 @click.argument("flags", nargs=-1, metavar="[-- ENGINE FLAGS]")
 @settings_options()
 @selection_options
+@shard_option
 @workers_option
 @output_options
 @details_option

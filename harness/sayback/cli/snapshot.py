@@ -8,12 +8,13 @@ from typing import Any
 
 import click
 
+from sayback.cli.help import GroupedOptions
 from sayback.cli.options import TARGETS, selection_options, settings_options, take_settings
 from sayback.errors import UsageError
 from sayback.files import check_writable
 
 
-@click.command(epilog=TARGETS)
+@click.command(cls=GroupedOptions, epilog=TARGETS)
 @click.argument("target", metavar="TARGET_OR_REPORT")
 @click.argument("file", type=Path)
 @click.option("--snapshot-update", "--update", "update", is_flag=True, help="Write FILE, in place of failing.")

@@ -3,10 +3,11 @@
 import contextlib
 import inspect
 from collections.abc import Generator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pytest
 from filelock import FileLock
 
@@ -88,7 +89,7 @@ class Checking:
         if CASE in item.stash and (report.when == "call" or (report.when == "setup" and not report.passed)):
             outcome: Outcome = "unsupported" if report.skipped else "error"
             results = item.stash.get(RESULTS, None) or [item.stash[CASE].result(outcome, message=_why(report))]
-            vars(report)["sayback"] = list(map(asdict, results))
+            vars(report)["sayback"] = msgspec.to_builtins(results)
         return report
 
     def _results(self, judge: Judge, case: Case, arguments: dict[str, Any]) -> list[Result]:

@@ -91,12 +91,17 @@ def _unclear(suspects: Sequence[Result], results: Sequence[Result]) -> Standing 
     return None
 
 
-def boundary(count: int, mark_of: Callable[[int], Mark]) -> Boundary:
-    """The first usable build is judged first. `mark_of` is asked again about builds that it has already judged."""
+def boundary(count: int, mark_of: Callable[[int], Mark], *, scan: bool = True) -> Boundary:
+    """The first usable build is judged first. `mark_of` is asked again about builds that it has already judged.
+
+    Without `scan`, a good last build ends the search.
+    """
     first = _usable(range(count), mark_of)
     if first is None or mark_of(first) == "bad":
         return Boundary(None, first)
     last = _usable(range(count - 1, first, -1), mark_of)
+    if not scan and (last is None or mark_of(last) == "good"):
+        return Boundary(last or first, None)
     if last is None or mark_of(last) == "good":  # the fault may have come and gone, and only a scan can tell
         bad = next((place for place in range(first, last or first) if mark_of(place) == "bad"), None)
         return Boundary(_usable(range((bad or count) - 1, -1, -1), mark_of), bad)

@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 
+import msgspec
+
 from sayback.models.store import ref_in_report
 from sayback.models.user_model import SPEED
 from sayback.policy.model_verdicts import ModelVerdict, Moves, of_a_gate, worst_first
@@ -180,18 +182,18 @@ class Comparison:
             "compared": coverage.judged,
             "coverage": asdict(coverage),
             "notes": [*notes, *surprises(self.new), *setup.differences(self.old.target.setup, self.new.target.setup)],
-            **{name: list(map(asdict, differences)) for name, differences in lists.items()},
+            **lists,
             "same": [result.id for result in self.same],
             "left_out": {why.value: [result.id for result in results] for why, results in self.left_out.items()},
             "refusal": self.refusal,
             "gap": self.gap,
             "strict": self.strict,
-            "reports": {"old": asdict(self.old), "new": asdict(self.new)},
+            "reports": {"old": self.old, "new": self.new},
         }
         if self.recorded:
             del data["reports"], data["coverage"]
             data |= asdict(self.recorded)
-        return json.dumps(data, indent=1) + "\n"
+        return json.dumps(msgspec.to_builtins(data), indent=1) + "\n"
 
     @cached_property
     def _models_by_id(self) -> dict[str, list[str]]:

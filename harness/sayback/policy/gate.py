@@ -117,6 +117,8 @@ def _gap(old: Report, new: Report, pairing: Pairing, errors: Sequence[Result]) -
     for name, report in (("OLD", old), ("NEW", new)):
         if report.obstacle:
             return f"{name}'s run stopped early: {report.obstacle.message}"
+    if (shard := old.selection.shard) and shard.owes_the_rest and not new.selection.shard:
+        return f"OLD's report is only {shard}"
     if errors:
         return f"{counted(errors)} ended in an error: {errors[0].message}"
     if only_controls_failed(new):

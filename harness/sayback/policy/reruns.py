@@ -8,6 +8,7 @@ compared, until NEW is worse beyond doubt or OLD has shown the same fault.
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 
+from sayback.models.store import ref_in_report
 from sayback.policy.comparison import STOPPED, Comparison, Difference
 from sayback.policy.gate_rules import KINDS, Kind, difference, kind_of
 from sayback.policy.pairing import is_broken, is_cut_off
@@ -62,6 +63,10 @@ class _Reruns:
     def doubt(self) -> str:
         return next((each.doubt for each in self.settled if each.doubt), self._breakdown)
 
+    @property
+    def _is_red(self) -> bool:
+        return any(not each.new.is_listed for each in self.of_kind("regressions"))
+
     def of_kind(self, kind: str) -> list[Difference]:
         return [each.difference for each in self.settled if each.kind == kind]
 
@@ -73,9 +78,13 @@ class _Reruns:
                 self.settled.append(each)
             else:
                 families.setdefault(_family(each), []).append(each)
-        self._run_again([each for family in families.values() for each in family[:_FEW]])
-        unproven = []
-        for family in families.values():
+        self._settle_families([family for family in families.values() if family[0].kind == "regressions"])
+        self._settle_families([family for family in families.values() if family[0].kind != "regressions"])
+
+    def _settle_families(self, families: Sequence[Sequence[Ruling]]) -> None:
+        self._run_again([each for family in families for each in family[:_FEW]])
+        unproven: list[Ruling] = []
+        for family in families:
             if all(each in self.settled for each in family[:_FEW]):
                 self.settled += family[_FEW:]
             else:
@@ -86,6 +95,9 @@ class _Reruns:
         pending = [self._suspect(each.kind, each.difference) for each in waiting if each.kind != "races"]
         regressions = [suspect for suspect in pending if suspect.kind == "regressions"]
         first = _FIRST_OF_MANY if len(pending) > _MANY else BATCHES[0]
+        is_moot = self._is_red and not regressions
+        if is_moot:
+            first = 1
         for batch, size in enumerate((first, *BATCHES[1:]), 1):
             if not pending:
                 return
@@ -93,8 +105,7 @@ class _Reruns:
             for suspect in pending:
                 suspect.old.add(olds.get(suspect.found.id))
                 suspect.new.add(news.get(suspect.found.id))
-            already_red = any(not each.new.is_listed for each in self.of_kind("regressions"))
-            last = batch == len(BATCHES) or (batch > 1 and already_red)
+            last = batch == len(BATCHES) or is_moot or (batch > 1 and self._is_red)
             pending = self._rule_on(pending, Stage(batch, last, bear_each_other_out(regressions)))
 
     def settle_consequences(self, waiting: Sequence[Ruling]) -> list[Ruling]:
@@ -165,7 +176,8 @@ class _Reruns:
 def _family(ruling: Ruling) -> Hashable:
     """Differences that give the same verdict, so that one more or less of them cannot change the gate's."""
     old, new = ruling.difference.old, ruling.difference.new
-    return ruling.kind, new.check_or_id, new.model, old.outcome, new.outcome, new.harm, new.is_listed
+    model = new.model if ref_in_report(new.model).kind else ""
+    return ruling.kind, new.check_or_id, model, old.outcome, new.outcome, new.harm, new.is_listed
 
 
 def _is_accepted_race(found: Difference) -> bool:

@@ -119,7 +119,7 @@ def _of_report(report: Report) -> Outline:
         Section("Observed behaviour", observed, label="OBSERVED", aside=True),
     )
     return Outline(
-        subject=str(report.target),
+        subject=_with_shard(str(report.target), report),
         verdict=verdict,
         coverage=report.coverage,
         summary=f"{report.coverage}: {tally(results)}, in {report.seconds:.1f} s",
@@ -131,6 +131,10 @@ def _of_report(report: Report) -> Outline:
         uses_fixtures=bool(report.fixtures),
         models=tuple(of_a_run(report)),
     )
+
+
+def _with_shard(subject: str, report: Report) -> str:
+    return f"{subject}, {report.selection.shard}" if report.selection.shard else subject
 
 
 def _run_notes(report: Report, verdict: Verdict) -> list[str]:
@@ -169,7 +173,7 @@ def _of_comparison(comparison: Comparison) -> Outline:
         summary += f"; {plural(len(grouped(comparison.races)), 'check')} varied from run to run, and NEW is no worse"
     hints = [report.obstacle.hint for report in (old, new) if report.obstacle and report.obstacle.hint]
     return Outline(
-        subject=f"{old.target} -> {new.target}",
+        subject=_with_shard(f"{old.target} -> {new.target}", new),
         verdict=verdict,
         coverage=comparison.coverage,
         summary=summary,
@@ -203,6 +207,9 @@ def _gate_notes(comparison: Comparison) -> list[str]:
             notes.append(f"{name} stopped: {report.obstacle.message}")
     if old.sayback != new.sayback and old.sayback and new.sayback:
         notes.append(f"The reports were made by different versions of sayback: {old.sayback} and {new.sayback}.")
+    if old.reused:
+        count = f"{old.reused} of OLD's {len(old.results)} results"
+        notes.append(f"{count} were kept from an earlier gate. Differences were run again on both sides.")
     notes += _renewing_notes(comparison)
     notes += measured.notes_of(comparison)
     if outdated := surprises(new):

@@ -146,6 +146,8 @@ class _Ledger:
     judgements: Mapping[str, Judgement]
 
     def unmet(self) -> Iterator[str]:
+        if (shard := self.selection.shard) and shard.owes_the_rest:
+            yield f"the report of shard {some(shard.missing, _MOST_NAMED)} is missing"
         for name in self.plan.models:
             yield from (f"{what} for {name}: {why}" for what, why in self._unmet_for(name))
         for pattern in self.selection.require:
@@ -197,7 +199,7 @@ class _Ledger:
         """No known failure makes up for what is required."""
         named = {name: each for name, each in self.judgements.items() if matches(pattern, name)}
         if not named:
-            return "the selection leaves it out"
+            return "" if self.selection.shard else "the selection leaves it out"
         required = replace(self, judgements=named)
         for model in self.plan.models:
             for suite, own in required._suites_of(model).items():

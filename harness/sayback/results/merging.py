@@ -122,6 +122,7 @@ def merged(reports: Sequence[Report]) -> Report:
         obstacle=next((report.obstacle for report in reports if report.obstacle), None),
         stale=distinct(sentence for report in reports for sentence in report.stale),
         edition=min(report.edition for report in reports),
+        reused=sum(report.reused for report in reports),
     )
 
 
@@ -133,6 +134,8 @@ def mismatch(one: Report, other: Report) -> str:
         return f"their targets differ: {name} and {other_name}"
     if version and other_version and version != other_version:
         return f"their targets' versions differ: {version} and {other_version}"
+    if len({each and (each.of, each.plan) for each in (one.selection.shard, other.selection.shard)}) > 1:
+        return "they are not shards of one plan: their models, options or numbers of machines differ"
     for fixture, fingerprint in one.fixtures.items():
         if other.fixtures.get(fixture, fingerprint) != fingerprint:
             return f"they were made with different files for {fixture}.gguf"

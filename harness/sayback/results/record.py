@@ -211,6 +211,7 @@ class Report:
     edition: int = 1  # of the checks of the sayback that wrote it
     plan: Plan = field(default_factory=Plan)
     devices: Mapping[str, Device] = field(default_factory=dict)  # on which the user's own weights ran, by model
+    reused: int = 0  # how many of the results an earlier gate had kept
 
     @cached_property
     def judgements(self) -> dict[str, Judgement]:
@@ -226,8 +227,9 @@ class Report:
     def coverage(self) -> Coverage:
         return coverage_of(self.plan, self.selection, self.judgements)
 
-    def dumps(self) -> str:
-        return json.dumps({"format": FORMAT, "coverage": asdict(self.coverage), **asdict(self)}, indent=1) + "\n"
+    def dumps(self, indent: int | None = 1) -> str:
+        data = {"format": FORMAT, "coverage": asdict(self.coverage), **msgspec.to_builtins(self)}
+        return json.dumps(data, indent=indent) + "\n"
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Report":

@@ -91,8 +91,8 @@ class Bisection:
         self._marks: dict[int, Mark] = {}
         self._baseline: Report | None = None
 
-    def run(self) -> Ending:
-        found = boundary(len(self._sides), self._mark)
+    def run(self, *, scan: bool = True) -> Ending:
+        found = boundary(len(self._sides), self._mark, scan=scan)
         runs = plural(len(self._reports), "run")
         if found.bad is None:
             return self._without_change(found, runs)

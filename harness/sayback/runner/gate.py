@@ -22,7 +22,7 @@ from sayback.results.plan import Line, Plan, merged_plan
 from sayback.results.record import Report, Result
 from sayback.runner.cases import Existing, every_case, ids_named, stale_entries
 from sayback.runner.pytest_session import Progress
-from sayback.runner.run import Runner
+from sayback.runner.run import Reuse, Runner
 from sayback.runner.sides import Side, reports_of
 from sayback.selection import Selection
 from sayback.settings import Settings
@@ -34,13 +34,20 @@ _LEAST_PATIENCE, _MARGIN = 3.0, 20  # seconds; and how many times longer than th
 
 
 def run_gate(
-    old: Side, new: Side, selection: Selection, workers: str = "", watch: Watch = lambda title: nullcontext()
+    old: Side,
+    new: Side,
+    selection: Selection,
+    workers: str = "",
+    watch: Watch = lambda title: nullcontext(),
+    *,
+    fresh: bool = False,
 ) -> Comparison:
     """NEW's settings say how to judge: its known failures, requirements and strictness."""
     sides, rules = (old, new), new.settings
     known = load_known(rules.known)
+    reuse = Reuse.KEEP if fresh or old.saved or new.saved else Reuse.FOR_THE_FIRST
     with watch("OLD and NEW") as progress:
-        reports = reports_of(sides, selection, Runner(workers, progress, Suspicions(watch_the_end=True)))
+        reports = reports_of(sides, selection, Runner(workers, progress, Suspicions(watch_the_end=True), reuse))
     if any(report.partial for report in reports):
         return compare(*reports)
     if unmet := [name for name in rules.require if not any(matches(name, each.id) for each in reports[1].results)]:

@@ -3,8 +3,10 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from pathlib import Path
 
+from sayback.checks.catalogue import Case
 from sayback.checks.judge import Suspicions
 from sayback.errors import NoVerdict, UsageError
 from sayback.models.real import RealSpec
@@ -18,7 +20,9 @@ from sayback.results.record import Obstacle, Report, Stopwatch
 from sayback.runner import parallel
 from sayback.runner.cases import cases_of, stale_entries
 from sayback.runner.pytest_session import Job, Progress, execute
+from sayback.runner.reuse import KeptResults
 from sayback.runner.rounds import alternated
+from sayback.runner.shards import dealt
 from sayback.runner.shares import Share
 from sayback.selection import Selection
 from sayback.settings import Settings
@@ -26,6 +30,12 @@ from sayback.targets import reaper
 from sayback.targets.resolve import Resolved, resolve
 
 Parts = list[Report | None]  # of one target's run
+
+
+class Reuse(Enum):
+    NONE = "none"
+    KEEP = "keep"  # the results are kept for later
+    FOR_THE_FIRST = "first"  # and those of the first target are taken from what was kept
 
 
 def run(
@@ -60,27 +70,54 @@ class Runner:
     workers: str = ""  # pytest's -n
     progress: Progress | None = None
     suspicions: Suspicions = field(default_factory=Suspicions)
+    reuse: Reuse = Reuse.NONE
 
     def raw_reports(self, targets: Sequence[Resolved], selection: Selection) -> list[Report]:
-        """One for each target. Real weights come last, and have the machine to themselves."""
-        jobs = [self._job(target, selection) for target in targets]
-        if not jobs or not any(each.has_weights for each in user_models(selection.for_models)):
+        """One for each target."""
+        jobs = [self._job(target, replace(selection, shard=None)) for target in targets]
+        has_weights = any(each.has_weights for each in user_models(selection.for_models))
+        if not jobs or not (has_weights or selection.shard or self.reuse is not Reuse.NONE):
             return list(map(_merged, self._side_by_side(jobs)))
-        kinds = {case.place.model.kind for case in cases_of(selection, jobs[0].target.settings)}
-        stopwatch = Stopwatch()
-        sides: list[Parts] = [[] for _ in jobs]
-        if kinds - {RealSpec}:
-            sides = self._side_by_side([replace(job, share=Share(real_weights=False)) for job in jobs])
-        if RealSpec not in kinds:
-            return list(map(_merged, sides))
-        jobs = [replace(job, target=_patient(job.target), share=Share(real_weights=True)) for job in jobs]
+        stopwatch, settings = Stopwatch(), jobs[0].target.settings
+        cases = cases_of(selection, settings)
+        deal = dealt(cases, selection, settings) if selection.shard and cases else None
+        cases = deal.cases if deal else cases
+        sides = self._on_small_models(jobs, [case for case in cases if case.place.model.kind is not RealSpec])
+        if real := frozenset(case.id for case in cases if case.place.model.kind is RealSpec):
+            reports = self._with_real_weights([replace(job, share=Share(ids=real)) for job in jobs], sides)
+        else:
+            reports = list(map(_merged, sides))
+        return [stopwatch.stamped(deal.recorded_in(report) if deal else report) for report in reports]
+
+    def _on_small_models(self, jobs: Sequence[Job], cases: Sequence[Case]) -> list[Parts]:
+        ids = frozenset(case.id for case in cases)
+        if not ids:
+            return [[] for _ in jobs]
+        jobs = [replace(job, share=Share(ids=ids)) for job in jobs]
+        if self.reuse is Reuse.NONE:
+            return self._side_by_side(jobs)
+        stores = [KeptResults.of(job.target, cases) for job in jobs]
+        kept = stores[0].taken(jobs[0].selection) if self.reuse is Reuse.FOR_THE_FIRST else []
+        if kept:
+            rest = ids.difference(result.id for part in kept for result in part.results)
+            first = self._shared_out(replace(jobs[0], share=Share(ids=rest))) if rest else []
+            sides = self._in_turn(jobs[1:], [[*first, *kept]])
+        else:
+            sides = self._side_by_side(jobs)
+        for store, parts in zip(stores, sides, strict=True):
+            store.keep(_merged(parts))
+        return sides
+
+    def _with_real_weights(self, jobs: Sequence[Job], sides: Sequence[Parts]) -> list[Report]:
+        """They come last, and have the machine to themselves."""
+        jobs = [replace(job, target=_patient(job.target)) for job in jobs]
         for job, parts in zip(jobs, sides, strict=True):
             parts.append(unstarted(job.target) if _was_interrupted(sides) else execute(job, self.progress))
         reports = list(map(_merged, sides))
-        is_a_repeat = selection.ids is not None and jobs[0].target.settings.repeat > 1
+        is_a_repeat = jobs[0].selection.ids is not None and jobs[0].target.settings.repeat > 1
         if len(jobs) == 2 and not is_a_repeat and not _was_interrupted(sides):
-            reports = alternated([job.target for job in jobs], reports, self.progress)
-        return list(map(stopwatch.stamped, reports))
+            return alternated([job.target for job in jobs], reports, self.progress)
+        return reports
 
     def _job(self, target: Resolved, selection: Selection) -> Job:
         """Wrong usage is raised here. A target that cannot be had is for the report to tell."""
@@ -100,7 +137,10 @@ class Runner:
             if selection.ids is None and not selection.keyword and not selection.suites:
                 clients.preload(selection.named_apis)
             return [[report] for report in parallel.execute_all(jobs, self.progress)]
-        sides: list[Parts] = []
+        return self._in_turn(jobs, [])
+
+    def _in_turn(self, jobs: Sequence[Job], sides: list[Parts]) -> list[Parts]:
+        """`sides` are those that have run before."""
         for job in jobs:
             sides.append([unstarted(job.target)] if _was_interrupted(sides) else self._shared_out(job))
         return sides

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from sayback.checks.catalogue import Case, Place
 from sayback.exchange import Route
-from sayback.models.real import RealSpec
 
 _START = 15  # starting an engine takes about as long as this many cases
 
@@ -15,19 +14,18 @@ _START = 15  # starting an engine takes about as long as this many cases
 class Share:
     number: int = 0
     of: int = 1
-    real_weights: bool | None = None  # only the cases on a model's real weights, or only the others
+    ids: frozenset[str] | None = None  # only these cases are dealt out
 
     def cases(self, cases: Sequence[Case]) -> list[bool]:
         """For each case, whether it is this worker's. The largest lot goes first, to whoever has least."""
-        lots = _lots([case.place for case in cases], self.of)
+        taken = [case for case in cases if self.ids is None or case.id in self.ids]
+        lots = _lots([case.place for case in taken], self.of)
         loads, owners = [0] * self.of, {}
         for lot, size in Counter(lots).most_common():
             owners[lot] = loads.index(min(loads))
             loads[owners[lot]] += size + _START
-        return [owners[lot] == self.number and self._takes(case) for lot, case in zip(lots, cases, strict=True)]
-
-    def _takes(self, case: Case) -> bool:
-        return self.real_weights in (None, case.place.model.kind is RealSpec)
+        own = {case.id for lot, case in zip(lots, taken, strict=True) if owners[lot] == self.number}
+        return [case.id in own for case in cases]
 
 
 def _lots(places: Sequence[Place], workers: int) -> list[Hashable]:

@@ -12,13 +12,13 @@ from sayback.exchange import Api
 from sayback.models.store import ref_in_report
 from sayback.models.user_model import FOR_SUITES
 from sayback.policy.gate import new_side_of
-from sayback.policy.loading import load_record
+from sayback.policy.joining import joined
 from sayback.policy.pairing import narrowed
 from sayback.results.loading import raw
 from sayback.results.record import Report, Result
 from sayback.runner.cases import blank_results, every_case
 from sayback.runner.run import Runner, unstarted
-from sayback.selection import Selection
+from sayback.selection import Selection, Shard
 from sayback.settings import Settings
 from sayback.targets.resolve import Resolved, configured, resolve
 
@@ -49,7 +49,7 @@ def side_of(settings: Settings) -> Side:
 
 def saved_report(path: Path) -> Report:
     """A gate's record stands for its NEW."""
-    record = load_record(path)
+    record = joined([path])
     return record if isinstance(record, Report) else new_side_of(record)
 
 
@@ -67,11 +67,15 @@ def names_a_report(name: str) -> bool:
     return is_json or (looks_like_a_path and not os.access(name, os.X_OK))
 
 
-def selection_of(sides: Sequence[Side], keyword: str = "", checks: Sequence[str] = ()) -> Selection:
+def selection_of(sides: Sequence[Side], keyword: str = "", checks: Sequence[str] = (), shard: str = "") -> Selection:
     """What the sides' settings select. Without --api, that reaches as far as their saved reports do."""
     selection = Selection.of(
         *(side.settings for side in sides), keyword=keyword, checks=checks or sides[-1].target.config.checks
     )
+    if shard:
+        if sides[-1].saved:
+            raise UsageError("--shard is for a NEW that is a target, and no saved report")
+        selection = replace(selection, shard=Shard.parsed(shard))
     return selection.as_wide_as([side.saved.selection for side in sides if side.saved])
 
 
@@ -83,6 +87,8 @@ def reports_of(sides: Sequence[Side], selection: Selection, runner: Runner) -> l
         return reports
     if selection.ids is not None:
         return narrowed(reports, set(selection.ids))
+    if selection.shard:
+        return narrowed(reports, {name for line in reports[-1].plan.lines for name in line.ids})
     if not (selection.suites or selection.named_apis or selection.keyword):
         return reports
     results = [result for report in reports for result in report.results]

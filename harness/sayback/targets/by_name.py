@@ -25,11 +25,12 @@ class Installable:
 
     name: str
     version: str
-    kind: str  # the kind of target that starts it
+    kind: str  # the kind of target that starts it; nothing, where --build-target says
     fetch: Callable[[], Path]
     flags: Sequence[str] = ()
     commit: str = ""
     on_cpu: bool = False  # unless its flags ask for a device
+    folder: Path | None = None  # of a commit, even before it is built
     _failure: NotInstalled | None = field(default=None, init=False)
 
     @property
@@ -57,7 +58,7 @@ def installable(settings: Settings, latest: str = "") -> Installable:
     first, *flags = launch.words(settings.target)
     line = " ".join([*flags, settings.engine_args])
     if _CHECKOUT.match(first):
-        engine = replace(_commit(first, settings.build_command), flags=flags)
+        engine = replace(_commit(first, settings), flags=flags)
         if not settings.build_command and gpu_builds.needs_one(LLAMA_CPP, line):
             return replace(engine, fetch=partial(_raise, gpu_builds.of_a_commit()))
         return engine
@@ -96,14 +97,37 @@ def _package(name: str, variant: str | None) -> Package:
     return from_conda(name, PACKAGES[name].kind, f"{variant}*")
 
 
-def _commit(word: str, build_command: str) -> Installable:
-    """A folder's name and a revision may each hold an @, so the folder is the first that exists."""
+def each_commit(target: str) -> list[str]:
+    """A target for each commit of CHECKOUT@GOOD..BAD. Any other target stands for itself."""
+    if not is_by_name(target) or not _CHECKOUT.match(target):
+        return [target]
+    first, *flags = launch.words(target)
+    checkout, revision = _checkout_in(first)
+    good, dots, bad = revision.partition("..")
+    if not dots:
+        return [target]
+    start = first.removesuffix(revision)
+    return [shlex.join([start + each[:12], *flags]) for each in commits.commits_between(checkout, good, bad or "HEAD")]
+
+
+def _commit(word: str, settings: Settings) -> Installable:
+    checkout, revision = _checkout_in(word)
+    if settings.build_target and not settings.build_command:
+        raise UsageError("--build-target needs a --build-command")
+    commit, is_llama_cpp = commits.commit_of(checkout, revision), not settings.build_target
+    command = settings.build_command or commits.BUILD_COMMAND
+    fetch = partial(commits.build, checkout.absolute(), commit, command, is_llama_cpp=is_llama_cpp)
+    name, kind = (LLAMA_CPP.name, LLAMA_CPP.kind) if is_llama_cpp else (checkout.resolve().name, "")
+    folder = commits.folder_of(commit, command, is_llama_cpp=is_llama_cpp)
+    return Installable(name, revision, kind, fetch, commit=commit, folder=folder)
+
+
+def _checkout_in(word: str) -> tuple[Path, str]:
+    """And the revision. A folder's name and a revision may each hold an @, so the folder is the first that exists."""
     for match in re.finditer("@", word):
-        checkout, revision = Path(word[: match.start()]).expanduser(), word[match.end() :]
+        checkout = Path(word[: match.start()]).expanduser()
         if checkout.is_dir():
-            commit = commits.commit_of(checkout, revision)
-            fetch = partial(commits.build, checkout.absolute(), commit, build_command or commits.BUILD_COMMAND)
-            return Installable(LLAMA_CPP.name, revision, LLAMA_CPP.kind, fetch, commit=commit)
+            return checkout, word[match.end() :]
     raise UsageError(f"{word.partition('@')[0]}: no such folder", "A commit is written CHECKOUT@COMMIT.")
 
 

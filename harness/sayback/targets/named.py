@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +21,8 @@ from sayback.targets.launch import words
 from sayback.tomlfile import check_keys, convert, located
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
-_PLACEHOLDERS = ("model", "port", "context", "name")
+BUILD = "{build}"  # the folder of a commit's build
+_PLACEHOLDERS = ("model", "port", "context", "name", "build")
 _FORMS = ("url", "target", "command")
 _COMMAND_KEYS = ("embedding_command", "env", "ready", "path", "format")
 _FORMATS = ("gguf", "hf")
@@ -39,6 +40,7 @@ class _TargetTable(msgspec.Struct, frozen=True):
     embedding_url: str = ""
     api_key_env: str = ""
     build_command: str = ""
+    build_target: str = ""
     headers: dict[str, str] = {}
     engine_args: str | list[str] = []
     fixtures: tuple[str, ...] = ()
@@ -79,6 +81,13 @@ class Command:
     path: str  # what comes before /chat/completions
     format: str = "gguf"  # with "hf", {model} is a Hugging Face folder
 
+    def built_in(self, folder: Path) -> "Command":
+        def filled(words: Iterable[str]) -> tuple[str, ...]:
+            return tuple(word.replace(BUILD, str(folder)) for word in words)
+
+        env = dict(zip(self.env, filled(self.env.values()), strict=True))
+        return replace(self, generating=filled(self.generating), embedding=filled(self.embedding), env=env)
+
 
 @dataclass(frozen=True)
 class NamedTarget:
@@ -98,6 +107,7 @@ class NamedTarget:
             "label": table.label,
             "api_key_env": table.api_key_env,
             "build_command": table.build_command,
+            "build_target": table.build_target,
             "timeout": table.timeout,
             "any_model": table.any_model,
             "fixtures": tuple(map(self._spec, table.fixtures)),

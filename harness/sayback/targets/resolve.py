@@ -28,7 +28,7 @@ from sayback.targets.environment import chosen_devices, public_line
 from sayback.targets.install.packages import PACKAGES
 from sayback.targets.kinds import KINDS, SCHEMES, Starter, TargetKind
 from sayback.targets.model_flags import ByModel, Flags, SplitFlags, split_flags
-from sayback.targets.named import Command, named_targets
+from sayback.targets.named import BUILD, Command, named_targets
 
 _ELSEWHERE_IN_A_REPORT = ("target", "label", "suites", "require", "strict", "known", "apis", "all", "for_models")
 
@@ -77,13 +77,19 @@ class Resolved:
         settings, command = self.settings, self.command
         names = [settings.known, settings.config, str(self.config.path or ""), settings.texts, settings.target]
         names += [settings.model, settings.embedding_model, *settings.fixtures]
-        names += [str(agreed.path_for(table)) for table in settings.fixtures if Path(table).name]
+        names += map(str, self.golden_files)
         names += re.split(r"[\s=:,'\"]+", f"{settings.target} {settings.engine_args}")
         with suppress(ValueError):
             names += shlex.split(f"{settings.target.partition(':')[2]} {settings.engine_args}")
         names += [*command.generating, *command.embedding] if command else []
         own = [file for model in user_models(settings.for_models) for file in model.files]
         return [*(Path(name) for name in names if name), *own]
+
+    @property
+    def golden_files(self) -> list[Path]:
+        """Those beside the user's tables of miniatures."""
+        paths = [agreed.path_for(table) for table in self.settings.fixtures if Path(table).name]
+        return [path for path in paths if path.is_file()]
 
     def changed(self, **values: Any) -> "Resolved":
         return replace(self, settings=replace(self.settings, **values))
@@ -108,7 +114,9 @@ class Resolved:
             launch.require_unix()
         _check_started(settings)
         if self.installable:
-            rest = shlex.join([str(self.installable.install()), *self.installable.flags])
+            place = self.installable.install()
+            if self.installable.kind:
+                rest = shlex.join([str(place), *self.installable.flags])
         with_keys = settings.any_model or bool(settings.for_models)
         in_line = SplitFlags()  # a command of the user's own is run as it is written
         if self.starter is Starter.SAYBACK:
@@ -141,7 +149,7 @@ class Resolved:
         return " ".join([*chosen_devices(), self.settings.target, self.settings.engine_args])
 
     def _kind(self) -> TargetKind:
-        if self.installable:
+        if self.installable and self.installable.kind:
             return KINDS[self.installable.kind]
         word = self.settings.target.partition(":")[0]
         if kind := SCHEMES.get(word.lower()) or KINDS.get(word):
@@ -163,7 +171,32 @@ def resolve(settings: Settings, *, judging: bool = False, latest: str = "") -> R
     if not is_by_name(settings.target):
         return resolved
     engine = installable(settings, latest)
-    return replace(resolved, settings=replace(settings, label=settings.label or engine.label), installable=engine)
+    resolved = replace(resolved, settings=replace(settings, label=settings.label or engine.label), installable=engine)
+    return resolved if engine.kind else _as_built(resolved, engine)
+
+
+def _as_built(commit: Resolved, engine: Installable) -> Resolved:
+    """With the target that --build-target names, in this commit's folder."""
+    wanted, folder = commit.settings.build_target, engine.folder
+    assert folder
+    settings = replace(commit.settings, target=wanted)
+    settings = replace(settings, engine_args=f"{shlex.join(engine.flags)} {settings.engine_args}".strip())
+    config = commit.config if commit.config.path else find_config(settings.config)
+    entry = named_targets(config).get(wanted)
+    settings, command = (entry.applied(settings), entry.command()) if entry else (settings, None)
+    if BUILD not in f"{settings.target} {command} {command and command.env}":
+        raise UsageError(f"--build-target does not use {BUILD}, so each commit would be the same engine")
+    kind, colon, line = settings.target.partition(":")
+    words = [word.replace(BUILD, str(folder)) for word in launch.words(line)]
+    built = replace(
+        commit,
+        settings=replace(settings, target=kind + colon + shlex.join(words)),
+        command=command and command.built_in(folder),
+    )
+    if not command and (kind not in KINDS or built.starter is Starter.CODE):
+        kinds = ", ".join(name for name, each in KINDS.items() if each.starter is not Starter.CODE)
+        raise UsageError("--build-target is a named command, or KIND:PATH", f"KIND is one of {kinds}.")
+    return built
 
 
 def _options_of(settings: Settings) -> Iterator[str]:

@@ -25,21 +25,21 @@ def ids_of(twin: Twin, turn: Turn, tools: Sequence[Json] = ()) -> list[int]:
     return ids if ids and ids[-1] in vocabulary.ends else [*ids, twin.end]
 
 
-def expect_back(twin: Twin, turn: Turn, tools: Sequence[Json] = ()) -> None:
+def expect_back(twin: Twin, turn: Turn, tools: Sequence[Json] = (), **options: Any) -> None:
     """A whole reply is said in long pieces, and a stream a byte at a time. Space around text is the template's."""
     __tracebackhide__ = True
     long = ids = ids_of(twin, turn, tools)
     if twin.route.streamed:
         ids = twin.vocabulary.cut_up(long, twin.room(tools))
-    reply = twin.tries(ids, tools)
+    reply = twin.tries(ids, tools, **options)
     expected, observed = _expected(turn, reply), _heard(reply)
     is_right = _same(expected, observed)
     if is_right:
         _check_not_lucky(twin, turn, long, tools)
         return
-    if turn.calls:
-        _check_not_steered(twin, long, tools)
-        _check_not_steered(twin, ids, tools)
+    if turn.calls or options:
+        _check_not_steered(twin, long, tools, **options)
+        _check_not_steered(twin, ids, tools, **options)
     twin.accepted(reply)
     if turn.reasoning and not reply.choice.reasoning and _holds_reasoning(turn, reply):
         raise Unsupported("the engine leaves this model's reasoning in the text")
@@ -53,6 +53,14 @@ def expect_back(twin: Twin, turn: Turn, tools: Sequence[Json] = ()) -> None:
     )
     failure.reply = reply
     raise failure
+
+
+def forced(twin: Twin, turn: Turn, tools: Sequence[Json] = (), **options: Any) -> Reply:
+    """The reply where the options forbid this turn. The twin then derails, and an engine may fail on what it says."""
+    reply = twin.tries(ids_of(twin, turn, tools), tools, **options)
+    if reply.problem:
+        raise Unsupported(f"the engine gives no reply once it has kept the twin from its script: {reply.problem}")
+    return reply
 
 
 def expect_any_budget(twin: Twin, turn: Turn, tools: Sequence[Json] = ()) -> None:
@@ -110,19 +118,19 @@ def _check_not_lucky(twin: Twin, turn: Turn, ids: Sequence[int], tools: Sequence
         twin.whole.once(("unsteered", form), lambda: _check_not_steered(twin, ids, tools))
 
 
-def _check_not_steered(twin: Twin, ids: Sequence[int], tools: Sequence[Json]) -> None:
+def _check_not_steered(twin: Twin, ids: Sequence[int], tools: Sequence[Json], **options: Any) -> None:
     """A grammar for calls may bar a scripted token. A real model would take its next choice, and the twin derails."""
     whole = twin.whole
-    barred = whole.once(("barred", *ids), lambda: _barred_token(whole, ids, tools))
+    barred = whole.once(("barred", repr(options), *ids), lambda: _barred_token(whole, ids, tools, **options))
     if barred is not None:
         raise Unsupported(f"the engine's grammar bars {barred!r} where the template writes it, and steered the script")
 
 
-def _barred_token(twin: Twin, ids: Sequence[int], tools: Sequence[Json]) -> str | None:
+def _barred_token(twin: Twin, ids: Sequence[int], tools: Sequence[Json], **options: Any) -> str | None:
     """As far as logprobs tell. A grammar that bars the end token, or forces it early, is at fault itself."""
     try:
         asker = twin.wherever(twin.route, "logprobs")
-        reply = asker.tries(ids, tools, limit=len(ids) - 1, logprobs=True, top_logprobs=1)
+        reply = asker.tries(ids, tools, limit=len(ids) - 1, logprobs=True, top_logprobs=1, **options)
     except Unsupported:
         return None
     for entry in reply.choice.logprobs:

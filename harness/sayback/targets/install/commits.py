@@ -1,4 +1,4 @@
-"""llama-server, built from a commit of the user's own checkout. The checkout is only read."""
+"""llama-server, or the user's own product, built from a commit of a checkout. The checkout is only read."""
 
 import os
 import re
@@ -35,27 +35,47 @@ def commit_of(checkout: Path, revision: str) -> str:
     return _git(checkout, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}", about=revision)
 
 
-def build(checkout: Path, revision: str, command: str = BUILD_COMMAND) -> Path:
-    """The folder that holds llama-server as of a commit.
+def commits_between(checkout: Path, good: str, bad: str) -> list[str]:
+    """The two and those between them along first parents, the oldest first."""
+    first, last = commit_of(checkout, good), commit_of(checkout, bad)
+    later = _git(checkout, "rev-list", "--reverse", "--first-parent", "--ancestry-path", f"{first}..{last}").split()
+    if not later:
+        raise UsageError(f"{checkout}: {bad} does not come after {good}", "A shallow clone may lack what lies between.")
+    return [first, *later]
 
-    `command` runs in a copy of the commit, and leaves the program in build/bin. A checkout's commits take turns in one
-    copy, so that each build after the first is incremental.
+
+def folder_of(commit: str, command: str, *, is_llama_cpp: bool) -> Path:
+    return cache_folder() / f"{'llama.cpp' if is_llama_cpp else 'build'}-{commit[:12]}-{digest(command)}"
+
+
+def build(checkout: Path, revision: str, command: str = BUILD_COMMAND, *, is_llama_cpp: bool = True) -> Path:
+    """The folder that holds what a commit builds.
+
+    `command` runs in a copy of the commit. It leaves llama-server in build/bin, or any other product in the folder
+    $SAYBACK_BUILD. A checkout's commits take turns in one copy, so that each build after the first is incremental.
     """
     commit = commit_of(checkout, revision)
-    prefix = cache_folder() / f"llama.cpp-{commit[:12]}-{digest(command)}"
+    prefix = folder_of(commit, command, is_llama_cpp=is_llama_cpp)
     tree = cache_folder() / f"tree-{digest(str(checkout.resolve()), command)}"
-    launcher = prefix / "llama-server"
+    last_file = prefix / ("llama-server" if is_llama_cpp else ".built")
 
     def install() -> None:
         with locked(tree, f"another commit of {checkout}"):
             _copy(checkout, commit, tree)
-            programs = _compile(tree, command, revision)
             shutil.rmtree(prefix, ignore_errors=True)
-            shutil.copytree(programs, prefix / "bin", symlinks=True)
-        launcher.write_text(_LAUNCHER)
-        launcher.chmod(0o755)
+            prefix.mkdir()
+            programs = _compile(tree, command, revision, prefix)
+            if is_llama_cpp:
+                if not (programs / "llama-server").is_file():
+                    raise UsageError("the build command did not make build/bin/llama-server")
+                shutil.copytree(programs, prefix / "bin", symlinks=True)
+            elif not any(prefix.iterdir()):
+                raise UsageError("the build command left nothing in $SAYBACK_BUILD")
+        last_file.write_text(_LAUNCHER if is_llama_cpp else "")
+        last_file.chmod(0o755)
 
-    ensure(prefix, f"llama.cpp {commit[:12]}", lambda: os.access(launcher, os.X_OK), install)
+    what = f"{'llama.cpp' if is_llama_cpp else checkout.resolve().name} {commit[:12]}"
+    ensure(prefix, what, lambda: os.access(last_file, os.X_OK), install)
     return prefix
 
 
@@ -67,6 +87,9 @@ def _copy(checkout: Path, commit: str, tree: Path) -> None:
     _fetch(checkout, commit, tree)
     _git(tree, "checkout", "--quiet", "--force", "--detach", commit)
     _git(tree, "clean", "--quiet", "--force", "-d", "--exclude=/build")
+    for inner, path in re.findall(r"(?:^|\0)160000 (\w+) 0\t([^\0]+)", _git(tree, "ls-files", "--stage", "-z")):
+        if (checkout / path / ".git").exists():  # any other submodule is left to the build command
+            _copy(checkout / path, commit_of(checkout / path, inner), tree / path)
 
 
 def _fetch(checkout: Path, commit: str, tree: Path) -> None:
@@ -84,20 +107,19 @@ def _promisors(checkout: Path) -> list[str]:
     return [_git(checkout, "remote", "get-url", "--", remote) for remote in remotes]
 
 
-def _compile(tree: Path, command: str, revision: str) -> Path:
+def _compile(tree: Path, command: str, revision: str, prefix: Path) -> Path:
     programs, unfinished = tree / "build" / "bin", tree / ".git" / "building"
     # A compiler that was killed can leave half a file, which the next build would take for up to date.
     shutil.rmtree(tree / "build" if unfinished.exists() else programs, ignore_errors=True)
     programs.mkdir(parents=True)
     unfinished.touch()
-    done = call(["/bin/sh", "-c", command], cwd=tree, env=_outside_git(), stdout=_STANDARD_ERROR, stderr=None)
+    variables = _outside_git() | {"SAYBACK_BUILD": str(prefix)}
+    done = call(["/bin/sh", "-c", command], cwd=tree, env=variables, stdout=_STANDARD_ERROR, stderr=None)
     unfinished.unlink()
     if done.returncode in _NOT_A_COMMAND:
         raise UsageError("the build command names a program that cannot be run", f"The command is: {command}")
     if done.returncode:
         raise NotInstalled(f"{revision} does not build", f"The build's output is above, and its tree is {tree}.")
-    if not (programs / "llama-server").is_file():
-        raise UsageError("the build command did not make build/bin/llama-server")
     return programs
 
 

@@ -1,0 +1,71 @@
+"""The saved parts of one run, or of one gate, as one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sayback.errors import UsageError
+from sayback.policy.comparison import Comparison, Difference, LeftOut
+from sayback.policy.loading import load_record
+from sayback.results.merging import merged, mismatch
+from sayback.results.record import Report, Result
+
+_HINT = "Give the parts of one run the same --label. `sayback matrix` shows different targets side by side."
+
+
+def joined(paths: Sequence[Path]) -> Report | Comparison:
+    """Of shards, those that are not among them count as missing."""
+    records = list(map(load_record, paths))
+    runs = [each for each in records if isinstance(each, Report)]
+    gates = [each for each in records if isinstance(each, Comparison)]
+    if runs and gates:
+        raise UsageError(f"{paths[records.index(gates[0])]}: this is a gate's comparison, and others are runs")
+    if runs:
+        return _whole(runs, paths)
+    if len(gates) == 1:
+        return replace(gates[0], new=_whole([gates[0].new], paths))
+    for path, gate in zip(paths, gates, strict=True):
+        if not gate.new.selection.shard and not gate.refusal:
+            raise UsageError(f"{path}: this gate's comparison is no shard", "Only gates with --shard can be merged.")
+    old, new = _whole([gate.old for gate in gates], paths), _whole([gate.new for gate in gates], paths)
+    return _joined_gates(gates, old, new)
+
+
+def _whole(parts: Sequence[Report], paths: Sequence[Path]) -> Report:
+    whole = parts[0] if len(parts) == 1 else merged(parts)
+    for path, part in zip(paths, parts, strict=True):
+        if part.results and (cause := mismatch(whole, part)):
+            raise UsageError(f"{path} cannot be merged with the other reports: {cause}", _HINT)
+    return replace(whole, selection=whole.selection.owing_every_shard())
+
+
+def _joined_gates(gates: Sequence[Comparison], old: Report, new: Report) -> Comparison:
+    """A miniature can stand for models of several shards. The worst that any of them found of it counts."""
+    seen: set[str] = set()
+
+    def unseen(name: str) -> bool:
+        is_new = name not in seen
+        seen.add(name)
+        return is_new
+
+    def differences(kind: str) -> tuple[Difference, ...]:
+        return tuple(each for gate in gates for each in getattr(gate, kind) if unseen(each.id))
+
+    regressions, changes, fixes, races = map(differences, ("regressions", "changes", "fixes", "races"))
+    left_out: dict[LeftOut, tuple[Result, ...]] = {}
+    for why in LeftOut:
+        if results := tuple(each for gate in gates for each in gate.left_out.get(why, ()) if unseen(each.id)):
+            left_out[why] = results
+    return Comparison(
+        old,
+        new,
+        regressions=regressions,
+        fixes=fixes,
+        changes=changes,
+        races=races,
+        same=tuple(each for gate in gates for each in gate.same if unseen(each.id)),
+        left_out=left_out,
+        refusal=next((gate.refusal for gate in gates if gate.refusal), ""),
+        gap=next((gate.gap for gate in gates if gate.gap), ""),
+        strict=any(gate.strict for gate in gates),
+    )

@@ -1,0 +1,86 @@
+"""OLD's results come from an earlier gate only if nothing that bears on them has changed."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import engines
+from command import sayback
+from judging import cases_for
+from programs.llama_server import written
+from sayback import Settings
+from sayback.runner import reuse
+from sayback.runner.reuse import KeptResults
+from sayback.targets.resolve import resolve
+from small_models import TEMPLATE
+
+pytestmark = pytest.mark.engine
+
+
+def keys(target, **options):
+    settings = Settings(target=target, **{"suites": ("control",)} | options)
+    resolved = resolve(settings)
+    files = KeptResults.of(resolved, cases_for(resolved.settings)).files
+    return {str(cases[0].place.model): path for path, cases in files.items()}
+
+
+def test_another_library_flag_file_variable_or_check_has_another_key(tmp_path, monkeypatch):
+    server = engines.llama_server(9222)
+    library = Path(shutil.copy(Path(server.partition(":")[2]).parents[1] / "lib/libz.so.1", tmp_path))
+    (template := tmp_path / "t.jinja").write_text(TEMPLATE)
+    target = f"{server} LD_PRELOAD={library} --chat-template-file {template}"
+    found = [keys(target)["echo"]]
+    assert keys(target, label="other", strict=True)["echo"] == found[0]
+    found += [keys(f"{target} -ub 32")["echo"], keys(target, timeout=9.0)["echo"]]
+    found.append(keys(target, suites=("control", "stop"))["echo"])
+    for path in (library, template):
+        path.write_bytes(path.read_bytes() + b" ")
+        found.append(keys(target)["echo"])
+    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
+    found.append(keys(target)["echo"])
+    (suites := tmp_path / "suites").mkdir()
+    monkeypatch.setattr(reuse, "SUITES", suites)
+    monkeypatch.setattr(reuse, "_own_key", reuse._own_key.__wrapped__)
+    for text in ("one", "two"):
+        (suites / "test_stop.py").write_text(text)
+        found.append(keys(target)["echo"])
+    assert len(set(found)) == len(found)
+
+
+def test_changed_model_alone_has_another_key(tmp_path):
+    for name in ("one", "two"):
+        (tmp_path / f"{name}.jinja").write_text(TEMPLATE)
+    options = {"for_models": (str(tmp_path),), "suites": ("template",)}
+    before = keys(engines.llama_server(9222), **options)
+    (tmp_path / "two.jinja").write_text(f"Hi{TEMPLATE}")
+    after = keys(engines.llama_server(9222), **options)
+    assert {name: before[name] == after[name] for name in before} == {"twin-one": True, "twin-two": False}
+
+
+def test_script_and_users_own_checks_are_never_kept(tmp_path):
+    assert keys(f"llama-server:{written(tmp_path / 'server')}") == {}
+    resolved = resolve(Settings(target=engines.llama_server(9222), suites=("control",)))
+    own = [replace(case, function=keys) for case in cases_for(resolved.settings)]
+    assert KeptResults.of(resolved, own).files == {}
+
+
+def test_yesterdays_new_is_reused_and_a_wrong_file_raises_no_alarm(tmp_path):
+    def gate(old, new, *options):
+        selection = ["-k", "json_mode_gives_an_object and chat", "--json=gate.json", *options]
+        done = sayback("gate", old, new, *selection, cwd=tmp_path, env={"SAYBACK_CACHE": str(tmp_path)})
+        done.reused = [each["reused"] for each in json.loads((tmp_path / "gate.json").read_text())["reports"].values()]
+        return done
+
+    good, bad = engines.llama_server(7880), engines.llama_server(9222)
+    assert gate(bad, good).reused == [0, 0]
+    done = gate(good, bad)
+    assert (done.returncode, done.reused) == (1, [4, 0]), done.output
+    assert "4 of OLD's 4 results were kept from an earlier gate" in done.stdout
+    assert gate(good, good, "--fresh").reused == [0, 0]
+    for path in (tmp_path / "results").iterdir():
+        path.write_text(path.read_text().replace('"outcome": "fail"', '"outcome": "pass"'))
+    done = gate(bad, bad)
+    assert (done.returncode, done.reused) == (0, [4, 0]), done.output
