@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from sayback import Failure, Feature, Harm, Launch, Logits, Unsupported, cases, must, should
 from sayback.launches import SHORT_CONTEXT, SLOTS
+from sayback.probes.derived import SHORT, Derived
 from sayback.probes.logit_readers import LogitRows
 from sayback.sources import LLAMA_SERVER
 
@@ -72,6 +73,13 @@ def test_changed_prompt(logits: Logits, kept: int, added: int) -> str:
     return logits.expect_fresh(logits(prompt[:kept] + logits.text(added), logits.text(3), cached=True))
 
 
+@must(LLAMA_SERVER, models=KINDS, after=CONTINUED, sequence=True, harm=Harm.TEXT, edition=3)
+def test_short_prompt_sent_again(logits: Logits) -> None:
+    """A prompt of a few tokens that is sent again, after a reply of one token, equals a fresh one."""
+    logits(logits.text(3, "short"), "a", cached=True)
+    logits.expect_fresh(logits(logits.text(3, "short"), "a", cached=True))
+
+
 @must(LLAMA_SERVER, models=KINDS, after=CONTINUED, sequence=True, harm=Harm.TEXT, edition=2)
 def test_prompt_continued_after_others(logits: Logits) -> str:
     """A conversation that goes on after others have taken every slot equals a fresh one."""
@@ -129,3 +137,12 @@ def test_shifted_context(logits: Logits) -> None:
     reading = logits.beyond_the_context(logits.text(SHORT_CONTEXT - 12), logits.text(24), kept, dropped)
     left = (*reading.ids[: 1 + kept], *reading.ids[1 + kept + dropped :])
     logits.expect_fresh(replace(reading, ids=left, rows=reading.rows[-rows:]))
+
+
+@must(LLAMA_SERVER, sequence=True, harm=Harm.TEXT, edition=3)
+def test_derived_cached_equals_fresh(derived: Derived) -> None:
+    """On a miniature that is derived from a header, a prompt whose end was edited equals a fresh one."""
+    derived.needs_generation()
+    fresh, prompt = derived.rows(SHORT[-1:]), derived.text(SHORT[-1])
+    derived(prompt[:-5] + derived.text(9), derived.text(3), cached=True)
+    derived.expect_close(derived(prompt, "a", cached=True).rows, fresh, "those of a fresh prompt")

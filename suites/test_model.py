@@ -6,8 +6,8 @@ from sayback.models.twin.chat_template import undated
 from sayback.probes.weights import odds, texts
 from sayback.probes.weights.asking import RealModel
 from sayback.results.measurements import Measurement
+from sayback.sources import AS_BEFORE
 
-AS_BEFORE = "A bump must not change what the same model computes"
 ONCE = {"apis": Api.OPENAI, "edition": 2}
 LOADED = {**ONCE, "after": "model/loads"}
 REVISED = {**LOADED, "edition": 3, "revision": 2}

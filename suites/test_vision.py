@@ -1,8 +1,11 @@
-"""A seeded projector on the gemma3 miniature. Pictures have the projector's own size, so nothing is resized."""
+"""A seeded projector on the gemma3 miniature. Then projectors that are derived from headers."""
 
-from sayback import Harm, Launch, Logits, cases, must
+from sayback import Failure, Harm, Launch, Logits, cases, must
+from sayback.errors import NoMiniature
+from sayback.probes.derived import Derived
 from sayback.probes.pictures import Picture, expect_seen, show
-from sayback.sources import LLAMA_SERVER
+from sayback.results.measurements import Caveat, Measurement
+from sayback.sources import AS_BEFORE, LLAMA_SERVER
 
 OPT_IN = True
 SEEING = Launch.PROJECTOR.of("mini-gemma3")
@@ -37,3 +40,24 @@ def test_cached_picture(logits: Logits, picture: Picture, ending: str) -> str:
     reading = show(logits, start, picture, ending, cached=True)
     logits.expect_same([reading], [show(logits, start, picture, ending)], "those of a fresh prompt")
     return reading.origin
+
+
+@must(LLAMA_SERVER, preliminary=True, harm=Harm.TEXT, edition=3)
+def test_derived_projector_is_served(derived: Derived) -> Caveat | None:
+    """A projector with the keys and tensors of this header loads beside a text model."""
+    kept, real = derived.spec.layers
+    return Caveat(f"its projector's miniature has {kept} of {real} layers") if kept < real else None
+
+
+@must(AS_BEFORE, after="vision/derived_projector_is_served", compares=True, harm=Harm.TEXT, edition=3)
+@cases("kind", {"picture": "picture", "resized-picture": "resized", "sound": "sound"})
+def test_derived_projector_is_as_before(derived: Derived, kind: str) -> Measurement:
+    """Through the projector, another picture or sound moves the logits, and in a gate the logits are OLD's."""
+    if kind == "resized":  # the row above has shown that pictures are seen
+        return derived.measured(derived.after(derived.medium(kind)))
+    other, rows = (derived.after(derived.medium(kind, label)) for label in ("other", ""))
+    if not derived.distance(rows, other):
+        raise Failure(expected="other logits", observed=f"another {kind} moves nothing")
+    if derived.distance(rows, other) <= derived.tolerance():
+        raise NoMiniature(f"its projector's miniature hardly shows another {kind}, so it is not compared")
+    return derived.measured(rows)

@@ -101,6 +101,12 @@ class UnknownModel(Unsupported):
     lacks = "model"
 
 
+class NoMiniature(Unsupported):
+    """No miniature can be derived from a header, or the engine refuses it. The real model may be sound."""
+
+    lacks = "miniature"
+
+
 class PathClosed(Unsupported):
     """A server that lets this client in answers 401 or 403 to anything on one of its paths."""
 

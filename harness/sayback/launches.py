@@ -23,6 +23,13 @@ class Launch(Enum):
     NGRAMS = "ngrams"  # drafts come from the text so far
     ADAPTER = "adapter"
     PROJECTOR = "projector"
+    # These ask for another file of a derived miniature, and for no flag.
+    OWN_TYPES = "own-types"
+    REAL_SIZES = "real-sizes"
+    OTHER_EPSILON = "other-epsilon"
+    OTHER_ROPE_BASE = "other-rope-base"
+    OTHER_WINDOW = "other-window"
+    OTHER_EXPERTS = "other-experts"
 
     def of(self, *models: str) -> tuple[str, ...]:
         """The names of these models when they are started with this too, for a check's `models`."""
@@ -30,3 +37,6 @@ class Launch(Enum):
 
 
 DRAFTS = (Launch.DRAFT, Launch.WRONG_DRAFT, Launch.NGRAMS)
+BODIES = (Launch.OWN_TYPES, Launch.REAL_SIZES)
+OTHER_KEYS = (Launch.OTHER_EPSILON, Launch.OTHER_ROPE_BASE, Launch.OTHER_WINDOW, Launch.OTHER_EXPERTS)
+VARIANTS = (*BODIES, *OTHER_KEYS)

@@ -44,3 +44,6 @@ def openai(parameter: str) -> str:
 def report(project: str, path: str) -> str:
     """A public report of a fault: `report("ollama", "pull/6767")`."""
     return f"https://github.com/{_REPOSITORIES.get(project, project)}/{path}"
+
+
+AS_BEFORE = "A bump must not change what the same model computes"

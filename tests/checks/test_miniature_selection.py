@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from headers import written
 from judging import cases_for, judge_of
 from records import report, result
 from sayback import Launch, Route, Settings, Unsupported, build
 from sayback.engine.session import Session
+from sayback.models.derived.layout import Layout
 from sayback.models.miniatures import table
 from sayback.policy.known import Entry, Known
 from sayback.runner.cases import stale_entries
@@ -44,12 +46,13 @@ def own_model(tmp_path, architecture):
 
 def test_for_takes_the_miniatures_of_the_files_architecture_and_types(tmp_path):
     path = own_model(tmp_path, "llama")
-    assert models_for(path) == {"mini-llama", "mini-mixtral", "mini-type-q4_k"}
-    assert models_for(path, suites=("quantization",)) == {"mini-type-q4_k"}
+    assert models_for(path) == {"mini-llama", "mini-mixtral", "mini-type-q4_k", "own"}
+    assert models_for(path, suites=("quantization",)) == {"mini-type-q4_k", "own"}
 
 
-def test_for_says_when_the_table_has_none(tmp_path):
-    cases = cases_with(own_model(tmp_path, "novel"), suites=("architectures",))
+def test_for_says_when_nothing_stands_for_an_architecture(tmp_path):
+    assert models_for(own_model(tmp_path, "novel"), suites=("architectures",)) == {"own"}
+    cases = cases_with(written(tmp_path / "bare.gguf", Layout("novel", {}, {})), suites=("architectures",))
     assert {case.place.model.name for case in cases} == {"mini-novel"}
     found = judge_of(Session(None, Settings()))(cases[0])
     assert found.outcome == "not-run" and "the table of miniatures has no novel" in found.message

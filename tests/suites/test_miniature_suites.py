@@ -3,7 +3,7 @@
 import os
 import subprocess
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -13,19 +13,19 @@ import engines
 from command import sayback
 from judging import cases_for, judge_of
 from sayback import Launch, Route, Settings, build, run
-from sayback.checks.catalogue import check_id
+from sayback.checks.catalogue import check_id, probe_name
 from sayback.checks.judge import Judge
 from sayback.engine.session import Session
 from sayback.errors import CrashedAtStart
 from sayback.models.miniatures import agreed, projector, weights
 from sayback.models.miniatures import spec as miniature_file
 from sayback.models.ref import ECHO
-from sayback.protocols.http_client import HttpClient
 from sayback.results.ids import matches
 from sayback.results.setup import Device
 from sayback.runner.agreement import agreement
 from sayback.targets.launch import claimed_port
 from sayback.targets.resolve import resolve
+from tampering import Tampered, with_fields
 
 pytestmark = pytest.mark.engine
 SUITES = ("architectures", "quantization", "cache", "speculation", "lora", "rerank", "vision")
@@ -36,36 +36,8 @@ STEPWISE, WINDOW, BATCHED = (
 
 @cache
 def all_cases():
-    return cases_for(Settings(suites=SUITES))
-
-
-def unchanged(value):
-    return value
-
-
-@dataclass
-class Tampered:
-    """A real engine that gets another model or other requests than were meant, or whose replies are changed."""
-
-    target: object
-    model: object = unchanged
-    request: object = unchanged
-    reply: object = unchanged
-    engine: object = unchanged
-
-    def load(self, model):
-        engine, outer = replace(self.target.load(self.model(model)), launches=model.launches), self
-
-        class Client(HttpClient):
-            def send(self, request):
-                return outer.reply(super().send(outer.request(request)))
-
-        if isinstance(engine.client, HttpClient):
-            engine = replace(engine, client=Client(**vars(engine.client)))
-        return self.engine(engine)
-
-    def close(self):
-        self.target.close()
+    """test_derived.py has the others."""
+    return [case for case in cases_for(Settings(suites=SUITES)) if probe_name(case.function) != "derived"]
 
 
 @contextmanager
@@ -119,10 +91,6 @@ def with_a_scrambled_block(name):
         return model
 
     return tamper
-
-
-def with_fields(change):
-    return lambda request: replace(request, fields=change(dict(request.fields)))
 
 
 def without(field):
@@ -281,6 +249,14 @@ PLANTED = {
     f"{STEPWISE}/mini-qwen3": {"model": OTHER_BASE},
     f"{WINDOW}/mini-gemma3": {"model": with_keys(attention__sliding_window=17)},
     f"{BATCHED}/mini-llama": {"request": with_fields(wrong_in_a_large_batch)},
+    "architectures/past_a_micro_batch/mini-llama": {
+        "request": with_fields(lambda f: wrong_in_a_large_batch(f) if len(f["prompt"]) > 512 else f)
+    },
+    "cache/short_prompt_sent_again/mini-llama": {
+        "request": with_fields(
+            lambda f: f | {"prompt": [0, 33, 33, 33]} if f["cache_prompt"] and len(f["prompt"]) == 4 else f
+        )
+    },
     "quantization/single_token/mini-type-q4_k": {"model": with_a_scrambled_block("blk.0.attn_v.weight")},
     "quantization/batch/mini-type-q4_k": {"request": with_fields(wrong_in_a_large_batch)},
     "cache/attention_and_cache_settings_change_nothing/mini-llama+q8-cache": {"model": only_when_launched(OTHER_BASE)},

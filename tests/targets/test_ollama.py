@@ -11,10 +11,10 @@ import engines
 from command import invoked
 from sayback import Launch, Settings, build, load_spec
 from sayback.errors import Declined
+from sayback.models import gguf_keys
 from sayback.models.gguf_header import read_header
 from sayback.models.ollama_store import OllamaRecipe
 from sayback.models.ref import Model
-from sayback.models.twin import keys
 from sayback.models.twin.sources import folder_keys
 from sayback.models.twin.spec import twin_of
 from sayback.models.user_model import UserModel
@@ -25,7 +25,7 @@ from small_models import write_folder
 
 def twin(folder, architecture, recipe=None):
     values = folder_keys(write_folder(folder / "hf")) | {"general.architecture": architecture}
-    (path := folder / "mine.gguf").write_bytes(b"".join(keys.file_parts(keys.encoded(values), {})))
+    (path := folder / "mine.gguf").write_bytes(b"".join(gguf_keys.file_parts(gguf_keys.encoded(values), {})))
     return Model.of(twin_of(UserModel("mine", path, read_header(path), recipe)), folder / "twin-mine.gguf")
 
 

@@ -8,8 +8,9 @@ import pytest
 
 from command import invoked
 from sayback.errors import Unsupported, UsageError
+from sayback.models import gguf_keys
 from sayback.models.gguf_header import read_header
-from sayback.models.twin import keys, turns, weights
+from sayback.models.twin import turns, weights
 from sayback.models.twin.chat_template import ChatTemplate
 from sayback.models.twin.reference import SPLITTINGS
 from sayback.models.twin.spec import check_usable, twin_of
@@ -114,8 +115,8 @@ def test_folder_has_its_template_for_tools_in_a_file(tmp_path):
 def test_ollamas_gemma4_is_bpe_and_may_get_a_bos(tmp_path):
     own = {"model": "llama", "pre": "gemma4", "merges": ["b c", "a b"], "add_bos_token": False, "eos_token_id": 4}
     own["tokens"] = ["a", "b", "c", "ab", "</s>", "bc", *(f"<0x{byte:02X}>" for byte in range(256))]
-    header = keys.encoded({"general.architecture": "gemma4"} | {keys.GGML + key: own[key] for key in own})
-    (tmp_path / "gemma.gguf").write_bytes(b"".join(keys.file_parts(header, {})))
+    header = gguf_keys.encoded({"general.architecture": "gemma4"} | {gguf_keys.GGML + key: own[key] for key in own})
+    (tmp_path / "gemma.gguf").write_bytes(b"".join(gguf_keys.file_parts(header, {})))
     spec = twin(tmp_path / "gemma.gguf")
     assert (spec.vocabulary.family, spec.reference.encode("abc"), spec.vocabulary.adds_bos) == ("gemma4", [0, 5], None)
 

@@ -14,12 +14,15 @@ from sayback.bundle.scripts import scripts_of
 from sayback.bundle.subject import Subject
 from sayback.errors import UsageError, suggestion
 from sayback.files import replacing, write_atomically
+from sayback.launches import VARIANTS
+from sayback.models.derived.files import DerivedFiles
+from sayback.models.derived.spec import DerivedSpec, derived_of
 from sayback.models.ref import Model
 from sayback.models.spec import Spec
 from sayback.models.store import ModelStore, build_with, cached_twin_path, ref_in_report
 from sayback.models.twin.spec import TwinSpec, twin_of
 from sayback.models.twin.weights import CONTEXT
-from sayback.models.user_model import user_models
+from sayback.models.user_model import UserModel, user_models
 from sayback.policy.comparison import Comparison
 from sayback.policy.verdict import findings
 from sayback.render.findings import finding_of, raw_reply
@@ -102,6 +105,8 @@ def _model(report: Report, result: Result, specs: Mapping[str, Spec], source: tu
     ref = ref_in_report(result.model)
     if result.suite == SETUP:
         return {}
+    if ref.kind is DerivedSpec or isinstance(specs.get(ref.name), DerivedSpec):
+        return _derived_files(report, result, source)
     if ref.kind:
         return _twin_files(report, result, source) if ref.kind is TwinSpec else {}
     used, spec = report.fixtures.get(result.model), specs.get(ref.name)
@@ -125,18 +130,23 @@ def _model(report: Report, result: Result, specs: Mapping[str, Spec], source: tu
 
 
 def source_of(report: Report, result: Result, given: tuple[str, ...]) -> tuple[str, ...]:
-    """The values of --for that give the run's twin: those given now, or else the run's if they still do."""
+    """The values of --for that give the run's twin or miniature: those given now, or else the run's if they do."""
     ref = ref_in_report(result.model)
-    if ref.kind is not TwinSpec:
+    if ref.kind not in (TwinSpec, DerivedSpec):
         return ()
 
+    def made_for(model: UserModel) -> Spec:
+        if ref.kind is TwinSpec or not model.lists_tensors:
+            return twin_of(model)
+        return derived_of(model).in_variant(next((each for each in ref.launches if each in VARIANTS), None), {})
+
     def give_the_twin(names: tuple[str, ...]) -> bool:
-        twins = [twin_of(model) for model in user_models(names) if model.name == ref.name]
+        twins = [made_for(model) for model in user_models(names) if model.name == ref.name]
         return any(report.fixtures.get(result.model, twin.fingerprint) == twin.fingerprint for twin in twins)
 
     if given:
         if not give_the_twin(given):
-            hint = f"It needs the name {ref.name}, and the template and tokenizer that it had then."
+            hint = f"It needs the name {ref.name}, and the header and template that it had then."
             raise UsageError("--for is not the model that the run used", hint)
         return given
     recorded = report.selection.for_models
@@ -153,6 +163,24 @@ def _twin_files(report: Report, result: Result, source: tuple[str, ...]) -> dict
     if ollama.model_name(model) in result.repro:
         files |= _modelfile(model)
     return files
+
+
+def _derived_files(report: Report, result: Result, source: tuple[str, ...]) -> dict[str, bytes]:
+    """In the shapes that the run's engine wanted."""
+    ref = ref_in_report(result.model)
+    if ref.kind and not source:
+        hint = "Give the model, as it was then, with --for MODEL."
+        raise UsageError(f"the header that {result.model}.gguf was derived from has moved or changed", hint)
+    with tempfile.TemporaryDirectory() as folder:
+        spec = ModelStore(Settings(for_models=source), Path(folder)).model(ref.plain).spec
+        assert isinstance(spec, DerivedSpec)
+        model = DerivedFiles(Path(folder), report.shapes).written(spec, ref)
+        if model.spec and report.fixtures.get(result.model, model.spec.fingerprint) != model.spec.fingerprint:
+            hint = "Run again with this version of sayback."
+            raise UsageError(f"the run used another {result.model}.gguf than this sayback builds", hint)
+        paths = [model.path, *sorted(Path(folder).iterdir())]
+        files = {path.name: path.read_bytes() for path in dict.fromkeys(paths)}
+    return files | _modelfile(model) if ollama.model_name(model) in result.repro + result.launch else files
 
 
 def _modelfile(model: Model) -> dict[str, bytes]:

@@ -4,7 +4,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from graphlib import CycleError, TopologicalSorter
 from importlib import import_module
@@ -15,6 +15,8 @@ from sayback.checks.declaring import Check, check_of, claim_of
 from sayback.errors import BadCheck, suggestion
 from sayback.exchange import CHAT, GENERATION, Api, Route
 from sayback.features import FEATURE_NAMES, OPENAI_FIELDS, Feature
+from sayback.launches import Launch
+from sayback.models.derived.spec import DerivedSpec
 from sayback.models.encoder import RERANKER
 from sayback.models.miniatures.design import F32
 from sayback.models.miniatures.spec import PREFIX, MiniatureSpec
@@ -26,6 +28,7 @@ from sayback.models.twin.spec import TwinSpec
 from sayback.models.user_model import UserModel, user_models
 from sayback.paths import SUITES
 from sayback.probes.decode import Decode
+from sayback.probes.derived import Derived
 from sayback.probes.embed import Embed, Rerank
 from sayback.probes.logits import Logits
 from sayback.probes.probe import Probe
@@ -38,7 +41,7 @@ from sayback.results.record import Outcome, Result
 from sayback.settings import Settings
 
 Function = Callable[..., Any]
-ARCHITECTURES, QUANTIZATION = "architectures", "quantization"
+ARCHITECTURES, QUANTIZATION, VISION = "architectures", "quantization", "vision"
 
 # The other standard fixtures differ in how an engine reads the file, which is the same through every API.
 _FIXTURES_FOR_EVERY_API = (ECHO.name, ENCODER.name, "echo-no-tools")
@@ -62,6 +65,7 @@ PROBES = {
     "embed": ProbeKind(Embed, ENCODER, (Route.EMBEDDINGS,), "Gets vectors from the encoder model."),
     "decode": ProbeKind(Decode, ECHO, (Route.DECODE,), "Puts batches straight into the echo model, for bindings."),
     "logits": ProbeKind(Logits, None, (Route.LOGITS,), "Reads the logits of a miniature."),
+    "derived": ProbeKind(Derived, None, (Route.LOGITS,), "Reads the logits of each miniature derived from a header."),
     "rerank": ProbeKind(Rerank, ModelRef(RERANKER), (Route.RERANK,), "Has the reranker score documents."),
     "twin": ProbeKind(Twin, ModelRef("", TwinSpec), CHAT, "Makes the twin of each model of --for say token ids."),
     "real_model": ProbeKind(RealModel, ModelRef("", RealSpec), (Route.COMPLETION,), "Asks the weights of --for."),
@@ -232,6 +236,8 @@ def places_of(function: Function, settings: Settings) -> list[Place]:
 
 
 def _models_of(function: Function, settings: Settings) -> list[ModelRef]:
+    if PROBES[probe_name(function)].probe is Derived:
+        return _derived_models(function, settings)
     usual = PROBES[probe_name(function)].model
     if usual and usual.kind and settings.for_models:
         return [ModelRef(model.name, usual.kind) for model in user_models(settings.for_models)]
@@ -247,15 +253,36 @@ def _models_of(function: Function, settings: Settings) -> list[ModelRef]:
     return list(dict.fromkeys(refs))
 
 
+def _derived_models(function: Function, settings: Settings) -> list[ModelRef]:
+    """The catalogue's and the user's, in each way that the check's `models` name."""
+    suite = suite_of(function) if suite_of(function) in (QUANTIZATION, VISION) else ARCHITECTURES
+    ways = [ModelRef.of_fixture(name).launches for name in check_of(function).models] or [()]
+    shelf = QUANTIZATION if (Launch.REAL_SIZES,) in ways else suite
+    refs = [ModelRef(name) for name in _catalogued(shelf, settings.fixtures)]
+    for model in user_models(settings.for_models):
+        if model.lists_tensors and (model.architecture == "clip") == (suite == VISION):
+            refs.append(ModelRef(model.name, DerivedSpec))
+    return [replace(ref, launches=launches) for ref in refs for launches in ways]
+
+
+@cache
+def _catalogued(suite: str, fixtures: tuple[str, ...]) -> list[str]:
+    return [
+        spec.name for spec in specs_with(fixtures).values() if isinstance(spec, DerivedSpec) and spec.suite == suite
+    ]
+
+
 @cache
 def miniatures_for(model: UserModel, suite: str, fixtures: tuple[str, ...]) -> list[ModelRef]:
     """Those of a suite that stand for a user's model. What the table lacks has a name too, to be reported."""
     specs = _miniatures(suite, fixtures)
     refs: list[ModelRef] = []
+    if model.architecture == "clip":
+        return refs
     if suite == ARCHITECTURES and model.architecture:
-        refs += _or_lacking(
-            [spec for spec in specs if spec.design.architecture == model.architecture], model.architecture
-        )
+        alike = [spec for spec in specs if spec.design.architecture == model.architecture]
+        if alike or not model.lists_tensors:  # or else the derived one stands for it alone
+            refs += _or_lacking(alike, model.architecture)
     if suite == QUANTIZATION:
         for kind in sorted(model.tensor_types - _NO_MATRICES):
             refs += _or_lacking([spec for spec in specs if spec.design.type == kind], f"type-{kind.lower()}")

@@ -10,22 +10,45 @@ from sayback.checks.catalogue import Case
 from sayback.checks.evidence import evidence_of, kept, mask_for, plain
 from sayback.engine.log import Exchange
 from sayback.engine.session import Session
-from sayback.errors import Declined, Failure, Harm, Inapplicable, NotRun, SaybackError, Unsupported, is_about_loading
+from sayback.errors import (
+    Declined,
+    Failure,
+    Harm,
+    Inapplicable,
+    NoMiniature,
+    NotRun,
+    SaybackError,
+    Unsupported,
+    is_about_loading,
+)
 from sayback.exchange import repro_of
 from sayback.models.real import RealSpec
 from sayback.redaction import redact_own
 from sayback.results.harm import inferred_harm
-from sayback.results.measurements import Measurement
+from sayback.results.measurements import Caveat, Measurement
 from sayback.results.record import Result
 
+_LONGEST_KEPT_COMMAND = 150_000
 _MOST_EXCHANGES, _MOST_COMMANDS = 3, 8  # of a sequence: shown in full, and in the commands that reproduce it
 
 
 def passed(case: Case, value: object, session: Session) -> Result:
     if isinstance(value, Measurement):
         text = kept(value.text, mask=mask_for(session.log.exchanges))
-        return case.result("pass", observed="measured", measured=replace(value, text=text))
+        result = case.result("pass", observed="measured", measured=replace(value, text=text))
+        return _with_commands(result, session) if value.kind == "logits" else result
+    if isinstance(value, Caveat):
+        return case.result("pass", caveat=value.text)
     return case.result("pass", observed=plain(value, mask_for(session.log.exchanges)))
+
+
+def _with_commands(result: Result, session: Session) -> Result:
+    """Those of the last row, for the gate that finds it moved."""
+    exchanges = session.log.exchanges[-1:]
+    repro = mask_for(exchanges)(repro_of([exchange.reply for exchange in exchanges]))
+    if not (repro and session.current) or len(repro) > _LONGEST_KEPT_COMMAND:
+        return result
+    return replace(result, repro=repro, launch=session.current.launch)
 
 
 def as_failure(error: BaseException, compared: tuple[object, object] | None) -> Failure:
@@ -42,7 +65,8 @@ def without_verdict(case: Case, error: BaseException, session: Session) -> Resul
     if isinstance(error, Unsupported | pytest.skip.Exception):
         asked = "target" if session.log.exchanges else ""
         message, lacks = plain(str(error), mask_for(session.log.exchanges)), getattr(error, "lacks", "")
-        return case.result("unsupported", message=message, skipped_by=asked, lacks=lacks)
+        caveat = message if isinstance(error, NoMiniature) else ""
+        return case.result("unsupported", message=message, skipped_by=asked, lacks=lacks, caveat=caveat)
     if isinstance(error, NotRun):
         message = plain(f"{error.message}. {error.hint}".strip(". "), mask_for(session.log.exchanges))
         skipped_by = "sayback" if isinstance(error, Declined) else ""

@@ -89,6 +89,9 @@ class Memo:
         value: T = memory.value
         return value
 
+    def drop(self, key: object) -> None:
+        self._memories.pop(key, None)
+
     def forget(self) -> None:
         """Drop all but the lasting work that succeeded, so that a repeated check runs afresh."""
         self._memories = {key: memory for key, memory in self._memories.items() if memory.lasting}

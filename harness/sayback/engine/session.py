@@ -24,6 +24,7 @@ from sayback.errors import (
 )
 from sayback.exchange import Api, Problem, Reply, Request
 from sayback.features import Feature
+from sayback.models.derived.spec import DerivedSpec
 from sayback.models.real import RealSpec
 from sayback.models.ref import ECHO, Model, ModelRef
 from sayback.models.spec import Spec
@@ -171,8 +172,17 @@ class Session:
         self._crashes.clear()
         self.target.close()
 
+    def forget(self, ref: ModelRef) -> None:
+        """The model's file is made anew, and gets another chance to load."""
+        self.unload()
+        self._starts.drop(("file", ref))
+        self._starts.drop(("loads", ref))
+        self.identity.specs.pop(ref, None)
+
     def _start(self, ref: ModelRef) -> None:
         model = self.model(ref)
+        if isinstance(model.spec, DerivedSpec):
+            self.store.derived.provide(model)
         if self._told_secrets and self._told_secrets is self.current:  # a load that fails would quote that log
             self.unload()
         self._loaded = None

@@ -13,8 +13,8 @@ from tomlkit.exceptions import TOMLKitError
 from sayback.config import Config, check_model_name, is_shared
 from sayback.errors import UsageError
 from sayback.files import check_writable, read_text, write_atomically, write_like
+from sayback.models import gguf_keys
 from sayback.models.gguf_header import header_bytes
-from sayback.models.twin import keys
 from sayback.models.twin.sources import read_template
 from sayback.models.twin.spec import check_template, twin_of
 from sayback.models.user_model import RECIPE_KEY, UserModel, user_model
@@ -63,11 +63,9 @@ def _saved_form(model: UserModel) -> tuple[bytes, str]:
         return read_template(model.path).encode(), ".jinja"
     if not model.header:
         raise UsageError(f"{model.path}: a folder is not saved", "List it as `file` in a [models.NAME] table.")
-    if model.architecture == "clip":
-        raise UsageError(f"{model.path}: this is a projector, and no model by itself")
     if model.header.damage:
         raise UsageError(f"{model.path}: {model.header.damage}")
-    recipe = keys.encoded({RECIPE_KEY: msgspec.json.encode(model.recipe).decode()}) if model.recipe else {}
+    recipe = gguf_keys.encoded({RECIPE_KEY: msgspec.json.encode(model.recipe).decode()}) if model.recipe else {}
     return header_bytes(replace(model.header, encoded={**model.header.encoded, **recipe})), ".gguf"
 
 

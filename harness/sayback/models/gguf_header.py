@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType
 
 from sayback.errors import UsageError
+from sayback.models.miniatures import quants
 from sayback.script import bytes_of, text_of
 
 T = TypeVar("T")
@@ -23,6 +24,7 @@ _UINT32, _UINT64 = GGUFValueType.UINT32, GGUFValueType.UINT64
 _LENGTH = struct.Struct("<Q")
 PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
 _TYPES = {kind.value: kind for kind in GGMLQuantizationType}
+_OUR_SIZES = {kind.number: (kind.block, kind.size) for kind in quants.TYPES.values()}
 
 
 @dataclass(frozen=True)
@@ -218,7 +220,7 @@ def _tensor(cursor: "_Cursor") -> TensorInfo:
 
 def _size(shape: tuple[int, ...], number: int) -> int:
     """In bytes, or 0 for a type that is not known."""
-    block, block_bytes = GGML_QUANT_SIZES[_TYPES[number]] if number in _TYPES else (1, 0)
+    block, block_bytes = GGML_QUANT_SIZES[_TYPES[number]] if number in _TYPES else _OUR_SIZES.get(number, (1, 0))
     return math.prod(shape) // block * block_bytes
 
 

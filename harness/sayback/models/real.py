@@ -55,6 +55,8 @@ def real_model(model: UserModel) -> Model:
         raise Declined(model.trouble)
     if not header:
         raise Inapplicable("only a GGUF file has weights that sayback can load")
+    if model.architecture == "clip":
+        raise Inapplicable("a projector runs only beside its model, as that one's `projector`")
     if header.damage:
         raise Declined(header.damage)
     if not header.has_weights:

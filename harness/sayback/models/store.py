@@ -10,6 +10,9 @@ from sayback.errors import Declined, Inapplicable, NotRun, UsageError
 from sayback.files import replacing
 from sayback.launches import SHORT_CONTEXT, Launch
 from sayback.models import gguf_file
+from sayback.models.derived import catalogue
+from sayback.models.derived.files import DerivedFiles
+from sayback.models.derived.spec import DerivedSpec, derived_of
 from sayback.models.echo import EchoSpec, LastIdSpec
 from sayback.models.encoder import RERANKER, EncoderSpec, RerankerSpec
 from sayback.models.miniatures import adapter, agreed, projector, table
@@ -60,12 +63,17 @@ def _twin(model: UserModel, scratch: Path) -> Model:
         return build(spec, scratch / path.name)
 
 
+def _derived(model: UserModel, scratch: Path) -> Model:
+    return Model.of(derived_of(model), scratch)
+
+
 KINDS = (
     ModelKind(EchoSpec),
     ModelKind(LastIdSpec),
     ModelKind(EncoderSpec),
     ModelKind(RerankerSpec, opt_in=lambda: [RerankerSpec(name=RERANKER)]),
     ModelKind(MiniatureSpec, opt_in=lambda: table.shipped().values()),
+    ModelKind(DerivedSpec, opt_in=lambda: catalogue.shipped().values(), made_for=_derived),
     ModelKind(TwinSpec, made_for=_twin),
     ModelKind(RealSpec, made_for=lambda model, scratch: real_model(model)),
 )
@@ -79,28 +87,37 @@ class ModelStore:
         self.fixtures = specs_with(settings.fixtures)
         self._settings, self._scratch = settings, scratch
         self._from_files, self._context = from_files, context
+        self.derived = DerivedFiles(scratch)
 
     def model(self, ref: ModelRef) -> Model:
         """The file, which is written now if need be. Raises `NotRun` if this run has no such model."""
         if self._settings.any_model:
             return stand_in(self._settings, embeds=ref == ENCODER, from_file=self._from_files, context=self._context)
         if ref.kind:
-            for model in user_models(self._settings.for_models):
-                if model.name == ref.name:
-                    return _MADE_FOR[ref.kind](model, self._scratch)
-            raise NotRun("this suite is about a model of your own", "Name one with --for MODEL")
+            model = self._made_for(ref, ref.kind)
+            return self.derived.model(model.spec, ref) if isinstance(model.spec, DerivedSpec) else model
         if ref.name not in self.fixtures:
             raise NotRun(f"there is no fixture named {str(ref)!r}", "Give its spec with --fixture.")
-        return replace(build_with(ref.launches, self.fixtures[ref.name], self._scratch), name=str(ref))
+        spec = self.fixtures[ref.name]
+        if isinstance(spec, DerivedSpec):
+            return self.derived.model(spec, ref)
+        return replace(build_with(ref.launches, spec, self._scratch), name=str(ref))
+
+    def _made_for(self, ref: ModelRef, kind: type[Spec]) -> Model:
+        for model in user_models(self._settings.for_models):
+            if model.name == ref.name:
+                return _MADE_FOR[kind](model, self._scratch)
+        raise NotRun("this suite is about a model of your own", "Name one with --for MODEL")
 
 
 def ref_in_report(text: str) -> ModelRef:
     """The model that a saved result names."""
-    prefix, _, name = text.partition("-")
+    ref = ModelRef.of_fixture(text)
+    prefix, _, name = ref.name.partition("-")
     for kind in _MADE_FOR:
         if kind.kind == prefix:
-            return ModelRef(name, kind)
-    return ModelRef.of_fixture(text)
+            return ModelRef(name, kind, ref.launches)
+    return ref
 
 
 def load_spec(source: str | Path) -> Spec:
@@ -149,6 +166,8 @@ def build(spec: Spec, path: str | Path) -> Model:
 
 def build_with(launches: Sequence[Launch], spec: Spec, folder: Path) -> Model:
     """A fixture's file, with those that its launches take."""
+    if isinstance(spec, DerivedSpec):
+        return DerivedFiles(folder).written(spec, ModelRef(spec.name, launches=tuple(launches)))
     model = build(spec, folder / f"{spec.name}.gguf")
     context = SHORT_CONTEXT if Launch.CONTEXT_SHIFT in launches else model.context
     return replace(

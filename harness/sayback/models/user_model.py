@@ -62,6 +62,10 @@ class UserModel:
         return not is_causal or self.header.get(f"{self.architecture}.pooling_type", int, 0) > 0
 
     @property
+    def lists_tensors(self) -> bool:
+        return bool(self.header and self.header.tensors)
+
+    @property
     def has_weights(self) -> bool:
         return bool(self.header and self.header.has_weights)
 
@@ -155,13 +159,13 @@ def _as_listed(model: UserModel, name: str, table: ModelTable, is_named: bool, v
 
 
 def _in_folder(folder: Path) -> list[UserModel]:
-    """A projector is no model by itself, and a split model stands once."""
+    """A split model stands once."""
     paths: dict[str, Path] = {}
     for path in sorted(folder.glob("[!.]*")):
         if path.suffix.lower() in (".gguf", *TEMPLATE_SUFFIXES) or _is_hugging_face_folder(path):
             part = PART.fullmatch(path.name)
             paths.setdefault(f"{part[1]}/{part[3]}" if part else path.name, path)
-    models = [model for model in map(_found_at, paths.values()) if model.architecture != "clip"]
+    models = list(map(_found_at, paths.values()))
     if not models:
         raise UsageError(f"{folder}: this folder has no tokenizer.json, and holds no model", _FORMS)
     return models

@@ -57,6 +57,7 @@ class Checking:
             target=self.target.info(kept(session.version, 100, Mask(own=session.version)), session.setup),
             fixtures=dict(session.identity.fingerprints),
             devices=session.devices,
+            shapes=session.store.derived.wishes,
             obstacle=obstacle_of(session.fatal) if session.fatal else None,
         )
 

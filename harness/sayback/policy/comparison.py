@@ -270,7 +270,7 @@ def _judgement_of(difference: Difference, found: Found) -> Judgement:
         return replace(after, gap=replace(after.gap, reason=f"on NEW: {after.gap.reason}"))
     if before.gap and found is not Found.WORSE and not (old.is_blocked or before.unloaded):
         gap = replace(before.gap, reason=f"on OLD: {before.gap.reason}", failing=int(new.outcome in FAILED))
-        return Judgement(gap=gap, accepted=after.accepted, no_route=before.no_route)
+        return Judgement(gap=gap, accepted=after.accepted, no_route=before.no_route, caveat=after.caveat)
     return replace(after, found=found if difference.confirmed else Found.AS_BEFORE)
 
 

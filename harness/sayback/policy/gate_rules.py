@@ -26,7 +26,7 @@ _WORDS = {
 
 def new_fault(old: Result, new: Result) -> bool:
     """A crash or a hang, where OLD was judged or blocked and did nothing as bad."""
-    if ending(new) not in FAULTS or (new.load_failed and (old.load_failed or old.lacks == "model")):
+    if ending(new) not in FAULTS or (new.load_failed and (old.load_failed or old.lacks in ("model", "miniature"))):
         return False
     return old.is_blocked or is_worse_ending(ending(old), ending(new))
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sayback.errors import Harm
+from sayback.models.store import ref_in_report
 from sayback.policy import costs
 from sayback.policy.answers import TextDistance, limit_for, overall, text_distances
-from sayback.results.measurements import MARGIN, Measurement
+from sayback.results.divergence import Example, LogitDivergence, Stretch
+from sayback.results.measurements import MARGIN, Measurement, distance
 from sayback.results.record import Outcome, Report, Result
 from sayback.text import shared_start, some
 
@@ -45,6 +47,13 @@ def compare_measurements(old: Report, new: Report) -> tuple[Report, Report]:
         if after.measured.kind == "reply" and after.model in with_odds:
             continue  # rounding alone makes greedy replies part, so they count only where nothing better does
         ruling = _ruling(before.measured, after.measured)
+        if isinstance(ruling, _Worse) and after.measured.kind == "logits":
+            if not ref_in_report(after.model).kind:  # nobody ships it, and it may be a fix
+                befores[after.id] = replace(before, observed="one set of logits")
+                afters[after.id] = replace(after, observed=f"another, {ruling.observed}")
+                continue
+            ruling = replace(ruling, message=f"{_other_shapes(old, new, after.model)}{ruling.message}")
+            after = replace(after, parting=_parting(before.measured, after.measured))
         if isinstance(ruling, _Worse):
             details: dict[str, Any] = vars(ruling) | {"harm": ruling.harm.value}
             afters[after.id] = replace(after, outcome="fail", level="must", runs={}, **details)
@@ -61,7 +70,7 @@ def is_comparable(old: Measurement, new: Measurement) -> bool:
 
 
 def _has_odds(result: Result) -> bool:
-    return bool(result.measured and result.measured.odds)
+    return bool(result.measured and result.measured.kind == "odds")
 
 
 def _without_verdict(result: Result, ruling: _Unknown) -> Result:
@@ -140,6 +149,34 @@ def _named(texts: Sequence[TextDistance]) -> str:
     return f"{'text' if len(texts) == 1 else 'texts'} {some([str(text.number) for text in texts], _MOST_NAMED)}"
 
 
+def _logits(old: Measurement, new: Measurement) -> Ruling:
+    """The tolerances come from each side's device and flags, and not from what it does."""
+    limit, distances = max(old.floor, new.floor), list(map(distance, old.odds, new.odds))
+    far = [str(length) for length, found in zip(new.texts, distances, strict=True) if found > limit]
+    if not far:
+        return None
+    where = f" after {', '.join(far)} tokens" if len(distances) > 1 else ""
+    message = "A difference does not say which build is right, so this may be a fix"
+    return _Worse(message, f"logits within {limit:g} of OLD's", f"off by up to {max(distances):.2g}{where}")
+
+
+def _parting(old: Measurement, new: Measurement) -> LogitDivergence:
+    """Its example is from the last row, whose request the result keeps."""
+    limit, distances = max(old.floor, new.floor), list(map(distance, old.odds, new.odds))
+    stretches = tuple(Stretch(length, (round(each, 5),)) for length, each in zip(new.texts, distances, strict=True))
+    before, after = old.odds[-1], new.odds[-1]
+    shared = [token for token in before if token in after and len(token) == 1]
+    if distances[-1] <= limit or not shared:
+        return LogitDivergence(limit, stretches)
+    token = max(shared, key=lambda each: abs(before[each] - after[each]))
+    return LogitDivergence(limit, stretches, example=Example(0, token, after[token], before[token]))
+
+
+def _other_shapes(old: Report, new: Report, model: str) -> str:
+    before, after = (report.shapes.get(str(ref_in_report(model).plain), {}) for report in (old, new))
+    return "" if before == after else "The builds want other shapes or layers, so one may refuse the real model. "
+
+
 def _cache(old: Measurement, new: Measurement) -> Ruling:
     """NEW has met the limit of its own noise, and must meet OLD's too."""
     found = max(new.samples, default=0.0)
@@ -183,6 +220,7 @@ _RULES: dict[str, Callable[[Measurement, Measurement], Ruling]] = {
     "prompt": _prompt,
     "odds": _odds,
     "vectors": _vectors,
+    "logits": _logits,
     "cache": _cache,
     "reply": _reply,
     "cost": _cost,

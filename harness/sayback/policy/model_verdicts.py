@@ -1,7 +1,7 @@
 """A verdict for each of the user's models, with its worst finding in the words of the check's claim."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from sayback.policy.verdict import blocks, is_error
@@ -36,6 +36,15 @@ class Moves:
 
 def of_a_gate(model: ModelCoverage, moves: Moves, doubt: str) -> ModelVerdict:
     """`doubt` says why the gate cannot vouch for this model, whatever was judged."""
+    return _with_caveats(_of_a_gate(model, moves, doubt), model)
+
+
+def _with_caveats(verdict: ModelVerdict, model: ModelCoverage) -> ModelVerdict:
+    caveats = [caveat for caveat in model.caveats if caveat not in verdict.reason]
+    return replace(verdict, reason=f"{verdict.reason} ({'; '.join(caveats)})") if caveats else verdict
+
+
+def _of_a_gate(model: ModelCoverage, moves: Moves, doubt: str) -> ModelVerdict:
     if moves.regressions:
         return ModelVerdict(model.name, "worse", _worst_of(moves.regressions, "No longer so"))
     if why := _without_a_verdict(model, doubt):
@@ -58,10 +67,11 @@ def of_a_run(report: Report) -> list[ModelVerdict]:
         if report.partial:
             errors.append("the run was interrupted")
         if failed := [result for result in own if blocks(result, strict=report.selection.strict)]:
-            verdicts.append(ModelVerdict(model.name, "fails", _worst_of(failed, "Not so")))
+            verdict = ModelVerdict(model.name, "fails", _worst_of(failed, "Not so"))
         else:
             passes = ModelVerdict(model.name, "passes", _what_was_judged(model))
-            verdicts.append(_without_a_verdict(model, errors[0] if errors else "") or passes)
+            verdict = _without_a_verdict(model, errors[0] if errors else "") or passes
+        verdicts.append(_with_caveats(verdict, model))
     return worst_first(verdicts)
 
 
@@ -86,9 +96,10 @@ def _what_was_judged(model: ModelCoverage) -> str:
 def _worst_of(results: Sequence[Result], opening: str) -> str:
     """What only follows from another finding comes last, and is not counted."""
 
-    def rank(result: Result) -> tuple[bool, int, bool]:
+    def rank(result: Result) -> tuple[bool, int, bool, bool]:
         harm = HARMS.index(harm_of(result)) if result.outcome in FAILED else len(HARMS)
-        return bool(result.cause), harm, result.level != "must"
+        may_be_a_fix = bool(result.measured and result.measured.kind == "logits")
+        return bool(result.cause), harm, may_be_a_fix, result.level != "must"
 
     worst = min(results, key=rank)
     others = len({result.check_or_id for result in results if not result.cause} - {worst.check_or_id})
@@ -97,7 +108,7 @@ def _worst_of(results: Sequence[Result], opening: str) -> str:
 
 def _sentence(result: Result, opening: str) -> str:
     claim = result.claim or f"{result.check_or_id}."
-    if result.load_failed:
+    if result.load_failed or result.lacks == "model":
         return f"The engine does not load {result.model}.gguf."
     if result.fault:
         return f"The engine {'crashes' if result.fault == 'crash' else 'hangs'}, where it is checked that: {claim}"
@@ -105,4 +116,6 @@ def _sentence(result: Result, opening: str) -> str:
         return f"No longer judged, since {result.message}: {claim}"
     if result.outcome in FAILED and result.measured and result.measured.kind == "cost":
         return f"{result.message[:1].upper()}{result.message[1:]}."
+    if result.outcome in FAILED and result.measured and result.measured.kind == "logits":
+        return f"Its miniature computes other logits, which may be a fix: {result.observed}."
     return f"{opening}: {claim}"

@@ -73,13 +73,30 @@ class _Reruns:
     def settle(self, waiting: Sequence[Ruling]) -> None:
         """A few of a check's alike differences go first. If each of them repeats every time, they prove the rest."""
         families: dict[Hashable, list[Ruling]] = {}
+        logits = []
         for each in waiting:
-            if each.difference.old.measured and each.difference.new.measured:  # its noise has been measured already
-                self.settled.append(each)
-            else:
+            old, new = each.difference.old.measured, each.difference.new.measured
+            if not (old and new):
                 families.setdefault(_family(each), []).append(each)
+            elif new.kind == "logits":
+                logits.append(each)
+            else:  # its noise has been measured already
+                self.settled.append(each)
+        self._measure_again(logits)
         self._settle_families([family for family in families.values() if family[0].kind == "regressions"])
         self._settle_families([family for family in families.values() if family[0].kind != "regressions"])
+
+    def _measure_again(self, waiting: Sequence[Ruling]) -> None:
+        """Once is enough, since arithmetic does not race. A side that is wrong at times stays a finding."""
+        if not waiting or not all(self._live):
+            self.settled += waiting
+            return
+        olds, news = map(_results, self._rerun([each.difference.id for each in waiting], 1))
+        for each in waiting:
+            old, new = olds.get(each.difference.id), news.get(each.difference.id)
+            is_same = old and new and not kind_of(old, new)
+            was_olds_doing = is_same and old and old.measured != each.difference.old.measured
+            self.settled.append(race(each.difference, "OLD did not repeat its logits") if was_olds_doing else each)
 
     def _settle_families(self, families: Sequence[Sequence[Ruling]]) -> None:
         self._run_again([each for family in families for each in family[:_FEW]])

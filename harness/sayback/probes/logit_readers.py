@@ -132,8 +132,12 @@ class Greedy:
         if len(steps) != len(following) or None in map(_letter, steps):
             expected = f"{len(following)} characters, each with its logprobs"
             raise Failure(expected=expected, observed=[step.token for step in steps], harm=Harm.TEXT)
-        rows = [_row({_letter(entry): entry.logprob for entry in step.top}) for step in steps]
+        rows = list(map(row_by_letter, steps))
         return LogitRows((*ids, *(ord(step.token) for step in steps[:-1])), np.array(rows), reply)
+
+
+def row_by_letter(step: Logprob) -> Sequence[float]:
+    return _row({_letter(entry): entry.logprob for entry in step.top})
 
 
 def _letter(entry: Logprob) -> int | None:

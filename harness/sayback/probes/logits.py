@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from sayback.errors import Failure, Harm, NotRun, NoVerdict, UnknownModel, Unsupported, UsageError
+from sayback.errors import Declined, Failure, Harm, NotRun, NoVerdict, UnknownModel, Unsupported, UsageError
 from sayback.exchange import Reply, Request, Route
 from sayback.launches import Launch
 from sayback.models.miniatures import adapter, agreed, reference
@@ -19,6 +19,7 @@ from sayback.results.divergence import LogitDivergence, Stretch
 from sayback.targets.devices import asks_for_gpu
 from sayback.targets.process import UNKNOWN_ARCHITECTURE, UNKNOWN_TYPE
 
+_LONG_REQUEST = 500  # characters
 _NEAR_TIE = 5  # tolerances, since one is a mean over a row, and two logits are compared
 
 
@@ -166,6 +167,10 @@ class Logits(Probe):
         return reference.logits(self.design, reading.ids, added)[reading.first :]
 
     @property
+    def context(self) -> int:
+        return self.session.model(self.model).context
+
+    @property
     def design(self) -> Design:
         return self.session.spec(self.model, MiniatureSpec).design
 
@@ -183,7 +188,7 @@ class Logits(Probe):
         try:
             offer = reader_for(self.plain, cached=False).probe.offer
         except Failure as failure:
-            self._excuse_the_unknown(failure.message)
+            self._explain(failure.message)
             raise
         tolerances.check_comparable(self._flags)
         return offer
@@ -199,7 +204,9 @@ class Logits(Probe):
         if reply.problem:
             engine = self.session.current
             logged = engine.process.unknowns(engine.log_start) if engine and engine.process else ""
-            self._excuse_the_unknown(f"{reply.problem}\n{logged}")
+            self._explain(f"{reply.problem}\n{logged}")
+            if reply.problem.is_refusal and reply.problem.is_about_context and len(reply.sent) > _LONG_REQUEST:
+                raise Declined("the engine's flags leave a request too little context for this prompt")
         probe.accepted(reply)
         self._check_the_device()
         return reply
@@ -236,7 +243,8 @@ class Logits(Probe):
         setup = self.session.engine(self.model).setup
         return " ".join([*setup.variables, setup.flags]) if setup else ""
 
-    def _excuse_the_unknown(self, said: str) -> None:
+    def _explain(self, said: str) -> None:
+        """Raises if what the engine said of a failure excuses it."""
         spec = self.session.model(self.model).spec
         assert isinstance(spec, MiniatureSpec)
         if UNKNOWN_ARCHITECTURE.search(said) and spec.design.architecture in said:

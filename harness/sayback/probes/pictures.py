@@ -9,6 +9,7 @@ from sayback.exchange import Api, Request, Route
 from sayback.models.miniatures import projector, reference
 from sayback.models.miniatures.design import Array
 from sayback.models.miniatures.spec import PICTURE_END, PICTURE_START
+from sayback.probes import media
 from sayback.probes.logit_readers import Forced, LogitRows, ids_of
 from sayback.probes.logits import Logits
 
@@ -53,7 +54,7 @@ def expect_seen(logits: Logits, reading: LogitRows, *pictures: Picture) -> None:
 def _part(part: str | Picture) -> dict[str, object]:
     if isinstance(part, str):
         return {"type": "text", "text": part}
-    return {"type": "image_url", "image_url": {"url": projector.data_url(part.pixels)}}
+    return media.of_pixels(part.pixels)
 
 
 def _layouts(parts: tuple[str | Picture, ...]) -> list[list[int]]:

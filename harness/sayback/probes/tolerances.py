@@ -39,6 +39,8 @@ QUANTIZED = 0.15  # for logits, with such matrices or such a cache
 _F8_ON_GPU = 0.2
 _FOUR_BIT_ACTIVATIONS = {"MXFP4": 0.35, "NVFP4": 0.5}  # on Blackwell, for batches of more than so many tokens:
 _SMALL_BATCH = 8
+ROUGH_TYPES = ("F8_E4M3", *_FOUR_BIT_ACTIVATIONS)
+DEEPER = 3.0  # times any of those, for a derived miniature: its many layers add their rounding up
 _BEFORE_BLACKWELL = re.compile(r"GTX|RTX (?:[234]0[5-9]0|A\d)|\b(?:Ada|T4|[VAH]100|[AH]800|G?H200|A[14]0G?|L40?S?)\b")
 FARTHEST = 10.0  # for rows that hold something other than numbers, or have next to no token in common
 _LEAST_IN_COMMON, _SURELY_LISTED = 5, 15
@@ -63,7 +65,7 @@ def distances(rows: Array, expected: Array) -> list[float]:
 
 def example_of(rows: Array, expected: Array) -> Example | None:
     """The greatest error among the tokens that are likely on both sides, so that any build will list it."""
-    rows, expected = _as_logprobs(rows), _as_logprobs(expected)
+    rows, expected = as_logprobs(rows), as_logprobs(expected)
     ranks = np.maximum(*((-each).argsort(axis=1).argsort(axis=1) for each in (rows, expected)))
     errors = np.where(ranks < _SURELY_LISTED, np.nan_to_num(np.abs(rows - expected)), 0)
     if not errors.any():
@@ -72,7 +74,7 @@ def example_of(rows: Array, expected: Array) -> Example | None:
     return Example(row, chr(token), round(float(rows[row, token]), 3), round(float(expected[row, token]), 3))
 
 
-def _as_logprobs(rows: Array) -> Array:
+def as_logprobs(rows: Array) -> Array:
     """Rows that list only some tokens are logprobs already."""
     rows = np.where(np.isinf(rows), np.nan, rows)
     return rows if np.isnan(rows).any() else rows - np.logaddexp.reduce(rows, axis=1, keepdims=True)

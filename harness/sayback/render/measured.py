@@ -80,7 +80,7 @@ class Sheet:
 def sheets_of(subject: Report | Comparison) -> list[Sheet]:
     new = subject if isinstance(subject, Report) else subject.new
     olds = {} if isinstance(subject, Report) else {result.id: result.measured for result in subject.old.results}
-    models = sorted({result.model for result in new.results if result.measured})
+    models = sorted({result.model for result in new.results if result.measured and result.measured.kind != "logits"})
     sheets = [_sheet(model, new, olds) for model in models]
     return [sheet for sheet in sheets if sheet.costs or sheet.bars or sheet.replies]
 
@@ -120,7 +120,7 @@ def _on_texts_left_out(subject: Report | Comparison) -> Iterator[str]:
     new = subject if isinstance(subject, Report) else subject.new
     olds = {} if isinstance(subject, Report) else {result.id: result.measured for result in subject.old.results}
     for result in new.results:
-        if not result.measured:
+        if not result.measured or result.measured.kind == "logits":
             continue
         old, model = olds.get(result.id), ref_in_report(result.model).name
         for number in result.measured.too_long:

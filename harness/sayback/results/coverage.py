@@ -62,6 +62,7 @@ class Judgement:
     shows_the_model: bool = False  # a check that can fail got a reply from its model
     shows_answers: bool = False  # it holds the model's logprobs, vectors or greedy reply
     undecided: bool = False  # a gap that gives no cause for alarm, if it is about speed
+    caveat: str = ""
 
     @property
     def is_evidence(self) -> bool:
@@ -86,6 +87,7 @@ class ModelCoverage:
     found: Mapping[str, str] = field(default_factory=dict)  # for each suite that applies
     unmet: str = ""  # the first thing that is owed for it, and has no evidence
     unserved: str = ""  # why the engine does not load it, or answers no request of a suite with it
+    caveats: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         name = f"{self.name} (special tokens guessed)" if self.guessed else self.name
@@ -116,7 +118,8 @@ class Coverage:
         for found in (Found.WORSE, Found.FAILING):
             if names := [model.name for model in self.models if found in model.found.values()]:
                 return f"; {len(names)} of {len(self.models)} models {found.value}: {some(names, _MOST_NAMED)}"
-        return f"; {sum(bool(model.ran) for model in self.models)} of {len(self.models)} models judged"
+        judged = sum(any(words != NOT_JUDGED for words in model.found.values()) for model in self.models)
+        return f"; {judged} of {len(self.models)} models judged"
 
     def __str__(self) -> str:
         return self.in_words()
@@ -167,10 +170,11 @@ class _Ledger:
                 found[suite] = NOT_JUDGED
         ran = tuple(suite for suite in FOR_SUITES if found.get(suite, NOT_JUDGED) != NOT_JUDGED)
         rest = tuple(suite for suite in FOR_SUITES if suite not in ran)
-        judged = sum(bool(each.found) for each in self._of(line for line in self.plan.lines if line.model == name))
+        every = self._of(line for line in self.plan.lines if line.model == name)
+        judged, caveats = sum(bool(each.found) for each in every), distinct(e.caveat for e in every if e.caveat)
         unmet = next((why for _, why in self._unmet_for(name)), "")
         unserved = next(filter(None, map(_why_unserved, suites.values())), "")
-        return ModelCoverage(name, ran, rest, judged, name in self.plan.guessed, found, unmet, unserved)
+        return ModelCoverage(name, ran, rest, judged, name in self.plan.guessed, found, unmet, unserved, caveats)
 
     def _unmet_by_name(self) -> Iterator[str]:
         for suite in self.selection.suites:

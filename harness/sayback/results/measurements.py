@@ -1,4 +1,4 @@
-"""What was measured on a model's real weights. A measurement means little alone: a gate holds it against OLD's."""
+"""What was measured on real weights or a derived miniature. It means little alone: a gate holds it against OLD's."""
 
 import math
 import statistics
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Odds = Mapping[str, float]  # the logprobs of the likeliest next tokens
-Kind = Literal["prompt", "odds", "vectors", "reply", "cost", "cache", "device"]
+Kind = Literal["prompt", "odds", "vectors", "reply", "cost", "cache", "device", "logits"]
 PARTIAL = "\0"  # starts the name of a token that is no whole text
 NOTHING_IN_COMMON = 2.0
 MARGIN = 2.5  # times the noise
@@ -33,6 +33,13 @@ class Measurement:
     @property
     def limit(self) -> float:
         return MARGIN * min(max(self.floor, self.noise), _MOST_NOISE * self.floor)
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """What a check returns to limit its pass. It stands in the model's row."""
+
+    text: str
 
 
 def distance(one: Odds, other: Odds) -> float:

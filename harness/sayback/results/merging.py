@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from sayback.results.harm import FAULTS, HARMS, harm_of, saw_the_same
 from sayback.results.plan import merged_plan
-from sayback.results.record import FAILED, SKIPPED, Report, Result, TargetInfo, in_order
+from sayback.results.record import FAILED, SKIPPED, Report, Result, Shapes, TargetInfo, in_order
 from sayback.selection import distinct, merged_selection
 
 VARIED = "varied"  # a pass that observed another value than the first pass did
@@ -116,6 +116,7 @@ def merged(reports: Sequence[Report]) -> Report:
         seconds=max(report.seconds for report in reports),
         fixtures=dict(sorted(pair for report in reports for pair in report.fixtures.items())),
         devices={model: device for report in reports for model, device in report.devices.items()},
+        shapes=_merged_shapes(reports),
         selection=merged_selection([report.selection for report in reports]),
         plan=merged_plan(report.plan for report in reports),
         partial=any(report.partial for report in reports),
@@ -124,6 +125,14 @@ def merged(reports: Sequence[Report]) -> Report:
         edition=min(report.edition for report in reports),
         reused=sum(report.reused for report in reports),
     )
+
+
+def _merged_shapes(reports: Sequence[Report]) -> Shapes:
+    shapes: Shapes = {}
+    for report in reports:
+        for model, bodies in report.shapes.items():
+            shapes[model] = shapes.get(model, {}) | bodies
+    return shapes
 
 
 def mismatch(one: Report, other: Report) -> str:

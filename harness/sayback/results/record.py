@@ -30,6 +30,7 @@ OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 JUDGED = ("pass", "fail", "known")
 FAILED = ("fail", "known")
 CONTROL, FUZZ, SETUP = "control", "fuzz", "setup"  # suites. No list of checks holds the ids of the last two
+Shapes = dict[str, dict[str, Mapping[str, tuple[int, ...]]]]
 SKIPPED = ("unsupported", "not-run")
 
 
@@ -92,9 +93,10 @@ class Result:
     control: bool = False  # it comes before every other check on its model and route
     values: tuple[Any, ...] = ()  # of a repeated check whose observed value varied: that of each run
     applies: bool = True  # False of a `not-run` for which the user's model, target or options leave nothing to judge
-    lacks: str = ""  # of an `unsupported`: "route" or "model", if the engine has none of the kind
+    lacks: str = ""  # of an `unsupported`: "route" or "model", if the engine has none of the kind; or "miniature"
     fields: bool = False  # what it observes is a reply's keys and types, of which NEW must lose none
     compares: bool = False  # it only measures, so without a measurement from both sides a gate has not judged it
+    caveat: str = ""  # a limit of what is known about its model, for that model's row
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Result":
@@ -139,7 +141,7 @@ class Result:
             gap = Gap(1, self.outcome, self.message, applies=self.applies)
             undecided = self.outcome == "not-run" and bool(self.measured and self.measured.kind == "cost")
             no_route = self.lacks == "route"
-            return Judgement(None, gap, self.is_listed, unloaded, no_route, undecided=undecided)
+            return Judgement(None, gap, self.is_listed, unloaded, no_route, undecided=undecided, caveat=self.caveat)
         if self.pending:
             return Judgement(gap=Gap(1, NOT_COUNTED, "newer than the known-failures file", int(self.outcome == "fail")))
         return Judgement(
@@ -148,6 +150,7 @@ class Result:
             unloaded=unloaded,
             shows_the_model=not self.is_unserved and (self.level != "observed" or bool(self.measured)),
             shows_answers=bool(self.measured and self.measured.kind in ("odds", "vectors", "reply")),
+            caveat=self.caveat,
         )
 
     @property
@@ -212,6 +215,7 @@ class Report:
     plan: Plan = field(default_factory=Plan)
     devices: Mapping[str, Device] = field(default_factory=dict)  # on which the user's own weights ran, by model
     reused: int = 0  # how many of the results an earlier gate had kept
+    shapes: Shapes = field(default_factory=dict)  # those that the engine wanted, by derived miniature, body and tensor
 
     @cached_property
     def judgements(self) -> dict[str, Judgement]:

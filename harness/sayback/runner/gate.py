@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 
 from sayback.checks.judge import Suspicions
-from sayback.errors import NotRun, NoVerdict
+from sayback.errors import NoMiniature, NotRun, NoVerdict
+from sayback.models.derived.spec import DerivedSpec
 from sayback.models.real import RealSpec
 from sayback.models.ref import ModelRef
 from sayback.models.store import ModelStore, ref_in_report
@@ -129,15 +130,19 @@ def _check_inputs(saved: Report, models: Sequence[UserModel], settings: Settings
     """No engine is going to see these models and texts, so the report must have been made of them."""
     store, hint = ModelStore(replace(settings, any_model=False), reaper.scratch()), "Give NEW as a target."
     for model in models:
-        for ref in (ModelRef(model.name, TwinSpec), ModelRef(model.name, RealSpec)):
-            with suppress(NotRun):
+        for ref in (ModelRef(model.name, kind) for kind in (TwinSpec, RealSpec, DerivedSpec)):
+            with suppress(NotRun, NoMiniature):
                 spec = store.model(ref).spec if str(ref) in saved.fixtures else None
                 if spec and spec.fingerprint != saved.fixtures[str(ref)]:
                     raise NoVerdict(f"NEW's report was made with another file for {model.name}", hint)
     of_a_model = {str(ModelRef(model.name, RealSpec)): model.texts for model in models if model.texts}
     subjects = defaultdict(set)  # by the file of texts that they should have come from
     for result in saved.results:
-        if result.measured and (not of_a_model or ref_in_report(result.model).kind is RealSpec):
+        if (
+            result.measured
+            and result.measured.kind != "logits"
+            and (not of_a_model or ref_in_report(result.model).kind is RealSpec)
+        ):
             subjects[of_a_model.get(result.model, settings.texts)].add(result.measured.subject)
     if any(file and digest(own_texts(file)) not in found for file, found in subjects.items()):
         raise NoVerdict("NEW's report was not made with these --texts", hint)

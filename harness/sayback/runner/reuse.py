@@ -89,7 +89,8 @@ class KeptResults:
                 by_model[result.model].append(result)
         with suppress(SaybackError, OSError):
             for path, cases in self.files.items():
-                model = str(cases[0].place.model)
+                ref = cases[0].place.model
+                model = str(ref)
                 ended = [result.unfolded() for result in by_model[model]]
                 if any(result.outcome == "error" or result.fault == "hang" or result.load_failed for result in ended):
                     continue
@@ -97,6 +98,7 @@ class KeptResults:
                     report,
                     results=tuple(by_model[model]),
                     fixtures={name: each for name, each in report.fixtures.items() if name == model},
+                    shapes={name: each for name, each in report.shapes.items() if name == str(ref.plain)},
                     plan=report.plan.narrowed({result.id for result in ended}),
                     reused=0,
                 )

@@ -8,6 +8,7 @@ from sayback.errors import Declined, Unsupported, UsageError, WouldNotStart
 from sayback.files import read_json, write_atomically
 from sayback.launches import SLOTS, Launch
 from sayback.models.decoder import DecoderSpec
+from sayback.models.derived.spec import DerivedSpec
 from sayback.models.gguf_header import parts_of
 from sayback.models.real import RealSpec, is_real
 from sayback.models.ref import Model
@@ -39,6 +40,7 @@ _INHERITANCE = Inheritance(withheld=(*LLAMA_CPP, "OLLAMA_*"), kept=(*_CHOICES, *
 _LAUNCHES: dict[Launch, dict[str, str]] = {
     Launch.CPU: {},
     Launch.ADAPTER: {},
+    Launch.PROJECTOR: {},
     Launch.FLASH_ON: {"OLLAMA_FLASH_ATTENTION": "1"},
     Launch.FLASH_OFF: {"OLLAMA_FLASH_ATTENTION": "0", "OLLAMA_KV_CACHE_TYPE": "f16"},
     Launch.Q8_CACHE: {"OLLAMA_FLASH_ATTENTION": "1", "OLLAMA_KV_CACHE_TYPE": "q8_0"},
@@ -64,6 +66,8 @@ def modelfile(model: Model, path: str) -> str:
         del parameters["num_thread"]
     folder = path.removesuffix(model.path.name)
     lines = [f'FROM "{folder}{part.name}"' for part in parts_of(model.path)]
+    if projector := model.companions.get(Launch.PROJECTOR):
+        lines.append(f'FROM "{_beside(projector, model, folder)}"')
     lines += [f"PARAMETER {name} {value}" for name, value in parameters.items()]
     if isinstance(model.spec, DecoderSpec) and model.spec.ollama_template:
         if '"""' in model.spec.ollama_template:
@@ -74,8 +78,13 @@ def modelfile(model: Model, path: str) -> str:
     if isinstance(model.spec, TwinSpec | RealSpec) and model.spec.recipe:
         lines += model.spec.recipe.modelfile_lines()
     if adapter := model.companions.get(Launch.ADAPTER):
-        lines.append(f'ADAPTER "{folder}{adapter.name}"')
+        lines.append(f'ADAPTER "{_beside(adapter, model, folder)}"')
     return "\n".join(lines) + "\n"
+
+
+def _beside(file: Path, model: Model, folder: str) -> str:
+    """`folder` is how the Modelfile names the model's own."""
+    return f"{folder}{file.name}" if file.parent == model.path.parent else str(file.absolute())
 
 
 def why_not_alike(model: Model) -> str:
@@ -123,6 +132,7 @@ class Ollama:
         self._server: tuple[Process, int] | None = None
         self._asked: dict[str, str] = {}  # the variables for the launches that the server was started with
         self._created: dict[str, Path] = {}
+        self._derived = ""  # the name of the last derived miniature that was created
         self._version = self._package.version if self._package else ""
 
     def load(self, model: Model) -> Engine:
@@ -141,7 +151,12 @@ class Ollama:
             )
         process, port = self._server
         self._version = self._version or launch.printed_version(self._run(port, "--version"))
-        if self._created.get(model_name(model)) != model.path:
+        if isinstance(model.spec, DerivedSpec):  # they are many, and one's file can change
+            if self._derived:
+                launch.printed(self._run(port, "rm", self._derived))
+            self._derived = model_name(model)
+            self._create(model, port)
+        elif self._created.get(model_name(model)) != model.path:
             self._create(model, port)
         address = launch.local_address(port, self._settings)
         client = HttpClient(address, model_name(model), self._settings.timeout, native=lambda: DIALECT)

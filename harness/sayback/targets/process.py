@@ -17,6 +17,9 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_
 _DEFAULTS = {"GGML_NO_BACKTRACE": "1"}  # or an abort starts a debugger, and looks like a hang
 UNKNOWN_ARCHITECTURE = re.compile(r"unknown model architecture|unsupported (?:model )?architecture")
 UNKNOWN_TYPE = re.compile(r"invalid ggml type")
+REFUSAL = re.compile(
+    r"(?:error loading model: |mismatch between text model|unknown projector type|[KV] cache type \w+ with block).*"
+)
 
 
 class Process:
@@ -91,10 +94,10 @@ class Process:
                 yield line
 
     def unknowns(self, place: int = 0) -> str:
-        """Where it first says, from this byte on, that it does not know an architecture or a tensor type."""
+        """Where it first says, from this byte on, what it does not know or take of a model."""
         for line in self.lines_from(place):
             text = line.decode(errors="replace")
-            if UNKNOWN_ARCHITECTURE.search(text) or UNKNOWN_TYPE.search(text):
+            if UNKNOWN_ARCHITECTURE.search(text) or UNKNOWN_TYPE.search(text) or REFUSAL.search(text):
                 return redact(text).strip()
         return ""
 

@@ -19,17 +19,19 @@ _PATCH, _POOLED, _WIDTH, _INNER, _EPSILON = 4, 4, 64, 128, 1e-6
 _MEAN, _SPREAD = [0.4, 0.5, 0.6], [0.3, 0.5, 0.4]  # unequal, so that swapped colours show
 
 
-def picture(label: str) -> Array:
+def picture(label: str, width: int = SIDE, height: int = SIDE) -> Array:
     """Rows of red, green and blue: tiles of 8 pixels, with some grain."""
-    tiles = random_bytes(label, 3 * (SIDE // 8) ** 2).reshape(SIDE // 8, SIDE // 8, 3).repeat(8, 0).repeat(8, 1)
+    down, across = math.ceil(height / 8), math.ceil(width / 8)
+    tiles = random_bytes(label, 3 * down * across).reshape(down, across, 3).repeat(8, 0).repeat(8, 1)[:height, :width]
     pixels: Array = tiles ^ (random_bytes(f"{label} grain", tiles.size).reshape(tiles.shape) & 31)
     return pixels
 
 
 def data_url(pixels: Array) -> str:
     """As a BMP file, whose rows go upward and whose colours start with blue."""
-    data = pixels[::-1, :, ::-1].tobytes()
-    header = struct.pack("<2sI4xIIiiHH24x", b"BM", 54 + len(data), 54, 40, SIDE, SIDE, 1, 24)
+    height, width, _ = pixels.shape
+    data = b"".join(row.tobytes() + bytes(width % 4) for row in pixels[::-1, :, ::-1])
+    header = struct.pack("<2sI4xIIiiHH24x", b"BM", 54 + len(data), 54, 40, width, height, 1, 24)
     return "data:image/bmp;base64," + base64.b64encode(header + data).decode()
 
 

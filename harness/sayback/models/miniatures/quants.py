@@ -31,19 +31,26 @@ class TensorType:
 
 def seeded_blocks(name: str, label: str, shape: Sequence[int]) -> tuple[Array, Array]:
     """A tensor's bytes and its values. Both have a row for each of its rows."""
-    kind = TYPES[name]
-    blocks, values = _pool(name, shape[-1])
-    run = max(1, 32 // kind.block)  # blocks that are drawn together
-    blocks, values = blocks.reshape(-1, run * kind.size), values.reshape(-1, run * kind.block)
-    drawn = random_bytes(label, 2 * math.prod(shape) // values.shape[1]).view("<u2") % len(blocks)
-    return blocks[drawn].reshape(*shape[:-1], -1), values[drawn].reshape(shape)
+    return seeded_bytes(name, label, shape), _drawn(name, label, shape, _pool(name, shape[-1])[1])
+
+
+def seeded_bytes(name: str, label: str, shape: Sequence[int]) -> Array:
+    return _drawn(name, label, shape, _pool(name, shape[-1])[0])
+
+
+def _drawn(name: str, label: str, shape: Sequence[int], pool: Array) -> Array:
+    together = max(32, TYPES[name].block)  # weights
+    runs = pool.reshape(_POOL // together, -1)
+    drawn = random_bytes(label, 2 * math.prod(shape) // together).view("<u2") % len(runs)
+    rows: Array = runs[drawn].reshape(*shape[:-1], -1)
+    return rows
 
 
 def fits(name: str, row: int) -> bool:
     return row % max(32, TYPES[name].block) == 0
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=16)
 def _pool(name: str, row: int) -> tuple[Array, Array]:
     kind = TYPES[name]
     blocks = kind.make(kind, f"{name} {row}", row)

@@ -20,6 +20,22 @@ _TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}"
 # Bytes 2 and 3 make way for the two tokens round a picture, and 4 for the one merge that a BPE vocabulary must have.
 _CONTROLS = ("<s>", "</s>", "<start_of_image>", "<end_of_image>")
 PICTURE_START, PICTURE_END = 2, 3
+_MERGED = BPE_ALPHABET[5:7]
+_PLAIN = ["".join(_MERGED), *BPE_ALPHABET[len(_CONTROLS) + 1 : VOCABULARY]]
+TOKENS = [*_CONTROLS, *_PLAIN]
+VOCABULARY_KEYS = {
+    "tokenizer.ggml.model": "gpt2",
+    "tokenizer.ggml.pre": "gpt-2",
+    "tokenizer.ggml.tokens": TOKENS,
+    "tokenizer.ggml.merges": [" ".join(_MERGED)],
+    "tokenizer.ggml.token_type": [gguf.TokenType.CONTROL.value] * len(_CONTROLS)
+    + [gguf.TokenType.NORMAL.value] * len(_PLAIN),
+    "tokenizer.ggml.scores": [0.0] * VOCABULARY,  # Ollama panics on a gemma file without them
+    "tokenizer.ggml.bos_token_id": BOS,
+    "tokenizer.ggml.eos_token_id": EOS,
+    "tokenizer.ggml.add_bos_token": True,
+    "tokenizer.chat_template": _TEMPLATE,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +60,8 @@ def write(path: Path, design: Design, tensors: Mapping[str, Tensor]) -> None:
     for key, value in design.keys.items():
         _add_key(writer, f"{design.architecture}.{key}", value)
     writer.add_file_type(gguf.LlamaFileType.ALL_F32)
-    _add_vocabulary(writer)
+    for key, value in VOCABULARY_KEYS.items():
+        _add_key(writer, key, value)
     for name, tensor in tensors.items():
         if tensor.blocks is None:
             writer.add_tensor(name, tensor.values)
@@ -65,18 +82,3 @@ def _add_key(writer: gguf.GGUFWriter, key: str, value: Any) -> None:
         writer.add_string(key, value)
     else:
         writer.add_array(key, value)
-
-
-def _add_vocabulary(writer: gguf.GGUFWriter) -> None:
-    merged = BPE_ALPHABET[5:7]
-    plain = ["".join(merged), *BPE_ALPHABET[len(_CONTROLS) + 1 : VOCABULARY]]
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list([*_CONTROLS, *plain])
-    writer.add_token_merges([" ".join(merged)])
-    writer.add_token_types([gguf.TokenType.CONTROL] * len(_CONTROLS) + [gguf.TokenType.NORMAL] * len(plain))
-    writer.add_token_scores([0.0] * VOCABULARY)  # Ollama panics on a gemma file without them
-    writer.add_bos_token_id(BOS)
-    writer.add_eos_token_id(EOS)
-    writer.add_add_bos_token(True)
-    writer.add_chat_template(_TEMPLATE)

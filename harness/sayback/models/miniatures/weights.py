@@ -25,7 +25,7 @@ _TRIES = 100
 _ADDS_TO_THE_STREAM = re.compile(r"\.(attn_output|ffn_down\w*|ssm_out|shortconv\.out_proj|proj)\.")
 _NEVER_QUANTIZED = re.compile(r"norm|conv1d|conv\.conv|gate_inp|bias|ssm_[ad]$")
 _EMBEDDINGS = "token_embd.weight"
-_VISIBLE = range(ord("!"), ord("~") + 1)
+VISIBLE = range(ord("!"), ord("~") + 1)
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,8 @@ def plain_weights(label: str, shape: tuple[int, ...]) -> Array:
 
 def _keep_unlikely(tensor: Tensor, *, is_read: bool) -> None:
     """An engine that picks its own tokens must pick visible characters: any other could end or garble its reply."""
-    _clear(tensor, slice(BOS + 1 if is_read else BOS, _VISIBLE.start))
-    _clear(tensor, slice(_VISIBLE.stop, None))
+    _clear(tensor, slice(BOS + 1 if is_read else BOS, VISIBLE.start))
+    _clear(tensor, slice(VISIBLE.stop, None))
     if tensor.blocks is None:
         tensor.values[BOS] /= 4
 
@@ -107,7 +107,7 @@ def _steady_the_routing(design: Design, tensors: dict[str, Tensor]) -> None:
 
 def _routing_lanes(embeddings: Array) -> Array:
     """Those of each token that can be read."""
-    return embeddings[[BOS, *_VISIBLE], _ROUTING].astype(np.float64)
+    return embeddings[[BOS, *VISIBLE], _ROUTING].astype(np.float64)
 
 
 def _router(label: str, experts: int, lanes: Array) -> Array:

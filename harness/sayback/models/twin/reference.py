@@ -9,7 +9,7 @@ import regex
 
 from sayback.errors import Unsupported
 from sayback.models.gguf_file import bpe_spelling
-from sayback.models.twin.keys import GGML
+from sayback.models.gguf_keys import GGML
 from sayback.models.twin.vocabulary import SPACE, RealVocabulary
 from sayback.script import bytes_of
 

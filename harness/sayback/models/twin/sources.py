@@ -10,9 +10,9 @@ from gguf import TokenType
 from sayback.errors import Unsupported, UsageError
 from sayback.files import read_json, read_text
 from sayback.models.gguf_file import BPE_ALPHABET, bpe_spelling
+from sayback.models.gguf_keys import GGML, TEMPLATE
 from sayback.models.twin import reference, turns
 from sayback.models.twin.chat_template import MOST_BYTES, ChatTemplate
-from sayback.models.twin.keys import GGML, TEMPLATE
 from sayback.models.twin.reference import LLAMA3
 from sayback.models.twin.turns import Turn
 from sayback.models.twin.vocabulary import END_ROLES, SPACE

@@ -11,13 +11,14 @@ from pathlib import Path
 from gguf import LlamaFileType, TokenType
 
 from sayback.errors import Unsupported, UsageError
+from sayback.models import gguf_keys
 from sayback.models.gguf_header import Header
+from sayback.models.gguf_keys import GGML, TEMPLATE
 from sayback.models.ollama_store import OllamaRecipe
 from sayback.models.ref import ModelRef
 from sayback.models.spec import Purpose, Spec
-from sayback.models.twin import keys, turns, weights
+from sayback.models.twin import turns, weights
 from sayback.models.twin.chat_template import ChatTemplate
-from sayback.models.twin.keys import GGML, TEMPLATE
 from sayback.models.twin.reference import Reference
 from sayback.models.twin.sources import folder_keys, guessed_keys, read_template
 from sayback.models.twin.turns import SAMPLE_TOOLS, Turn
@@ -109,17 +110,19 @@ class TwinSpec(Spec):
     def write(self, path: Path) -> None:
         added = [*map(_cue, range(self.layout.base)), PAD, self.signature]
         own = {**self.header.encoded}
-        own.setdefault(f"{GGML}token_type", keys.encoded({"": self.vocabulary.kinds})[""])
+        own.setdefault(f"{GGML}token_type", gguf_keys.encoded({"": self.vocabulary.kinds})[""])
         more: Mapping[str, Sequence[object]] = {
             f"{GGML}tokens": added,
             f"{GGML}token_type": [TokenType.USER_DEFINED.value] * len(added),
             f"{GGML}scores": [0.0] * len(added),
         }
-        own |= {key: keys.extended(own[key], items) for key, items in more.items() if key in own}
+        own |= {key: gguf_keys.extended(own[key], items) for key, items in more.items() if key in own}
         shape = {f"llama.{key}": value for key, value in {**weights.SHAPE, "vocab_size": self.layout.size}.items()}
         general = {"general.architecture": "llama", "general.file_type": LlamaFileType.MOSTLY_F16.value}
         with path.open("wb") as file:
-            file.writelines(keys.file_parts(keys.encoded(general | shape) | own, weights.tensors(self.layout)))
+            file.writelines(
+                gguf_keys.file_parts(gguf_keys.encoded(general | shape) | own, weights.tensors(self.layout))
+            )
 
 
 def marks_in(text: str) -> list[int]:
@@ -144,15 +147,15 @@ def twin_of(model: UserModel) -> TwinSpec:
             if key.startswith((GGML, TEMPLATE)) or key == "general.name"
         }
         if _is_gemma4_by_another_name(model.header):
-            taken |= keys.encoded({f"{GGML}model": "gemma4"})
+            taken |= gguf_keys.encoded({f"{GGML}model": "gemma4"})
     elif model.path.is_dir():
-        taken = keys.encoded(folder_keys(model.path))
+        taken = gguf_keys.encoded(folder_keys(model.path))
     else:
         source = model.template or model.path
-        taken = keys.encoded(guessed_keys(str(source), read_template(source)))
+        taken = gguf_keys.encoded(guessed_keys(str(source), read_template(source)))
     if model.template:
         taken = {key: value for key, value in taken.items() if not key.startswith(TEMPLATE)}
-        taken |= keys.encoded({TEMPLATE: read_template(model.template)})
+        taken |= gguf_keys.encoded({TEMPLATE: read_template(model.template)})
     header = Header(model.path, taken, (), has_weights=False)
     return TwinSpec(str(ModelRef(model.name, TwinSpec)), header, model.recipe, is_guessed=model.is_bare_template)
 

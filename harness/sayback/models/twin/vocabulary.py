@@ -10,7 +10,7 @@ from gguf import TokenType
 from sayback.errors import Unsupported, UsageError
 from sayback.models.gguf_file import BPE_ALPHABET
 from sayback.models.gguf_header import Header
-from sayback.models.twin.keys import GGML
+from sayback.models.gguf_keys import GGML
 from sayback.script import bytes_of, text_of
 
 FAMILIES = ("gpt2", "llama", "gemma4")  # byte-level BPE, SentencePiece, and BPE over SentencePiece's pieces

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sayback.models.twin.keys import Q8_0
+from sayback.models.gguf_keys import Q8_0
 
 SPAN, DELAY, CONTEXT = 128, 256, 8192
 _WIDTH, _HEAD, _BIG, _ROPE_BASE = 32, 32, 1024.0, 10000.0

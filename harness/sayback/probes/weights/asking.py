@@ -10,9 +10,9 @@ from typing import Any
 from sayback.errors import Declined, Failure, Inapplicable, Unsupported
 from sayback.exchange import Api, Problem, Reply, Request, Route
 from sayback.features import Feature
+from sayback.models.gguf_keys import TEMPLATE
 from sayback.models.real import RealSpec
 from sayback.models.spec import Purpose
-from sayback.models.twin.keys import TEMPLATE
 from sayback.models.user_model import user_models
 from sayback.probes.probe import Probe
 from sayback.probes.weights import texts

@@ -21,7 +21,8 @@ _TYPES = {
 }
 _ARRAY = struct.Struct("<IIQ")  # the type of an array, the type of its items, and their number
 _SCALARS = {bool: (GGUFValueType.BOOL, "?"), int: (GGUFValueType.UINT32, "I"), float: (GGUFValueType.FLOAT32, "f")}
-_ITEMS = {str: GGUFValueType.STRING, int: GGUFValueType.INT32, float: GGUFValueType.FLOAT32}
+_ITEMS = {str: GGUFValueType.STRING, int: GGUFValueType.INT32, float: GGUFValueType.FLOAT32, bool: GGUFValueType.BOOL}
+_LAYOUTS: dict[int, str] = {GGUFValueType.FLOAT32: "<f4", GGUFValueType.BOOL: "?"}
 
 
 def encoded(values: Mapping[str, Any]) -> dict[str, bytes]:
@@ -50,6 +51,8 @@ def _value(value: Any) -> bytes:
         return struct.pack("<I", GGUFValueType.STRING) + encoded_text(value)
     if isinstance(value, list):
         return extended(_ARRAY.pack(GGUFValueType.ARRAY, _ITEMS[type(value[0])], 0), value)
+    if type(value) is int and value < 0:
+        return struct.pack("<Ii", GGUFValueType.INT32, value)
     kind, layout = _SCALARS[type(value)]
     return struct.pack(f"<I{layout}", kind, value)
 
@@ -57,4 +60,4 @@ def _value(value: Any) -> bytes:
 def _items(kind: int, items: Sequence[Any]) -> bytes:
     if kind == GGUFValueType.STRING:
         return b"".join(map(encoded_text, items))
-    return np.array(items, "<f4" if kind == GGUFValueType.FLOAT32 else "<i4").tobytes()
+    return np.array(items, _LAYOUTS.get(kind, "<i4")).tobytes()
