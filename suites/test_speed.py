@@ -1,6 +1,7 @@
-"""What the user's own weights cost. These checks run with --for. In a gate the sides take turns for several rounds."""
+"""What the user's own weights cost. These checks run with --for. In a gate the sides take turns for many samples."""
 
 from sayback import Api, cases, observed, should, sources
+from sayback.checks.declaring import since
 from sayback.probes.weights import costs
 from sayback.probes.weights.asking import RealModel
 from sayback.results.measurements import Measurement
@@ -10,9 +11,10 @@ LOADED = {"apis": Api.OPENAI, "edition": 2, "after": "model/loads"}
 
 
 @observed(NO_SLOWER, compares=True, **LOADED)
-@cases("cost", {name: name for name in ("load", "prompt", "generation", "memory")})
+@cases("cost", {name: name for name in (*costs.AT_THE_START, *costs.TIMED, *costs.ONCE)})
+@since(3, "concurrent", "depth", *costs.ONCE)
 def test_cost_is_as_before(real_model: RealModel, cost: str) -> Measurement:
-    """Load time, time a token, and peak memory. A gate blocks where NEW is beyond the tolerance, and beyond doubt."""
+    """Load time, time a token, and memory. A gate blocks where NEW is beyond the tolerance, and beyond doubt."""
     return costs.measured_cost(real_model, cost)
 
 

@@ -140,6 +140,21 @@ def test_a_tool_needs_only_a_name(say: Say) -> None:
     expect_calls(say(*say.call("now", {}), tools=[bare]), ("now", {}))
 
 
+@must(report("llama.cpp", "issues/27859"), routes=Route.CHAT, after=PARSED, edition=3)
+@cases(
+    "bounded, value",
+    {
+        "max-length": ({"type": "string", "maxLength": 2001}, "k"),
+        "max-items": ({"type": "array", "items": {"type": "integer"}, "maxItems": 2001}, [1]),
+        "maximum": ({"type": "integer", "minimum": 0, "maximum": 2**53 - 1}, 7),
+    },
+)
+def test_large_bounds_in_a_schema_do_no_harm(say: Say, bounded: dict[str, Any], value: object) -> None:
+    """A tool whose schema has a bound in the thousands or beyond, within an object, can be called."""
+    offered = tool("set", to={"type": "object", "properties": {"value": bounded}, "required": ["value"]})
+    expect_calls(say(*say.call("set", {"to": {"value": value}}), tools=[offered]), ("set", {"to": {"value": value}}))
+
+
 def in_parallel(say: Say) -> dict[str, bool]:
     return {"parallel_tool_calls": True} if say.offer.takes("parallel_tool_calls") else {}
 

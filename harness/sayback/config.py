@@ -19,6 +19,7 @@ from sayback.tomlfile import check_keys, convert, located, read_toml
 _MODEL_NAME = re.compile(r"[A-Za-z0-9_]([A-Za-z0-9._-]{0,58}[A-Za-z0-9_])?")
 SHIPPED_LIST = re.compile(r"[\w.-]+@[\d.]+")  # the name of known failures that come with sayback
 OUTPUTS = ("json", "junit", "markdown", "html")
+_FILES_OF_A_MODEL = ("template", "texts", "projector", "draft", "adapter", "requests")
 _OF_ONE_TARGET = ("target", "label", "config", "headers", "in_process", "model", "embedding_model", "embedding_url")
 _OPTIONS = {
     "for" if option.name == "for_models" else option.name: option
@@ -33,6 +34,11 @@ class ModelTable(msgspec.Struct, frozen=True):
     file: str
     template: str = ""
     texts: str = ""
+    args: str | tuple[str, ...] = ""
+    projector: str = ""
+    draft: str = ""
+    adapter: str = ""
+    requests: str = ""
 
 
 @dataclass(frozen=True)
@@ -146,9 +152,17 @@ def _models(tables: Any, folder: Path, place: str) -> dict[str, ModelTable]:
         if values and all(isinstance(value, dict) for value in values.values()):
             raise UsageError(f"{where}: it holds only tables", 'A name with a dot needs quotes: [models."llama-3.1"]')
         table = convert(values, ModelTable, where)
-        template, texts = (name and _from(folder, name) for name in (table.template, table.texts))
-        models[name] = ModelTable(placed(table.file, folder), template, texts)
+        files = {key: _from(folder, getattr(table, key)) for key in _FILES_OF_A_MODEL if getattr(table, key)}
+        args = _words(table.args, where) if isinstance(table.args, str) else table.args
+        models[name] = msgspec.structs.replace(table, file=placed(table.file, folder), args=args, **files)
     return models
+
+
+def _words(args: str, where: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(args))
+    except ValueError as error:
+        raise UsageError(f"{where}: its args cannot be split into words: {error}") from None
 
 
 def check_model_name(name: str) -> None:

@@ -23,6 +23,8 @@ class Launch(Enum):
     NGRAMS = "ngrams"  # drafts come from the text so far
     ADAPTER = "adapter"
     PROJECTOR = "projector"
+    ROUTER = "router"  # three echo models behind one server, which holds one at a time
+    NO_ADAPTER = "no-adapter"  # the user's weights, without their adapter
     # These ask for another file of a derived miniature, and for no flag.
     OWN_TYPES = "own-types"
     REAL_SIZES = "real-sizes"

@@ -58,3 +58,8 @@ def _escape(char: str) -> str:
 def plural(count: int, noun: str) -> str:
     ending = "es" if noun.endswith("x") else "s"
     return f"{count} {noun}{'' if count == 1 else ending}"
+
+
+def numbered(noun: str, numbers: Sequence[int]) -> str:
+    """Such as "lines 2, 5"."""
+    return f"{noun}{'' if len(numbers) == 1 else 's'} {some(list(map(str, numbers)), 10)}"

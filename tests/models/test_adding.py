@@ -14,6 +14,7 @@ import tomlkit
 from command import invoked, sayback
 from sayback import Settings, build, load_spec
 from sayback.config import find_config
+from sayback.models.deployment import Deployment
 from sayback.models.gguf_header import read_header
 from sayback.models.ollama_store import OllamaRecipe
 from sayback.models.twin.spec import twin_of
@@ -97,7 +98,9 @@ def test_nothing_is_replaced_unless_it_is_named_and_weights_never_are():
 
 def test_ollama_model_keeps_its_recipe(monkeypatch):
     recipe = OllamaRecipe("{{ .Prompt }}", "qwen3", "qwen3", ("<end>",))
-    monkeypatch.setattr("sayback.models.user_model.stored_model", lambda name: (weights("blob").absolute(), recipe))
+    monkeypatch.setattr(
+        "sayback.models.user_model.stored_model", lambda name: (weights("blob").absolute(), recipe, Deployment())
+    )
     assert invoked("add", "qwen3:8b").exit_code == 0
     assert [(model.name, model.recipe) for model in user_models(["sayback.toml"])] == [("qwen3-8b", recipe)]
 

@@ -122,16 +122,16 @@ def test_new_that_spends_the_budget_has_no_verdict(folder, faulty):
 
 
 def test_gate_that_is_ended_during_its_rounds_keeps_what_had_finished(folder, faulty, tmp_path):
-    new = faulty("def at_start(): start < 3 or time.sleep(60)")
+    new = faulty("def at_start(): start < 4 or time.sleep(60)")
     command = [sys.executable, "-m", "sayback", "gate", sound(), new, "--for=mine.gguf", "--suite=speed"]
     counter = tmp_path / "llama-server.starts"
     with subprocess.Popen([*command, "--json=g.json"], cwd=folder, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None and not (counter.exists() and len(counter.read_text()) >= 3):
+        while process.poll() is None and not (counter.exists() and len(counter.read_text()) >= 4):
             time.sleep(0.1)
         process.send_signal(signal.SIGTERM)
     reports = json.loads((folder / "g.json").read_text())["reports"].values()
     assert process.returncode == 3
-    assert [sum(bool(each["measured"]) for each in side["results"]) for side in reports] == [4, 4]
+    assert [sum(bool(each["measured"]) for each in side["results"]) for side in reports] == [7, 7]
 
 
 @pytest.mark.parametrize("suite", ["model", "template"])

@@ -10,11 +10,11 @@ import pytest
 
 from records import report, result
 from sayback.errors import UsageError
-from sayback.policy.costs import wants_another_round
+from sayback.policy.costs import USUAL_PAIRS, is_fine, is_worse, wants_another_round
 from sayback.policy.gate import compare
 from sayback.probes.weights import texts
 from sayback.render import html
-from sayback.results.measurements import PARTIAL, Measurement
+from sayback.results.measurements import PARTIAL, Measurement, Replayed
 from sayback.results.record import Report
 from sayback.selection import Selection
 
@@ -137,9 +137,74 @@ def test_finding_names_the_texts_that_differ():
     assert found.new.message.startswith("on texts 2, 4;")
 
 
+def noisy(dice, ratio, pairs, spread=0.1):
+    """With a hiccup of the machine in one sample of ten."""
+
+    def sample():
+        return math.exp(dice.gauss(0, spread)) * (3 if dice.random() < 0.1 else 1)
+
+    return cost([sample() for _ in range(pairs)]), cost([ratio * sample() for _ in range(pairs)])
+
+
+@pytest.mark.parametrize(("ratio", "least", "most"), [(1.0, 0, 0), (1.35, 95, 100)])
+def test_pairs_are_taken_until_they_tell_in_spite_of_hiccups(ratio, least, most):
+    dice, red, decided = random.Random(5), 0, 0
+    for _ in range(100):
+        old, new = noisy(dice, ratio, USUAL_PAIRS, spread=0.05)
+        for pairs in range(10, USUAL_PAIRS + 1):
+            pair = cost(old.samples[:pairs]), cost(new.samples[:pairs])
+            if not wants_another_round(*pair):
+                break
+        red, decided = red + is_worse(*pair), decided + (is_worse(*pair) or is_fine(*pair))
+    assert least <= red <= most and decided >= 95
+
+
+def test_cpu_time_decides_where_the_clock_is_noisy_but_does_not_overrule_it():
+    def with_cpu(samples, cpu):
+        return replace(cost(samples), cpu=(cpu,) * len(samples))
+
+    old = with_cpu([1] * 12, 1)
+    assert is_worse(old, with_cpu([0.9, 1.4, 1.5] * 4, 1.35))
+    assert is_fine(old, with_cpu([0.7, 1, 1.5] * 4, 1))
+    assert not is_worse(old, with_cpu([1] * 12, 2))
+    assert is_worse(old, with_cpu([1.5] * 12, 1))
+
+
+@pytest.mark.parametrize(("after", "uses", "code"), [(133e6, 13, 1), (100e6, 13, 0), (133e6, 9, 3)])
+def test_memory_after_use_is_told_from_one_sample(after, uses, code):
+    old, new = (replace(cost([size], "memory-after-use"), tokens=n) for size, n in ((80e6, 13), (after, uses)))
+    assert gate(old, new, check="speed/cost", suites=("speed",)).verdict.exit_code == code
+
+
+SERVED = Replayed(2, prompt="p", tokens=9, path=("a", "b", "c"), odds=(ODDS,) * 3, calls="c", is_whole=True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "code"),
+    [
+        ({}, 0),
+        ({"problem": "HTTP 400"}, 1),
+        ({"skipped": "is for a route that the engine lacks"}, 1),
+        ({"prompt": "q"}, 1),
+        ({"prompt": "", "tokens": 10}, 1),
+        ({"calls": ""}, 1),
+        ({"path": (), "odds": ()}, 1),
+        ({"odds": (ODDS, GARBLED, GARBLED)}, 1),
+        ({"path": ("a", "x", "y"), "odds": (ODDS, ODDS, GARBLED), "calls": ""}, 0),
+    ],
+)
+def test_replay_blocks_on_a_line_that_fares_otherwise(changes, code):
+    def replay(line):
+        return Measurement("replay", lines=(Replayed(1, skipped="is not JSON"), line), floor=0.08)
+
+    found = gate(replay(SERVED), replay(replace(SERVED, **changes)))
+    assert found.verdict.exit_code == code
+    assert all("line 2" in each.new.message for each in found.regressions)
+
+
 def test_rounds_go_on_while_only_new_has_spikes():
     assert wants_another_round(cost([1] * 12), cost([1, 1, 100] * 4))
-    assert not wants_another_round(cost([1, 3, 1] * 4), cost([3, 1, 1] * 4))
+    assert not wants_another_round(cost([1, 3, 1] * 30), cost([3, 1, 1] * 30))
     assert not wants_another_round(cost([1] * 4), cost([1] * 4))
 
 

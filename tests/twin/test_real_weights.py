@@ -46,7 +46,8 @@ def test_saved_report_tells_harmless_flags_from_harmful_ones(gate, tmp_path):
     assert (done.returncode, record["coverage"]["models"][0]["ran"]) == (0, ["model"]), done.output
     done, record = gate("old.json", f"{engine} --rope-freq-base 10 --chat-template gemma", *selection)
     odds = {f"model/odds_on_{texts}_are_as_before" for texts in ("short_texts", "a_long_text", "your_texts")}
-    assert (done.returncode, blocking(record)) == (1, {*odds, "model/prompt_is_as_before"}), done.output
+    deep = "model/odds_deep_in_the_context_are_as_before"
+    assert (done.returncode, blocking(record)) == (1, {*odds, deep, "model/prompt_is_as_before"}), done.output
 
 
 def test_sides_take_turns_and_a_lost_cache_blocks(gate):
@@ -54,8 +55,9 @@ def test_sides_take_turns_and_a_lost_cache_blocks(gate):
     done, record = gate(engine, f"{engine} --no-cache-prompt", "--suite=speed", "--speed-tolerance=10000")
     assert blocking(record) == {"speed/repeated_prompt_is_served_from_the_cache"}, done.output
     costs = [each["measured"] for side in record["reports"].values() for each in side["results"] if each["measured"]]
-    assert len(costs) == 8 and len({each["alternation"] for each in costs}) == 1
-    assert all(len(each["samples"]) >= 4 for each in costs)
+    assert len(costs) == 14 and len({each["alternation"] for each in costs}) == 1
+    assert all(len(each["samples"]) >= 4 for each in costs if each["subject"] != "memory-after-use")
+    assert all(len(each["cpu"]) >= 10 for each in costs if each["subject"] in ("prompt", "generation", "depth"))
 
 
 def test_embedding_model_is_held_to_its_vectors(gate, tmp_path):

@@ -16,7 +16,7 @@ from sayback.errors import UsageError, suggestion
 from sayback.files import replacing, write_atomically
 from sayback.launches import VARIANTS
 from sayback.models.derived.files import DerivedFiles
-from sayback.models.derived.spec import DerivedSpec, derived_of
+from sayback.models.derived.spec import DerivedSpec, ProjectorSpec, derived_of
 from sayback.models.ref import Model
 from sayback.models.spec import Spec
 from sayback.models.store import ModelStore, build_with, cached_twin_path, ref_in_report
@@ -105,7 +105,7 @@ def _model(report: Report, result: Result, specs: Mapping[str, Spec], source: tu
     ref = ref_in_report(result.model)
     if result.suite == SETUP:
         return {}
-    if ref.kind is DerivedSpec or isinstance(specs.get(ref.name), DerivedSpec):
+    if ref.kind in (DerivedSpec, ProjectorSpec) or isinstance(specs.get(ref.name), DerivedSpec):
         return _derived_files(report, result, source)
     if ref.kind:
         return _twin_files(report, result, source) if ref.kind is TwinSpec else {}
@@ -121,7 +121,8 @@ def _model(report: Report, result: Result, specs: Mapping[str, Spec], source: tu
         return {}
     with tempfile.TemporaryDirectory() as folder:
         model = replace(build_with(ref.launches, spec, Path(folder)), name=result.model)
-        files = {path.name: path.read_bytes() for path in (model.path, *model.companions.values())}
+        paths = [model.path, *sorted(path for path in Path(folder).rglob("*") if path.is_file())]
+        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in dict.fromkeys(paths)}
     if ollama.modelfile_name(model) in result.launch or (
         not result.launch and ollama.model_name(model) in result.repro
     ):
@@ -132,10 +133,12 @@ def _model(report: Report, result: Result, specs: Mapping[str, Spec], source: tu
 def source_of(report: Report, result: Result, given: tuple[str, ...]) -> tuple[str, ...]:
     """The values of --for that give the run's twin or miniature: those given now, or else the run's if they do."""
     ref = ref_in_report(result.model)
-    if ref.kind not in (TwinSpec, DerivedSpec):
+    if ref.kind not in (TwinSpec, DerivedSpec, ProjectorSpec):
         return ()
 
     def made_for(model: UserModel) -> Spec:
+        if ref.kind is ProjectorSpec and model.projector:
+            return derived_of(model, ProjectorSpec)
         if ref.kind is TwinSpec or not model.lists_tensors:
             return twin_of(model)
         return derived_of(model).in_variant(next((each for each in ref.launches if each in VARIANTS), None), {})
@@ -208,6 +211,7 @@ def save(files: Mapping[str, bytes], path: Path) -> None:
     with replacing(path) as draft:
         draft.mkdir()
         for name, data in files.items():
+            (draft / name).parent.mkdir(exist_ok=True)
             (draft / name).write_bytes(data)
             (draft / name).chmod(_mode(name))
 

@@ -16,7 +16,7 @@ from sayback.errors import BadCheck, suggestion
 from sayback.exchange import CHAT, GENERATION, Api, Route
 from sayback.features import FEATURE_NAMES, OPENAI_FIELDS, Feature
 from sayback.launches import Launch
-from sayback.models.derived.spec import DerivedSpec
+from sayback.models.derived.spec import DerivedSpec, ProjectorSpec
 from sayback.models.encoder import RERANKER
 from sayback.models.miniatures.design import F32
 from sayback.models.miniatures.spec import PREFIX, MiniatureSpec
@@ -262,6 +262,8 @@ def _derived_models(function: Function, settings: Settings) -> list[ModelRef]:
     for model in user_models(settings.for_models):
         if model.lists_tensors and (model.architecture == "clip") == (suite == VISION):
             refs.append(ModelRef(model.name, DerivedSpec))
+        if model.deployment.projector and suite == VISION:
+            refs.append(ModelRef(model.name, ProjectorSpec))
     return [replace(ref, launches=launches) for ref in refs for launches in ways]
 
 

@@ -23,6 +23,7 @@ from sayback.errors import (
 )
 from sayback.exchange import repro_of
 from sayback.models.real import RealSpec
+from sayback.policy import replay
 from sayback.redaction import redact_own
 from sayback.results.harm import inferred_harm
 from sayback.results.measurements import Caveat, Measurement
@@ -36,6 +37,7 @@ def passed(case: Case, value: object, session: Session) -> Result:
     if isinstance(value, Measurement):
         text = kept(value.text, mask=mask_for(session.log.exchanges))
         result = case.result("pass", observed="measured", measured=replace(value, text=text))
+        result = replace(result, caveat="; ".join(replay.limits_of(value)))
         return _with_commands(result, session) if value.kind == "logits" else result
     if isinstance(value, Caveat):
         return case.result("pass", caveat=value.text)

@@ -9,6 +9,7 @@ from typing import Any
 
 from sayback.errors import Declined, UsageError
 from sayback.files import read_json, read_text
+from sayback.models.deployment import Deployment
 
 _OLLAMA_NAME = re.compile(r"(?:(?:([\w][\w.:-]*)/)?([\w][\w.-]*)/)?([\w][\w.-]*)(?::([\w][\w.-]*))?")
 _LAYER = "application/vnd.ollama.image."
@@ -44,8 +45,8 @@ def stores() -> list[Path]:
     return [Path.home() / ".ollama" / "models", _OF_THE_SERVICE]
 
 
-def stored_model(name: str) -> tuple[Path, OllamaRecipe] | None:
-    """The GGUF file and the recipe of a model such as `qwen3:8b`, if a store has it."""
+def stored_model(name: str) -> tuple[Path, OllamaRecipe, Deployment] | None:
+    """The GGUF file, the recipe and the deployment of a model such as `qwen3:8b`, if a store has it."""
     parts = _OLLAMA_NAME.fullmatch(name)
     if not parts:
         return None
@@ -59,7 +60,7 @@ def stored_model(name: str) -> tuple[Path, OllamaRecipe] | None:
     return None
 
 
-def _read_manifest(store: Path, manifest: Any) -> tuple[Path, OllamaRecipe]:
+def _read_manifest(store: Path, manifest: Any) -> tuple[Path, OllamaRecipe, Deployment]:
     def blob(layer: Any) -> Path:
         if not re.fullmatch(r"sha256:[0-9a-f]{64}", layer["digest"]):
             raise LookupError
@@ -74,4 +75,6 @@ def _read_manifest(store: Path, manifest: Any) -> tuple[Path, OllamaRecipe]:
         parser=config.get("parser", ""),
         stops=tuple(map(str, parameters.get("stop") or ())),
     )
-    return layers["model"], recipe
+    context = int(parameters.get("num_ctx") or 0)
+    deployment = Deployment(projector=layers.get("projector"), adapter=layers.get("adapter"), context=max(context, 0))
+    return layers["model"], recipe, deployment

@@ -1,12 +1,15 @@
 """A user's own weights, as a model that a target can load: for --for, for --any-model and for `golden`."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from sayback.errors import Declined, Inapplicable, NotRun, UsageError
-from sayback.models.gguf_header import Header
+from sayback.launches import Launch
+from sayback.models.deployment import Deployment, context_in
+from sayback.models.gguf_header import Header, read_header
 from sayback.models.ollama_store import OllamaRecipe
 from sayback.models.ref import Model, ModelRef
 from sayback.models.spec import Purpose, Spec
@@ -27,12 +30,14 @@ class RealSpec(Spec):
     header: Header = field(repr=False)
     recipe: OllamaRecipe | None
     context: int
+    deployment: Deployment = field(default_factory=Deployment)
 
     @cached_property
     def fingerprint(self) -> str:
         """From the keys and samples of the weights, because a large file takes minutes to read."""
         digest = hashlib.sha256(repr(self.recipe).encode(errors="replace") + b"".join(self.header.encoded.values()))
-        for path in self.header.parts:
+        digest.update(ascii(self.deployment.args).encode() if self.deployment.args else b"")
+        for path in (*self.header.parts, *self.deployment.companions.values()):
             size = path.stat().st_size
             with path.open("rb") as file:
                 for place in range(0, size, size // _SAMPLES + 1):
@@ -49,7 +54,8 @@ class RealEncoderSpec(RealSpec):
     purpose = Purpose.EMBED
 
 
-def real_model(model: UserModel) -> Model:
+def real_model(model: UserModel, ref: ModelRef, flags: str) -> Model:
+    """`flags` are those of the target, which may name a context."""
     header = model.header
     if model.trouble:
         raise Declined(model.trouble)
@@ -62,8 +68,21 @@ def real_model(model: UserModel) -> Model:
     if not header.has_weights:
         raise Inapplicable("the file holds no weights, or not all")
     kind = RealEncoderSpec if model.embeds else RealSpec
-    spec = kind(str(ModelRef(model.name, RealSpec)), model.name, header, model.recipe, context_for(header))
-    return Model.of(spec, header.path)
+    given = context_in([flags, *model.deployment.args])
+    context = header.context if given == 0 else given or model.deployment.context
+    spec = kind(str(ref.plain), model.name, header, model.recipe, context or context_for(header), model.deployment)
+    companions = _with_weights(model.deployment.companions)
+    if Launch.NO_ADAPTER in ref.launches:
+        companions.pop(Launch.ADAPTER, None)
+    return replace(Model.of(spec, header.path), name=str(ref), launches=tuple(companions), companions=companions)
+
+
+def _with_weights(files: Mapping[Launch, Path]) -> dict[Launch, Path]:
+    """Running without one would judge another deployment than the user's."""
+    for launch, path in files.items():
+        if not read_header(path).has_weights:
+            raise Declined(f"its {launch.value}, {path.name}, holds no weights")
+    return dict(files)
 
 
 def stand_in(settings: Settings, *, embeds: bool, from_file: bool, context: int = 0) -> Model:

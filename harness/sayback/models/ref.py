@@ -54,6 +54,7 @@ class Model:
     spec: Spec | None = None
     launches: tuple[Launch, ...] = ()  # a target that starts the engine so says that in `Engine.launches`
     companions: Mapping[Launch, Path] = field(default_factory=dict, hash=False)  # the files that those take
+    args: tuple[str, ...] = ()  # the user's own flags for the model that this one is, or stands for
 
     @classmethod
     def of(cls, spec: Spec, path: Path) -> "Model":

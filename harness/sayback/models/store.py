@@ -12,7 +12,7 @@ from sayback.launches import SHORT_CONTEXT, Launch
 from sayback.models import gguf_file
 from sayback.models.derived import catalogue
 from sayback.models.derived.files import DerivedFiles
-from sayback.models.derived.spec import DerivedSpec, derived_of
+from sayback.models.derived.spec import DerivedSpec, ProjectorSpec, derived_of
 from sayback.models.echo import EchoSpec, LastIdSpec
 from sayback.models.encoder import RERANKER, EncoderSpec, RerankerSpec
 from sayback.models.miniatures import adapter, agreed, projector, table
@@ -26,6 +26,7 @@ from sayback.models.user_model import UserModel, user_models
 from sayback.paths import cache_folder
 from sayback.settings import Settings
 
+LONG_ECHO = "echo-long"
 # The wrong draft says each of a pair for the other. They are common in scripts, so drafts break off at every place.
 MISTAKES = ((b"e", b"o"), (b"1", b"2"), (b"S", b"x"), (b" two", b"OP"))
 
@@ -36,14 +37,14 @@ class ModelKind:
 
     spec: type[Spec]
     opt_in: Callable[[], Iterable[Spec]] | None = None  # the shipped ones, which only the opt-in suites use
-    made_for: Callable[[UserModel, Path], Model] | None = None  # takes a model of --for, and a scratch folder
+    made_for: Callable[[UserModel, ModelRef, "ModelStore"], Model] | None = None  # takes a model of --for
 
 
 def cached_twin_path(name: str, fingerprint: str) -> Path:
     return cache_folder() / "twins" / fingerprint / f"{name}.gguf"
 
 
-def _twin(model: UserModel, scratch: Path) -> Model:
+def _twin(model: UserModel, ref: ModelRef, store: "ModelStore") -> Model:
     """Where the cache cannot be written, the file lasts for this run."""
     if model.trouble:
         raise Declined(model.trouble)
@@ -60,22 +61,28 @@ def _twin(model: UserModel, scratch: Path) -> Model:
     try:
         return build(spec, path)
     except UsageError:
-        return build(spec, scratch / path.name)
+        return build(spec, store.scratch / path.name)
 
 
-def _derived(model: UserModel, scratch: Path) -> Model:
-    return Model.of(derived_of(model), scratch)
+def _derived(model: UserModel, ref: ModelRef, store: "ModelStore") -> Model:
+    return store.derived.model(derived_of(model, ProjectorSpec if ref.kind is ProjectorSpec else DerivedSpec), ref)
+
+
+def _long_echo() -> list[Spec]:
+    return [replace(read_spec(ECHO.name, {EchoSpec.kind: EchoSpec}), name=LONG_ECHO, context=32768)]
 
 
 KINDS = (
     ModelKind(EchoSpec),
+    ModelKind(EchoSpec, opt_in=_long_echo),
     ModelKind(LastIdSpec),
     ModelKind(EncoderSpec),
     ModelKind(RerankerSpec, opt_in=lambda: [RerankerSpec(name=RERANKER)]),
     ModelKind(MiniatureSpec, opt_in=lambda: table.shipped().values()),
     ModelKind(DerivedSpec, opt_in=lambda: catalogue.shipped().values(), made_for=_derived),
+    ModelKind(ProjectorSpec, made_for=_derived),
     ModelKind(TwinSpec, made_for=_twin),
-    ModelKind(RealSpec, made_for=lambda model, scratch: real_model(model)),
+    ModelKind(RealSpec, made_for=lambda model, ref, store: real_model(model, ref, store.flags)),
 )
 _MADE_FOR = {kind.spec: kind.made_for for kind in KINDS if kind.made_for}
 
@@ -85,7 +92,8 @@ class ModelStore:
 
     def __init__(self, settings: Settings, scratch: Path, *, from_files: bool = False, context: int = 0) -> None:
         self.fixtures = specs_with(settings.fixtures)
-        self._settings, self._scratch = settings, scratch
+        self._settings, self.scratch = settings, scratch
+        self.flags: str = f"{settings.target} {settings.engine_args}"
         self._from_files, self._context = from_files, context
         self.derived = DerivedFiles(scratch)
 
@@ -94,19 +102,18 @@ class ModelStore:
         if self._settings.any_model:
             return stand_in(self._settings, embeds=ref == ENCODER, from_file=self._from_files, context=self._context)
         if ref.kind:
-            model = self._made_for(ref, ref.kind)
-            return self.derived.model(model.spec, ref) if isinstance(model.spec, DerivedSpec) else model
+            return self._made_for(ref, ref.kind)
         if ref.name not in self.fixtures:
             raise NotRun(f"there is no fixture named {str(ref)!r}", "Give its spec with --fixture.")
         spec = self.fixtures[ref.name]
         if isinstance(spec, DerivedSpec):
             return self.derived.model(spec, ref)
-        return replace(build_with(ref.launches, spec, self._scratch), name=str(ref))
+        return replace(build_with(ref.launches, spec, self.scratch), name=str(ref))
 
     def _made_for(self, ref: ModelRef, kind: type[Spec]) -> Model:
         for model in user_models(self._settings.for_models):
             if model.name == ref.name:
-                return _MADE_FOR[kind](model, self._scratch)
+                return replace(_MADE_FOR[kind](model, ref, self), args=model.deployment.args)
         raise NotRun("this suite is about a model of your own", "Name one with --for MODEL")
 
 
@@ -178,11 +185,20 @@ def build_with(launches: Sequence[Launch], spec: Spec, folder: Path) -> Model:
 def _companions_of(launches: Sequence[Launch], spec: Spec, path: Path) -> dict[Launch, Path]:
     """The files that launches take: a draft, an adapter or a projector. They are written beside the model's own."""
     companions = {Launch.DRAFT: path} if Launch.DRAFT in launches else {}
+    if Launch.ROUTER in launches and isinstance(spec, EchoSpec):
+        companions[Launch.ROUTER] = folder = path.with_name(f"{spec.name}.router")
+        for ending, sibling in siblings_of(spec).items():
+            build(sibling, folder / f"{ModelRef(spec.name, launches=tuple(launches))}{ending}.gguf")
     for launch in launches:
         if launch in _WRITERS:
             companions[launch] = path.with_name(f"{spec.name}.{launch.value}.gguf")
             _WRITERS[launch](companions[launch], spec)
     return companions
+
+
+def siblings_of(spec: EchoSpec) -> dict[str, EchoSpec]:
+    """The models behind a router, by the end of their names. They differ only in the fingerprints that they say."""
+    return {"": spec} | {f"-{number}": replace(spec, context=spec.context + number) for number in (2, 3)}
 
 
 def _write_wrong_draft(path: Path, spec: Spec) -> None:

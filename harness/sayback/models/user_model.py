@@ -8,15 +8,17 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from sayback.config import ModelTable, read_config
 from sayback.errors import UsageError, suggestion
 from sayback.files import read_text
+from sayback.models.deployment import Deployment
 from sayback.models.gguf_header import PART, Header, model_stem, read_header
 from sayback.models.ollama_store import OllamaRecipe, stored_model
 from sayback.models.remote import MOST_TEMPLATE_BYTES, TEMPLATE_SUFFIXES, local_source
@@ -24,6 +26,7 @@ from sayback.models.remote import MOST_TEMPLATE_BYTES, TEMPLATE_SUFFIXES, local_
 TWIN_SUITES, MODEL, SPEED = ("template", "tokenizer"), "model", "speed"
 FOR_SUITES = (*TWIN_SUITES, MODEL, SPEED)
 RECIPE_KEY = "sayback.ollama"  # in a saved header: the recipe that the model had in Ollama's store, as JSON
+_BESIDE = ("projector", "draft", "adapter", "requests")
 _FORMS = (
     "--for takes a GGUF file, a Hugging Face folder, a .jinja file, a folder of those, a URL, hf://OWNER/REPO/FILE, "
     "or a name from sayback.toml or `ollama list`."
@@ -42,6 +45,7 @@ class UserModel:
     texts: str = ""  # its own file, in place of --texts
     is_named: bool = True  # False if it is there only because the file of settings lists it
     trouble: str = ""  # why it cannot be read. One odd model does not stop the others
+    deployment: Deployment = field(default_factory=Deployment)
 
     @property
     def architecture(self) -> str:
@@ -78,7 +82,14 @@ class UserModel:
         own = list(self.header.parts) if self.header else [self.path]
         if self.path.is_dir():
             own += [*self.path.glob("*"), *self.path.glob("*/*.jinja")]
-        return own + [Path(name) for name in (self.template, self.texts) if name]
+        return own + [Path(name) for name in (self.template, self.texts) if name] + self.deployment.files
+
+    @property
+    def projector(self) -> "UserModel | None":
+        """Its own, or itself if it is one."""
+        if self.architecture == "clip":
+            return self
+        return user_model(str(self.deployment.projector)) if self.deployment.projector else None
 
 
 def user_models(names: Sequence[str]) -> list[UserModel]:
@@ -102,7 +113,9 @@ def user_models(names: Sequence[str]) -> list[UserModel]:
 
 def _are_one(first: UserModel, second: UserModel) -> bool:
     is_one_file = first.path.exists() and second.path.exists() and first.path.samefile(second.path)
-    return is_one_file and (first.recipe, first.template) == (second.recipe, second.template)
+    return is_one_file and all(
+        getattr(first, key) == getattr(second, key) for key in ("recipe", "template", "deployment")
+    )
 
 
 def user_model(given: str) -> UserModel:
@@ -155,7 +168,19 @@ def _version_of(template: str) -> object:
 @cache
 def _as_listed(model: UserModel, name: str, table: ModelTable, is_named: bool, version: object) -> UserModel:
     template = Path(table.template).absolute() if table.template else None
-    return replace(model, name=name, template=template, texts=table.texts, is_named=is_named)
+    files: dict[str, Any] = {key: _beside(table, key) for key in _BESIDE if getattr(table, key)}
+    deployment = replace(model.deployment, args=tuple(table.args), **files)
+    return replace(model, name=name, template=template, texts=table.texts, is_named=is_named, deployment=deployment)
+
+
+def _beside(table: ModelTable, key: str) -> Path:
+    """The file, once it is known to be what the key says."""
+    path = Path(getattr(table, key)).absolute()
+    if not path.is_file():
+        raise UsageError(f"its {key}, {getattr(table, key)}, is no file")
+    if key != "requests" and (read_header(path).architecture == "clip") != (key == "projector"):
+        raise UsageError(f"its {key}, {getattr(table, key)}, is another kind of GGUF file")
+    return path
 
 
 def _in_folder(folder: Path) -> list[UserModel]:
@@ -209,9 +234,9 @@ def _recipe_in(header: Header) -> OllamaRecipe | None:
 
 
 @cache
-def _stored(name: str, blob: Path, recipe: OllamaRecipe) -> UserModel:
+def _stored(name: str, blob: Path, recipe: OllamaRecipe, deployment: Deployment) -> UserModel:
     """A blob is named by its content, and so never changes."""
-    return UserModel(name, blob, read_header(blob), recipe)
+    return UserModel(name, blob, read_header(blob), recipe, deployment=deployment)
 
 
 @cache

@@ -1,5 +1,6 @@
 """Holding what NEW measured on the real weights against what OLD did. Where it is too far off, NEW's result fails."""
 
+import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,15 +8,14 @@ from typing import Any
 
 from sayback.errors import Harm
 from sayback.models.store import ref_in_report
-from sayback.policy import costs
+from sayback.policy import costs, replay
 from sayback.policy.answers import TextDistance, limit_for, overall, text_distances
 from sayback.results.divergence import Example, LogitDivergence, Stretch
 from sayback.results.measurements import MARGIN, Measurement, distance
 from sayback.results.record import Outcome, Report, Result
-from sayback.text import shared_start, some
+from sayback.text import numbered, shared_start
 
 _BEFORE, _AFTER = 30, 90  # characters that are shown around a difference
-_MOST_NAMED = 10
 _NOISE_SAMPLES = 3  # the noise is a median over at least about so many prefixes
 
 
@@ -64,7 +64,7 @@ def compare_measurements(old: Report, new: Report) -> tuple[Report, Report]:
 
 def is_comparable(old: Measurement, new: Measurement) -> bool:
     def shape(each: Measurement) -> object:
-        return each.kind, each.subject, len(each.odds), len(each.vectors)
+        return each.kind, each.subject, len(each.odds), len(each.vectors), len(each.lines)
 
     return shape(old) == shape(new)
 
@@ -97,21 +97,23 @@ def _prompt(old: Measurement, new: Measurement) -> Ruling:
     return _Unknown("OLD and NEW tell nothing of their prompts that could be compared")
 
 
-def _odds(old: Measurement, new: Measurement) -> Ruling:
-    """Each text, then each prefix, and then all prefixes together."""
+def _odds(old: Measurement, new: Measurement, noun: str = "text", slack: float = 1.0) -> Ruling:
+    """Each text, then each prefix, and then all prefixes together. `slack` widens the limits of the first two."""
     texts = text_distances(old, new)
     if worse := _refuses_more(old, new):
         return worse
     if not texts:
         return _Unknown("OLD gave no logprobs for these texts")
-    if far := [text for text in texts if text.typical > limit_for(old, len(text.all))]:
+    if far := [text for text in texts if text.typical > slack * limit_for(old, len(text.all))]:
         worst = max(far, key=lambda text: text.typical)
-        return _too_far(f"on {_named(far)}", worst.typical, limit_for(old, len(worst.all)))
-    if far := [text for text in texts if text.largest > limit_for(old, 1)]:
-        return _too_far(f"at a prefix of {_named(far)}", max(text.largest for text in far), limit_for(old, 1))
+        return _too_far(f"on {_named(far, noun)}", worst.typical, slack * limit_for(old, len(worst.all)))
+    if far := [text for text in texts if text.largest > slack * limit_for(old, 1)]:
+        return _too_far(
+            f"at a prefix of {_named(far, noun)}", max(text.largest for text in far), slack * limit_for(old, 1)
+        )
     limit = limit_for(old, sum(len(text.all) for text in texts))
     if overall(texts) > limit:
-        return _too_far("over all texts", overall(texts), limit)
+        return _too_far(f"over all {noun}s", overall(texts), limit)
     return _disagrees_with_itself(old, new, limit_for(old, _NOISE_SAMPLES))
 
 
@@ -145,8 +147,31 @@ def _vectors(old: Measurement, new: Measurement) -> Ruling:
     return _Worse(message, f"each element within {old.limit:.1e} of OLD's", f"an error of {largest:.1e}")
 
 
-def _named(texts: Sequence[TextDistance]) -> str:
-    return f"{'text' if len(texts) == 1 else 'texts'} {some([str(text.number) for text in texts], _MOST_NAMED)}"
+def _named(texts: Sequence[TextDistance], noun: str = "text") -> str:
+    return numbered(noun, [text.number for text in texts])
+
+
+def _replay(old: Measurement, new: Measurement) -> Ruling:
+    def where(pairs: Sequence[replay.Pair]) -> str:
+        return f"on {numbered('line', [before.line for before, _ in pairs])}"
+
+    if pairs := replay.lines_where(old, new, replay.is_unserved):
+        after = pairs[0][1]
+        return _Worse(where(pairs), "a reply, as on OLD", after.problem or f"it {after.skipped}", Harm.SERVER_ERROR)
+    if pairs := replay.lines_where(old, new, replay.has_another_prompt):
+        before, after = pairs[0]
+        return _Worse(
+            where(pairs), f"OLD's prompt, of {before.tokens} tokens", f"another prompt, of {after.tokens} tokens"
+        )
+    if pairs := replay.lines_where(old, new, replay.has_other_calls):
+        return _Worse(where(pairs), "the calls that OLD parsed from the same tokens", "other calls, or none")
+    if pairs := replay.lines_where(old, new, replay.has_lost_its_logprobs):
+        return _Worse(where(pairs), "logprobs, as on OLD", "no logprobs", Harm.IGNORED)
+    if not replay.lines_where(old, new, lambda before, after: True):
+        return _Unknown("OLD serves none of the requests")
+    along = replay.along_the_same_tokens(old, new)
+    slack = 1 + math.log10(len(old.lines)) / 4  # the more lines there are, the further chance throws the worst
+    return _odds(*along, noun="line", slack=slack) if along[0].odds else None
 
 
 def _logits(old: Measurement, new: Measurement) -> Ruling:
@@ -203,11 +228,15 @@ def _cost(old: Measurement, new: Measurement) -> Ruling:
         seen += f", but up to {cost.shown(max(new.samples))} in {spikes} of {len(new.samples)} rounds"
     if costs.is_worse(old, new):
         largest = f"up to {max(new.samples) / max(old.samples):.1f} times OLD's worst"
-        observed = str(ratio) if ratio and ratio.is_worse else largest
+        observed = str(ratio) if ratio and ratio.value > ratio.allowed else largest
+        if cost.is_steady:
+            observed = f"{new.samples[0] / old.samples[0]:.2f} times OLD's"
         return _Worse(seen, f"at most {costs.allowed_ratio(old, new):.2f} times OLD's", observed, Harm.SHAPE)
     if costs.is_fine(old, new):
         return None
-    if ratio:
+    if cost.is_steady:
+        why = "the sides had time for different numbers of prompts; raise --time-budget"
+    elif ratio:
         why = f"this machine is too noisy to tell: the {cost.title} is {ratio}"
     elif costs.took_turns(old, new):
         why = f"fewer than {costs.FEWEST_ROUNDS} rounds were finished; if neither side failed, raise --time-budget"
@@ -221,6 +250,7 @@ _RULES: dict[str, Callable[[Measurement, Measurement], Ruling]] = {
     "odds": _odds,
     "vectors": _vectors,
     "logits": _logits,
+    "replay": _replay,
     "cache": _cache,
     "reply": _reply,
     "cost": _cost,

@@ -116,6 +116,8 @@ def _sentence(result: Result, opening: str) -> str:
         return f"No longer judged, since {result.message}: {claim}"
     if result.outcome in FAILED and result.measured and result.measured.kind == "cost":
         return f"{result.message[:1].upper()}{result.message[1:]}."
+    if result.outcome in FAILED and result.measured and result.measured.kind == "replay":
+        return f"Its requests fare otherwise, {result.message.partition(';')[0]}: {result.observed}."
     if result.outcome in FAILED and result.measured and result.measured.kind == "logits":
         return f"Its miniature computes other logits, which may be a fix: {result.observed}."
     return f"{opening}: {claim}"

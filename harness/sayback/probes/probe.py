@@ -131,6 +131,13 @@ class Probe:
         with client.on_one_connection() as kept:
             yield replace(self, kept=kept)
 
+    def patient(self: C, times: float) -> C:
+        """The same, with so many times the usual time for a reply."""
+        client = self.client
+        if not isinstance(client, HttpClient):
+            raise self._lacking(Feature.HTTP)
+        return replace(self, kept=replace(client, timeout=times * client.timeout))
+
     def in_version(self: C, dialect: Dialect) -> C:
         """The same, in one version of its API."""
         client = self.session.engine(self.model).client
@@ -154,7 +161,7 @@ class Probe:
 
     def together(self, requests: Sequence[Request]) -> list[Reply]:
         """`attempt` for several requests that are all under way at once. A reply that was cut off is returned too."""
-        client = self.client
+        client = self.kept or self.client
         with ThreadPoolExecutor(len(requests)) as pool:
             sent = [pool.submit(client.send, self._expressible(request)) for request in requests]
         replies = []

@@ -7,6 +7,7 @@ from sayback.errors import Failure, Harm
 from sayback.exchange import Reply
 
 Tool = dict[str, Any]
+_TEXT = {"type": "string"}
 
 
 def tool(name: str, description: str = "", **properties: Any) -> Tool:
@@ -50,3 +51,23 @@ def expect_calls(reply: Reply, *calls: tuple[str, object], text: str = "") -> No
     expected, observed = {"calls": list(calls), "text": text}, {"calls": calls_in(reply), "text": reply.text.strip()}
     if observed != expected:
         raise Failure(expected=expected, observed=observed, harm=Harm.TEXT, reply=reply)
+
+
+def agents_tools(count: int) -> list[Tool]:
+    """As a coding agent sends them: each has about 500 bytes, a list of objects, and required and optional keys."""
+    edit = {
+        "type": "object",
+        "properties": {"old": _TEXT, "new": _TEXT, "all": {"type": "boolean"}},
+        "required": ["old"],
+    }
+    tools = []
+    for number in range(count):
+        properties = {
+            "path": {**_TEXT, "description": f"The file that step {number} works on."},
+            "edits": {"type": "array", "items": edit},
+            "mode": {"type": "string", "enum": ["read", "write"]},
+            "limit": {"type": "integer", "minimum": 0, "maximum": 60_000},
+        }
+        tools.append(tool(f"step_{number}", f'Does step {number}.\n- Use "it" once.', **properties))
+        tools[-1]["function"]["parameters"]["required"] = ["path"]
+    return tools

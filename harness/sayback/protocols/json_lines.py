@@ -40,8 +40,10 @@ def load_message(model: Model, path: str) -> Message:
     load: dict[str, Any] = {"name": model.name, "path": path, "embeddings": model.embeds, "context": model.context}
     if is_real(model):
         load["own_threads"] = True
-    if model.launches:  # the file that one takes lies beside the model's
+    if model.launches:
         files = {launch: str(Path(path).with_name(file.name)) for launch, file in model.companions.items()}
+        if is_real(model):  # those of a fixture lie beside it
+            files = {launch: str(file) for launch, file in model.companions.items()}
         load["launches"] = {launch.value: files.get(launch, "") for launch in model.launches}
     return {"load": load}
 

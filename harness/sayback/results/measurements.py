@@ -7,11 +7,28 @@ from dataclasses import dataclass
 from typing import Literal
 
 Odds = Mapping[str, float]  # the logprobs of the likeliest next tokens
-Kind = Literal["prompt", "odds", "vectors", "reply", "cost", "cache", "device", "logits"]
+Kind = Literal["prompt", "odds", "vectors", "reply", "cost", "cache", "device", "logits", "replay"]
 PARTIAL = "\0"  # starts the name of a token that is no whole text
 NOTHING_IN_COMMON = 2.0
 MARGIN = 2.5  # times the noise
 _MOST_NOISE = 3  # times the floor. A broken engine is noisy too, and must not widen its own limit without bound
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """What became of one of the user's requests. It holds no word of theirs."""
+
+    line: int
+    skipped: str = ""  # why it was not sent
+    problem: str = ""  # why it was not served, such as "HTTP 400"
+    is_error: bool = False  # and that was no refusal
+    fault: str = ""  # "crash" or "hang"
+    prompt: str = ""  # a hash, if the engine shows it
+    tokens: int | None = None  # of the prompt
+    path: tuple[str, ...] = ()  # a hash of each token of the reply, if the engine gives logprobs
+    odds: tuple[Odds, ...] = ()  # at the first of those
+    calls: str = ""  # a hash, if there are any
+    is_whole: bool = False  # the reply was not cut at its limit
 
 
 @dataclass(frozen=True)
@@ -29,6 +46,8 @@ class Measurement:
     tolerance: float = 0.0  # by how much a cost may grow, such as 0.2
     texts: tuple[int, ...] = ()  # the number of the text of each of the odds or vectors
     too_long: tuple[int, ...] = ()  # the numbers of the texts that do not fit the context
+    lines: tuple[Replayed, ...] = ()
+    cpu: tuple[float, ...] = ()  # beside each of the samples of a cost, the same in the engine's CPU time
 
     @property
     def limit(self) -> float:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sayback.checks.judge import Suspicions
 from sayback.errors import NoMiniature, NotRun, NoVerdict
-from sayback.models.derived.spec import DerivedSpec
+from sayback.models.derived.spec import DerivedSpec, ProjectorSpec
 from sayback.models.real import RealSpec
 from sayback.models.ref import ModelRef
 from sayback.models.store import ModelStore, ref_in_report
@@ -17,6 +17,7 @@ from sayback.policy.comparison import Comparison
 from sayback.policy.gate import compare, concluded, contrasted
 from sayback.policy.known import load_known
 from sayback.policy.reruns import confirmed
+from sayback.probes.weights import requests
 from sayback.probes.weights.texts import digest, own_texts
 from sayback.results.ids import matches
 from sayback.results.plan import Line, Plan, merged_plan
@@ -130,17 +131,22 @@ def _check_inputs(saved: Report, models: Sequence[UserModel], settings: Settings
     """No engine is going to see these models and texts, so the report must have been made of them."""
     store, hint = ModelStore(replace(settings, any_model=False), reaper.scratch()), "Give NEW as a target."
     for model in models:
-        for ref in (ModelRef(model.name, kind) for kind in (TwinSpec, RealSpec, DerivedSpec)):
+        for ref in (ModelRef(model.name, kind) for kind in (TwinSpec, RealSpec, DerivedSpec, ProjectorSpec)):
             with suppress(NotRun, NoMiniature):
                 spec = store.model(ref).spec if str(ref) in saved.fixtures else None
                 if spec and spec.fingerprint != saved.fixtures[str(ref)]:
                     raise NoVerdict(f"NEW's report was made with another file for {model.name}", hint)
+    replayed = {each.model: each.measured.subject for each in saved.results if each.measured and each.measured.lines}
+    for model in models:
+        subject = replayed.get(str(ModelRef(model.name, RealSpec)))
+        if (file := model.deployment.requests) and subject and subject != requests.digest(file):
+            raise NoVerdict(f"NEW's report was made with other requests for {model.name}", hint)
     of_a_model = {str(ModelRef(model.name, RealSpec)): model.texts for model in models if model.texts}
     subjects = defaultdict(set)  # by the file of texts that they should have come from
     for result in saved.results:
         if (
             result.measured
-            and result.measured.kind != "logits"
+            and result.measured.kind not in ("logits", "replay")
             and (not of_a_model or ref_in_report(result.model).kind is RealSpec)
         ):
             subjects[of_a_model.get(result.model, settings.texts)].add(result.measured.subject)

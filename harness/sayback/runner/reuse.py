@@ -124,9 +124,7 @@ def _engine_key(target: Resolved) -> str:
                 return ""
             files += _mapped_by(engine.process.popen.pid)
             setup = replace(session.setup, build="")
-        words = re.split(r"[\s=:,'\"]+", " ".join([setup.flags, *setup.variables]))
-        words += [*launch.words(setup.flags), *setup.files, *settings.fixtures]
-        files += [path for path in map(Path, words) if os.path.isfile(path)]  # noqa: PTH113  (a word may be too long)
+        files += _named_in([*launch.words(setup.flags), *setup.variables, *setup.files, *settings.fixtures])
         files += target.golden_files
         options = {name: value for name, value in asdict(settings).items() if name not in _OF_NO_EFFECT}
         return _digest(_contents(files), setup, options, bool(settings.for_models))
@@ -162,11 +160,18 @@ def _mapped_by(pid: int) -> list[Path]:
 
 
 def _model_key(model: UserModel) -> str:
-    beside = [path for path in model.files if not (model.header and path in model.header.parts) and path.is_file()]
-    header = hashlib.sha256(header_bytes(model.header)).hexdigest() if model.header else ""
-    return _digest(
-        header, model.recipe, model.trouble, _contents(beside), model.template and _contents([model.template])
-    )
+    """Of weights, only their header bears on what is kept."""
+    args, projector = model.deployment.args, model.deployment.projector and model.projector
+    headers = [header_bytes(each.header) for each in (model, projector) if each and each.header]
+    weights = [*(model.header.parts if model.header else ()), *model.deployment.files]
+    beside = [path for path in [*model.files, *_named_in(args)] if path not in weights and path.is_file()]
+    about = model.recipe, model.trouble, args, _contents(beside), model.template and _contents([model.template])
+    return _digest([hashlib.sha256(each).hexdigest() for each in headers], about)
+
+
+def _named_in(flags: Sequence[str]) -> list[Path]:
+    words = [*flags, *re.split(r"[\s=:,'\"]+", " ".join(flags))]
+    return [path for path in map(Path, words) if os.path.isfile(path)]  # noqa: PTH113  (a word may be too long)
 
 
 @cache

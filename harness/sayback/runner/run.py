@@ -14,6 +14,7 @@ from sayback.models.store import specs_with
 from sayback.models.user_model import user_models
 from sayback.policy.known import load_known
 from sayback.probes import clients
+from sayback.probes.weights import requests
 from sayback.probes.weights.texts import own_texts
 from sayback.results.merging import merged
 from sayback.results.record import Obstacle, Report, Stopwatch
@@ -125,6 +126,9 @@ class Runner:
         specs_with(target.settings.fixtures)
         for name in filter(None, [target.settings.texts, *(each.texts for each in user_models(selection.for_models))]):
             own_texts(name)
+        for model in user_models(selection.for_models):
+            if model.deployment.requests:
+                requests.check_usable(model.deployment.requests, embeds=model.embeds)
         with contextlib.suppress(NoVerdict):
             target.open().close()
         return Job(target, selection, suspicions=self.suspicions)

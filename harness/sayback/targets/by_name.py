@@ -52,11 +52,11 @@ def is_by_name(target: str) -> bool:
     return bool(_FORM.match(target))
 
 
-def installable(settings: Settings, latest: str = "") -> Installable:
-    """`latest` is what `@latest` has already been found to mean."""
+def installable(settings: Settings, latest: str = "", more: str = "") -> Installable:
+    """`latest` is what `@latest` has already been found to mean. `more` are flags that only some model gets."""
     launch.require_unix()
     first, *flags = launch.words(settings.target)
-    line = " ".join([*flags, settings.engine_args])
+    line = " ".join([*flags, settings.engine_args, more])
     if _CHECKOUT.match(first):
         engine = replace(_commit(first, settings), flags=flags)
         if not settings.build_command and gpu_builds.needs_one(LLAMA_CPP, line):

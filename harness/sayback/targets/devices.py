@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from sayback.results.setup import CPU, Device
@@ -26,6 +26,7 @@ _DESCRIPTIONS = (
     re.compile(r"using device (\S+) \((.*?)\)(?: \([^()]*\))? - \d+ MiB"),
     re.compile(r'"inference compute".* name=(\S+) description="([^"]*)"'),
 )
+_BUFFER = re.compile(r"(\S+) +(model|KV|RS|compute) buffer size = +(\d+\.\d+) MiB")
 _IN_MAIN_MEMORY = re.compile(r"CPU|AMX|BLAS|.*_Host")
 
 
@@ -115,6 +116,15 @@ def device_in(log: str) -> Device | None:
     described = dict(pair for pattern in _DESCRIPTIONS for pair in pattern.findall(log))
     backend = re.sub(r"\d.*", "", gpus[0]).replace("MTL", "Metal")
     return Device(backend, " and ".join(described.get(gpu, gpu) for gpu in gpus), int(offloaded), int(layers))
+
+
+def gpu_memory(log: Iterable[bytes]) -> float:
+    """The bytes of weights, caches and compute buffers on all GPUs. A trial run lists them first, so the last count."""
+    sizes = {}
+    for line in log:
+        if (buffer := _BUFFER.search(line.decode(errors="replace"))) and not _IN_MAIN_MEMORY.match(buffer[1]):
+            sizes[buffer[1], buffer[2]] = float(buffer[3])
+    return sum(sizes.values()) * 2**20
 
 
 def config_files(process: Process) -> tuple[str, ...]:

@@ -30,12 +30,14 @@ class Help:
         return [flag, *values] if self.line(flag) else []
 
 
-def flags_for(launch: Launch, listed: Help, paths: Mapping[Launch, str]) -> list[str]:
-    """`paths` holds the file or folder of each launch that takes one."""
+def flags_for(launch: Launch, listed: Help, paths: Mapping[Launch, str], *, is_real: bool = False) -> list[str]:
+    """`paths` holds the file or folder of each launch that takes one. The user's own draft keeps its length."""
     if launch in (Launch.DRAFT, Launch.WRONG_DRAFT):
         kind = ["--spec-type", "draft-simple"] if "draft-simple" in listed.line("--spec-type") else []
-        length = listed.first("--spec-draft-n-max", "--draft-max")
-        return [listed.first("--model-draft"), paths[launch], length, _LONGEST_DRAFT, *kind]
+        length = [] if is_real else [listed.first("--spec-draft-n-max", "--draft-max"), _LONGEST_DRAFT]
+        return [listed.first("--model-draft"), paths[launch], *length, *kind]
+    if launch is Launch.ROUTER:
+        return [listed.first("--models-dir"), paths[launch], "--models-max", "1"]
     if launch in _TAKES_A_PATH:
         return [listed.first(_TAKES_A_PATH[launch]), paths[launch]]
     return _FLAGS[launch](listed)

@@ -82,7 +82,8 @@ class LlamaServer:
         device = DeviceLog(process)()
         if Launch.CPU in model.launches:
             device = Device()
-        if not device and self._has_gpu and self._added != _TELL_OF_LOADING:
+        tells_nothing = Launch.ROUTER in model.launches  # it has not loaded any model yet
+        if not device and self._has_gpu and self._added != _TELL_OF_LOADING and not tells_nothing:
             self._added = _TELL_OF_LOADING
             return self.load(model)
         if not device and self._has_gpu is False:
@@ -115,8 +116,12 @@ class LlamaServer:
         paths = {each: path.name if shown else str(path) for each, path in model.companions.items()}
         if Launch.SAVED_SLOTS in model.launches:
             paths[Launch.SAVED_SLOTS] = "." if shown else str(reaper.scratch())
-        asked = [flag for each in model.launches for flag in flags_for(each, self._help, paths)]
+        asked = [flag for each in model.launches for flag in flags_for(each, self._help, paths, is_real=is_real(model))]
         serving = serving_flags(model, model.path.name if shown else str(model.path), port)
+        if Launch.ROUTER in model.launches:
+            serving = serving[2:]  # without a model of its own
+        if is_real(model):  # the user's flags say how to use the files
+            serving, asked = [*serving, *asked], []
         flags = without_flash_switch(self._flags, self._help) if Launch.FLASH_OFF in model.launches else self._flags
         return [*self._program, *serving, *self._added, *flags, *self._on_cpu, *asked]
 

@@ -4,7 +4,10 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
+from sayback.errors import Declined, UsageError
+from sayback.models.deployment import CONTEXT_FLAG
 from sayback.models.real import is_real
 from sayback.models.ref import Model
 from sayback.models.user_model import user_models
@@ -23,6 +26,7 @@ _OF_A_MODEL = re.compile(
     r"|lora[\w-]*|control-vector(-[\w-]+)?"
 )
 _OF_ITS_KEYS = re.compile(r"override-kv|(kv-)?overrides|(rope|yarn)[\w-]+|pooling(-type)?")
+_OF_ITS_SIZE = re.compile(rf"{CONTEXT_FLAG}|-ct[kv]|--cache[-_]type[-_][kv]|-np|--parallel")
 _STARTS_A_SETTING = re.compile(r"--?[A-Za-z]|[A-Z_][A-Z0-9_]*=")
 
 
@@ -76,21 +80,24 @@ class ByModel:
     """An engine that is opened once for each set of flags. Only one of them runs at a time."""
 
     def __init__(self, open_with: Callable[[Flags], Target], of_a_model: Flags, settings: Settings) -> None:
-        self._of_a_model, self._settings = of_a_model, settings
-        self._pooling = tuple(
-            word for each in _settings(of_a_model) if _name(each[0]).startswith("pooling") for word in each
-        )
+        self._open_with, self._of_a_model, self._settings = open_with, of_a_model, settings
+        self._pooling = _only(of_a_model, lambda setting: _name(setting[0]).startswith("pooling"))
         self._targets = {flags: open_with(flags) for flags in {(), self._pooling, of_a_model}}
 
     def load(self, model: Model) -> Engine:
-        flags = self._flags_for(model)
+        flags = self._flags_for(model) + _own_flags(model)
         for others, target in self._targets.items():
             if others != flags:
                 target.close()
+        if flags not in self._targets:
+            try:
+                self._targets[flags] = self._open_with(flags)
+            except UsageError as error:  # one odd model does not stop the others
+                raise Declined(f"this target does not take the model's args: {error.message}") from None
         engine = self._targets[flags].load(model)
         if not engine.setup:
             return engine
-        setup = _shared_part(engine.setup) if flags else engine.setup
+        setup = _without(engine.setup, flags) if flags else engine.setup
         return replace(engine, setup=replace(setup, model_flags=public_line(shlex.join(self._of_a_model))))
 
     def close(self) -> None:
@@ -108,7 +115,24 @@ class ByModel:
         return self._of_a_model
 
 
-def _shared_part(setup: Setup) -> Setup:
-    """So that a report says the same, whichever model came first."""
-    flags = public_name(shlex.join(split_flags(launch.words(setup.flags)).shared))
-    return replace(setup, flags=flags, variables=split_flags(setup.variables).shared)
+def _own_flags(model: Model) -> Flags:
+    """A twin or a miniature gets those that do not count on the real model's files or sizes."""
+    if is_real(model):
+        return model.args
+    return _only(
+        split_flags(model.args).shared, lambda setting: not _OF_ITS_SIZE.fullmatch(setting[0].partition("=")[0])
+    )
+
+
+def _only(flags: Sequence[str], is_kept: Callable[[list[str]], bool]) -> Flags:
+    return tuple(word for setting in _settings(flags) if is_kept(setting) for word in setting)
+
+
+def _without(setup: Setup, flags: Flags) -> Setup:
+    """So that a report says the same, whichever model came first. A model's flags are the last ones."""
+    names = [setting[0].partition("=")[0] for setting in _settings(flags)]
+    kept = list(_settings(launch.words(setup.flags)))
+    while kept and kept[-1][0].partition("=")[0] in names:
+        names.remove(kept.pop()[0].partition("=")[0])
+    variables = tuple(each for each in setup.variables if each.partition("=")[0] not in names)
+    return replace(setup, flags=public_name(shlex.join(chain(*kept))), variables=variables)

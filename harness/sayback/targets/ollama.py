@@ -41,6 +41,7 @@ _LAUNCHES: dict[Launch, dict[str, str]] = {
     Launch.CPU: {},
     Launch.ADAPTER: {},
     Launch.PROJECTOR: {},
+    Launch.ROUTER: {},
     Launch.FLASH_ON: {"OLLAMA_FLASH_ATTENTION": "1"},
     Launch.FLASH_OFF: {"OLLAMA_FLASH_ATTENTION": "0", "OLLAMA_KV_CACHE_TYPE": "f16"},
     Launch.Q8_CACHE: {"OLLAMA_FLASH_ATTENTION": "1", "OLLAMA_KV_CACHE_TYPE": "q8_0"},
@@ -158,6 +159,10 @@ class Ollama:
             self._create(model, port)
         elif self._created.get(model_name(model)) != model.path:
             self._create(model, port)
+            if folder := model.companions.get(Launch.ROUTER):
+                for path in sorted(folder.iterdir()):
+                    self._create(replace(model, name=path.stem, path=path), port)
+                self._created[model_name(model)] = model.path
         address = launch.local_address(port, self._settings)
         client = HttpClient(address, model_name(model), self._settings.timeout, native=lambda: DIALECT)
         line, start = self._launch_line(model), process.log_size()

@@ -61,6 +61,8 @@ class Resolved:
         settings = self.settings
         if self.starter is not Starter.SAYBACK or settings.in_process or settings.any_model:
             return False
+        if any(map(asks_for_gpu, self.args_of_models)):
+            return False
         if self.installable and self.installable.on_cpu and not asks_for_gpu(self._line):
             return True
         return not may_use_gpu(self._line)
@@ -122,7 +124,7 @@ class Resolved:
         if self.starter is Starter.SAYBACK:
             in_line = split_flags(launch.path_and_words(rest), with_keys=with_keys)
         extra = split_flags(launch.words(settings.engine_args), with_keys=with_keys)
-        if not (in_line.of_a_model or extra.of_a_model):
+        if not (in_line.of_a_model or extra.of_a_model or self.args_of_models):
             return self._started(rest, settings)
         line = shlex.join(in_line.shared) if in_line.of_a_model else rest
 
@@ -148,6 +150,10 @@ class Resolved:
     def _line(self) -> str:
         return " ".join([*chosen_devices(), self.settings.target, self.settings.engine_args])
 
+    @property
+    def args_of_models(self) -> list[str]:
+        return list(filter(None, (" ".join(each.deployment.args) for each in user_models(self.settings.for_models))))
+
     def _kind(self) -> TargetKind:
         if self.installable and self.installable.kind:
             return KINDS[self.installable.kind]
@@ -170,7 +176,7 @@ def resolve(settings: Settings, *, judging: bool = False, latest: str = "") -> R
     check_usable(settings.for_models, settings.suites)
     if not is_by_name(settings.target):
         return resolved
-    engine = installable(settings, latest)
+    engine = installable(settings, latest, next(filter(asks_for_gpu, resolved.args_of_models), ""))
     resolved = replace(resolved, settings=replace(settings, label=settings.label or engine.label), installable=engine)
     return resolved if engine.kind else _as_built(resolved, engine)
 

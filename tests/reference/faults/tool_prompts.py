@@ -96,3 +96,11 @@ def no_generation_prompt_after_a_result(correct, job, messages):
 @fault(prompt.render, DROPPED, DEFINED)
 def tools_are_not_rendered(correct, job, messages):
     return correct(replace(job, options=replace(job.options, tools=[])), messages)
+
+
+refuses(
+    "large-bounds-are-refused",
+    lambda fields: "2001" in json.dumps(fields.get("tools")),
+    report("llama.cpp", "issues/27859"),
+    "tools/large_bounds_in_a_schema_do_no_harm/max-length",
+)

@@ -118,12 +118,20 @@ class DerivedSpec(Spec):
         writing.write(path, self.layout)
 
 
+@dataclass(frozen=True, eq=False)
+class ProjectorSpec(DerivedSpec):
+    """Of the projector that a model is deployed with."""
+
+    kind = "projector"
+
+
 @cache
-def derived_of(model: UserModel) -> DerivedSpec:
-    header = model.header
-    if not (header and model.lists_tensors):
+def derived_of(model: UserModel, kind: type[DerivedSpec] = DerivedSpec) -> DerivedSpec:
+    origin = model.projector if kind is ProjectorSpec else model
+    header = origin and origin.header
+    if not (header and header.tensors):
         raise Inapplicable("only a GGUF header that lists its tensors gives a miniature")
-    return DerivedSpec(str(ModelRef(model.name, DerivedSpec)), lambda: Source(Layout.of(header)))
+    return kind(str(ModelRef(model.name, kind)), lambda: Source(Layout.of(header)))
 
 
 @lru_cache(maxsize=4)

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sayback.errors import Declined, Failure, Inapplicable, Unsupported
@@ -13,7 +13,7 @@ from sayback.features import Feature
 from sayback.models.gguf_keys import TEMPLATE
 from sayback.models.real import RealSpec
 from sayback.models.spec import Purpose
-from sayback.models.user_model import user_models
+from sayback.models.user_model import UserModel, user_models
 from sayback.probes.probe import Probe
 from sayback.probes.weights import texts
 from sayback.script import bytes_of
@@ -49,11 +49,13 @@ class RealModel(Probe):
             raise Inapplicable("the model has no chat template")
 
     @property
+    def user_model(self) -> UserModel:
+        return next(each for each in user_models(self.session.settings.for_models) if each.name == self.model.name)
+
+    @property
     def own_texts(self) -> dict[int, str]:
         """Those of --texts, by number."""
-        settings = self.session.settings
-        own = next(model.texts for model in user_models(settings.for_models) if model.name == self.model.name)
-        name = own or settings.texts
+        name = self.user_model.texts or self.session.settings.texts
         return texts.own_texts(name) if name else {}
 
     @contextmanager
@@ -77,7 +79,7 @@ class RealModel(Probe):
 
     def long_text(self, tokens: int) -> str:
         """A fixed text of about so many of this model's tokens, or as much as its context holds."""
-        text = texts.long_text(tokens)
+        text = texts.long_text(min(tokens, 1200))
         sample = text[len(texts.PROSE) :][:_SAMPLE]
         usage = self.once("sample", lambda: self.raw().complete(sample).usage)
         characters_a_token = max(round(len(sample) / ((usage and usage.prompt_tokens) or len(sample) / 3)), 1)
@@ -90,7 +92,10 @@ class RealModel(Probe):
         return self.through(Api.NATIVE).wherever(Route.COMPLETION, *features)
 
     def complete(self, prompt: str, limit: int = 1, **options: Any) -> Reply:
-        return self._within_budget(Request(Route.COMPLETION, {"prompt": prompt, **self._greedy(limit), **options}))
+        return self._within_budget(self.completion(prompt, limit, **options))
+
+    def completion(self, prompt: str, limit: int, **options: Any) -> Request:
+        return Request(Route.COMPLETION, {"prompt": prompt, **self._greedy(limit), **options})
 
     def complete_in_letters(self, prompt: str, limit: int, **options: Any) -> Reply:
         """For an engine with grammars, where the model's own choice would be an unfinished or an invalid character."""
@@ -110,11 +115,12 @@ class RealModel(Probe):
         """And applies them after it has taken the logprobs, as llama-server does."""
         return self.has("grammar") and self.has("cache_prompt")
 
-    def chat(self, messages: Sequence[Any], limit: int = 1) -> Reply:
+    def chat(self, messages: Sequence[Any], limit: int = 1, **options: Any) -> Reply:
         self.needs_generation()
         if len(messages) > 1:
             self.needs(Feature.MESSAGES)
-        return self.through(self.api, Route.CHAT)._within_budget(self.chat_request(messages, limit))
+        request = self.chat_request(messages, limit)
+        return self.through(self.api, Route.CHAT)._within_budget(replace(request, fields={**request.fields, **options}))
 
     def chat_request(self, messages: Sequence[Any], limit: int = 1) -> Request:
         return Request(Route.CHAT, {"messages": list(messages), **self._greedy(limit)})
@@ -136,11 +142,16 @@ class RealModel(Probe):
         offer = self.client.offer
         return {name: value for name, value in {"temperature": 0, "max_tokens": limit}.items() if offer.takes(name)}
 
-    def _within_budget(self, request: Request) -> Reply:
+    def check_budget(self, needed: float = 0.0) -> None:
+        """`needed` is how many seconds the next step is going to take."""
         budget = self.session.settings.time_budget
-        start = self.session.memo.once(("started", self.model), time.monotonic)
-        if time.monotonic() - start > budget:
-            raise Declined(f"the time budget of {budget:g} s is spent", "Raise --time-budget")
+        start = self.session.memo.once(("started", self.model.plain), time.monotonic)
+        if time.monotonic() - start + needed > budget:
+            state = f"does not hold {needed:.0f} s more" if needed else "is spent"
+            raise Declined(f"the time budget of {budget:g} s {state}", "Raise --time-budget")
+
+    def _within_budget(self, request: Request) -> Reply:
+        self.check_budget()
         reply = self.attempt(request)
         if reply.problem and _is_too_long(request, reply.problem):
             raise TooLong("the text does not fit the context")

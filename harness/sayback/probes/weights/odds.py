@@ -4,11 +4,12 @@ import hashlib
 import itertools
 import math
 import statistics
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sayback.errors import Declined, Failure, Harm, Unsupported
+from sayback.errors import Declined, Failure, Harm, Inapplicable, Unsupported
 from sayback.exchange import Logprob, Reply
 from sayback.features import Feature
 from sayback.probes.weights import texts
@@ -24,6 +25,7 @@ _STEPS = (20, 24, 28)  # the noise is measured after so many generated tokens
 _STARTS = (texts.PROSE.partition(" kept")[0], texts.PROSE.partition(" every")[0], texts.CODE.partition(".split")[0])
 # With quantized weights an engine also rounds what it multiplies them by, so that any change of order shows.
 _ODDS_FLOOR = {False: 0.02, True: 0.12}
+_LEAST_DEPTH, _DEEPEST = 2000, 65_536  # tokens
 _UNRELATED = "0 1 2 3"
 
 
@@ -39,19 +41,35 @@ def measured_odds(model: RealModel, given: Texts, *, start: float = 0.0, private
         if len(own) < len(places):
             too_long.append(number)
         if private:
-            own = [_disguised(each, text) for each in own]
+            own = [disguised(each, text) for each in own]
         odds += [*own, *[{}] * (len(places) - len(own))]
         numbers += [number] * len(places)
     if not any(odds):
         why = "they do not fit the context" if too_long else "the engine gives none where a character is unfinished"
         raise Declined(f"there are no logprobs for these texts: {why}")
     return replace(
-        _blank(model, noise),
+        blank(model, noise),
         subject=texts.digest(given),
         odds=tuple(odds),
         texts=tuple(numbers),
         too_long=tuple(too_long),
     )
+
+
+def measured_deep_odds(model: RealModel) -> Measurement:
+    """Late in a text that fills two thirds of the context."""
+    tokens = min(model.spec.context * 2 // 3, _DEEPEST)
+    if tokens < _LEAST_DEPTH:
+        raise Inapplicable("the context is no longer than the long text")
+    text, start = model.long_text(tokens), time.monotonic()
+    model.raw().complete_anyhow(f"1 {text[: len(text) // 50]}", 1)
+    model.check_budget(needed=50 * (time.monotonic() - start))
+    return measured_odds(model, {1: text}, start=0.95)
+
+
+def fresh_odds(model: RealModel, prompt: str, **options: Any) -> Odds:
+    entries = _generated(model, prompt, 1, fresh=True, **options).choice.logprobs
+    return odds_in(entries[0]) if entries else {}
 
 
 def own_noise(model: RealModel) -> float:
@@ -62,7 +80,7 @@ def own_noise(model: RealModel) -> float:
 def measured_cache(model: RealModel) -> Measurement:
     """Before each cached reading, the engine has been through a text with the same start and another end."""
     __tracebackhide__ = True
-    measured, distances = replace(_blank(model, own_noise(model)), kind="cache"), []
+    measured, distances = replace(blank(model, own_noise(model)), kind="cache"), []
     for place in texts.cuts(texts.PROSE, 7, start=0.3):
         prompt = texts.PROSE[:place]
         fresh = _after(model, prompt, fresh=True)
@@ -103,7 +121,7 @@ def measured_vectors(model: RealModel, given: Texts, *, private: bool = False) -
     )
 
 
-def _blank(model: RealModel, noise: float) -> Measurement:
+def blank(model: RealModel, noise: float) -> Measurement:
     return Measurement("odds", noise=noise, floor=_ODDS_FLOOR[model.spec.header.is_quantized])
 
 
@@ -134,7 +152,7 @@ def _noise(model: RealModel) -> float:
             batched = _generated(model, start + "".join(entry.token for entry in entries[:steps]), 1, fresh=True)
             has_the_same_tokens = _prompt_tokens(batched) - _prompt_tokens(stepwise) == steps
             if has_the_same_tokens and batched.choice.logprobs:
-                distances.append(distance(_odds_in(entries[steps]), _odds_in(batched.choice.logprobs[0])))
+                distances.append(distance(odds_in(entries[steps]), odds_in(batched.choice.logprobs[0])))
     if not has_alternatives:
         raise Unsupported("the engine gives no alternatives with its logprobs")
     return statistics.median(distances or [0.0])
@@ -146,13 +164,13 @@ def _prompt_tokens(reply: Reply) -> int:
 
 def _after(model: RealModel, prompt: str, *, fresh: bool = False) -> Odds:
     entries = _generated(model, prompt, 1, fresh=fresh).choice.logprobs
-    return _odds_in(entries[0]) if entries else {}
+    return odds_in(entries[0]) if entries else {}
 
 
-def _generated(model: RealModel, prompt: str, limit: int, *, fresh: bool) -> Reply:
+def _generated(model: RealModel, prompt: str, limit: int, *, fresh: bool, **more: Any) -> Reply:
     """llama-server gives no logprobs for a token that ends inside a character. A grammar has it pick another."""
     raw = model.raw("logprobs")
-    options: dict[str, Any] = {"logprobs": _ALTERNATIVES}
+    options: dict[str, Any] = {"logprobs": _ALTERNATIVES, **more}
     if fresh and raw.has("cache_prompt"):
         options["cache_prompt"] = False
     elif fresh:
@@ -164,7 +182,7 @@ def _generated(model: RealModel, prompt: str, limit: int, *, fresh: bool) -> Rep
     return reply
 
 
-def _odds_in(entry: Logprob) -> Odds:
+def odds_in(entry: Logprob) -> Odds:
     """Engines spell a control token or a part of a character each in its own way, so those are named by their rank."""
     if any(each.logprob is None or math.isnan(each.logprob) for each in entry.top if each.token):
         raise Failure(expected="logprobs", observed="values that are no numbers", harm=Harm.TEXT)
@@ -180,13 +198,13 @@ def _odds_in(entry: Logprob) -> Odds:
     return odds
 
 
-def _disguised(odds: Odds, text: str) -> Odds:
+def disguised(odds: Odds, text: str) -> Odds:
     """The likeliest next tokens give much of a text away. Only somebody who has the text can read these names."""
     key = hashlib.sha256(bytes_of(text))
-    disguised = {}
+    hidden = {}
     for name, logprob in odds.items():
         digest = key.copy()
         digest.update(bytes_of(name))
         mark = PARTIAL if name.startswith(PARTIAL) else ""
-        disguised[mark + digest.hexdigest()[:8]] = logprob
-    return disguised
+        hidden[mark + digest.hexdigest()[:8]] = logprob
+    return hidden
