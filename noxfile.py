@@ -67,7 +67,7 @@ def pinned(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Ruff on all code, and mypy in strict mode on the source."""
-    install(session, "-e", ".[test]", "ruff", "mypy", "types-grpcio", "types-protobuf", "types-psutil")
+    install(session, "-e", ".[test]", "ruff", "mypy", "types-cffi", "types-grpcio", "types-protobuf", "types-psutil")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")

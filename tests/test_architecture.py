@@ -9,7 +9,7 @@ from sayback.paths import PACKAGE
 
 # Each may import only those before it.
 LAYERS = """
-    adapters models results policy render protocols targets engine probes checks plugin runner
+    adapters c_interface models results policy render protocols targets engine probes checks plugin runner
     fuzzing drift matrix bundle cli builds github_action __main__
 """.split()  # noqa: SIM905
 

@@ -138,6 +138,8 @@ def _options(values: Mapping[str, Any], folder: Path, place: str) -> dict[str, A
         found["known"] = _from(folder, found["known"])
     if "fixtures" in found:
         found["fixtures"] = tuple(placed(name, folder) for name in found["fixtures"])
+    if "bindings" in found:
+        found["bindings"] = tuple(_from(folder, name) for name in found["bindings"])
     if "for_models" in found:
         found["for_models"] = tuple(placed(name, folder) for name in found["for_models"])
     return found

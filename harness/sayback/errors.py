@@ -67,6 +67,12 @@ class CrashedAtStart(WouldNotStart):
     kind = "crashed"
 
 
+class RefusedFlag(WouldNotStart):
+    """The engine does not take a flag. To a gate that is a regression, if OLD took the same one."""
+
+    kind = "refused-flag"
+
+
 class NotInstalled(WouldNotStart):
     """An engine that was named by its version or commit cannot be fetched or built."""
 
@@ -148,6 +154,7 @@ class Failure(AssertionError):
         self.harm = harm  # if it is known better here than the check declares
         self.rate = ""  # such as "9 of 60", for a fault that shows only now and then
         self.parting: Any = None  # where logits are wrong, as a `LogitDivergence`
+        self.drawing = ""  # text in columns
         self.reply = reply  # the reply at fault, if it is not the last one
 
 

@@ -43,6 +43,7 @@ class Route(Enum):
     RERANK = "rerank"  # a `query` and `documents` in; a score for each out, as a vector of one value
     SLOT = "slot"  # an `action` on the cache of the slot `id`: save it under a `filename`, restore it, or erase it
     ADAPTERS = "adapters"  # sets the `scales` of the server's LoRA adapters
+    CALL = "call"  # a `function` of the library with its `arguments`; the answer is in a chunk's `json`
 
     @property
     def chat(self) -> bool:

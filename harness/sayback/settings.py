@@ -76,6 +76,9 @@ class Settings:
     build_target: str = _option(
         "", "TARGET", "For CHECKOUT@COMMIT: what the build makes, if not llama-server. {build} is the commit's folder."
     )
+    bindings: tuple[str, ...] = _option(
+        (), "FILE", "For libllama: your binding's ctypes module, or its declarations as JSON. Repeatable.", "binding"
+    )
 
     def __post_init__(self) -> None:
         if not 0 <= self.speed_tolerance <= 10_000:

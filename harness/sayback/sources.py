@@ -47,3 +47,5 @@ def report(project: str, path: str) -> str:
 
 
 AS_BEFORE = "A bump must not change what the same model computes"
+LLAMA_H = report("llama.cpp", "blob/master/include/llama.h")
+MTMD_H = report("llama.cpp", "blob/master/tools/mtmd/mtmd.h")

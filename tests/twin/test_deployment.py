@@ -131,7 +131,9 @@ def test_picture_and_depth_are_measured(folder):
 def test_ollama_applies_the_adapter(folder):
     settings = folder / "ollama" / "sayback.toml"
     settings.parent.mkdir()
-    settings.write_text('suites = ["model"]\n[models.adapted]\nfile = "../mini-llama.gguf"\nadapter = "../mini-llama.adapter.gguf"')
+    settings.write_text(
+        'suites = ["model"]\n[models.adapted]\nfile = "../mini-llama.gguf"\nadapter = "../mini-llama.adapter.gguf"'
+    )
     result = judged(settings.parent, "model/adapter_is_applied/real-adapted", target=engines.ollama("0.24.0"))
     assert result.outcome == "pass", result.message
 

@@ -30,6 +30,7 @@ from sayback.paths import SUITES
 from sayback.probes.decode import Decode
 from sayback.probes.derived import Derived
 from sayback.probes.embed import Embed, Rerank
+from sayback.probes.library import Library
 from sayback.probes.logits import Logits
 from sayback.probes.probe import Probe
 from sayback.probes.say import Say
@@ -66,6 +67,7 @@ PROBES = {
     "decode": ProbeKind(Decode, ECHO, (Route.DECODE,), "Puts batches straight into the echo model, for bindings."),
     "logits": ProbeKind(Logits, None, (Route.LOGITS,), "Reads the logits of a miniature."),
     "derived": ProbeKind(Derived, None, (Route.LOGITS,), "Reads the logits of each miniature derived from a header."),
+    "library": ProbeKind(Library, ECHO, (Route.CALL,), "Calls the functions of libllama by name."),
     "rerank": ProbeKind(Rerank, ModelRef(RERANKER), (Route.RERANK,), "Has the reranker score documents."),
     "twin": ProbeKind(Twin, ModelRef("", TwinSpec), CHAT, "Makes the twin of each model of --for say token ids."),
     "real_model": ProbeKind(RealModel, ModelRef("", RealSpec), (Route.COMPLETION,), "Asks the weights of --for."),

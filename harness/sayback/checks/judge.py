@@ -38,6 +38,7 @@ class Suspicions:
     hangs: Mapping[str, float] = field(default_factory=dict)  # the time limit that is ample for each
     crashes: frozenset[str] = frozenset()  # the engine is watched for longer after these
     watch_the_end: bool = False  # and after the very last case too
+    states: Mapping[str, str] = field(default_factory=dict)  # the state that OLD saved in each, to go on from
 
 
 class Judge:
@@ -166,6 +167,7 @@ class Judge:
     def _attempt(self, case: Case, arguments: Arguments) -> Result:
         session, probe, start = self.session, self.probe(case), time.monotonic()
         session.begin(case, self._suspicions.hangs.get(case.id, 0.0))
+        session.olds_state = self._suspicions.states.get(case.id, "")
         self.compared = None
         try:
             probe.needs(*case.check.needs)

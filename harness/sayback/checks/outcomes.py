@@ -110,6 +110,7 @@ def _failed(case: Case, failure: Failure, shown: Sequence[Exchange], session: Se
         fault=failure.fault,
         rate=failure.rate,
         parting=failure.parting,
+        drawing=kept(failure.drawing, 20_000),
         repro=mask(repro_of([exchange.reply for exchange in shown])),
         launch=engine.launch if engine and shown else "",
         log=kept(log),

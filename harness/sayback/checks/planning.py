@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from sayback.checks.catalogue import ARCHITECTURES, QUANTIZATION, Case, check_id, is_opt_in, is_shipped, miniatures_for
 from sayback.errors import UsageError, suggestion
-from sayback.exchange import Api
+from sayback.exchange import Api, Route
 from sayback.models.ref import ECHO
 from sayback.models.user_model import user_models
 from sayback.results.ids import matches
 from sayback.results.plan import Line, Plan, plan_of
 from sayback.selection import Selection
 from sayback.settings import Settings
+from sayback.targets.libllama import KIND as LIBLLAMA
 
 ANY_MODEL = "any-model"  # the suite
 
@@ -21,6 +22,7 @@ class Planner:
         self._selection, self._settings = selection, settings
         self._ids = None if selection.ids is None else set(selection.ids)
         self._models = user_models(selection.for_models)
+        self._is_a_library = settings.target.startswith(LIBLLAMA) or settings.build_target.startswith(LIBLLAMA)
 
     def takes(self, case: Case) -> bool:
         """pytest's -k may still leave the case out."""
@@ -46,9 +48,10 @@ class Planner:
         selection = replace(selection, omitted_apis=tuple(api.value for api in Api if api in omitted))
         if selection.suites or selection.all:
             return selection
-        return replace(
-            selection, omitted_suites=tuple(sorted({case.suite for case in cases if is_opt_in(case.function)}))
-        )
+        opt_in = {case.suite for case in cases if is_opt_in(case.function)}
+        if self._is_a_library:
+            opt_in -= {case.suite for case in cases if case.place.route is Route.CALL}
+        return replace(selection, omitted_suites=tuple(sorted(opt_in)))
 
     def check_names(self, cases: Sequence[Case]) -> None:
         """Refuse a suite or a requirement that names none of the cases."""
@@ -77,6 +80,8 @@ class Planner:
             return True
         if model.kind and is_shipped(case.function):
             return bool(self._models)
+        if case.place.route is Route.CALL and self._is_a_library:
+            return True
         if case.suite == ANY_MODEL:
             return self._settings.any_model
         return selection.all or not is_opt_in(case.function)

@@ -8,7 +8,7 @@ _OPTION_GROUPS = {
     "Most used": "for_models known apis all engine_args json_path markdown_path html_path config",
     "Selecting checks": "suites keyword checks require strict repeat shard fixtures any_model",
     "Your own weights": "texts speed_tolerance time_budget",
-    "Building and running": "build_command build_target timeout workers fresh in_process",
+    "Building and running": "build_command build_target bindings timeout workers fresh in_process",
     "A running server": "model embedding_model embedding_url headers api_key_env",
     "Output": "label junit_path details verbose",
 }

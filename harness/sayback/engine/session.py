@@ -54,6 +54,7 @@ class Session:
         self.memo = Memo(self.log)
         self.fatal: NoVerdict | None = None  # why nothing more can be judged
         self.version = ""
+        self.olds_state = ""  # in a gate: what OLD saved in the current check
         self.current: Engine | None = None  # the last engine loaded, even if it has died since
         self._first: Engine | None = None
         self._loaded: ModelRef | None = None

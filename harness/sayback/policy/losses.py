@@ -1,10 +1,11 @@
-"""What NEW has lost, though each side passes on its own: a GPU, or a field of a reply. NEW's result then fails."""
+"""What NEW has lost, though each side passes on its own: a GPU, a flag or a field of a reply."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from sayback.errors import Harm
+from sayback.errors import Broken, Harm, RefusedFlag
 from sayback.results.measurements import Measurement
 from sayback.results.merging import combined, each_run
 from sayback.results.record import SETUP, Report, Result
@@ -35,6 +36,18 @@ def _has_left_the_gpu(before: Device, after: Device) -> bool:
     if before.offloaded == before.layers > 0:
         return not after.is_gpu or after.offloaded < after.layers
     return not after.is_gpu or (after.layers > 0 and after.offloaded < before.offloaded / 2)  # a fit varies by chance
+
+
+def with_a_lost_flag(old: Report, new: Report) -> Report:
+    """A NEW that refuses one of the flags that OLD ran with is broken."""
+    if not (new.obstacle and new.obstacle.kind == RefusedFlag.kind and old.target.setup):
+        return new
+    taken = re.split("[ =]", old.target.setup.flags)
+    if new.obstacle.message.rpartition(" ")[2] not in taken:
+        return new
+    message = f"{new.obstacle.message}, which OLD took"
+    results = [replace(each, message=message) if each.message == new.obstacle.message else each for each in new.results]
+    return replace(new, obstacle=replace(new.obstacle, kind=Broken.kind, message=message), results=tuple(results))
 
 
 def with_lost_fields(old: Report, new: Report) -> Report:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sayback.c_interface.changes import PARTS, mismatches, told
 from sayback.errors import Harm
 from sayback.models.store import ref_in_report
 from sayback.policy import costs, replay
@@ -15,6 +16,7 @@ from sayback.results.measurements import MARGIN, Measurement, distance
 from sayback.results.record import Outcome, Report, Result
 from sayback.text import numbered, shared_start
 
+CHANGED = "measured otherwise"  # what NEW observes where it differs and is no worse. Its message says how
 _BEFORE, _AFTER = 30, 90  # characters that are shown around a difference
 _NOISE_SAMPLES = 3  # the noise is a median over at least about so many prefixes
 
@@ -25,6 +27,13 @@ class _Worse:
     expected: Any
     observed: Any
     harm: Harm = Harm.TEXT
+    drawing: str = ""
+
+
+@dataclass(frozen=True)
+class _Changed:
+    message: str
+    drawing: str = ""
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,7 @@ class _Unknown:
     alarming: bool = False  # the gate cannot pass, even if this was not asked for by name
 
 
-Ruling = _Worse | _Unknown | None
+Ruling = _Worse | _Changed | _Unknown | None
 
 
 def compare_measurements(old: Report, new: Report) -> tuple[Report, Report]:
@@ -48,15 +57,16 @@ def compare_measurements(old: Report, new: Report) -> tuple[Report, Report]:
             continue  # rounding alone makes greedy replies part, so they count only where nothing better does
         ruling = _ruling(before.measured, after.measured)
         if isinstance(ruling, _Worse) and after.measured.kind == "logits":
-            if not ref_in_report(after.model).kind:  # nobody ships it, and it may be a fix
-                befores[after.id] = replace(before, observed="one set of logits")
-                afters[after.id] = replace(after, observed=f"another, {ruling.observed}")
-                continue
-            ruling = replace(ruling, message=f"{_other_shapes(old, new, after.model)}{ruling.message}")
-            after = replace(after, parting=_parting(before.measured, after.measured))
+            if ref_in_report(after.model).kind:
+                ruling = replace(ruling, message=f"{_other_shapes(old, new, after.model)}{ruling.message}")
+                after = replace(after, parting=_parting(before.measured, after.measured))
+            else:  # nobody ships it, and it may be a fix
+                ruling = _Changed(f"The logits are {ruling.observed}.")
         if isinstance(ruling, _Worse):
             details: dict[str, Any] = vars(ruling) | {"harm": ruling.harm.value}
             afters[after.id] = replace(after, outcome="fail", level="must", runs={}, **details)
+        elif isinstance(ruling, _Changed):
+            afters[after.id] = replace(after, observed=CHANGED, **vars(ruling))
         elif ruling:
             befores[after.id], afters[after.id] = _without_verdict(before, ruling), _without_verdict(after, ruling)
     return replace(old, results=tuple(befores.values())), replace(new, results=tuple(afters.values()))
@@ -202,6 +212,31 @@ def _other_shapes(old: Report, new: Report, model: str) -> str:
     return "" if before == after else "The builds want other shapes or layers, so one may refuse the real model. "
 
 
+def _interface(old: Measurement, new: Measurement) -> Ruling:
+    """Where the user's binding is judged itself, what would break another one is only shown."""
+    assert old.interface and new.interface
+    changes = sorted(PARTS[new.subject](old.interface, new.interface), key=lambda change: not change.breaks)
+    message, drawing = told(changes)
+    if changes and changes[0].breaks and not new.binding:
+        return _Worse(message, "what OLD's binding relies on", changes[0].sentence, Harm.SHAPE, drawing)
+    return _Changed(message, drawing) if changes else None
+
+
+def _binding(old: Measurement, new: Measurement) -> Ruling:
+    """A binding that fits OLD and not NEW fails a check of its own. Here, no old mismatch may hide a new one."""
+    assert old.interface and new.interface and new.binding
+    earlier = {change.sentence for change in mismatches(new.binding, old.interface)}
+    fresh = [change for change in mismatches(new.binding, new.interface) if change.sentence not in earlier]
+    if not fresh or (not earlier and old.binding):
+        return None
+    message, drawing = told(fresh)
+    return _Worse(message, "no mismatch that OLD does not have", fresh[0].sentence, Harm.SHAPE, drawing)
+
+
+def _state(old: Measurement, new: Measurement) -> Ruling:
+    return None if new.restored == old.restored else _Unknown("a saved NEW cannot be given the states that OLD saved")
+
+
 def _cache(old: Measurement, new: Measurement) -> Ruling:
     """NEW has met the limit of its own noise, and must meet OLD's too."""
     found = max(new.samples, default=0.0)
@@ -251,6 +286,9 @@ _RULES: dict[str, Callable[[Measurement, Measurement], Ruling]] = {
     "vectors": _vectors,
     "logits": _logits,
     "replay": _replay,
+    "interface": _interface,
+    "binding": _binding,
+    "state": _state,
     "cache": _cache,
     "reply": _reply,
     "cost": _cost,

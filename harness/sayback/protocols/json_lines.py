@@ -25,7 +25,12 @@ Repro = Callable[[Model, Request], tuple[Frame, str]]  # a command that repeats 
 _FAILURES: tuple[Literal["refusal", "error"], ...] = ("refusal", "error")
 _ANY_ROUTE = ("done", "usage", "openai", *_FAILURES)
 _TEXT = ("text", "hex", "reasoning", "finish_reason")
-_KEYS = {Route.EMBEDDINGS: ("vector", "index"), Route.DECODE: ("vector",), Route.TOKENIZE: ("tokens",)}
+_KEYS = {
+    Route.EMBEDDINGS: ("vector", "index"),
+    Route.DECODE: ("vector",),
+    Route.TOKENIZE: ("tokens",),
+    Route.CALL: ("answer",),
+}
 _BEYOND_A_PIPE = {Feature.HTTP.value, Feature.CONCURRENT.value}
 
 
@@ -139,6 +144,8 @@ def _problem(value: Message) -> Problem | None:
 def _chunk(line: bytes, value: Message, route: Route, seconds: float) -> Chunk:
     if (openai := typed(value, "openai", dict)) is not None:
         return read_chunk(line, openai, route, seconds)
+    if route is Route.CALL:
+        return Chunk(line, json=typed(value, "answer", dict) or {}, seconds=seconds)
     if route in _KEYS:
         vectors = (read_vector(value["vector"], typed(value, "index", int)),) if "vector" in value else ()
         tokens = tuple(typed(value, "tokens", list) or ())

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sayback.errors import CLIENT_READS, Harm
 from sayback.models.store import opt_in_specs, ref_in_report
 from sayback.policy.comparison import STOPPED, Difference, Group, grouped
+from sayback.policy.measurements import CHANGED
 from sayback.policy.verdict import findings, variant
 from sayback.results.harm import HARMS, contrast, flaws_of, harm_in_words, harm_of
 from sayback.results.record import FAILED, Evidence, Result
@@ -66,6 +67,7 @@ def facts_of(result: Result) -> tuple[Fact, ...]:
         Fact("observed", _value(result.observed) if compared else ""),
         _sentence("note", result.message),
         Fact("harm", _harm(result) if result.outcome in FAILED else "", literal=False),
+        Fact("layouts", result.drawing),
         Fact("rate", result.rate and f"{result.rate} attempts", literal=False),
         _sentence("known", result.known),
         Fact("files", _files(result)),
@@ -94,7 +96,9 @@ def _sentence(name: str, text: str) -> Fact:
 def facts_of_difference(difference: Difference) -> tuple[Fact, ...]:
     old, new = difference.old, difference.new
     facts = [Fact("what", difference.what, literal=False)]
-    if old.outcome == new.outcome == "pass":
+    if old.outcome == new.outcome == "pass" and new.observed == CHANGED:
+        facts += [Fact("change", new.message), Fact("layouts", new.drawing)]
+    elif old.outcome == new.outcome == "pass":
         facts += [_change(old, new), *_changed_values(old.observed, new.observed)]
     else:
         if old.observed not in (None, new.observed):
@@ -258,7 +262,7 @@ def _gist(symptom: SymptomGroup) -> str:
     result = symptom.result
     facts = {fact.name: fact.text for fact in reversed(symptom.facts)}
     if result.outcome not in FAILED:
-        return facts.get("change") or facts.get("what") or facts.get("observed", "")
+        return facts.get("change", "").partition("\n")[0] or facts.get("what") or facts.get("observed", "")
     if isinstance(result.observed, str) and (result.fault or result.request_failed):
         return result.observed
     if result.expected == CLIENT_READS:

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from sayback.models.real import RealSpec
 from sayback.models.store import ref_in_report
 from sayback.policy.answers import limit_for, overall, passed_over, text_distances
 from sayback.policy.comparison import Comparison
@@ -80,7 +81,9 @@ class Sheet:
 def sheets_of(subject: Report | Comparison) -> list[Sheet]:
     new = subject if isinstance(subject, Report) else subject.new
     olds = {} if isinstance(subject, Report) else {result.id: result.measured for result in subject.old.results}
-    models = sorted({result.model for result in new.results if result.measured and result.measured.kind != "logits"})
+    models = sorted(
+        {result.model for result in new.results if result.measured and ref_in_report(result.model).kind is RealSpec}
+    )
     sheets = [_sheet(model, new, olds) for model in models]
     return [sheet for sheet in sheets if sheet.costs or sheet.bars or sheet.replies]
 
@@ -120,7 +123,7 @@ def _on_texts_left_out(subject: Report | Comparison) -> Iterator[str]:
     new = subject if isinstance(subject, Report) else subject.new
     olds = {} if isinstance(subject, Report) else {result.id: result.measured for result in subject.old.results}
     for result in new.results:
-        if not result.measured or result.measured.kind == "logits":
+        if not result.measured or result.measured.kind not in ("odds", "vectors"):
             continue
         old, model = olds.get(result.id), ref_in_report(result.model).name
         for number in result.measured.too_long:

@@ -6,8 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from sayback.c_interface.declarations import Declarations, Interface
+
 Odds = Mapping[str, float]  # the logprobs of the likeliest next tokens
-Kind = Literal["prompt", "odds", "vectors", "reply", "cost", "cache", "device", "logits", "replay"]
+Kind = Literal[
+    "prompt", "odds", "vectors", "reply", "cost", "cache", "device", "logits", "replay", "interface", "binding", "state"
+]
 PARTIAL = "\0"  # starts the name of a token that is no whole text
 NOTHING_IN_COMMON = 2.0
 MARGIN = 2.5  # times the noise
@@ -48,6 +52,10 @@ class Measurement:
     too_long: tuple[int, ...] = ()  # the numbers of the texts that do not fit the context
     lines: tuple[Replayed, ...] = ()
     cpu: tuple[float, ...] = ()  # beside each of the samples of a cost, the same in the engine's CPU time
+    interface: Interface | None = None  # the part of a library's that `subject` names
+    binding: Declarations | None = None  # the user's, if one was given
+    state: str = ""  # a saved state, packed
+    restored: str = ""  # a hash of the state that this side went on from
 
     @property
     def limit(self) -> float:

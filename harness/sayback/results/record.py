@@ -97,6 +97,7 @@ class Result:
     fields: bool = False  # what it observes is a reply's keys and types, of which NEW must lose none
     compares: bool = False  # it only measures, so without a measurement from both sides a gate has not judged it
     caveat: str = ""  # a limit of what is known about its model, for that model's row
+    drawing: str = ""  # text in columns, such as two layouts of a struct
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Result":

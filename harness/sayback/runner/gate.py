@@ -1,7 +1,7 @@
 """Gating an upgrade: judge both sides, compare them, and run what differs again."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 
@@ -52,12 +52,15 @@ def run_gate(
         reports = reports_of(sides, selection, Runner(workers, progress, Suspicions(watch_the_end=True), reuse))
     if any(report.partial for report in reports):
         return compare(*reports)
+    states = {each.id: each.measured.state for each in reports[0].results if each.measured and each.measured.state}
+    if not new.saved:
+        reports[1] = _from_olds_states(reports[1], new, selection, states)
     if unmet := [name for name in rules.require if not any(matches(name, each.id) for each in reports[1].results)]:
         ids_named(unmet, Existing.of(selection, rules, *reports).cases)
     before, after = contrasted(reports[0], _owing(reports[1], selection, rules) if new.saved else reports[1])
     judged = known.applied_to_gate(before), known.applied_to_gate(after, stale_entries(known, selection, rules, after))
     comparison = compare(*judged, require=rules.require, strict=rules.strict)
-    suspicions = _suspicions(comparison)
+    suspicions = replace(_suspicions(comparison), states=states)
 
     def rerun(ids: Sequence[str] | None, times: int) -> list[Report | None]:
         title = f"{plural(len(ids), 'difference')}, {plural(times, 'time')} more" if ids else "all again"
@@ -82,6 +85,19 @@ def unfinished_gate(old: Side, new: Side, error: NoVerdict | None) -> Comparison
     """What is saved of a gate that ended without a comparison: through this error, or else by an interrupt."""
     before, after = old.stand_in(error), new.stand_in(error)
     return Comparison(before, after, refusal=after.obstacle.message if after.obstacle else "the gate was interrupted")
+
+
+def _from_olds_states(report: Report, new: Side, selection: Selection, states: Mapping[str, str]) -> Report:
+    """NEW has gone on from its own saved states. Where OLD's are others, it now goes on from those."""
+    own = {each.id: each.measured.state for each in report.results if each.measured}
+    ids = [name for name in states if name in own and own[name] != states[name]]
+    if not ids:
+        return report
+    (again,) = Runner(suspicions=Suspicions(states=states)).raw_reports([new.target], selection.only(ids))
+    if again.partial:
+        raise KeyboardInterrupt
+    renewed = {each.id: each for each in again.results if each.id in ids}
+    return replace(report, results=tuple(renewed.get(each.id, each) for each in report.results))
 
 
 def _suspicions(comparison: Comparison) -> Suspicions:
@@ -146,7 +162,7 @@ def _check_inputs(saved: Report, models: Sequence[UserModel], settings: Settings
     for result in saved.results:
         if (
             result.measured
-            and result.measured.kind not in ("logits", "replay")
+            and result.measured.kind in ("odds", "vectors")
             and (not of_a_model or ref_in_report(result.model).kind is RealSpec)
         ):
             subjects[of_a_model.get(result.model, settings.texts)].add(result.measured.subject)

@@ -1,6 +1,6 @@
 """The whole interface to an engine: a target loads a model, and gives a client for it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -27,6 +27,7 @@ class Engine:
     reads_gguf: bool = True  # false if it holds the fixture in another form, such as a Hugging Face folder
     launches: tuple[Launch, ...] = ()  # those of the model's that it was started with
     log_start: int = 0  # where this model's part of the log begins, in a process that has served others
+    read_flags: Callable[[], Mapping[str, str]] | None = None  # those that it takes, and of which kind each is
 
     @property
     def device(self) -> Device | None:

@@ -13,7 +13,7 @@ from sayback.targets import launch
 from sayback.targets.environment import public_line
 from sayback.targets.install import commits, gpu_builds
 from sayback.targets.install.cache import tell
-from sayback.targets.install.packages import FROM_CONDA, LATEST, LLAMA_CPP, PACKAGES, Package, from_conda
+from sayback.targets.install.packages import FROM_CONDA, LATEST, LIBLLAMA, LLAMA_CPP, PACKAGES, Package, from_conda
 
 _FORM = re.compile(r"[^:@]*@")  # a URL, or a kind of target, has its colon first
 _CHECKOUT = re.compile(r"[.~]|[^@]*/")
@@ -65,7 +65,7 @@ def installable(settings: Settings, latest: str = "", more: str = "") -> Install
     name, _, wanted = first.partition("@")
     wanted, plus, variant = wanted.partition("+")
     package = _package(name, variant if plus else None)
-    if package is LLAMA_CPP and not re.fullmatch(rf"b?\d+|{LATEST}", wanted):
+    if package.name == LLAMA_CPP.name and not re.fullmatch(rf"b?\d+|{LATEST}", wanted):
         hint = f"Builds are numbered, as in llama.cpp@9222. A commit of your checkout is ./llama.cpp@{wanted or 'HEAD'}"
         raise UsageError(f"{wanted!r} is not a build of llama.cpp", hint)
     is_settled = bool(latest) and wanted == LATEST
@@ -91,10 +91,10 @@ def _package(name: str, variant: str | None) -> Package:
         raise UsageError("unknown target: what comes before its @ is no engine that sayback installs", hint.strip())
     if variant is None:
         return PACKAGES[name]
-    if name not in FROM_CONDA or not re.fullmatch(r"\w+", variant):
+    if PACKAGES[name].name not in FROM_CONDA or not re.fullmatch(r"\w+", variant):
         hint = f"That is for the builds of {' and '.join(FROM_CONDA)} on conda-forge, as in llama.cpp@7880+cuda."
         raise UsageError(f"{name} has no variant {variant!r}", hint)
-    return from_conda(name, PACKAGES[name].kind, f"{variant}*")
+    return from_conda(PACKAGES[name].name, PACKAGES[name].kind, f"{variant}*")
 
 
 def each_commit(target: str) -> list[str]:
@@ -112,6 +112,11 @@ def each_commit(target: str) -> list[str]:
 
 def _commit(word: str, settings: Settings) -> Installable:
     checkout, revision = _checkout_in(word)
+    if settings.build_target == LIBLLAMA.kind:
+        command = settings.build_command or commits.LIBRARY_COMMAND
+        commit = commits.commit_of(checkout, revision)
+        fetch = partial(commits.build, checkout.absolute(), commit, command, is_llama_cpp=False)
+        return Installable(LIBLLAMA.kind, revision, LIBLLAMA.kind, fetch, commit=commit)
     if settings.build_target and not settings.build_command:
         raise UsageError("--build-target needs a --build-command")
     commit, is_llama_cpp = commits.commit_of(checkout, revision), not settings.build_target

@@ -6,7 +6,7 @@ import select
 import shlex
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from sayback.errors import UsageError, WouldNotStart
 from sayback.exchange import Frame, Problem, Request
@@ -64,21 +64,23 @@ class AdapterTarget:
         environment: Environment | None = None,
         flags: Sequence[str] = (),
         device: Device | None = None,
+        own: Mapping[str, str] | None = None,
     ) -> None:
         """In an argument, `{adapters}` stands for the folder of the adapters that come with sayback.
 
-        `flags` are for the report, and so is `device`, of an adapter that was told where to run.
+        `flags` are for the report, and so is `device`, of an adapter that was told where to run. `own` are variables
+        that make no difference to a result.
         """
         self._argv = [word.replace("{adapters}", str(ADAPTERS)) for word in argv]
         self._timeout, self._repro = timeout, repro or self._piped
         self._environment = environment or Environment({}, OWN_COMMAND)
-        self._flags, self._device = flags, device
+        self._flags, self._device, self._own = flags, device, own
         self._pipe: _Pipe | None = None
 
     def load(self, model: Model) -> Engine:
         if not self._pipe or self._pipe.process.ending():
             self.close()
-            self._pipe = _Pipe(self._environment.start(self._argv, pipes=True), self._timeout)
+            self._pipe = _Pipe(self._environment.start(self._argv, self._own, pipes=True), self._timeout)
             start = 0
         else:
             start = self._pipe.process.log_size()

@@ -10,6 +10,7 @@ from sayback.settings import Settings
 from sayback.targets.base import Target
 from sayback.targets.binding import binding
 from sayback.targets.exec import adapter, node_llama_cpp
+from sayback.targets.libllama import libllama
 from sayback.targets.llama_cpp_python_server import LlamaCppPythonServer
 from sayback.targets.llama_server import llama_server, xllamacpp
 from sayback.targets.ollama import Ollama
@@ -69,6 +70,7 @@ KINDS = {
     "binding": TargetKind(binding, Starter.SAYBACK),
     "llama-server": TargetKind(llama_server, Starter.SAYBACK),
     "xllamacpp": TargetKind(xllamacpp, Starter.SAYBACK),
+    "libllama": TargetKind(libllama, Starter.SAYBACK),
     "ollama": TargetKind(Ollama, Starter.SAYBACK),
     "llama-cpp-python-server": TargetKind(LlamaCppPythonServer, Starter.SAYBACK),
     "node-llama-cpp": TargetKind(node_llama_cpp, Starter.SAYBACK),

@@ -20,6 +20,16 @@ class Help:
         found = re.search(rf"(?m)^(?:-\S+, +)*{re.escape(flag)}(?:[, ].*)?$", self.text)
         return found[0] if found and "has been removed" not in found[0] else ""
 
+    @property
+    def flags(self) -> dict[str, str]:
+        """Each spelling, with whether it takes a value."""
+        found: dict[str, str] = {}
+        for entry in re.split(r"(?m)^(?=-)", self.text):
+            head = re.match(r"((?:--?[a-zA-Z][\w.-]*, +)*--?[a-zA-Z][\w.-]*)( [^ \n])?", entry)
+            if head and "has been removed" not in " ".join(entry.split()):
+                found |= dict.fromkeys(re.split(", +", head[1]), "a flag with a value" if head[2] else "a switch")
+        return found
+
     def first(self, *flags: str) -> str:
         for flag in flags:
             if self.line(flag):

@@ -93,9 +93,8 @@ class LlamaServer:
         line = self._environment.launch_line(self._argv(model, launch.SHOWN_PORT, shown=True))
         setup = self._environment.setup(self._flags, self._package.build if self._package else "")
         setup = replace(setup, files=config_files(process))
-        return Engine(
-            client, process, self._version, line, setup=setup, read_device=lambda: device, launches=model.launches
-        )
+        engine = Engine(client, process, self._version, line, setup=setup, launches=model.launches)
+        return replace(engine, read_device=lambda: device, read_flags=lambda: self._help.flags)
 
     def close(self) -> None:
         if self._process:

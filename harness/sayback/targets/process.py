@@ -6,8 +6,9 @@ import re
 import signal
 import subprocess
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import islice
 
-from sayback.errors import CrashedAtStart, WouldNotStart
+from sayback.errors import CrashedAtStart, RefusedFlag, WouldNotStart
 from sayback.redaction import redact
 from sayback.targets import reaper
 
@@ -16,6 +17,7 @@ _LOG_BYTES = 16_000
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _DEFAULTS = {"GGML_NO_BACKTRACE": "1"}  # or an abort starts a debugger, and looks like a hang
 UNKNOWN_ARCHITECTURE = re.compile(r"unknown model architecture|unsupported (?:model )?architecture")
+_REFUSED_FLAG = re.compile(r'(?:error: invalid argument: |error while handling argument ")([\w.-]+)')
 UNKNOWN_TYPE = re.compile(r"invalid ggml type")
 REFUSAL = re.compile(
     r"(?:error loading model: |mismatch between text model|unknown projector type|[KV] cache type \w+ with block).*"
@@ -112,10 +114,13 @@ class Process:
         """Stop it, and say why it never became ready. The log of this model begins at `place`."""
         ending = self.ending()
         fatal = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
-        kind = CrashedAtStart if -(self.popen.returncode or 0) in fatal else WouldNotStart
+        kind: type[WouldNotStart] = CrashedAtStart if -(self.popen.returncode or 0) in fatal else WouldNotStart
         self.stop()
         cause = f"{ending} before it was ready" if ending else f"was not ready after {waited:g} s (see --timeout)"
         log = self.log(12)
+        start = b"".join(islice(self.lines_from(place), 60)).decode(errors="replace")
+        if ending and (flag := _REFUSED_FLAG.search(start)):
+            kind, cause = RefusedFlag, f"refuses {redact(flag[1])}"
         hint = f"The end of its log:\n{log}" if log else "Try to start it by hand."
         return self.explaining(kind(f"{self.name} {cause}", hint), place)
 

@@ -78,7 +78,7 @@ class Resolved:
         """What a run reads, and so no output may replace. Any word of the target may name a file."""
         settings, command = self.settings, self.command
         names = [settings.known, settings.config, str(self.config.path or ""), settings.texts, settings.target]
-        names += [settings.model, settings.embedding_model, *settings.fixtures]
+        names += [settings.model, settings.embedding_model, *settings.fixtures, *settings.bindings]
         names += map(str, self.golden_files)
         names += re.split(r"[\s=:,'\"]+", f"{settings.target} {settings.engine_args}")
         with suppress(ValueError):

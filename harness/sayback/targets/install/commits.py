@@ -20,6 +20,13 @@ BUILD_COMMAND = (
     " -DLLAMA_BUILD_WEBUI=OFF -DLLAMA_USE_PREBUILT_WEBUI=OFF"
     ' && cmake --build build --target llama-server --parallel "$(getconf _NPROCESSORS_ONLN)"'
 )
+LIBRARY_COMMAND = (
+    "cmake -B build -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=ON -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON"
+    " -DGGML_NATIVE=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_SERVER=OFF -DLLAMA_CURL=OFF -DLLAMA_OPENSSL=OFF"
+    ' && cmake --build build --target llama mtmd --parallel "$(getconf _NPROCESSORS_ONLN)"'
+    ' && mkdir "$SAYBACK_BUILD/include" && cp -R build/bin "$SAYBACK_BUILD/lib"'
+    ' && cp include/*.h ggml/include/*.h tools/mtmd/mtmd*.h "$SAYBACK_BUILD/include"'
+)
 # A program's own library path leads back to the build tree, which by then holds another commit's libraries.
 _LAUNCHER = """#!/bin/sh
 bin="$(dirname "$0")/bin"

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -139,5 +139,6 @@ BINDING = Package(
 )
 NODE = Package(npm.PACKAGE, "node-llama-cpp", npm.cached, npm.offered, npm.project)
 OLLAMA = from_conda("ollama", "ollama")
-PACKAGES = {package.name: package for package in (LLAMA_CPP, OLLAMA, XLLAMACPP, BINDING, NODE)}
+LIBLLAMA = replace(LLAMA_CPP, kind="libllama")
+PACKAGES = {package.name: package for package in (LLAMA_CPP, OLLAMA, XLLAMACPP, BINDING, NODE)} | {"libllama": LIBLLAMA}
 FROM_CONDA = (LLAMA_CPP.name, OLLAMA.name)

@@ -1,0 +1,88 @@
+"""What a change of declarations is said to do, and what of it blocks."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from sayback import UsageError
+from sayback.c_interface.changes import PARTS, mismatches
+from sayback.c_interface.declarations import Declarations, Interface, Struct
+from sayback.targets.libllama import declared_in
+
+FIELDS = {"a": (0, "int4"), "b": (4, "int1"), "c": (8, "ptr")}
+OLD = Interface(
+    functions={"llama_f": ("int4", "ptr", "int4", "int4")},
+    arguments={"llama_f": ("ctx", "p0", "p1")},
+    structs={"llama_s": Struct(16, FIELDS)},
+    constants={"LLAMA_A": 1, "LLAMA_A_COUNT": 2},
+    defaults={"llama_s.a": "0"},
+    makers={"llama_s": "llama_s_default_params"},
+    flags={"-fa": "a switch", "--old": "a switch"},
+)
+
+
+def struct(size=16, **fields):
+    return {"structs": {"llama_s": Struct(size, {name: at for name, at in (FIELDS | fields).items() if at})}}
+
+
+@pytest.mark.parametrize(
+    "changes, breaks, words",
+    [
+        ({"functions": {}}, True, "fails to look them up: `llama_f`"),
+        ({"functions": {}, "unexported": ("llama_f",)}, True, "no longer exported"),
+        ({"functions": {"llama_f": ("int4", "ptr", "int4", "int4", "ptr")}}, True, "an argument that you do not pass"),
+        ({"functions": {"llama_f": ("int1", "ptr", "int4", "int4")}}, True, "misread its result"),
+        ({"functions": {"llama_f": ("int4", "ptr", "int4", "float4")}}, True, "takes your values for others"),
+        ({"arguments": {"llama_f": ("ctx", "p1", "p0")}}, True, "in another order"),
+        ({"functions": {**OLD.functions, "llama_g": ("void",)}}, False, "New: `llama_g`"),
+        (struct(24, d=(16, "ptr")), True, "its default function writes 8 bytes past your struct"),
+        (struct(d=(4, "int1"), b=(5, "int1")), True, "1 field of `llama_s` moved; it gained `d`; its size is the same"),
+        (struct(a=(0, "float4")), True, "1 field of `llama_s` moved"),
+        (struct(b=None, d=(4, "int1")), True, "lost `b`"),
+        (struct(d=(5, "int1")), False, "in its padding"),
+        ({"constants": {"LLAMA_A": 2, "LLAMA_A_COUNT": 2}}, True, "your value means another"),
+        ({"constants": {"LLAMA_A": 1, "LLAMA_A_COUNT": 3}}, False, "was 2, and is 3"),
+        ({"defaults": {"llama_s.a": "-1"}}, False, "`llama_s.a` was 0, and is -1"),
+        ({"flags": {"-fa": "a switch"}}, False, "Gone: `--old`"),
+    ],
+)
+def test_change_is_told(changes, breaks, words):
+    (change,) = [change for part in PARTS.values() for change in part(OLD, replace(OLD, **changes))]
+    assert (change.breaks, words in change.sentence) == (breaks, True), change.sentence
+
+
+def test_layouts_stand_side_by_side():
+    (change,) = PARTS["structs"](OLD, replace(OLD, **struct(d=(4, "int1"), b=(5, "int1"))))
+    assert change.drawing.splitlines()[2:5] == [
+        "   0   a int4        | a int4",
+        "   4 * b int1        | d int1",
+        "   5 *               | b int1",
+    ]
+
+
+def test_binding_answers_only_for_what_it_declares():
+    binding = Declarations(OLD.functions, {"llama_s": Struct(16, FIELDS | {"_pad": (5, "bytes3")})}, {"LLAMA_MINE": 7})
+    assert not list(mismatches(binding, replace(OLD, constants={"LLAMA_A": 5})))
+    assert len(list(mismatches(binding, replace(OLD, functions={}, **struct(24))))) == 2
+
+
+@pytest.mark.parametrize(
+    "text, words",
+    [
+        ("{}", "declares no function"),
+        ('{"functions": {"llama_f": ["i32"]}}', "has the shape 'i32'"),
+        ('{"structs": {"llama_s": {"fields": {}}}}', "size"),
+        ('{"functions": ', "JSON"),
+    ],
+)
+def test_bad_file_of_a_binding_names_its_cause(text, words, tmp_path):
+    (path := tmp_path / "binding.json").write_text(text)
+    with pytest.raises(UsageError, match=words):
+        declared_in(str(path))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_file_as_powershell_saves_it_is_read(encoding, tmp_path):
+    (path := tmp_path / "binding.json").write_text(json.dumps({"functions": OLD.functions}), encoding=encoding)
+    assert declared_in(str(path)).functions == OLD.functions
