@@ -72,7 +72,8 @@ runs:
         EXTRAS: ${{ inputs.extras }}
       run: |
         "$PYTHON" -m venv "$RUNNER_TEMP/sayback"
-        "$RUNNER_TEMP/sayback/bin/python" -m pip install --quiet "${GITHUB_ACTION_PATH}${EXTRAS:+[$EXTRAS]}"
+        [ "${RUNNER_OS:-}" = Windows ] && bin=Scripts || bin=bin
+        "$RUNNER_TEMP/sayback/$bin/python" -m pip install --quiet "${GITHUB_ACTION_PATH}${EXTRAS:+[$EXTRAS]}"
     - name: Judge
       id: judge
       shell: bash
@@ -95,4 +96,5 @@ runs:
         INPUT_LEG: ${{ strategy.job-index }}
         INPUT_TOKEN: ${{ inputs.comment == 'true' && github.token || '' }}
       run: |
-        "$RUNNER_TEMP/sayback/bin/python" -I -m sayback.github_action
+        [ "${RUNNER_OS:-}" = Windows ] && bin=Scripts || bin=bin
+        "$RUNNER_TEMP/sayback/$bin/python" -I -m sayback.github_action

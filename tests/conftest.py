@@ -4,6 +4,7 @@ import hypothesis
 import pytest
 
 import engines
+from programs import nobody_listening
 from sayback.targets import reaper
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
@@ -20,6 +21,13 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     engines.in_heavy_test = bool(item.get_closest_marker("heavy"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def github_is_never_asked():
+    with nobody_listening() as place, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SAYBACK_GITHUB_API", f"http://{place}")
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,7 @@
 `python -m sayback.builds PACKAGE VERSION` prints the target string of the engine's place in the cache.
 """
 
+import shlex
 import sys
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import click
 
 from sayback.errors import NoVerdict, SaybackError, UsageError
 from sayback.redaction import redact
-from sayback.targets import launch
+from sayback.settings import Settings
+from sayback.targets.by_name import installable
 from sayback.targets.install import commits, packages
 
 PACKAGES = tuple(sorted(packages.PACKAGES))
@@ -22,12 +24,11 @@ def target_of(package: str, version: str, checkout: Path | None = None, build_co
         raise UsageError(f"there is no package {package!r}", f"Packages: {', '.join(PACKAGES)}.")
     if (checkout and package != "llama.cpp") or (build_command and not checkout):
         raise UsageError("a build command needs a checkout, and a checkout is for llama.cpp")
-    launch.require_unix()
-    chosen = packages.PACKAGES[package]
     if checkout:
-        return f"{chosen.kind}:{commits.build(checkout, version, build_command or commits.BUILD_COMMAND)}"
+        return f"{packages.LLAMA_CPP.kind}:{commits.build(checkout, version, build_command or commits.BUILD_COMMAND)}"
     try:
-        return f"{chosen.kind}:{chosen.install(chosen.version(version))}"
+        engine = installable(Settings(shlex.quote(f"{package}@{version}")))
+        return f"{engine.kind}:{engine.place()}"
     except packages.UnknownVersion as error:  # to callers of this module, it is one more engine that cannot be had
         raise NoVerdict(error.message, error.hint) from None
 

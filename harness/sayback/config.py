@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from sayback import system
 from sayback.errors import UsageError
 from sayback.files import read_text
 from sayback.settings import Settings, options
@@ -162,7 +163,7 @@ def _models(tables: Any, folder: Path, place: str) -> dict[str, ModelTable]:
 
 def _words(args: str, where: str) -> tuple[str, ...]:
     try:
-        return tuple(shlex.split(args))
+        return tuple(system.split(args))
     except ValueError as error:
         raise UsageError(f"{where}: its args cannot be split into words: {error}") from None
 

@@ -40,6 +40,10 @@ def keep_header_secret(value: str) -> None:
         keep_secret(part.partition("=")[2].strip(' "'))
 
 
+def secrets() -> frozenset[str]:
+    return frozenset(_secrets)
+
+
 def has_secrets() -> bool:
     return bool(_secrets)
 

@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 import zipfile
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from command import invoked, sayback
 from programs import nobody_listening
 from reference import serving
 from saved import FORMAT_1, HELD, report, result, saved
+from sayback import Settings
 from sayback.bundle.scripts import scripts_of
 from sayback.bundle.signs import Fault
 from sayback.models.store import build, load_spec, standard
@@ -23,6 +25,7 @@ from sayback.policy.gate import compare
 from sayback.results.loading import load_report
 from sayback.results.measurements import Measurement
 from sayback.results.setup import Device
+from sayback.targets.launch import local_address
 from small_models import TEMPLATE, write_folder
 
 CURRENT = replace(load_report(FORMAT_1), fixtures={"echo": standard("echo").fingerprint})
@@ -65,6 +68,19 @@ def test_the_script_shows_a_fault_of_llama_server_and_not_on_a_good_build(tmp_pa
         assert probe.connect_ex(("127.0.0.1", port)) != 0
     good = reproduce(folder, ENGINE=engines.llama_server(6191).partition(":")[2])
     assert (good.returncode, streamed(good.stdout)) == (0, "one ST")
+    for engine, shown in (([], (1, "one")), ([engines.llama_server(6191).partition(":")[2]], (0, "one ST"))):
+        done = subprocess.run([sys.executable, "-S", folder / "reproduce.py", *engine], capture_output=True, text=True)
+        assert (done.returncode, streamed(done.stdout)) == shown, done.stderr
+
+
+def test_steps_without_a_shell_hold_the_bytes_that_were_sent():
+    bodies = [b'{"a": "it\'s"}', b'{"a": "100% \\ \xff\n"}', None]
+    repro = "\n".join(local_address(8080, Settings()).curl("/completions", body) for body in bodies)
+    found = replace(result(HELD, "fail"), repro=repro, launch="env A=b /a/llama-server --port 8080")
+    steps = json.loads(scripts_of(found, Fault())["steps.json"])
+    assert [each["body"] and each["body"].encode("latin-1") for each in steps["requests"]] == bodies
+    assert (steps["program"], steps["variables"]) == ("/a/llama-server", {"A": "b"})
+    assert "steps.json" not in scripts_of(replace(found, repro=f"{repro} &"), Fault())
 
 
 @pytest.mark.heavy

@@ -294,8 +294,7 @@ def test_unknown_version_lists_the_nearest(monkeypatch):
     llama_cpp = offering(packages.LLAMA_CPP, [str(build) for build in range(900, 1800, 100)])
     with pytest.raises(UsageError, match="nearest versions are 900, 1000, 1100, 1200, 1300, and the latest is 1700"):
         llama_cpp.version("1050")
-    with pytest.raises(UsageError, match="Use the target xllamacpp@11549"):
-        llama_cpp.version("11549")
+    assert "Use the target xllamacpp@11549" in packages.elsewhere("11549")
 
 
 @pytest.mark.parametrize(

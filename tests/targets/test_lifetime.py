@@ -18,7 +18,6 @@ from judging import cases_under, judging
 from programs.configs import SERVE, TESTS, named
 from sayback import Settings
 from sayback.results.loading import load_report
-from sayback.runner import parallel
 from sayback.targets import launch
 
 WAITS = '''
@@ -118,7 +117,7 @@ def send(run, number):
 @pytest.mark.parametrize("workers", ["0", "2"], ids=["alone", "forks"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
 def test_nothing_outlives_a_run(tmp_path, number, workers):
-    copies = 2 if workers == "2" and parallel.CAN_FORK else 1
+    copies = 2 if workers == "2" else 1
     with stalled(tmp_path, engines.llama_server(9222), f"-n{workers}", copies=copies) as (
         run,
         family,

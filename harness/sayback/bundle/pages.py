@@ -15,6 +15,8 @@ from sayback.text import clipped
 _ABOUT = {
     "ISSUE.md": "the text of an issue",
     "reproduce.sh": "shows the fault",
+    "reproduce.py": "the same, with no shell",
+    "steps.json": "the launch and the requests, for reproduce.py",
     "verdict.py": "tells from the reply whether the fault shows",
     "fault.json": "what the fault looks like in a reply",
     "good-reply.txt": "the raw reply of a version without the fault",
@@ -82,6 +84,8 @@ def _steps(result: Result, files: Mapping[str, bytes], model: str) -> Iterator[s
     script = files.get("serve.sh") or files["request.sh"]
     sentences += [text for name, text in _VARIABLES.items() if f"\n{name}=".encode() in script]
     yield from ("## Reproduce", " ".join(sentences), gfm.block("bash reproduce.sh", "sh"))
+    if "reproduce.py" in files:
+        yield "In PowerShell, or anywhere without bash: `python reproduce.py ENGINE`."
     if result.rate:
         yield "The fault shows only now and then, so repeat the request."
 

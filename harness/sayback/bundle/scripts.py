@@ -1,8 +1,10 @@
 """A finding's recorded commands as shell scripts, in which the program and the port can be chosen."""
 
+import json
 import re
 import shlex
-from pathlib import Path
+from itertools import takewhile
+from pathlib import Path, PureWindowsPath
 
 from sayback.bundle.signs import Fault
 from sayback.paths import PACKAGE
@@ -17,7 +19,13 @@ _WITHOUT_LAUNCH = b"""#!/usr/bin/env bash
 [[ ${ENGINE:-} == [!/]*/* ]] && export ENGINE="$PWD/$ENGINE"
 exec python3 "$(dirname "$0")/verdict.py"
 """
+_PYTHON_DRIVER = Path(__file__).with_name("reproduce.py")
 _ADDRESS = f"{re.escape(HOST)}:"
+_QUOTED = r"""(?:'[^']*'|"'")+"""
+_REQUEST = re.compile(
+    rf"(?:printf (?P<escaped>{_QUOTED}) \| )?curl -sSN? '?http://{_ADDRESS}\d+(?P<path>/[^\s']*)'?"
+    rf"(?: -H 'Content-Type: application/json' (?:-d (?P<plain>{_QUOTED})|--data-binary @-))?"
+)
 
 
 def scripts_of(result: Result, fault: Fault) -> dict[str, bytes]:
@@ -37,7 +45,31 @@ def scripts_of(result: Result, fault: Fault) -> dict[str, bytes]:
         **_script("serve.sh", result.launch, about, port, engine=True),
         **_script("request.sh", result.repro, "Sends the request to the engine of serve.sh.", port),
         **judging,
+        **_without_a_shell(result, port),
     }
+
+
+def _without_a_shell(result: Result, port: str) -> dict[str, bytes]:
+    """For PowerShell, where the launch is one command and the requests are plain ones, sent in turn."""
+    requests = [_REQUEST.fullmatch(line) for line in result.repro.splitlines()]
+    argv = shlex.split(result.launch) if not set("&;|<>$\n") & set(reworded(result.launch, lambda word: "word")) else []
+    if not (argv and all(requests) and port in argv):
+        return {}
+    variables = (
+        dict(word.split("=", 1) for word in takewhile(lambda word: "=" in word, argv[1:])) if argv[0] == "env" else {}
+    )
+    program, *flags = argv[len(variables) + 1 :] if argv[0] == "env" else argv
+    flags = [PureWindowsPath(word).name if re.search(r"sayback[/\\]adapters", word) else word for word in flags]
+    sent = [{"path": each["path"], "body": _body(each)} for each in requests if each]
+    steps = {"program": program, "flags": flags, "variables": variables, "port": port, "requests": sent}
+    return {"reproduce.py": _PYTHON_DRIVER.read_bytes(), "steps.json": json.dumps(steps, indent=1).encode()}
+
+
+def _body(request: re.Match[str]) -> str | None:
+    """A character stands for a byte."""
+    if request["escaped"]:
+        return re.sub(r"\\(\d{3})", lambda octal: chr(int(octal[1], 8)), shlex.split(request["escaped"])[0])
+    return request["plain"] and shlex.split(request["plain"])[0]
 
 
 def _script(name: str, command: str, about: str, port: str = "", *, engine: bool = False) -> dict[str, bytes]:
@@ -51,7 +83,7 @@ def _script(name: str, command: str, about: str, port: str = "", *, engine: bool
             return f'"{match[1]}${{PORT}}{match[2]}"'
         if not is_path(word):
             return None
-        own = re.search(r"/sayback/(adapters/\w+\.\w+|targets)$", word)
+        own = re.search(r"/sayback/(adapters/\w+\.\w+|targets)$", word.replace("\\", "/"))
         if own and (path := PACKAGE / own[1]).exists():
             for file in path.glob("*.proto") if path.is_dir() else [path]:
                 copies[file.name] = file.read_bytes()

@@ -13,7 +13,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -137,10 +137,10 @@ def _dies_soon() -> bool:
         return probe.connect_ex(("127.0.0.1", int(os.environ["PORT"]))) != 0
 
 
-def main() -> int:
+def main(send: Callable[[Path], tuple[str, bool]] = _sent) -> int:
     folder = Path(__file__).resolve().parent
     fault = json.loads((folder / "fault.json").read_text(encoding="utf-8"))
-    output, is_complete = _sent(folder)
+    output, is_complete = send(folder)
     sys.stdout.buffer.write(output.encode())
     sys.stdout.flush()
     traits = traits_of(output)

@@ -62,7 +62,7 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
     from sayback.cli import console
     from sayback.results.loading import raw
     from sayback.runner.bisect import Bisection, mark_commit
-    from sayback.runner.sides import saved_report, selection_of, side_of
+    from sayback.runner.sides import from_one_source, saved_report, selection_of, side_of
     from sayback.targets.by_name import each_commit
 
     outputs, settings, patterns = take_outputs(values), take_settings(values), values.pop("patterns")
@@ -81,7 +81,7 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
         commit = replace(settings, target=targets[0])
         baseline = raw(saved_report(good)) if good else None
         sys.exit(_FOR_GIT[mark_commit(commit, partial(selection_of, **values), patterns, build, baseline, _tell)])
-    sides = [side_of(replace(settings, target=target)) for target in targets]
+    sides = from_one_source([side_of(replace(settings, target=target)) for target in targets])
     selection = selection_of(sides, **values)
     outputs.spare(*selection.files, *(file for side in sides for file in side.target.files))
     with outputs.or_else(sides[-1].stand_in):

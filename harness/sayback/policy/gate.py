@@ -14,7 +14,7 @@ from sayback.policy.gate_rules import (
     under_one_cause,
     under_prerequisites,
 )
-from sayback.policy.losses import with_a_lost_flag, with_lost_devices, with_lost_fields
+from sayback.policy.losses import with_a_lost_flag, with_lost_devices, with_lost_fields, with_lost_libraries
 from sayback.policy.measurements import compare_measurements
 from sayback.policy.pairing import Pairing, is_broken, is_cut_off, paired
 from sayback.policy.verdict import only_controls_failed
@@ -56,7 +56,7 @@ def compare(old: Report, new: Report, *, require: Sequence[str] = (), strict: bo
 
 def contrasted(old: Report, new: Report) -> tuple[Report, Report]:
     """The reports with the failures that only show when NEW is held against OLD. Doing it twice changes nothing."""
-    old, new = with_lost_devices(*compare_measurements(old, new))
+    old, new = with_lost_libraries(*with_lost_devices(*compare_measurements(old, new)))
     return old, with_a_lost_flag(old, with_lost_fields(old, new))
 
 

@@ -1,17 +1,19 @@
-"""What NEW has lost, though each side passes on its own: a GPU, a flag or a field of a reply."""
+"""What NEW has lost, though each side passes on its own: a GPU, a library, a flag or a field of a reply."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from sayback.errors import Broken, Harm, RefusedFlag
+from sayback.errors import Broken, Harm, RefusedFlag, WouldNotStart
 from sayback.results.measurements import Measurement
 from sayback.results.merging import combined, each_run
 from sayback.results.record import SETUP, Report, Result
 from sayback.results.setup import Device
+from sayback.text import some
 
 _ON_THE_GPU = "What OLD put on a GPU stays there."
+_LIBRARIES = "NEW's archive holds each library that OLD's does."
 
 
 def with_lost_devices(old: Report, new: Report) -> tuple[Report, Report]:
@@ -45,7 +47,27 @@ def with_a_lost_flag(old: Report, new: Report) -> Report:
     taken = re.split("[ =]", old.target.setup.flags)
     if new.obstacle.message.rpartition(" ")[2] not in taken:
         return new
-    message = f"{new.obstacle.message}, which OLD took"
+    return _broken(new, f"{new.obstacle.message}, which OLD took")
+
+
+def with_lost_libraries(old: Report, new: Report) -> tuple[Report, Report]:
+    """Between two archives. A back end that is gone raises no error, since the engine falls back on the CPU."""
+    name = f"{SETUP}/libraries"
+    if old.target.libraries is None or new.target.libraries is None:
+        return old, new
+    lost = [each for each in old.target.libraries if each not in new.target.libraries]
+    if not lost or any(result.id == name for result in new.results):
+        return old, new
+    observed = f"NEW's archive lacks what OLD's has: {some(lost, 12)}"
+    if new.obstacle and new.obstacle.kind == WouldNotStart.kind and not old.obstacle:
+        return old, _broken(new, f"{observed}, and {new.obstacle.message}")
+    passed = Result(name, SETUP, "must", "pass", name, claim=_LIBRARIES, measured=Measurement("device"))
+    failed = replace(passed, outcome="fail", expected="OLD's libraries", observed=observed, harm=Harm.IGNORED.value)
+    return replace(old, results=(*old.results, passed)), replace(new, results=(*new.results, failed))
+
+
+def _broken(new: Report, message: str) -> Report:
+    assert new.obstacle
     results = [replace(each, message=message) if each.message == new.obstacle.message else each for each in new.results]
     return replace(new, obstacle=replace(new.obstacle, kind=Broken.kind, message=message), results=tuple(results))
 

@@ -147,6 +147,7 @@ def _run_notes(report: Report, verdict: Verdict) -> list[str]:
         notes.append(_adopting_note(report))
     notes += _worsenings(report.results)
     notes += measured.notes_of(report)
+    notes += [f"The build is from {report.target.source}."] if report.target.source else []
     setup = report.target.setup
     return [*notes, *_setup_facts(setup, "Set-up"), *_ignored(setup, "The engine"), *_withheld(setup)]
 
@@ -210,11 +211,18 @@ def _gate_notes(comparison: Comparison) -> list[str]:
     if old.reused:
         count = f"{old.reused} of OLD's {len(old.results)} results"
         notes.append(f"{count} were kept from an earlier gate. Differences were run again on both sides.")
+    notes += _source_notes(old.target.source, new.target.source)
     notes += _renewing_notes(comparison)
     notes += measured.notes_of(comparison)
     if outdated := surprises(new):
         notes += ["These entries of the known-failures file can go. `sayback known` removes them.", *outdated]
     return [*notes, *_worsenings(new.results), *_gate_setup_notes(old.target.setup, new.target.setup)]
+
+
+def _source_notes(old: str, new: str) -> list[str]:
+    if old == new:
+        return [f"Both builds are from {old}."] if old else []
+    return [f"{side}'s build is from {source}." for side, source in (("OLD", old), ("NEW", new)) if source]
 
 
 def _worsenings(results: Iterable[Result]) -> list[str]:

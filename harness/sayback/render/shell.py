@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable
-from pathlib import PurePosixPath
+from pathlib import PureWindowsPath
 
 _HERE_DOCUMENT = r"<<'(?P<end>\w+)'\n.*?\n(?P=end)$"
 _WORD = r"""(?P<word>(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"\\;&|<>()])+)"""
@@ -23,8 +23,8 @@ def reworded(command: str, change: Callable[[str], str | None]) -> str:
 
 def portable(command: str) -> str:
     """The command with programs and files by their names alone, for readers who have them elsewhere."""
-    return reworded(command, lambda word: shlex.quote(PurePosixPath(word).name) if is_path(word) else None)
+    return reworded(command, lambda word: shlex.quote(PureWindowsPath(word).name) if is_path(word) else None)
 
 
 def is_path(word: str) -> bool:
-    return bool(re.fullmatch(r"(/[^/]+){2,}", word)) and not word.startswith("/dev/")
+    return bool(re.fullmatch(r"(/[^/]+){2,}|[A-Za-z]:(\\[^\\]+){2,}", word)) and not word.startswith("/dev/")

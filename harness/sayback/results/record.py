@@ -186,6 +186,8 @@ class TargetInfo:
     version: str = ""
     setup: Setup | None = None  # if sayback started the engine
     options: tuple[str, ...] = ()  # with the name and the selection, what runs it again; without secrets
+    source: str = ""  # of a release that sayback installed
+    libraries: tuple[str, ...] | None = None  # of an archive
 
     def __str__(self) -> str:
         return self.label or (f"{self.name} ({self.version})" if self.version else self.name)

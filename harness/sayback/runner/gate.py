@@ -25,7 +25,7 @@ from sayback.results.record import Report, Result
 from sayback.runner.cases import Existing, every_case, ids_named, stale_entries
 from sayback.runner.pytest_session import Progress
 from sayback.runner.run import Reuse, Runner
-from sayback.runner.sides import Side, reports_of
+from sayback.runner.sides import Side, from_one_source, reports_of
 from sayback.selection import Selection
 from sayback.settings import Settings
 from sayback.targets import reaper
@@ -45,7 +45,8 @@ def run_gate(
     fresh: bool = False,
 ) -> Comparison:
     """NEW's settings say how to judge: its known failures, requirements and strictness."""
-    sides, rules = (old, new), new.settings
+    old, new = sides = from_one_source([old, new])
+    rules = new.settings
     known = load_known(rules.known)
     reuse = Reuse.KEEP if fresh or old.saved or new.saved else Reuse.FOR_THE_FIRST
     with watch("OLD and NEW") as progress:

@@ -1,4 +1,4 @@
-"""Running jobs at once, each in a fork of this process, which has already paid for the imports."""
+"""Running jobs at once, each in a process of its own. On Linux that is a fork, which has the imports already."""
 
 import contextlib
 import gc
@@ -7,18 +7,19 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
+from types import ModuleType
 from typing import Any
 
+from sayback import system
 from sayback.errors import NoVerdict, SaybackError
+from sayback.redaction import keep_secret, secrets
 from sayback.results.record import Report
 from sayback.runner.pytest_session import Job, Progress, execute
 from sayback.targets import reaper
-
-CAN_FORK = sys.platform == "linux"  # elsewhere the system's libraries do not survive it
 
 
 @dataclass
@@ -31,11 +32,6 @@ class _Worker:
     error: SaybackError | None = None
 
 
-def cores() -> int:
-    """How many jobs can usefully run at once."""
-    return len(os.sched_getaffinity(0)) if CAN_FORK else 1
-
-
 def execute_all(jobs: Sequence[Job], progress: Progress | None) -> list[Report | None]:
     reaper.scratch()  # the forks share this process's reaper, which so outlives them all
     gc.freeze()  # a fork's collector would touch, and so copy, every page of what is shared
@@ -44,9 +40,10 @@ def execute_all(jobs: Sequence[Job], progress: Progress | None) -> list[Report |
     while not all(worker.done for worker in workers):
         try:
             _listen(workers, progress)
-        except KeyboardInterrupt:  # each fork then sends what it has, as a partial report
+        except KeyboardInterrupt:  # each worker then sends what it has, as a partial report
             for worker in workers:
-                worker.process.terminate()
+                with contextlib.suppress(OSError):
+                    worker.pipe.send(None)
     for worker in workers:
         worker.process.join()
         worker.pipe.close()
@@ -57,12 +54,19 @@ def execute_all(jobs: Sequence[Job], progress: Progress | None) -> list[Report |
 
 
 def _start(job: Job) -> _Worker:
-    context = multiprocessing.get_context("fork")
-    reader, writer = context.Pipe(duplex=False)
-    process = context.Process(target=_child, args=(job, writer))
-    process.start()
-    writer.close()
-    return _Worker(process, reader)
+    context: Any = multiprocessing.get_context(system.START_METHOD)
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_child, args=(job, theirs, secrets()))
+    # A spawned process would run the user's own script again, which need not be written for that.
+    script = sys.modules["__main__"]
+    if system.START_METHOD == "spawn":
+        sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        process.start()
+    finally:
+        sys.modules["__main__"] = script
+    theirs.close()
+    return _Worker(process, ours)
 
 
 def _listen(workers: Sequence[_Worker], progress: Progress | None) -> None:
@@ -90,14 +94,16 @@ def _receive(pipe: Any) -> Any:
         return NoVerdict("the run was cut short before it had a report")
 
 
-def _child(job: Job, pipe: Connection) -> None:
+def _child(job: Job, pipe: Connection, known_secrets: Iterable[str]) -> None:
     def interrupt(*_: object) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C comes once, through the parent
     signal.signal(signal.SIGTERM, interrupt)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    for secret in known_secrets:
+        keep_secret(secret)
+    threading.Thread(target=_obey_parent, args=[pipe], daemon=True).start()
     with contextlib.suppress(KeyboardInterrupt, BrokenPipeError):
         try:
             ending: Report | SaybackError | None = execute(job, lambda *step: pipe.send(step))
@@ -107,8 +113,13 @@ def _child(job: Job, pipe: Connection) -> None:
         pipe.send(ending)
 
 
-def _end_with_parent() -> None:
+def _obey_parent(pipe: Connection) -> None:
+    """Any message asks for an interrupt. When the parent is gone, so is this process."""
     parent = multiprocessing.parent_process()
     assert parent
+    if pipe in wait([parent.sentinel, pipe]):
+        with contextlib.suppress(EOFError, OSError):
+            pipe.recv()
+            system.interrupt_main()
     parent.join()
     os._exit(1)

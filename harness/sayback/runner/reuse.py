@@ -145,7 +145,7 @@ def _own_files(target: Resolved) -> list[Path]:
     if not program or kind not in _PROGRAMS:
         return []
     with program.open("rb") as file:
-        return [*installed, program] if file.read(4) == b"\x7fELF" else []
+        return [*installed, program] if file.read(4).startswith((b"\x7fELF", b"MZ")) else []
 
 
 def _mapped_by(pid: int) -> list[Path]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
 
+from sayback import system
 from sayback.checks.catalogue import Case
 from sayback.checks.judge import Suspicions
 from sayback.errors import NoVerdict, UsageError
@@ -136,7 +137,7 @@ class Runner:
     def _side_by_side(self, jobs: Sequence[Job]) -> list[Parts]:
         """The targets run at the same time if none of them can disturb another."""
         independent = all(job.target.can_run_beside_another for job in jobs)
-        if len(jobs) > 1 and independent and not self.workers and parallel.cores() > 1:
+        if len(jobs) > 1 and independent and not self.workers and system.cores() > 1:
             selection = jobs[0].selection
             if selection.ids is None and not selection.keyword and not selection.suites:
                 clients.preload(selection.named_apis)
@@ -160,13 +161,13 @@ class Runner:
     def _worker_count(self, job: Job) -> int:
         if self.workers not in ("", "auto", "logical") and not self.workers.isdecimal():
             raise UsageError(f"-n takes a number of workers or `auto`, not {self.workers!r}")
-        if job.selection.ids is not None or not parallel.CAN_FORK:
+        if job.selection.ids is not None:
             return 1
         if self.workers.isdecimal():
             return max(int(self.workers), 1)
         if self.workers:
-            return parallel.cores()
-        return min(parallel.cores(), 2) if job.target.can_run_beside_another else 1
+            return system.cores()
+        return min(system.cores(), 2) if job.target.can_run_beside_another else 1
 
 
 def unstarted(target: Resolved, obstacle: Obstacle | None = None) -> Report:

@@ -20,6 +20,8 @@ from sayback.runner.cases import blank_results, every_case
 from sayback.runner.run import Runner, unstarted
 from sayback.selection import Selection, Shard
 from sayback.settings import Settings
+from sayback.targets.by_name import from_upstream
+from sayback.targets.install import upstream
 from sayback.targets.resolve import Resolved, configured, resolve
 
 
@@ -45,6 +47,19 @@ def side_of(settings: Settings) -> Side:
     if not names_a_report(settings.target):
         return Side(resolve(settings, judging=True))
     return saved_side(settings, saved_report(Path(settings.target)))
+
+
+def from_one_source(sides: Sequence[Side]) -> list[Side]:
+    """Two packagers' builds differ in more than their version. So if one side is upstream's, the other is too."""
+    sources = [side.saved.target.source if side.saved else side.target.info("", None).source for side in sides]
+    if upstream.SOURCE not in sources:
+        return list(sides)
+    return [
+        replace(side, target=replace(side.target, installable=from_upstream(side.target.installable)))
+        if side.target.installable
+        else side
+        for side in sides
+    ]
 
 
 def saved_report(path: Path) -> Report:

@@ -1,8 +1,9 @@
-"""Engines that sayback installs: a release such as `llama.cpp@9222`, or a commit such as `./llama.cpp@HEAD`."""
+"""Engines that sayback installs: a release such as `llama.cpp@9222`, a commit of a checkout, or an archive."""
 
 import re
 import shlex
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -11,12 +12,27 @@ from sayback.errors import NotInstalled, UsageError, suggestion
 from sayback.settings import Settings
 from sayback.targets import launch
 from sayback.targets.environment import public_line
-from sayback.targets.install import commits, gpu_builds
+from sayback.targets.install import archives, commits, gpu_builds, upstream
 from sayback.targets.install.cache import tell
-from sayback.targets.install.packages import FROM_CONDA, LATEST, LIBLLAMA, LLAMA_CPP, PACKAGES, Package, from_conda
+from sayback.targets.install.packages import (
+    FROM_CONDA,
+    LATEST,
+    LIBLLAMA,
+    LLAMA_CPP,
+    OLLAMA,
+    PACKAGES,
+    Package,
+    UnknownVersion,
+    elsewhere,
+    from_conda,
+    untagged,
+)
+from sayback.targets.install.upstream import Upstream
 
-_FORM = re.compile(r"[^:@]*@")  # a URL, or a kind of target, has its colon first
-_CHECKOUT = re.compile(r"[.~]|[^@]*/")
+_FORM = re.compile(r"""(?:["']?[A-Za-z]:[\\/](?!/))?[^:@]*@""")  # a URL, or a kind of target, has its colon first
+_CHECKOUT = re.compile(r"[.~]|[^@]*[/\\]")
+_IN_ARCHIVES = (LLAMA_CPP.kind, LIBLLAMA.kind, OLLAMA.kind)
+CONDA_FORGE = "conda-forge"
 
 
 @dataclass
@@ -31,7 +47,9 @@ class Installable:
     commit: str = ""
     on_cpu: bool = False  # unless its flags ask for a device
     folder: Path | None = None  # of a commit, even before it is built
+    source: str = ""  # of a release that may have either of two
     _failure: NotInstalled | None = field(default=None, init=False)
+    _fetched: Path | None = field(default=None, init=False)
 
     @property
     def label(self) -> str:
@@ -42,10 +60,32 @@ class Installable:
         if self._failure:
             raise self._failure
         try:
-            return self.fetch()
+            self._fetched = self._fetched or self.fetch()
         except NotInstalled as error:
             self._failure = error
             raise
+        return self._fetched
+
+    def place(self) -> Path:
+        """What follows the kind's colon."""
+        folder = self.install()
+        is_packed = archives.holds(folder) and self.kind != LIBLLAMA.kind
+        return archives.program_in(folder, self.kind) if is_packed else folder
+
+    @property
+    def libraries(self) -> tuple[str, ...] | None:
+        """Those of an archive that has been unpacked."""
+        return archives.libraries_in(self._fetched) if self._fetched and archives.holds(self._fetched) else None
+
+
+def archive_in(target: str) -> Installable | None:
+    kind, _, line = target.partition(":")
+    if kind not in _IN_ARCHIVES or not line.strip():
+        return None
+    first, *flags = launch.path_and_words(line)
+    if not (archive := archives.named_by(first)):
+        return None
+    return Installable(kind, str(archive), kind, partial(archives.unpacked, archive), flags)
 
 
 def is_by_name(target: str) -> bool:
@@ -54,7 +94,6 @@ def is_by_name(target: str) -> bool:
 
 def installable(settings: Settings, latest: str = "", more: str = "") -> Installable:
     """`latest` is what `@latest` has already been found to mean. `more` are flags that only some model gets."""
-    launch.require_unix()
     first, *flags = launch.words(settings.target)
     line = " ".join([*flags, settings.engine_args, more])
     if _CHECKOUT.match(first):
@@ -65,23 +104,82 @@ def installable(settings: Settings, latest: str = "", more: str = "") -> Install
     name, _, wanted = first.partition("@")
     wanted, plus, variant = wanted.partition("+")
     package = _package(name, variant if plus else None)
-    if package.name == LLAMA_CPP.name and not re.fullmatch(rf"b?\d+|{LATEST}", wanted):
+    if package.name == LLAMA_CPP.name and not re.fullmatch(rf"b?\d+|v?\d+(\.\d+){{2}}|{LATEST}", wanted):
         hint = f"Builds are numbered, as in llama.cpp@9222. A commit of your checkout is ./llama.cpp@{wanted or 'HEAD'}"
         raise UsageError(f"{wanted!r} is not a build of llama.cpp", hint)
-    is_settled = bool(latest) and wanted == LATEST
-    if is_settled:
+    if latest and wanted == LATEST:
         wanted = latest.partition("+")[0]
+    on_gpu = not plus and gpu_builds.needs_one(package, line)
     try:
-        if not plus and gpu_builds.needs_one(package, line):
-            variant, version = gpu_builds.chosen(package, wanted, line)
-            plus, package = ("+", _package(name, variant)) if variant else ("", package)
-        else:
-            version = wanted if is_settled else package.version(wanted)
+        engine = _from_either(name, wanted, variant, line if on_gpu else "")
     except NotInstalled as error:  # the run goes on as far as a report that says so
         return Installable(name, f"{wanted}{plus}{variant}", package.kind, partial(_raise, error), flags)
-    fetch = partial(package.install, version)
-    shown = f"{version}{plus}{variant}"
-    return Installable(name, shown, package.kind, fetch, flags, on_cpu=not plus)
+    return replace(engine, flags=flags)
+
+
+def from_upstream(engine: Installable) -> Installable:
+    """The same release from upstream, if that can be had."""
+    version, _, variant = engine.version.partition("+")
+    with suppress(NotInstalled):
+        if engine.source == CONDA_FORGE and (other := _upstreams(engine.name, version, variant)):
+            return replace(other, flags=engine.flags)
+    return engine
+
+
+def _from_either(name: str, wanted: str, variant: str, gpu_line: str) -> Installable:
+    """`gpu_line` holds the flags, if those ask for a GPU. conda-forge comes first, and upstream has the rest."""
+    package = _package(name, variant or None)
+    if package.name not in upstream.REPOSITORIES:
+        return _from_registry(name, wanted, variant, gpu_line)
+    back_end = gpu_builds.of_upstream(package, gpu_line) if gpu_line else variant
+    if gpu_line and not back_end:
+        return _from_registry(name, wanted, variant, gpu_line)
+    if wanted == LATEST:
+        try:
+            wanted = Upstream(package.name, package.kind, back_end).find(LATEST) or LATEST
+        except NotInstalled as error:
+            tell(f"Looking for the latest {package.name} on conda-forge alone, since {error.message}.")
+        if wanted == LATEST:
+            return _from_registry(name, wanted, variant, gpu_line)
+    package.check(wanted)
+    is_cached = Upstream(package.name, package.kind, back_end).cached(wanted)
+    if is_cached and untagged(wanted) not in package.cached() and (engine := _upstreams(name, wanted, back_end)):
+        return engine
+    try:
+        return _from_registry(name, wanted, variant, gpu_line)
+    except (UnknownVersion, NotInstalled) as lack:
+        try:
+            engine = _upstreams(name, wanted, back_end)
+        except NotInstalled as error:
+            hints = [lack.hint, f"Nor can it be had from upstream: {error}"]
+            if isinstance(lack, UnknownVersion) and package.name == LLAMA_CPP.name:
+                hints.append(elsewhere(untagged(wanted)))
+            raise NotInstalled(lack.message, "\n".join(filter(None, hints))) from None
+        if not engine:
+            raise
+        return engine
+
+
+def _from_registry(name: str, wanted: str, variant: str, gpu_line: str) -> Installable:
+    package = _package(name, variant or None)
+    if gpu_line:
+        variant, version = gpu_builds.chosen(package, wanted, gpu_line)
+        package = _package(name, variant or None)
+    else:
+        version = package.version(wanted)
+    source = CONDA_FORGE if package.name in FROM_CONDA else ""
+    return _release(name, package.kind, version, variant, partial(package.install, version), source)
+
+
+def _upstreams(name: str, wanted: str, variant: str) -> Installable | None:
+    releases = Upstream(PACKAGES[name].name, PACKAGES[name].kind, variant)
+    if not (version := releases.find(wanted)):
+        return None
+    return _release(name, releases.kind, version, variant, partial(releases.install, version), upstream.SOURCE)
+
+
+def _release(name: str, kind: str, version: str, variant: str, fetch: Callable[[], Path], source: str) -> Installable:
+    return Installable(name, f"{version}+{variant}".rstrip("+"), kind, fetch, on_cpu=not variant, source=source)
 
 
 def _package(name: str, variant: str | None) -> Package:
@@ -92,7 +190,7 @@ def _package(name: str, variant: str | None) -> Package:
     if variant is None:
         return PACKAGES[name]
     if PACKAGES[name].name not in FROM_CONDA or not re.fullmatch(r"\w+", variant):
-        hint = f"That is for the builds of {' and '.join(FROM_CONDA)} on conda-forge, as in llama.cpp@7880+cuda."
+        hint = f"That is for {' and '.join(FROM_CONDA)}, as in llama.cpp@7880+cuda."
         raise UsageError(f"{name} has no variant {variant!r}", hint)
     return from_conda(PACKAGES[name].name, PACKAGES[name].kind, f"{variant}*")
 

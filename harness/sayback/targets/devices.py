@@ -1,5 +1,6 @@
 """Where a model runs: what a target asks for, what the machine has, and what llama.cpp says in its log."""
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -14,9 +15,14 @@ _VULKAN = r"GGML_VK_VISIBLE_DEVICES"
 _SPLIT = r"-sm|--split[-_]mode|LLAMA_ARG_SPLIT_MODE"
 NO_DEVICE = ("--device", "none")
 ANY_SPLIT = ("-sm", "layer")  # the other modes want a main GPU, and load nothing without one
-ROOT = Path("/")
-_DEVICE_FILES = ("dev/nvidia[0-9]*", "dev/kfd", "dev/dxg", "dev/dri/renderD*")
-_NVIDIA_FILES = ("dev/nvidia[0-9]*", "proc/driver/nvidia/gpus/*", "usr/lib/wsl/lib/libcuda.so*")
+ROOT = Path(os.environ.get("SYSTEMDRIVE", "") + "/")
+_DEVICE_FILES = ("dev/nvidia[0-9]*", "dev/kfd", "dev/dxg", "dev/dri/renderD*", "Windows/System32/vulkan-1.dll")
+_NVIDIA_FILES = (
+    "dev/nvidia[0-9]*",
+    "proc/driver/nvidia/gpus/*",
+    "usr/lib/wsl/lib/libcuda.so*",
+    "Windows/System32/nvcuda.dll",
+)
 
 _TELLING = re.compile(r"model buffer size|\"model weights\"|layers to GPU|using device|\"inference compute\"")
 # A trial run, which finds out what fits, lists buffers of size 0.00.

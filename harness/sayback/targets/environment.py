@@ -52,7 +52,11 @@ THIS_PROCESS = Inheritance(withheld=(), recorded=LLAMA_CPP)
 
 
 class Environment:
-    def __init__(self, stated: Mapping[str, str], inheritance: Inheritance) -> None:
+    def __init__(
+        self, stated: Mapping[str, str], inheritance: Inheritance, own: Mapping[str, str] | None = None
+    ) -> None:
+        """`own` are variables of sayback's, for every process. They make no difference to a result."""
+        self._own = own or {}
         shell = {name: value for name, value in os.environ.items() if name not in stated}
         kept = _matching(shell, (*_DEVICES, *inheritance.kept))
         self._withheld = sorted(_matching(shell, inheritance.withheld).keys() - kept.keys())
@@ -81,7 +85,7 @@ class Environment:
         threads: bool = False,
     ) -> Process:
         """`own` holds the variables that sayback sets. The target's own win over them, and `forced` over both."""
-        variables = {**self._config_home, **(own or {}), **self._stated, **(forced or {})}
+        variables = {**self._config_home, **self._own, **(own or {}), **self._stated, **(forced or {})}
         return Process(argv, variables, without=self._withheld, pipes=pipes, gently=gently, threads=threads)
 
     @property

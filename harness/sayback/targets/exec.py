@@ -2,11 +2,14 @@
 
 import json
 import os
-import select
 import shlex
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+from queue import Empty, Queue
+from threading import Thread
 
 from sayback.errors import UsageError, WouldNotStart
 from sayback.exchange import Frame, Problem, Request
@@ -64,23 +67,21 @@ class AdapterTarget:
         environment: Environment | None = None,
         flags: Sequence[str] = (),
         device: Device | None = None,
-        own: Mapping[str, str] | None = None,
     ) -> None:
         """In an argument, `{adapters}` stands for the folder of the adapters that come with sayback.
 
-        `flags` are for the report, and so is `device`, of an adapter that was told where to run. `own` are variables
-        that make no difference to a result.
+        `flags` are for the report, and so is `device`, of an adapter that was told where to run.
         """
         self._argv = [word.replace("{adapters}", str(ADAPTERS)) for word in argv]
         self._timeout, self._repro = timeout, repro or self._piped
         self._environment = environment or Environment({}, OWN_COMMAND)
-        self._flags, self._device, self._own = flags, device, own
+        self._flags, self._device = flags, device
         self._pipe: _Pipe | None = None
 
     def load(self, model: Model) -> Engine:
         if not self._pipe or self._pipe.process.ending():
             self.close()
-            self._pipe = _Pipe(self._environment.start(self._argv, self._own, pipes=True), self._timeout)
+            self._pipe = _Pipe(self._environment.start(self._argv, pipes=True), self._timeout)
             start = 0
         else:
             start = self._pipe.process.log_size()
@@ -124,24 +125,29 @@ class _Pipe:
     def __init__(self, process: Process, timeout: float) -> None:
         assert process.popen.stdin and process.popen.stdout
         self.process, self._timeout = process, timeout
-        self._writer, self._reader = process.popen.stdin.fileno(), process.popen.stdout.fileno()
-        os.set_blocking(self._writer, False)
+        self._writer = process.popen.stdin
+        self._pieces: Queue[bytes] = Queue(16)
         self._lines: deque[bytes] = deque()
         self._partial = self._other = b""  # the unfinished line, and the last that was no JSON object
+        # Windows cannot wait for a pipe with a time limit, so threads do, each on a descriptor of its own.
+        Thread(target=self._read, args=[os.dup(process.popen.stdout.fileno())], daemon=True).start()
 
     def ask(self, message: Message) -> Iterator[bytes]:
         if self._lines:  # it would be taken for this answer, and every later one would belong to the request before
             raise Interrupted(Problem("malformed", "the adapter wrote a line after its last answer had ended"))
-        unsent, size, self._other = json.dumps(message).encode() + b"\n", 0, b""
-        deadline = time.monotonic() + self._timeout
+        if not self._writer.closed:
+            line = json.dumps(message).encode() + b"\n"
+            Thread(target=self._write, args=[os.dup(self._writer.fileno()), line], daemon=True).start()
+        size, self._other, deadline = 0, b"", time.monotonic() + self._timeout
         while (left := deadline - time.monotonic()) > 0:
-            readable, writable, _ = select.select([self._reader], [self._writer] if unsent else [], [], min(left, 0.25))
+            has_ended = bool(self.process.ending())  # a child of its may keep the pipe open
             try:
-                unsent = unsent[os.write(self._writer, unsent) :] if writable else unsent
-            except BrokenPipeError:
-                unsent = b""
-            data = os.read(self._reader, 2**16) if readable else b""
-            if not data and (readable or self._ended()):
+                data = self._pieces.get(timeout=min(left, 0.25))
+            except Empty:
+                if not has_ended:
+                    continue
+                data = b""
+            if not data:
                 raise Interrupted(Problem("broken", "the adapter closed its output"))
             if (size := size + len(data)) > MAX_REPLY_BYTES:
                 raise Interrupted(TOO_LONG)
@@ -152,9 +158,20 @@ class _Pipe:
         note = f"; its last output was no whole line of JSON: {stray!r}" if stray else ""
         raise Interrupted(Problem("hang", f"no complete reply within {self._timeout:g} s{note}"))
 
-    def _ended(self) -> bool:
-        """Whether the process is gone and all that it wrote has been read. A child of its may keep the pipe open."""
-        return bool(self.process.ending()) and not select.select([self._reader], [], [], 0)[0]
+    @staticmethod
+    def _write(descriptor: int, line: bytes) -> None:
+        with suppress(OSError), open(descriptor, "wb") as pipe:
+            pipe.write(line)
+
+    def _read(self, descriptor: int) -> None:
+        """Up to the pipe's end, for which an empty piece stands, or until the process is stopped."""
+        with open(descriptor, "rb", buffering=0) as pipe:
+            for piece in chain(iter(lambda: pipe.read(2**16), b""), [b""]):
+                while self._pieces.full():
+                    if self._writer.closed:
+                        return
+                    time.sleep(0.001)
+                self._pieces.put(piece)
 
     def _take(self, data: bytes) -> None:
         *lines, self._partial = (self._partial + data).split(b"\n")

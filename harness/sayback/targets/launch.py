@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from sayback import system
 from sayback.errors import NoVerdict, Unreachable, UsageError, WouldNotStart
 from sayback.protocols.address import Address, address_of
 from sayback.protocols.http import exchange
@@ -21,19 +22,12 @@ from sayback.targets.process import Process
 
 HOST = "127.0.0.1"
 SHOWN_PORT = 8080  # the port in launch lines and `repro` commands
-_PORT_TAKEN = re.compile(r"(?i)address already in use|couldn't bind|failed to bind")
-
-
-def require_unix() -> None:
-    """Engines are kept in process groups, so that none outlives the run."""
-    if not hasattr(os, "killpg"):
-        hint = "Use WSL, or start the server yourself and give its URL. `sayback fixtures DIR` shows how."
-        raise UsageError("sayback cannot start an engine on Windows", hint)
+_PORT_TAKEN = re.compile(r"(?i)address already in use|couldn't bind|failed to bind|only one usage of each socket")
 
 
 def words(line: str) -> list[str]:
     try:
-        return shlex.split(line)
+        return system.split(line)
     except ValueError as error:
         raise UsageError(f"cannot split {public_name(line)!r} into words: {error}") from None
 
@@ -49,8 +43,10 @@ def command(line: str, settings: Settings, program: str = "") -> tuple[str, list
     if program and re.match(r"-|[A-Za-z_]\w*=", path) and not Path(path).exists():  # flags with no path before them
         path, flags = program, [path, *flags]
     place = Path(path).expanduser()
-    candidates = [place / folder / program for folder in ("", "bin", "build/bin")] if place.is_dir() else [place]
-    found = next(filter(None, (shutil.which(path if each.name == str(each) else each) for each in candidates)), None)
+    names = [path if place.name == str(place) else str(place)]
+    if place.is_dir():
+        names = [str(place.absolute() / folder / program) for folder in system.PROGRAM_FOLDERS]
+    found = next(filter(None, (shutil.which(name + system.EXE) or shutil.which(name) for name in names)), None)
     if not found:
         cause = f"holds no {program or 'program'}" if place.is_dir() else "is not executable"
         raise WouldNotStart(f"{path} {cause if place.exists() else 'does not exist'}", "Give the program's path.")

@@ -47,10 +47,10 @@ def libllama(line: str, settings: Settings) -> Target:
     for name in settings.bindings:
         declared_in(name)
     own = {"HEADERS_CACHE": str(cache_folder() / "headers")}
-    environment = Environment(variables, Inheritance())
+    environment = Environment(variables, Inheritance(), own)
     device = None if any(re.fullmatch(r"n_gpu_layers=-?[1-9]\d*", flag) for flag in flags) else Device()
     argv = [sys.executable, "-m", "sayback.adapters.libllama", str(prefix), *flags]
-    adapter = AdapterTarget(argv, settings.timeout, environment=environment, flags=flags, device=device, own=own)
+    adapter = AdapterTarget(argv, settings.timeout, environment=environment, flags=flags, device=device)
     package = conda.record_of(str(prefix / "bin" / "llama-server"), "llama.cpp")
     return _Versioned(adapter, package.version if package else "")
 

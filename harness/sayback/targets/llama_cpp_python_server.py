@@ -1,11 +1,13 @@
 """llama-cpp-python's HTTP server. Python is slow to start, so one process is told of every standard fixture."""
 
 import json
+import os
 import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sayback import system
 from sayback.errors import UsageError
 from sayback.models.real import is_real
 from sayback.models.ref import Model
@@ -84,8 +86,8 @@ class LlamaCppPythonServer:
         slot = self._slots.get(model.name)
         if not slot or _model_settings(slot) != _model_settings(model):
             return False
-        if not slot.path.is_symlink():
-            slot.path.symlink_to(model.path.absolute())
+        if not os.path.lexists(slot.path):
+            system.link(slot.path, model.path.absolute())
         return slot.path.samefile(model.path)
 
     def _start(self, first: Model) -> None:

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
+from sayback import system
 from sayback.errors import UsageError
 from sayback.launches import Launch
 from sayback.models.encoder import RerankerSpec
@@ -22,7 +23,7 @@ from sayback.targets import devices, launch, reaper
 from sayback.targets.base import Engine, Target
 from sayback.targets.devices import DeviceLog, config_files
 from sayback.targets.environment import Environment, Inheritance, variables_among
-from sayback.targets.install import conda
+from sayback.targets.install import archives, conda
 from sayback.targets.llama_flags import Help, flags_for, without_flash_switch
 from sayback.targets.process import Process
 
@@ -68,7 +69,9 @@ class LlamaServer:
         variables, self._flags = variables_among(words)
         if taken := {"--host", "--port", "-m", "--model"}.intersection(self._flags):
             raise UsageError(f"sayback sets {min(taken)} itself", "To judge a server of your own, give its URL.")
-        self._environment = Environment(variables, Inheritance(kept=(_KEY,)))
+        folder = Path(program[0]).parent  # upstream's older archives name only the folder that they were built in
+        own = system.library_path(folder) if archives.holds(folder) else None
+        self._environment = Environment(variables, Inheritance(kept=(_KEY,)), own)
         given = [value for flag, value in pairwise(self._flags) if flag == "--api-key"]
         self._key = (given[0] if given else self._environment.get(_KEY)).partition(",")[0]
         self._added: list[str] = []  # flags of sayback's, which the user's own come after

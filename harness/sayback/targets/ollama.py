@@ -184,6 +184,7 @@ class Ollama:
     def _run(self, port: int, *arguments: str) -> Process:
         self._home = self._home or reaper.scratch()
         own = {"HOME": str(self._home), "OLLAMA_MODELS": str(self._home / "models"), "OLLAMA_NO_CLOUD": "1"}
+        own |= {"USERPROFILE": str(self._home)}
         own |= {"OLLAMA_HOST": f"{launch.HOST}:{port}", "OLLAMA_MAX_LOADED_MODELS": "1"}
         return self._environment.start([self._program, *arguments], own, forced=self._asked)
 

@@ -3,11 +3,11 @@
 import contextlib
 import os
 import re
-import signal
 import subprocess
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 
+from sayback import system
 from sayback.errors import CrashedAtStart, RefusedFlag, WouldNotStart
 from sayback.redaction import redact
 from sayback.targets import reaper
@@ -49,35 +49,30 @@ class Process:
         inherited = {name: value for name, value in os.environ.items() if name not in without}
         with self._log.open("ab") as log:
             try:
-                self.popen = subprocess.Popen(
+                self.popen = reaper.start(
                     argv,
                     env={
                         **({} if threads else ONE_THREAD),
                         **_DEFAULTS,
                         **inherited,
-                        "TMPDIR": str(folder),
+                        **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(folder)),
                         **(env or {}),
                     },
                     stdin=subprocess.PIPE if pipes else subprocess.DEVNULL,
                     stdout=subprocess.PIPE if pipes else log,
                     stderr=log,
                     bufsize=0,
-                    start_new_session=True,
                 )
             except OSError as error:
                 hint = "Check the path, and that it is a program for this machine."
                 raise WouldNotStart(f"{self.name} cannot be executed: {error.strerror}", hint) from None
         self._stopped = False
-        reaper.watch(self.popen.pid)
 
     def ending(self, wait: float = 0.0) -> str:
         """How the process ended, or nothing if it still runs after `wait` seconds."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.popen.wait(wait)
-        code = self.popen.returncode
-        if code is None:
-            return ""
-        return f"ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+        return "" if self.popen.returncode is None else system.ending_of(self.popen.returncode)
 
     def log(self, lines: int = 30) -> str:
         """The end of what it has written."""
@@ -113,8 +108,8 @@ class Process:
     def start_failure(self, waited: float, place: int = 0) -> WouldNotStart:
         """Stop it, and say why it never became ready. The log of this model begins at `place`."""
         ending = self.ending()
-        fatal = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
-        kind: type[WouldNotStart] = CrashedAtStart if -(self.popen.returncode or 0) in fatal else WouldNotStart
+        crashed = system.is_crash(self.popen.returncode or 0, self.log())
+        kind: type[WouldNotStart] = CrashedAtStart if crashed else WouldNotStart
         self.stop()
         cause = f"{ending} before it was ready" if ending else f"was not ready after {waited:g} s (see --timeout)"
         log = self.log(12)
@@ -128,7 +123,7 @@ class Process:
         """End it and everything that it started."""
         if not self._stopped:
             if self._gently:
-                reaper.ask_to_end(self.popen.pid)
+                system.ask_group_to_end(self.popen.pid)
                 self.ending(wait=reaper.GRACE)
             reaper.kill(self.popen.pid)
             self._stopped = True

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from sayback import system
 from sayback.config import Config, find_config
 from sayback.errors import UsageError, suggestion
 from sayback.models.miniatures import agreed
@@ -21,7 +22,7 @@ from sayback.results.setup import Setup
 from sayback.settings import Settings, options
 from sayback.targets import launch, reaper
 from sayback.targets.base import Target
-from sayback.targets.by_name import Installable, installable, is_by_name
+from sayback.targets.by_name import Installable, archive_in, installable, is_by_name
 from sayback.targets.command import CommandedServer, OnFolders
 from sayback.targets.devices import asks_for_gpu, may_use_gpu
 from sayback.targets.environment import chosen_devices, public_line
@@ -71,7 +72,8 @@ class Resolved:
         """What a report says of the target, given what its engine told."""
         if setup and self.installable and self.installable.commit:
             setup = replace(setup, build=self.installable.commit)
-        return TargetInfo(self.name, self.settings.label, version, setup, self.options)
+        info, engine = TargetInfo(self.name, self.settings.label, version, setup, self.options), self.installable
+        return replace(info, source=engine.source, libraries=engine.libraries) if engine else info
 
     @property
     def files(self) -> list[Path]:
@@ -82,7 +84,7 @@ class Resolved:
         names += map(str, self.golden_files)
         names += re.split(r"[\s=:,'\"]+", f"{settings.target} {settings.engine_args}")
         with suppress(ValueError):
-            names += shlex.split(f"{settings.target.partition(':')[2]} {settings.engine_args}")
+            names += system.split(f"{settings.target.partition(':')[2]} {settings.engine_args}")
         names += [*command.generating, *command.embedding] if command else []
         own = [file for model in user_models(settings.for_models) for file in model.files]
         return [*(Path(name) for name in names if name), *own]
@@ -112,11 +114,9 @@ class Resolved:
             return self._kind().open(settings.target, settings)
         if self.starter is Starter.CODE:
             return self._kind().open(rest, settings)
-        if not settings.in_process:
-            launch.require_unix()
         _check_started(settings)
         if self.installable:
-            place = self.installable.install()
+            place = self.installable.place()
             if self.installable.kind:
                 rest = shlex.join([str(place), *self.installable.flags])
         with_keys = settings.any_model or bool(settings.for_models)
@@ -175,7 +175,7 @@ def resolve(settings: Settings, *, judging: bool = False, latest: str = "") -> R
     settings = resolved.settings
     check_usable(settings.for_models, settings.suites)
     if not is_by_name(settings.target):
-        return resolved
+        return replace(resolved, installable=archive_in(settings.target))
     engine = installable(settings, latest, next(filter(asks_for_gpu, resolved.args_of_models), ""))
     resolved = replace(resolved, settings=replace(settings, label=settings.label or engine.label), installable=engine)
     return resolved if engine.kind else _as_built(resolved, engine)

@@ -13,11 +13,13 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
+from sayback import system
 from sayback.errors import Unsupported, UsageError
 from sayback.text import clipped
 
 Json = Mapping[str, Any]
 MOST_BYTES = 2**20
+_MOST_MEMORY = 400 * 2**20
 _DATE = re.compile(
     r"\d{4}[-/.]\d\d[-/.]\d\d|\d\d:\d\d(:\d\d)?|\d\d? [A-Z][a-z]+,? \d{4}|[A-Z][a-z]+ \d\d?,? \d{4}"
     r"|(Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day"
@@ -66,7 +68,7 @@ def _ask(line: str) -> dict[str, str]:
     assert sandbox.stdin and sandbox.stdout
     answer = b""
     try:
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(OSError):
             sandbox.stdin.write(f"{line}\n".encode())
             sandbox.stdin.flush()
             answer = sandbox.stdout.readline()
@@ -81,11 +83,12 @@ def _ask(line: str) -> dict[str, str]:
 def _sandbox(owner: int) -> "subprocess.Popen[bytes]":
     """One for each process, because a fork must not share its parent's. It ends when its input does."""
     argv = [sys.executable, str(Path(__file__).with_name("sandbox.py"))]
-    sandbox = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    sandbox = system.start_group([*argv, str(_MOST_MEMORY)], memory=_MOST_MEMORY, **pipes)
     atexit.register(_stop, sandbox)
     return sandbox
 
 
 def _stop(sandbox: "subprocess.Popen[bytes]") -> None:
-    with contextlib.suppress(BrokenPipeError), sandbox:
+    with contextlib.suppress(OSError), sandbox:
         sandbox.kill()

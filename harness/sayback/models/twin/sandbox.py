@@ -20,7 +20,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import SandboxedEnvironment
 
 COMPILING_SECONDS, RENDERING_SECONDS = 20, 2  # of processor time, so that a busy machine changes nothing
-_MOST_CHARACTERS, _MOST_MEMORY = 2**20, 400 * 2**20
+_MOST_CHARACTERS = 2**20
 
 
 class _GenerationTag(Extension):
@@ -94,14 +94,14 @@ def _answer(source: str, variables: dict[str, Any]) -> dict[str, str]:
         faulthandler.cancel_dump_traceback_later()
 
 
-def _main() -> None:
-    with contextlib.suppress(ImportError, ValueError, OSError):  # not every system has this limit
+def _main(memory: int) -> None:
+    with contextlib.suppress(ImportError, ValueError, OSError):  # on Windows its job object has the limit
         import resource
 
-        resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY, _MOST_MEMORY))
+        resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
     for line in sys.stdin:
         print(json.dumps(_answer(*json.loads(line))), flush=True)
 
 
 if __name__ == "__main__":
-    _main()
+    _main(int(sys.argv[1]))

@@ -67,7 +67,7 @@ def call(
     env: Mapping[str, str] | None = None,
 ) -> "subprocess.CompletedProcess[str]":
     """Run an installer to its end. However sayback ends, nothing that the installer started goes on writing."""
-    with subprocess.Popen(
+    with reaper.start(
         argv,
         stdin=subprocess.PIPE,
         stdout=stdout,
@@ -76,9 +76,7 @@ def call(
         env=env,
         text=True,
         errors="replace",
-        start_new_session=True,
     ) as process:
-        reaper.watch(process.pid)
         try:
             output, errors = process.communicate(given)
         finally:

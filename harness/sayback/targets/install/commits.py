@@ -7,6 +7,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+from sayback import system
 from sayback.errors import NotInstalled, UsageError
 from sayback.paths import cache_folder
 from sayback.redaction import public_name
@@ -18,12 +19,14 @@ BUILD_COMMAND = (
     "cmake -B build -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=OFF -DGGML_NATIVE=OFF -DLLAMA_BUILD_TESTS=OFF"
     " -DLLAMA_CURL=OFF -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_UI=OFF -DLLAMA_USE_PREBUILT_UI=OFF"
     " -DLLAMA_BUILD_WEBUI=OFF -DLLAMA_USE_PREBUILT_WEBUI=OFF"
-    ' && cmake --build build --target llama-server --parallel "$(getconf _NPROCESSORS_ONLN)"'
+    " && cmake --build build --target llama-server --config Release"
+    ' --parallel "${NUMBER_OF_PROCESSORS:-$(getconf _NPROCESSORS_ONLN)}"'
 )
 LIBRARY_COMMAND = (
     "cmake -B build -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=ON -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON"
     " -DGGML_NATIVE=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_SERVER=OFF -DLLAMA_CURL=OFF -DLLAMA_OPENSSL=OFF"
-    ' && cmake --build build --target llama mtmd --parallel "$(getconf _NPROCESSORS_ONLN)"'
+    " && cmake --build build --target llama mtmd --config Release"
+    ' --parallel "${NUMBER_OF_PROCESSORS:-$(getconf _NPROCESSORS_ONLN)}"'
     ' && mkdir "$SAYBACK_BUILD/include" && cp -R build/bin "$SAYBACK_BUILD/lib"'
     ' && cp include/*.h ggml/include/*.h tools/mtmd/mtmd*.h "$SAYBACK_BUILD/include"'
 )
@@ -64,7 +67,8 @@ def build(checkout: Path, revision: str, command: str = BUILD_COMMAND, *, is_lla
     commit = commit_of(checkout, revision)
     prefix = folder_of(commit, command, is_llama_cpp=is_llama_cpp)
     tree = cache_folder() / f"tree-{digest(str(checkout.resolve()), command)}"
-    last_file = prefix / ("llama-server" if is_llama_cpp else ".built")
+    has_launcher = is_llama_cpp and not system.WINDOWS
+    last_file = prefix / ("llama-server" if has_launcher else ".built")
 
     def install() -> None:
         with locked(tree, f"another commit of {checkout}"):
@@ -73,12 +77,12 @@ def build(checkout: Path, revision: str, command: str = BUILD_COMMAND, *, is_lla
             prefix.mkdir()
             programs = _compile(tree, command, revision, prefix)
             if is_llama_cpp:
-                if not (programs / "llama-server").is_file():
+                if not any(programs.rglob(f"llama-server{system.EXE}")):
                     raise UsageError("the build command did not make build/bin/llama-server")
                 shutil.copytree(programs, prefix / "bin", symlinks=True)
             elif not any(prefix.iterdir()):
                 raise UsageError("the build command left nothing in $SAYBACK_BUILD")
-        last_file.write_text(_LAUNCHER if is_llama_cpp else "")
+        last_file.write_text(_LAUNCHER if has_launcher else "")
         last_file.chmod(0o755)
 
     what = f"{'llama.cpp' if is_llama_cpp else checkout.resolve().name} {commit[:12]}"
@@ -121,7 +125,7 @@ def _compile(tree: Path, command: str, revision: str, prefix: Path) -> Path:
     programs.mkdir(parents=True)
     unfinished.touch()
     variables = _outside_git() | {"SAYBACK_BUILD": str(prefix)}
-    done = call(["/bin/sh", "-c", command], cwd=tree, env=variables, stdout=_STANDARD_ERROR, stderr=None)
+    done = call([system.posix_shell(), "-c", command], cwd=tree, env=variables, stdout=_STANDARD_ERROR, stderr=None)
     unfinished.unlink()
     if done.returncode in _NOT_A_COMMAND:
         raise UsageError("the build command names a program that cannot be run", f"The command is: {command}")

@@ -52,7 +52,8 @@ def record_in(prefix: Path, package: str) -> PackageRecord | None:
 
 def record_of(program: str, package: str) -> PackageRecord | None:
     """If the program lies in a conda environment. Its version is to be believed, where `--version` can say "1"."""
-    return record_in(Path(program).resolve().parent.parent, package)
+    prefix = Path(program).resolve().parent.parent
+    return record_in(prefix.parent if prefix.name == "Library" else prefix, package)
 
 
 def cached(package: str, build: str = CPU) -> list[str]:

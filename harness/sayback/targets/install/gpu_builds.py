@@ -40,8 +40,19 @@ def chosen(package: Package, wanted: str, line: str) -> tuple[str, str]:
         raise _cannot("this machine shows none", f"A container has to be given the device. {_ON_THE_CPU}")
     if package is OLLAMA:
         hint = f"Use your own installation, as the target ollama:PATH. {_ON_THE_CPU}"
-        raise _cannot("sayback can install Ollama only for NVIDIA's GPUs", hint)
+        raise _cannot("conda-forge has Ollama only for NVIDIA's GPUs", hint)
     return "", _with_vulkan(wanted)
+
+
+def of_upstream(package: Package, line: str) -> str:
+    """The back end to look for among upstream's releases, or nothing if this machine has no GPU."""
+    if package is not OLLAMA and devices.names_vulkan(_with_the_shells(line)):
+        return "vulkan"
+    if devices.machine_has_nvidia():
+        return _CUDA
+    if not devices.machine_has_gpu():
+        return ""
+    return "rocm" if package is OLLAMA else "vulkan"
 
 
 def of_a_commit() -> NotInstalled:
@@ -63,8 +74,10 @@ def _with_cuda(package: Package, wanted: str) -> str:
 
 def _with_vulkan(wanted: str) -> str:
     version = LLAMA_CPP.version(wanted)
-    if int(version) < _FIRST_WITH_VULKAN:
-        hint = f"Builds from {_FIRST_WITH_VULKAN} on have one. Your own build is the target llama-server:PATH."
+    if int(version) < _FIRST_WITH_VULKAN or sys.platform != "linux":
+        hint = (
+            f"On Linux, builds from {_FIRST_WITH_VULKAN} on have one. Your own build is the target llama-server:PATH."
+        )
         raise _cannot(f"llama.cpp {version} has no Vulkan back end", hint)
     return version
 

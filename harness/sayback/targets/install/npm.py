@@ -15,6 +15,8 @@ _BINARIES = {
     ("Linux", "aarch64"): "linux-arm64",
     ("Darwin", "arm64"): "mac-arm64-metal",
     ("Darwin", "x86_64"): "mac-x64",
+    ("Windows", "AMD64"): "win-x64",
+    ("Windows", "ARM64"): "win-arm64",
 }
 
 
@@ -25,7 +27,7 @@ def cached() -> list[str]:
 
 def offered() -> list[str]:
     """The versions that have a prebuilt binary."""
-    listing = ["npm", "view", _binary(), "versions", "--json", "--fetch-retries=0"]
+    listing = [_npm(), "view", _binary(), "versions", "--json", "--fetch-retries=0"]
     versions = json.loads(output_of(listing, f"cannot list the versions of {PACKAGE}"))
     return [versions] if isinstance(versions, str) else list(versions)
 
@@ -39,11 +41,16 @@ def project(version: str) -> Path:
         shutil.rmtree(prefix, ignore_errors=True)
         prefix.mkdir()
         options = ["--prefix", str(prefix), "--ignore-scripts", "--omit=optional", "--no-audit"]
-        output_of(["npm", "install", *options, *packages], f"cannot install {what}")
+        output_of([_npm(), "install", *options, *packages], f"cannot install {what}")
         (prefix / "installed").touch()
 
     ensure(prefix, what, (prefix / "installed").exists, install)
     return prefix
+
+
+def _npm() -> str:
+    """On Windows it is npm.cmd, which is not found by its bare name."""
+    return shutil.which("npm") or "npm"
 
 
 def _binary() -> str:

@@ -36,20 +36,19 @@ class Package:
             return version
         if wanted == LATEST:
             raise UnknownVersion(f"there is no {self.name} for this platform")
-        wanted = _untagged(wanted)
-        hint = self.nearest(wanted)
-        if self.name == LLAMA_CPP.name:
-            hint += f"\n{_elsewhere(wanted)}"
-        raise UnknownVersion(f"there is no {self.name} {wanted} for this platform", hint)
+        wanted = untagged(wanted)
+        raise UnknownVersion(f"there is no {self.name} {wanted} for this platform", self.nearest(wanted))
 
     def find(self, wanted: str) -> str:
         """The same, or nothing if there is none."""
         if wanted == LATEST:
             return self._latest()
-        wanted = _untagged(wanted)
-        if not re.fullmatch(r"\d[\w.-]*", wanted):
+        self.check(wanted)
+        return self._among(self.cached(), untagged(wanted)) or self._among(self.offered(), untagged(wanted))
+
+    def check(self, wanted: str) -> None:
+        if not re.fullmatch(r"\d[\w.-]*", untagged(wanted)):
             raise UsageError(f"{wanted!r} is not a version of {self.name}", f"For example: {self.name}@{LATEST}")
-        return self._among(self.cached(), wanted) or self._among(self.offered(), wanted)
 
     def _among(self, versions: Sequence[str], wanted: str) -> str:
         if wanted in versions:
@@ -76,12 +75,12 @@ class Package:
         return f"The nearest versions are {nearest}, and the latest is {releases[-1]}."
 
 
-def _untagged(version: str) -> str:
+def untagged(version: str) -> str:
     """From a tag such as b9222 or v0.24.0."""
     return re.sub(r"^[bv](?=\d)", "", version)
 
 
-def _elsewhere(build: str) -> str:
+def elsewhere(build: str) -> str:
     """Where else a build of llama.cpp can be had."""
     own = f"Any commit of your own checkout can be built: ./llama.cpp@b{build}"
     try:

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from sayback.paths import cache_folder
+from sayback.system import python_in
 from sayback.targets.install.cache import digest, ensure, output_of, tell
 
 _COMPILED = "llama-cpp-python"
@@ -20,7 +21,7 @@ def cached(package: str) -> list[str]:
 def offered(package: str) -> list[str]:
     prefix = cache_folder() / f"pip-{digest(sys.version)}"
     ensure(prefix, "pip", lambda: _is_whole(prefix), lambda: _create(prefix, "pip"))
-    return _listed(_python(prefix), package)
+    return _listed(python_in(prefix), package)
 
 
 def interpreter(package: str, version: str) -> Path:
@@ -33,7 +34,7 @@ def interpreter(package: str, version: str) -> Path:
         _create(prefix, what, *_pip_options(package), f"{package}=={version}")
 
     ensure(prefix, what, lambda: _is_whole(prefix), install)
-    return _python(prefix)
+    return python_in(prefix)
 
 
 def _pip_options(package: str) -> list[str]:
@@ -48,18 +49,14 @@ def _prefix(package: str, version: str) -> Path:
     return cache_folder() / f"{package}-{version}-{digest(sys.version, options)}"
 
 
-def _python(prefix: Path) -> Path:
-    return prefix / "bin" / "python"
-
-
 def _is_whole(prefix: Path) -> bool:
-    return (prefix / "installed").exists() and _python(prefix).exists()
+    return (prefix / "installed").exists() and python_in(prefix).exists()
 
 
 def _create(prefix: Path, what: str, *requirements: str) -> None:
     output_of([sys.executable, "-m", "venv", "--clear", prefix], f"cannot install {what}")
     if requirements:
-        output_of([_python(prefix), "-I", "-m", "pip", "install", *requirements], f"cannot install {what}")
+        output_of([python_in(prefix), "-I", "-m", "pip", "install", *requirements], f"cannot install {what}")
     (prefix / "installed").touch()
 
 
