@@ -5,10 +5,12 @@ import pytest
 
 import engines
 from programs import nobody_listening
+from sayback.system import WINDOWS
 from sayback.targets import reaper
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 hypothesis.settings.load_profile("seeded")
+collect_ignore = ["targets/test_lifetime.py"] if WINDOWS else []  # it is about signals; test_system.py stands in
 
 
 @pytest.hookimpl(tryfirst=True)

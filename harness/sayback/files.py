@@ -6,6 +6,7 @@ import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ def read_text(path: Path, limit: int = _MOST_BYTES) -> str:
     """The text of a file in UTF-8, or in UTF-16 or UTF-32 as Windows saves them, with its line ends as `\\n`."""
     try:
         with path.open("rb") as file:
-            data = file.read(limit + 1)
+            pieces = iter(lambda: file.read(2**20), b"")  # one read would reserve the whole limit, which Windows feels
+            data = b"".join(islice(pieces, limit // 2**20 + 1))
         if len(data) > limit:
             raise UsageError(f"{path}: too large: such a file has at most {limit // 2**20} MB")
         text = data.decode(json.detect_encoding(data))

@@ -128,7 +128,7 @@ def test_a_missing_program(tmp_path, kind):
 @pytest.mark.engine
 def test_a_flag_that_the_engine_does_not_know():
     report = controls(engines.llama_server(9222), engine_args="--no-such-flag")
-    assert_no_verdict(report, "would-not-start", "before it was ready", "--no-such-flag")
+    assert_no_verdict(report, "refused-flag", "refuses --no-such-flag")
 
 
 @pytest.mark.engine
