@@ -8,9 +8,13 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 WINDOWS = sys.platform == "win32"
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"  # macOS's own libraries do not survive a fork
@@ -36,7 +40,6 @@ _NT_OTHERS = {
 _ABORTED = 3  # the status with which Windows' C runtime ends abort(), where it does not fail fast
 
 if sys.platform == "win32":
-    import psutil
     import win32job
 
     _CREATE_SUSPENDED = 4
@@ -90,6 +93,20 @@ else:
 
     def interrupt_main() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
+
+
+def watch_memory(process: "subprocess.Popen[Any]", most: int) -> None:
+    """End it when it holds more. macOS and Wine take a limit on memory, and do not enforce it."""
+
+    def watch() -> None:
+        with contextlib.suppress(psutil.Error):
+            watched = psutil.Process(process.pid)
+            while process.poll() is None and watched.memory_info().rss <= most:
+                time.sleep(0.02)
+            process.kill()
+
+    if sys.platform != "linux":
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def ending_of(status: int) -> str:

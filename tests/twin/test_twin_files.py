@@ -163,7 +163,7 @@ def test_what_a_template_cannot_express_is_unsupported(body, turn, reason):
         ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "loops"),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "calls itself"),
         ("{% for a in range(99999) %}{{ 'x' * 999 }}{% endfor %}", "without bound"),
-        ("{{ messages | string | center(10 ** 10) }}", "without bound"),
+        ("{{ messages | string | center(2 * 10 ** 9) | length }}", "without bound|or memory"),
         ("x" * 2**21, "larger than 1 MB"),
     ],
     ids=lambda value: value[:20],

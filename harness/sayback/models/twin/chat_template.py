@@ -76,7 +76,7 @@ def _ask(line: str) -> dict[str, str]:
         if not answer:
             _stop(sandbox)
             _sandbox.cache_clear()
-    return dict(json.loads(answer)) if answer else {"unusable": "loops, or takes too long to render"}
+    return dict(json.loads(answer)) if answer else {"unusable": "loops, or takes too much time or memory to render"}
 
 
 @cache
@@ -85,6 +85,7 @@ def _sandbox(owner: int) -> "subprocess.Popen[bytes]":
     argv = [sys.executable, str(Path(__file__).with_name("sandbox.py"))]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     sandbox = system.start_group([*argv, str(_MOST_MEMORY)], memory=_MOST_MEMORY, **pipes)
+    system.watch_memory(sandbox, _MOST_MEMORY)
     atexit.register(_stop, sandbox)
     return sandbox
 
