@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -242,13 +243,16 @@ def test_a_fixture_of_the_users_own_has_to_be_given(tmp_path):
 def test_an_adapter_of_saybacks_is_copied_in_and_the_request_is_left_alone():
     adapter = ADAPTERS / "llama_cpp_python.py"
     request = "printf '%s' '{\"prompt\": \"/a/b 8080\"}'"
-    files = scripts_of(result("a/b/decode", "fail", repro=f"{request} | /env/bin/python {adapter}"), Fault())
+    files = scripts_of(
+        result("a/b/decode", "fail", repro=f"{request} | /env/bin/python {shlex.quote(str(adapter))}"), Fault()
+    )
     assert files[adapter.name] == adapter.read_bytes()
     assert files["request.sh"].decode().endswith(f'{request} | "$ENGINE" {adapter.name}\n')
 
 
 def test_a_grpc_backend_gets_its_protocol_and_its_own_port():
-    call = f"grpcurl -import-path {ADAPTERS.parent}/targets -proto localai.proto 127.0.0.1:50051 a.B/C"
+    folder = shlex.quote(str(ADAPTERS.parent / "targets"))
+    call = f"grpcurl -import-path {folder} -proto localai.proto 127.0.0.1:50051 a.B/C"
     files = scripts_of(
         result("a/b/chat", "fail", launch=f"/bin/server --addr 127.0.0.1:50051 & {call}", repro=call), Fault()
     )

@@ -19,6 +19,7 @@ from sayback.models.gguf_header import read_header
 from sayback.models.ollama_store import OllamaRecipe
 from sayback.models.twin.spec import twin_of
 from sayback.models.user_model import user_model, user_models
+from sayback.system import WINDOWS
 from small_models import TEMPLATE
 
 
@@ -180,6 +181,7 @@ def test_url_of_another_kind_is_not_repeated(start):
     assert (done.exit_code, "cannot be fetched" in done.stderr, "SECRET" in done.output) == (2, True, False)
 
 
+@pytest.mark.skipif(WINDOWS, reason="a symbolic link needs a privilege")
 def test_folder_names_a_dead_link_and_a_model_without_its_first_part():
     split_model(), weights(), Path("big-00001-of-00002.gguf").unlink(), Path("gone.gguf").symlink_to("nothing")
     found = [(model.name, model.has_weights) for model in user_models(["."])]
@@ -193,12 +195,11 @@ def test_template_that_the_listed_one_would_hide_is_refused():
     assert "would hide this one" in invoked("add", "new.jinja", "--name=a").stderr
 
 
-def test_named_file_of_settings_is_made_and_its_for_hides_no_model(monkeypatch):
-    monkeypatch.setenv("HOME", "/home/somebody")
+def test_named_file_of_settings_is_made_and_its_for_hides_no_model():
     assert invoked("add", weights(), "--config=ours.toml").exit_code == 0
     path = Path("ours.toml")
     path.write_text(f'for = ["{weights("other.gguf").name}"]\nknown = "~/k.toml"\n{path.read_text()}')
     settings = find_config("ours.toml").applied(Settings())
     assert [model.name for model in user_models(settings.for_models)] == ["other", "mine"]
-    assert settings.known == "/home/somebody/k.toml"
+    assert settings.known == str(Path.home() / "k.toml")
     assert "has to end in .toml" in invoked("run", "binding", "--config", path.rename("ours.cfg")).stderr

@@ -101,7 +101,8 @@ def test_a_saved_gate_is_not_told_to_save_itself(tmp_path):
     old, new = (saved(tmp_path / f"{each.outcome}.json", report(each)) for each in (result(LOST.id), LOST))
     assert "--json gate.json" in invoked("gate", old, new).stdout
     for done in (invoked("gate", old, new, "--json", tmp_path / "g.json"), invoked("report", tmp_path / "g.json")):
-        assert ("--json" in done.stdout, f"sayback bundle {tmp_path / 'g.json'} c/lost" in done.stdout) == (False, True)
+        hint = shlex.join(["sayback", "bundle", str(tmp_path / "g.json"), "c/lost"])
+        assert ("--json" in done.stdout, hint in done.stdout) == (False, True)
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,7 @@ def cache(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.upper().startswith(("CONDA", "MAMBA")) or "proxy" in name.lower()]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("SAYBACK_CACHE", str(tmp_path / "the cache"))
     monkeypatch.chdir(tmp_path)

@@ -1,6 +1,7 @@
 """Named targets, and targets written in Python."""
 
 import json
+import shlex
 import subprocess
 import sys
 from dataclasses import replace
@@ -106,8 +107,9 @@ def test_the_command_line_wins_and_adds(folder, monkeypatch):
         timeout = 90
     """
     settings = opened(folder, text, model="given", engine_args="-b 32", headers=("X-More: 1",))
+    program = shlex.quote(str(folder / "build/llama-server"))
     assert settings == replace(
-        Settings(target=f"llama-server:{folder}/build/llama-server", model="given", label="from-file", timeout=90.0),
+        Settings(target=f"llama-server:{program}", model="given", label="from-file", timeout=90.0),
         engine_args="--alias 'a b' -b 32",
         headers=("X-Team: a b", "X-More: 1"),
     )

@@ -14,6 +14,7 @@ from sayback import Settings, run
 from sayback.models.store import standard
 from sayback.policy.verdict import verdict_of
 from sayback.protocols.address import address_of
+from sayback.system import WINDOWS
 from sayback.targets import launch
 
 CONTROLS = ["control/script_comes_back/chat", "control/vector_comes_back/embeddings"]
@@ -121,7 +122,8 @@ def test_a_stale_model(name):
 @pytest.mark.parametrize("kind", ["llama-server", "ollama", "llama-cpp-python-server"])
 def test_a_missing_program(tmp_path, kind):
     (tmp_path / "text").write_text("not a program")
-    for path, cause in (("absent", "does not exist"), ("text", "is not executable"), ("", "holds no")):
+    causes = {"absent": "does not exist", "": "holds no"} | ({} if WINDOWS else {"text": "is not executable"})
+    for path, cause in causes.items():
         assert_no_verdict(controls(f"{kind}:{tmp_path / path}"), "would-not-start", cause)
 
 

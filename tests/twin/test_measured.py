@@ -17,6 +17,7 @@ from sayback.render import html
 from sayback.results.measurements import PARTIAL, Measurement, Replayed
 from sayback.results.record import Report
 from sayback.selection import Selection
+from sayback.system import WINDOWS
 
 ODDS = {f"token {number}": -number / 2 for number in range(20)}
 
@@ -236,6 +237,7 @@ def test_unusable_texts_are_refused(tmp_path, name, content):
         texts.own_texts(str(tmp_path / name))
 
 
+@pytest.mark.skipif(WINDOWS, reason="it has no /dev")
 def test_texts_are_read_once_and_within_their_limit():
     reading, writing = os.pipe()
     os.write(writing, b"one\n\ntwo\n")
