@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 import engines
-from command import sayback
+from command import invoked
 from judging import cases_for
 from programs.llama_server import written
 from sayback import Settings
+from sayback.policy import reruns
 from sayback.runner import reuse
 from sayback.runner.reuse import KeptResults
 from sayback.targets.resolve import resolve
@@ -67,20 +68,22 @@ def test_script_and_users_own_checks_are_never_kept(tmp_path):
     assert KeptResults.of(resolved, own).files == {}
 
 
-def test_yesterdays_new_is_reused_and_a_wrong_file_raises_no_alarm(tmp_path):
+def test_yesterdays_new_is_reused_and_a_wrong_file_raises_no_alarm(tmp_path, monkeypatch):
     def gate(old, new, *options):
-        selection = ["-k", "json_mode_gives_an_object and chat", "--json=gate.json", *options]
-        done = sayback("gate", old, new, *selection, cwd=tmp_path, env={"SAYBACK_CACHE": str(tmp_path)})
+        done = invoked("gate", old, new, "-k", "json_mode_gives_an_object and chat", "--json=gate.json", *options)
         done.reused = [each["reused"] for each in json.loads((tmp_path / "gate.json").read_text())["reports"].values()]
         return done
 
     good, bad = engines.llama_server(7880), engines.llama_server(9222)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SAYBACK_CACHE", str(tmp_path))
     assert gate(bad, good).reused == [0, 0]
     done = gate(good, bad)
-    assert (done.returncode, done.reused) == (1, [4, 0]), done.output
+    assert (done.exit_code, done.reused) == (1, [4, 0]), done.output
     assert "4 of OLD's 4 results were kept from an earlier gate" in done.stdout
     assert gate(good, good, "--fresh").reused == [0, 0]
     for path in (tmp_path / "results").iterdir():
         path.write_text(path.read_text().replace('"outcome": "fail"', '"outcome": "pass"'))
+    monkeypatch.setattr(reruns, "BATCHES", (9, 2))  # a pass that OLD never repeats is looked for in every batch
     done = gate(bad, bad)
-    assert (done.returncode, done.reused) == (0, [4, 0]), done.output
+    assert (done.exit_code, done.reused) == (0, [4, 0]), done.output
