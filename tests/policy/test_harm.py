@@ -6,7 +6,7 @@ import pytest
 
 from records import report, result
 from sayback.errors import UsageError
-from sayback.policy.gate import compare, concluded
+from sayback.policy.gate import compare, concluded, contrasted
 from sayback.policy.known import load_known
 from sayback.policy.known_text import rewritten
 from sayback.policy.known_update import Additions, update_for
@@ -14,6 +14,7 @@ from sayback.policy.verdict import verdict_of
 from sayback.render.outline import outline_of
 from sayback.results import ids
 from sayback.results.harm import HARMS, harm_of
+from sayback.results.measurements import Measurement
 from sayback.runner.adopting import gate_as_run
 
 A, B, FINE = "s/a/chat", "s/b/chat", result("s/fine/chat")
@@ -156,3 +157,21 @@ def test_suggestion_for_a_stale_id_weighs_only_its_siblings(read, monkeypatch):
     monkeypatch.setattr(ids, "get_close_matches", counting)
     (sentence,) = read(entry("suite3/chekc4/row5/chat")).stale(cases, lambda _: True)
     assert (sentence.endswith("Did you mean 'suite3/check4/row5/chat'?"), len(weighed)) == (True, 10)
+
+
+@pytest.mark.parametrize(
+    "observing",
+    [
+        lambda n: {"measured": Measurement("prompt", tokens=n)},
+        lambda n: {"level": "observed", "fields": True, "observed": dict.fromkeys("abc"[n:], "string")},
+    ],
+)
+def test_accepted_difference_from_old_does_not_excuse_the_next_bumps(read, observing):
+    def bump(known, version):
+        sides = (report(FINE, result(A, **observing(n)), version=str(9000 + n)) for n in (version - 1, version))
+        return concluded(compare(*map(known.applied_to_gate, contrasted(*sides))))
+
+    empty = read("")
+    run, regressions = gate_as_run(bump(empty, 2))
+    known = read(rewritten("", empty, update_for(empty, run, run.results, lambda _: True, Additions(regressions))))
+    assert [bump(known, version).verdict.exit_code for version in (2, 3)] == [0, 1]

@@ -157,13 +157,21 @@ class _Run:
         earlier = next((entry for entry, _ in listing if entry.kind == kind), Entry(kind, ()))
         own_words = "" if earlier.reason.startswith(_SEEN) else earlier.reason
         version = number_of(self._target) or self._target.label
+        versions = (version,) if earlier.versions and version else ()
+        if kind == "failure" and _is_held_against_old(group[0]) and number_of(self._target):
+            versions = (version,)
         return Entry(
             kind,
             self._tree.patterns([result.id for result in group], self._idle),
             reason=self._wording.reason or own_words or seen,
             link=self._wording.link or earlier.link,
-            versions=self._wording.versions or ((version,) if earlier.versions and version else ()),
+            versions=self._wording.versions or versions,
         )
+
+
+def _is_held_against_old(result: Result) -> bool:
+    """The next gate's OLD has this failure built in. If the check fails there too, that is another regression."""
+    return bool(result.measured or (result.fields and result.values))
 
 
 def _is_held(result: Result) -> bool:
