@@ -7,7 +7,9 @@ import pytest
 import engines
 from command import invoked, sayback
 from judging import cases_for
+from records import report, result
 from sayback import Settings, UsageError
+from sayback.policy.gate import compare
 from sayback.runner.shards import dealt
 from sayback.selection import Selection, Shard
 from small_models import TEMPLATE
@@ -44,6 +46,19 @@ def test_more_machines_than_parts_are_refused():
 def test_shard_that_cannot_be_is_refused(text):
     with pytest.raises(UsageError, match="K from 1 to N"):
         Shard.parsed(text)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "code"),
+    [("pass", "unsupported", 0), ("fail", "unsupported", 1), ("pass", "error", 3), ("fail", "error", 1)],
+)
+def test_shard_with_nothing_to_judge_leaves_the_verdict_to_the_whole(first, second, code, tmp_path):
+    for number, endings in enumerate([("pass", first), (second, second)], 1):
+        selection = Selection(shard=Shard((number,), 2))
+        part = compare(*(report(result(f"s/check{number}/chat", each), selection=selection) for each in endings))
+        (tmp_path / f"{number}.json").write_text(part.dumps())
+    assert part.refusal
+    assert invoked("report", tmp_path / "1.json", tmp_path / "2.json").exit_code == code
 
 
 @pytest.mark.engine

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sayback.errors import UsageError
 from sayback.policy.comparison import Comparison, Difference, LeftOut
+from sayback.policy.gate import compare
 from sayback.policy.loading import load_record
 from sayback.results.merging import merged, mismatch
 from sayback.results.record import Report, Result
@@ -56,6 +57,10 @@ def _joined_gates(gates: Sequence[Comparison], old: Report, new: Report) -> Comp
     for why in LeftOut:
         if results := tuple(each for gate in gates for each in gate.left_out.get(why, ()) if unseen(each.id)):
             left_out[why] = results
+    # That one part gives nothing to judge by says nothing of the whole, which is asked in its place.
+    deciding = [gate for gate in gates if not _lacks_evidence_alone(gate)]
+    if len(deciding) < len(gates):
+        deciding.append(compare(old, new, strict=any(gate.strict for gate in gates)))
     return Comparison(
         old,
         new,
@@ -65,7 +70,12 @@ def _joined_gates(gates: Sequence[Comparison], old: Report, new: Report) -> Comp
         races=races,
         same=tuple(each for gate in gates for each in gate.same if unseen(each.id)),
         left_out=left_out,
-        refusal=next((gate.refusal for gate in gates if gate.refusal), ""),
-        gap=next((gate.gap for gate in gates if gate.gap), ""),
+        refusal=next((gate.refusal for gate in deciding if gate.refusal), ""),
+        gap=next((gate.gap for gate in deciding if gate.gap), ""),
         strict=any(gate.strict for gate in gates),
     )
+
+
+def _lacks_evidence_alone(gate: Comparison) -> bool:
+    """Whether its reports are why it has no verdict. It has confirmed nothing, so it may hold no regression."""
+    return bool(gate.refusal) and not gate.regressions and gate.refusal == compare(gate.old, gate.new).refusal
