@@ -12,11 +12,13 @@ from command import invoked
 from judging import cases_for
 from programs.llama_server import written
 from sayback import Settings
+from sayback.models.user_model import user_model
 from sayback.policy import reruns
 from sayback.runner import reuse
 from sayback.runner.reuse import KeptResults
+from sayback.targets.libllama import declared_in
 from sayback.targets.resolve import resolve
-from small_models import TEMPLATE
+from small_models import TEMPLATE, write_folder
 
 pytestmark = pytest.mark.engine
 
@@ -59,6 +61,24 @@ def test_changed_model_alone_has_another_key(tmp_path):
     (tmp_path / "two.jinja").write_text(f"Hi{TEMPLATE}")
     after = keys(engines.llama_server(9222), **options)
     assert {name: before[name] == after[name] for name in before} == {"twin-one": True, "twin-two": False}
+
+
+def test_changed_binding_has_another_key(tmp_path):
+    found = []
+    for shape in ("void", "int4"):
+        (path := tmp_path / "binding.json").write_text(json.dumps({"functions": {"llama_free": [shape, "ptr"]}}))
+        declared_in.cache_clear()
+        found.append(keys(engines.llama_server(9222), bindings=(str(path),))["echo"])
+    assert found[0] != found[1]
+
+
+def test_weights_in_a_folder_are_not_read(tmp_path):
+    model = user_model(str(write_folder(tmp_path)))
+    found = [reuse._model_key(model)]
+    for name in ("model.safetensors", "chat_template.jinja"):
+        (tmp_path / name).write_text("new")
+        found.append(reuse._model_key(model))
+    assert found[0] == found[1] != found[2]
 
 
 def test_script_and_users_own_checks_are_never_kept(tmp_path):

@@ -33,10 +33,12 @@ from sayback.results.record import Report
 from sayback.selection import Selection
 from sayback.targets import launch
 from sayback.targets.kinds import Starter
+from sayback.targets.libllama import declared_in
 from sayback.targets.resolve import Resolved
 
 _KEPT_FOR = 14 * 86_400  # seconds since a file was last used
 _PROGRAMS = ("llama-server", "ollama", "localai-backend")  # the kinds of target that need no interpreter
+_WEIGHTS_IN_A_FOLDER = (".safetensors", ".bin", ".pt", ".pth", ".gguf")
 # They say what runs, or how it is judged afterwards. Any other setting, also a future one, is part of the key.
 _OF_NO_EFFECT = (
     "target", "label", "suites", "apis", "all", "for_models", "require", "strict", "known", "config", "build_command",
@@ -127,7 +129,8 @@ def _engine_key(target: Resolved) -> str:
         files += _named_in([*launch.words(setup.flags), *setup.variables, *setup.files, *settings.fixtures])
         files += target.golden_files
         options = {name: value for name, value in asdict(settings).items() if name not in _OF_NO_EFFECT}
-        return _digest(_contents(files), setup, options, bool(settings.for_models))
+        bindings = list(map(declared_in, settings.bindings))
+        return _digest(_contents(files), setup, options, bindings, bool(settings.for_models))
     except (Failure, SaybackError, OSError, StopIteration, psutil.Error):
         return ""
 
@@ -164,6 +167,7 @@ def _model_key(model: UserModel) -> str:
     args, projector = model.deployment.args, model.deployment.projector and model.projector
     headers = [header_bytes(each.header) for each in (model, projector) if each and each.header]
     weights = [*(model.header.parts if model.header else ()), *model.deployment.files]
+    weights += [path for path in model.files if path.parent == model.path and path.suffix in _WEIGHTS_IN_A_FOLDER]
     beside = [path for path in [*model.files, *_named_in(args)] if path not in weights and path.is_file()]
     about = model.recipe, model.trouble, args, _contents(beside), model.template and _contents([model.template])
     return _digest([hashlib.sha256(each).hexdigest() for each in headers], about)
