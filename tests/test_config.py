@@ -107,3 +107,8 @@ def test_number_on_the_command_line_wins_even_if_it_is_the_default(project):
     text, given = "repeat = 3\ntime_budget = 5\nspeed_tolerance = 90", {"repeat": 1, "time_budget": 300}
     found = project(text, **given)
     assert (found.repeat, found.time_budget, found.speed_tolerance) == (1, 300, 90)
+
+
+def test_suffix_of_the_file_may_be_in_capitals(project, tmp_path):
+    settings = project(MODELS, "OWN.TOML", config=str(tmp_path / "OWN.TOML"))
+    assert [model.name for model in user_models(settings.for_models)] == ["one", "two.1"]

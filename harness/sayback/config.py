@@ -110,7 +110,7 @@ def _parsed(path: Path, *version: object) -> Config:
         values = convert(_tools(values, place).get("sayback", {}), dict[str, Any], place, "tool.sayback")
         place = f"{path}, [tool.sayback]"
     check_keys(values, [*_OPTIONS, "checks", *OUTPUTS, "targets", "models"], place)
-    if values.get("models") and path.suffix != ".toml":
+    if values.get("models") and path.suffix.lower() != ".toml":
         raise UsageError(f"{path}: the name of a file that lists models has to end in .toml")
     folder = path.absolute().parent
     checks = convert(values.get("checks", ()), tuple[str, ...], place, "checks")

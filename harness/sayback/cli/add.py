@@ -20,7 +20,7 @@ def add(source: str, name: str, config: str) -> None:
     from sayback.models.adding import add_model
     from sayback.text import visible
 
-    is_new = config.endswith(".toml") and not Path(config).expanduser().exists()
+    is_new = config.lower().endswith(".toml") and not Path(config).expanduser().exists()
     added = add_model(source, name, Config(Path(config).expanduser()) if is_new else find_config(config))
     size, file, listing = added.file.stat().st_size // 1000 + 1, relpath(added.file), relpath(added.config)
     click.echo(visible(f"{added.name}: saved {file} ({size} kB), and listed it in {listing}"))

@@ -137,7 +137,7 @@ def guessed_names(given: Sequence[str]) -> set[str]:
 
 
 def _models_of(given: str) -> list[UserModel]:
-    if of_a_config := re.fullmatch(r"(.+\.toml)(?:#([\w.-]+))?", given):
+    if of_a_config := re.fullmatch(r"(?i)(.+\.toml)(?:#([\w.-]+))?", given):
         return _in_config(Path(of_a_config[1]), of_a_config[2])
     path = Path(given).expanduser()
     if given and os.access(path, os.F_OK) and path.is_dir() and not _is_hugging_face_folder(path):
