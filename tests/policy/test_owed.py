@@ -249,11 +249,14 @@ def test_saved_new_owes_what_the_gate_names(options, words, tmp_path, monkeypatc
     assert (done.exit_code, words in done.output) == (3, True), done.output
 
 
-@pytest.mark.parametrize(("seconds", "mark"), [(1.5, "good"), (10, "skip"), (100, "bad")])
-def test_search_calls_no_build_good_that_is_far_slower(seconds, mark):
+@pytest.mark.parametrize(
+    ("seconds", "others", "mark"),
+    [(1, [], "good"), (1.5, [], "skip"), (1.5, [FINE.id], "good"), (10, [FINE.id], "skip"), (100, [], "bad")],
+)
+def test_search_calls_no_build_good_that_may_be_slower(seconds, others, mark):
     cost = own("speed/cost/real-mine/completion", level="observed", compares=True)
     first, later = (side(replace(cost, measured=Measurement("cost", "prompt", samples=(s,)))) for s in (1, seconds))
-    assert standing(later, [cost.id], first).mark == mark
+    assert standing(later, [cost.id, *others], first).mark == mark
 
 
 @pytest.mark.slow

@@ -171,7 +171,10 @@ def test_cpu_time_decides_where_the_clock_is_noisy_but_does_not_overrule_it():
     assert is_worse(old, with_cpu([1.5] * 12, 1))
 
 
-@pytest.mark.parametrize(("after", "uses", "code"), [(133e6, 13, 1), (100e6, 13, 0), (133e6, 9, 3)])
+@pytest.mark.parametrize(
+    ("after", "uses", "code"),
+    [(133e6, 13, 1), (100e6, 13, 0), (133e6, 9, 1), (100e6, 9, 3), (133e6, 14, 3), (100e6, 14, 0)],
+)
 def test_memory_after_use_is_told_from_one_sample(after, uses, code):
     old, new = (replace(cost([size], "memory-after-use"), tokens=n) for size, n in ((80e6, 13), (after, uses)))
     assert gate(old, new, check="speed/cost", suites=("speed",)).verdict.exit_code == code

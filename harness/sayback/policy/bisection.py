@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from sayback.models.user_model import SPEED
 from sayback.policy.comparison import Comparison, Difference
-from sayback.policy.costs import is_far_slower
+from sayback.policy.costs import FAR, is_slower
 from sayback.policy.gate import compare
 from sayback.policy.pairing import is_broken
 from sayback.results.coverage import Judgement
@@ -56,16 +57,20 @@ def _against(comparison: Comparison) -> tuple[set[str], set[str]]:
 
 
 def _why_unmeasured(comparison: Comparison, ids: Collection[str]) -> str:
-    """The builds of a search take no turns, so a cost counts as good unless it is far above the baseline's."""
+    """The builds of a search take no turns, so a cost counts as good unless it is far above the baseline's.
+
+    A search that follows nothing but speed has no other evidence, so there the cost has to be within the tolerance.
+    """
     befores = {result.id: result.measured for result in comparison.old.results}
+    margin = 1 if all(matches(SPEED, name) for name in ids) else FAR
     for result in comparison.new.results:
         gap, before = comparison.judgements.get(result.id, Judgement()).gap, befores.get(result.id)
         if result.id not in ids or not (result.compares or result.measured) or not gap or gap.is_harmless:
             continue
         if not (before and result.measured and result.measured.kind == "cost"):
             return gap.reason
-        if is_far_slower(before, result.measured):
-            return f"{result.id} is far above the baseline's, and only a gate can tell if that is chance"
+        if is_slower(before, result.measured, margin):
+            return f"{result.id} is above the baseline's, and only a gate can tell if that is chance"
     return ""
 
 

@@ -11,6 +11,7 @@ from sayback.results.measurements import Measurement
 FEWEST_ROUNDS, USUAL_PAIRS, MOST_PAIRS = 4, 80, 200
 _T = {4: 5.841, 5: 4.604, 6: 4.032, 7: 3.707}  # Student's t for a two-sided 99% interval, by the number of pairs
 _DOUBT = 0.005  # on each side of an interval
+FAR = 2  # times the limit
 SPIKE = 5  # times the limit at OLD's worst round
 _ENOUGH_SPIKES = 8  # that all of them fall on NEW by chance is less likely than 1 in 250
 GROSS = 10  # times the limit at OLD's worst round: more than a noisy or another machine explains
@@ -110,7 +111,7 @@ def is_worse(old: Measurement, new: Measurement) -> bool:
     CPU time is steadier than the clock on busy cores, and counts where the clock's median is on the same side.
     """
     if COSTS[old.subject].is_steady:
-        return old.tokens == new.tokens and new.samples[0] / old.samples[0] > allowed_ratio(old, new)
+        return (new.tokens or 0) <= (old.tokens or 0) and _has_grown(old, new)
     ratio, cpu = ratio_of(old, new), _cpu_ratio(old, new)
     if ratio and (ratio.is_worse or spikes(old, new) >= _ENOUGH_SPIKES):
         return True
@@ -121,20 +122,26 @@ def is_worse(old: Measurement, new: Measurement) -> bool:
 
 def is_fine(old: Measurement, new: Measurement) -> bool:
     if COSTS[old.subject].is_steady:
-        return old.tokens == new.tokens and not is_worse(old, new)
+        return (new.tokens or 0) >= (old.tokens or 0) and not _has_grown(old, new)
     ratio, cpu = ratio_of(old, new), _cpu_ratio(old, new)
     if not ratio or spikes(old, new):
         return False
     return ratio.is_fine or bool(cpu and cpu.is_fine and ratio.value <= math.sqrt(ratio.allowed))
 
 
-def is_far_slower(old: Measurement, new: Measurement) -> bool:
-    return statistics.median(new.samples) / statistics.median(old.samples) > 2 * allowed_ratio(old, new)
+def _has_grown(old: Measurement, new: Measurement) -> bool:
+    """Of a steady cost. Memory grows with use, so where the sides had time for unlike uses, this tells only one way."""
+    return new.samples[0] / old.samples[0] > allowed_ratio(old, new)
+
+
+def is_slower(old: Measurement, new: Measurement, margin: float) -> bool:
+    """By the medians alone, which proves nothing."""
+    return statistics.median(new.samples) / statistics.median(old.samples) > margin * allowed_ratio(old, new)
 
 
 def is_alarming(old: Measurement, new: Measurement) -> bool:
     """Not proven worse, and yet too much so for a gate to pass over."""
-    return spikes(old, new) > 1 or (took_turns(old, new) and is_far_slower(old, new))
+    return spikes(old, new) > 1 or (took_turns(old, new) and is_slower(old, new, FAR))
 
 
 def wants_another_round(old: Measurement, new: Measurement) -> bool:
