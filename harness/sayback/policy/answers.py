@@ -1,6 +1,7 @@
 """How far NEW's logprobs or vectors are from OLD's, text by text. Only OLD's noise sets the limits."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -37,14 +38,14 @@ def text_distances(old: Measurement, new: Measurement) -> list[TextDistance]:
     if old.kind == "vectors":
         errors = zip(numbers, old.vectors, relative_errors(old.vectors, new.vectors), strict=True)
         return [TextDistance(number, (error,)) for number, vector, error in errors if vector]
+    by_text = defaultdict(list)
+    for number, before, after in zip(numbers, old.odds, new.odds, strict=True):
+        if len(before) > 1 and (after or not _may_give_none(before)):
+            by_text[number].append((before, after))
     found = []
-    for number in dict.fromkeys(numbers):
-        places = zip(numbers, old.odds, new.odds, strict=True)
-        pairs = [(before, after) for own, before, after in places if own == number and len(before) > 1]
-        pairs = [(before, after) for before, after in pairs if after or not _may_give_none(before)]
+    for number, pairs in by_text.items():
         distances = tuple(distance(before, after) for before, after in pairs if after)
-        if pairs:
-            found.append(TextDistance(number, distances, len(pairs) - len(distances)))
+        found.append(TextDistance(number, distances, len(pairs) - len(distances)))
     return found
 
 
