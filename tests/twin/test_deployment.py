@@ -184,6 +184,7 @@ def test_server_error_on_a_request_fails_a_run(folder):
         ({**CHAT, "tools": [{"input_schema": {}}]}, Api.MESSAGES, Route.CHAT),
         ({"input": "a"}, Api.RESPONSES, Route.CHAT),
         ({"url": "/v1/messages", "body": CHAT}, Api.MESSAGES, Route.CHAT),
+        ({"url": "/v1/messages/?beta=true", "body": CHAT}, Api.MESSAGES, Route.CHAT),
         ({"url": "/v1/embeddings", "body": {"input": "a"}}, Api.OPENAI, Route.EMBEDDINGS),
     ],
 )

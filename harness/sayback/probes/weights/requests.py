@@ -75,7 +75,8 @@ def _request(number: int, line: str, embeds: bool) -> OwnRequest | BadLine:
     if not isinstance(body, dict):
         return BadLine(number, "is no JSON object")
     if isinstance(body.get("body"), dict):
-        place = next((own for path, own in _BY_PATH.items() if str(body.get("url")).endswith(path)), None)
+        url = str(body.get("url")).partition("?")[0].rstrip("/")
+        place = next((own for path, own in _BY_PATH.items() if url.endswith(path)), None)
         if "url" in body and not place:
             return BadLine(number, "has a `url` that sayback does not know")
         body = body["body"]
