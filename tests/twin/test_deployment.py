@@ -10,12 +10,16 @@ from command import invoked, sayback
 from judging import cases_for, judge_of
 from sayback import Api, Launch, Problem, Route, Settings, build, load_spec
 from sayback.engine.session import Session
-from sayback.errors import UsageError
+from sayback.errors import Declined, Inapplicable, UsageError
+from sayback.models.deployment import Deployment
 from sayback.models.derived.spec import DerivedSpec
-from sayback.models.real import RealSpec
+from sayback.models.gguf_header import header_bytes, read_header
+from sayback.models.real import RealSpec, real_model
 from sayback.models.ref import ECHO, ModelRef
 from sayback.models.store import build_with
+from sayback.models.user_model import user_model
 from sayback.probes.weights import requests
+from sayback.probes.weights.asking import RealModel
 from sayback.results.ids import matches
 from sayback.targets.devices import gpu_memory
 from sayback.targets.resolve import resolve
@@ -172,6 +176,30 @@ def test_server_error_on_a_request_fails_a_run(folder):
 
     result = judged(folder, "model/your_requests_are_served/real-asked", reply=failing)
     assert (result.outcome, result.message, result.observed) == ("fail", "on line 2", "HTTP 500")
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize("check", ["are_served", "are_as_before"])
+def test_hang_on_a_request_is_named_though_it_spends_the_time_budget(check, folder, monkeypatch):
+    def spent(model):
+        raise Declined("the time budget is spent")
+
+    def hanging(reply):
+        if SECRET not in reply.sent:
+            return reply
+        monkeypatch.setattr(RealModel, "check_budget", spent)
+        return replace(reply, problem=Problem("hang", "no reply"))
+
+    result = judged(folder, f"model/your_requests_{check}/real-asked", reply=hanging)
+    assert (result.outcome, result.fault, result.message) == ("fail", "hang", "on line 1")
+
+
+def test_requests_without_the_weights_are_owed(folder, tmp_path):
+    (path := tmp_path / "header.gguf").write_bytes(header_bytes(read_header(folder / "echo.gguf")))
+    model = replace(user_model(str(path)), deployment=Deployment(requests=folder / "requests.jsonl"))
+    with pytest.raises(Declined, match="`requests` need the weights") as raised:
+        real_model(model, ModelRef("header", RealSpec), "")
+    assert not isinstance(raised.value, Inapplicable)
 
 
 @pytest.mark.parametrize(

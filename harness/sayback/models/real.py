@@ -59,6 +59,8 @@ def real_model(model: UserModel, ref: ModelRef, flags: str) -> Model:
     header = model.header
     if model.trouble:
         raise Declined(model.trouble)
+    if model.deployment.requests and not model.has_weights:
+        raise Declined("its `requests` need the weights, which its `file` does not hold")
     if not header:
         raise Inapplicable("only a GGUF file has weights that sayback can load")
     if model.architecture == "clip":

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from sayback.errors import Declined, Failure, Harm, Inapplicable, Unsupported, UsageError
@@ -33,16 +34,12 @@ def replayed(model: RealModel) -> Measurement:
 
     def replay() -> Measurement:
         lines: list[Replayed] = []
-        for each in requests.requests_in(path, embeds=model.embeds):
-            if sum(bool(line.fault) for line in lines) == _MOST_FAULTS:
-                lines.append(Replayed(each.line, skipped=f"comes after {_MOST_FAULTS} crashes or hangs"))
-            else:
-                lines.append(_line(model, each))
-        blank = Measurement("odds")
-        if any(line.odds for line in lines):
-            with suppress(Unsupported):
-                blank = odds.blank(model, 0.0)
-                blank = odds.blank(model, odds.own_noise(model))
+        try:
+            lines.extend(_lines(model, path))
+            blank = _with_noise(model) if any(line.odds for line in lines) else Measurement("odds")
+        except Declined:
+            _expect_no_error(lines)  # one hang spends the whole time budget
+            raise
         return replace(blank, kind="replay", subject=requests.digest(path), lines=tuple(lines))
 
     try:
@@ -54,16 +51,39 @@ def replayed(model: RealModel) -> Measurement:
 def expect_served(measured: Measurement) -> None:
     """A refusal is the engine's right. A gate sees it if it is new."""
     __tracebackhide__ = True
-    failed = [line for line in measured.lines if line.fault] or [line for line in measured.lines if line.is_error]
+    _expect_no_error(measured.lines)
+    if all(line.problem or line.skipped for line in measured.lines):
+        first = measured.lines[0]
+        raise Declined(f"none of its requests is served: line {first.line} {first.skipped or f'gets {first.problem}'}")
+
+
+def _expect_no_error(lines: Sequence[Replayed]) -> None:
+    __tracebackhide__ = True
+    failed = [line for line in lines if line.fault] or [line for line in lines if line.is_error]
     if failed:
         where = numbered("line", [line.line for line in failed])
         fault, harm = failed[0].fault, Harm.SERVER_ERROR
         raise Failure(
             f"on {where}", expected="a reply or a refusal", observed=failed[0].problem, fault=fault, harm=harm
         )
-    if all(line.problem or line.skipped for line in measured.lines):
-        first = measured.lines[0]
-        raise Declined(f"none of its requests is served: line {first.line} {first.skipped or f'gets {first.problem}'}")
+
+
+def _lines(model: RealModel, path: Path) -> Iterator[Replayed]:
+    faults = 0
+    for each in requests.requests_in(path, embeds=model.embeds):
+        if faults == _MOST_FAULTS:
+            yield Replayed(each.line, skipped=f"comes after {_MOST_FAULTS} crashes or hangs")
+        else:
+            line = _line(model, each)
+            faults += bool(line.fault)
+            yield line
+
+
+def _with_noise(model: RealModel) -> Measurement:
+    try:
+        return odds.blank(model, odds.own_noise(model))
+    except Unsupported:
+        return odds.blank(model, 0.0)
 
 
 def _line(model: RealModel, own: OwnRequest | BadLine) -> Replayed:
