@@ -194,6 +194,16 @@ def test_hang_on_a_request_is_named_though_it_spends_the_time_budget(check, fold
     assert (result.outcome, result.fault, result.message) == ("fail", "hang", "on line 1")
 
 
+@pytest.mark.engine
+def test_requests_own_fields_do_not_change_the_replys_length_or_form(folder, tmp_path):
+    bodies = [{**CHAT, "n_predict": 40}, {"prompt": "a", "n_predict": 40, "n_cmpl": 2, "response_fields": ["content"]}]
+    (tmp_path / "r.jsonl").write_text("\n".join(map(json.dumps, bodies)))
+    table = f"[models.own]\nfile = '{folder / 'echo.gguf'}'\nargs = '-t 1'\nrequests = 'r.jsonl'"
+    (tmp_path / "sayback.toml").write_text(table)
+    result = judged(tmp_path, "model/your_requests_are_as_before/real-own")
+    assert [len(line.path) for line in result.measured.lines] == [16, 16]
+
+
 def test_requests_without_the_weights_are_owed(folder, tmp_path):
     (path := tmp_path / "header.gguf").write_bytes(header_bytes(read_header(folder / "echo.gguf")))
     model = replace(user_model(str(path)), deployment=Deployment(requests=folder / "requests.jsonl"))

@@ -23,6 +23,10 @@ from sayback.script import bytes_of, text_of
 from sayback.text import numbered
 
 _TOKENS, _TOKENS_FOR_A_CALL, _KEPT_PLACES, _ALTERNATIVES = 16, 128, 12, 20
+# They would undo the limit on the reply, or change its form.
+_OF_THE_REPLY = (
+    "stream_options", "max_completion_tokens", "n_predict", "n", "n_cmpl", "post_sampling_probs", "response_fields",
+)  # fmt: skip
 _MOST_FAULTS = 3  # each costs a start of the engine, or a whole time limit
 
 
@@ -145,7 +149,7 @@ def _overrides(own: OwnRequest, model: RealModel, *, with_logprobs: bool) -> Map
         logprobs = {"logprobs": _ALTERNATIVES}
     if not with_logprobs:
         logprobs = dict.fromkeys(logprobs, OMIT)
-    return dict.fromkeys(("stream_options", "max_completion_tokens", "n"), OMIT) | {"stream": False} | greedy | logprobs
+    return dict.fromkeys(_OF_THE_REPLY, OMIT) | {"stream": False} | greedy | logprobs
 
 
 def _shown_prompt(model: RealModel, own: OwnRequest, body: Mapping[str, Any]) -> str:
