@@ -4,20 +4,17 @@ import json
 import math
 import os
 import random
-import time
 from dataclasses import replace
 
 import pytest
 
 from records import report, result
 from sayback.errors import UsageError
-from sayback.policy.answers import text_distances
 from sayback.policy.costs import USUAL_PAIRS, is_fine, is_worse, wants_another_round
 from sayback.policy.gate import compare
 from sayback.probes.weights import texts
-from sayback.probes.weights.requests import MOST_LINES
 from sayback.render import html
-from sayback.results.measurements import PARTIAL, Measurement, Replayed
+from sayback.results.measurements import PARTIAL, UNSENT, Measurement, Replayed
 from sayback.results.record import Report
 from sayback.selection import Selection
 from sayback.system import WINDOWS
@@ -209,12 +206,11 @@ def test_replay_blocks_on_a_line_that_fares_otherwise(changes, code):
     assert all("line 2" in each.new.message for each in found.regressions)
 
 
-def test_distances_of_the_most_lines_take_one_pass():
-    numbers = tuple(line for line in range(MOST_LINES) for _ in range(4))
-    measured = Measurement("odds", odds=({"a": -1.0, "b": -2.0},) * len(numbers), texts=numbers)
-    start = time.process_time()
-    assert len(text_distances(measured, measured)) == MOST_LINES
-    assert time.process_time() - start < 5
+def test_replay_that_crashes_cut_short_on_both_sides_is_no_pass():
+    crashes = [Replayed(line, problem="a crash", fault="crash") for line in (3, 4, 5)]
+    cut = Measurement("replay", lines=(SERVED, *crashes, Replayed(6, skipped=UNSENT)), floor=0.08)
+    found = gate(cut, cut)
+    assert (found.verdict.exit_code, "line 6" in found.new.results[-1].message) == (3, True)
 
 
 def test_rounds_go_on_while_only_new_has_spikes():

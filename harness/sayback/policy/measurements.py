@@ -12,7 +12,7 @@ from sayback.models.store import ref_in_report
 from sayback.policy import costs, replay
 from sayback.policy.answers import TextDistance, limit_for, overall, text_distances
 from sayback.results.divergence import Example, LogitDivergence, Stretch
-from sayback.results.measurements import MARGIN, Measurement, distance
+from sayback.results.measurements import MARGIN, UNSENT, Measurement, distance
 from sayback.results.record import Outcome, Report, Result
 from sayback.text import numbered, shared_start
 
@@ -181,7 +181,11 @@ def _replay(old: Measurement, new: Measurement) -> Ruling:
         return _Unknown("OLD serves none of the requests")
     along = replay.along_the_same_tokens(old, new)
     slack = 1 + math.log10(len(old.lines)) / 4  # the more lines there are, the further chance throws the worst
-    return _odds(*along, noun="line", slack=slack) if along[0].odds else None
+    if along[0].odds and (ruling := _odds(*along, noun="line", slack=slack)):
+        return ruling
+    if unsent := [line.line for line in new.lines if line.skipped == UNSENT]:
+        return _Unknown(f"from line {unsent[0]} on, each request {UNSENT}, and was not sent", alarming=True)
+    return None
 
 
 def _logits(old: Measurement, new: Measurement) -> Ruling:

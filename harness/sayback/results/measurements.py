@@ -15,6 +15,8 @@ Kind = Literal[
 PARTIAL = "\0"  # starts the name of a token that is no whole text
 NOTHING_IN_COMMON = 2.0
 MARGIN = 2.5  # times the noise
+MOST_FAULTS = 3  # of a replay. Each costs a start of the engine, or a whole time limit
+UNSENT = f"comes after {MOST_FAULTS} crashes or hangs"
 _MOST_NOISE = 3  # times the floor. A broken engine is noisy too, and must not widen its own limit without bound
 
 

@@ -49,6 +49,13 @@ class _Side:
     samples: dict[str, list[costs.Sample]] = field(default_factory=lambda: defaultdict(list))
     mishap: Failure | SaybackError | None = None  # what ended its samples
 
+    @property
+    def size(self) -> float:
+        """The engine's memory, or if that was not selected, the size of the weights."""
+        if memory := self.measurements("").get("memory"):
+            return memory.samples[0]
+        return sum(part.stat().st_size for part in self.model.spec.header.parts)
+
     def do(self, work: Callable[[], object]) -> None:
         self.model.session.begin(self.model)
         try:
@@ -187,7 +194,7 @@ def alternated(targets: Sequence[Resolved], reports: Sequence[Report], progress:
             continue
         on_a_gpu = any(report.devices[model].is_gpu for report in reports if model in report.devices)
         try:
-            renewed = _sampled(targets, firsts, progress, together=not on_a_gpu and _both_fit(firsts))
+            renewed = _sampled(targets, firsts, progress, together=not on_a_gpu)
         except KeyboardInterrupt:
             return [replace(report, partial=True) for report in reports]
         reports = [_with(report, results) for report, results in zip(reports, renewed, strict=True)]
@@ -198,10 +205,8 @@ def _is_cost(result: Result) -> bool:
     return bool(result.measured and result.measured.kind == "cost")
 
 
-def _both_fit(firsts: Sequence[Sequence[Result]]) -> bool:
-    measured = [result.measured for own in firsts for result in own if result.measured]
-    taken = sum(each.samples[0] for each in measured if each.subject == "memory")
-    return _SPARE * taken < psutil.virtual_memory().available
+def _both_fit(old: _Side, new: _Side) -> bool:
+    return _SPARE * (old.size + new.size) < psutil.virtual_memory().available
 
 
 def _sampled(
@@ -217,6 +222,7 @@ def _sampled(
         sessions = [stack.enter_context(session_with(target)) for target in targets]
         models = [RealModel(session, ref_in_report(shown.model), Route.COMPLETION) for session in sessions]
         old, new = (_Side(model, own) for model, own in zip(models, firsts, strict=True))
+        together &= _both_fit(old, new)
         # The user's own command may want a fixed port or a container's name.
         together &= all(target.starter is not Starter.COMMAND for target in targets)
         rounds = _Rounds(old, new, 2 * targets[1].settings.time_budget, together=together)

@@ -18,7 +18,7 @@ from sayback.probes.weights.asking import RealModel
 from sayback.probes.weights.requests import BadLine, OwnRequest
 from sayback.protocols.http_client import HttpClient
 from sayback.protocols.writing import merged
-from sayback.results.measurements import Measurement, Replayed
+from sayback.results.measurements import MOST_FAULTS, UNSENT, Measurement, Replayed
 from sayback.script import bytes_of, text_of
 from sayback.text import numbered
 
@@ -27,7 +27,6 @@ _TOKENS, _TOKENS_FOR_A_CALL, _KEPT_PLACES, _ALTERNATIVES = 16, 128, 12, 20
 _OF_THE_REPLY = (
     "stream_options", "max_completion_tokens", "n_predict", "n", "n_cmpl", "post_sampling_probs", "response_fields",
 )  # fmt: skip
-_MOST_FAULTS = 3  # each costs a start of the engine, or a whole time limit
 
 
 def replayed(model: RealModel) -> Measurement:
@@ -75,8 +74,8 @@ def _expect_no_error(lines: Sequence[Replayed]) -> None:
 def _lines(model: RealModel, path: Path) -> Iterator[Replayed]:
     faults = 0
     for each in requests.requests_in(path, embeds=model.embeds):
-        if faults == _MOST_FAULTS:
-            yield Replayed(each.line, skipped=f"comes after {_MOST_FAULTS} crashes or hangs")
+        if faults == MOST_FAULTS:
+            yield Replayed(each.line, skipped=UNSENT)
         else:
             line = _line(model, each)
             faults += bool(line.fault)
