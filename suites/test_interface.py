@@ -16,7 +16,7 @@ ONCE: dict[str, Any] = {"apis": Api.OPENAI, "edition": 3}
 
 def part_of(library: Library, name: str, *fields: str) -> Measurement:
     part = Interface(**{field: getattr(library.interface, field) for field in (name, *fields)})
-    return Measurement("interface", name, interface=part, binding=library.binding and Declarations())
+    return Measurement("interface", name, interface=part, binding=library.binding)
 
 
 def binding_of(library: Library) -> Declarations:
@@ -34,7 +34,7 @@ def test_functions_are_as_before(library: Library) -> Measurement:
 @must(LLAMA_H, compares=True, **ONCE)
 def test_structs_are_as_before(library: Library) -> Measurement:
     """In a gate, each struct keeps its size, and each of its fields its name, offset and type."""
-    return part_of(library, "structs", "makers")
+    return part_of(library, "structs", "makers", "by_value")
 
 
 @must(LLAMA_H, compares=True, **ONCE)

@@ -8,6 +8,9 @@ import pytest
 from sayback import UsageError
 from sayback.c_interface.changes import PARTS, mismatches
 from sayback.c_interface.declarations import Declarations, Interface, Struct
+from sayback.policy.measurements import compare_measurements
+from sayback.results.measurements import Measurement
+from sayback.results.record import Report, Result, TargetInfo
 from sayback.targets.libllama import declared_in
 
 FIELDS = {"a": (0, "int4"), "b": (4, "int1"), "c": (8, "ptr")}
@@ -18,6 +21,7 @@ OLD = Interface(
     constants={"LLAMA_A": 1, "LLAMA_A_COUNT": 2},
     defaults={"llama_s.a": "0"},
     makers={"llama_s": "llama_s_default_params"},
+    by_value={"llama_f": ("llama_s",)},
     flags={"-fa": "a switch", "--old": "a switch"},
 )
 
@@ -86,3 +90,28 @@ def test_bad_file_of_a_binding_names_its_cause(text, words, tmp_path):
 def test_file_as_powershell_saves_it_is_read(encoding, tmp_path):
     (path := tmp_path / "binding.json").write_text(json.dumps({"functions": OLD.functions}), encoding=encoding)
     assert declared_in(str(path)).functions == OLD.functions
+
+
+def gated(*measurements):
+    """NEW's outcome."""
+    results = [Result("interface/a", "interface", "must", "pass", measured=each) for each in measurements]
+    _, new = compare_measurements(*(Report(TargetInfo(), (result,)) for result in results))
+    return new.results[0].outcome
+
+
+REORDERED = {"arguments": {"llama_f": ("ctx", "p1", "p0")}}
+
+
+@pytest.mark.parametrize(
+    "part, changes, binding, outcome",
+    [
+        ("structs", struct(24), Declarations(OLD.functions, {"LlamaS": OLD.structs["llama_s"]}), "fail"),
+        ("structs", struct(24), Declarations(OLD.functions, **struct(24)), "pass"),
+        ("structs", struct(24), Declarations({"llama_g": ("void",)}), "pass"),
+        ("functions", REORDERED, Declarations(OLD.functions), "fail"),
+        ("functions", REORDERED, Declarations({"llama_g": ("void",)}), "pass"),
+    ],
+)
+def test_change_that_a_binding_uses_and_does_not_declare_blocks(part, changes, binding, outcome):
+    sides = [Measurement("interface", part, interface=each, binding=binding) for each in (OLD, replace(OLD, **changes))]
+    assert gated(*sides) == outcome

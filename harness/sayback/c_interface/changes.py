@@ -16,6 +16,7 @@ class Change:
     sentence: str
     breaks: bool = False  # a binding that was right before
     drawing: str = ""
+    name: str = ""  # of the struct or function, if a binding's declarations may say nothing of this change
 
 
 def of_functions(old: Interface, new: Interface) -> Iterator[Change]:
@@ -27,7 +28,7 @@ def of_functions(old: Interface, new: Interface) -> Iterator[Change]:
         if change := _of_a_function(name, old.functions[name], new.functions[name]):
             yield change
         elif before != after and sorted(before) == sorted(after):
-            yield Change(f"`{name}` takes its arguments in another order: {', '.join(after)}.", breaks=True)
+            yield Change(f"`{name}` takes its arguments in another order: {', '.join(after)}.", breaks=True, name=name)
     yield from _listed(new.functions.keys() - old.functions.keys(), "New")
 
 
@@ -83,6 +84,12 @@ def mismatches(binding: Declarations, library: Interface) -> Iterator[Change]:
             yield Change(f"`{name}` is {library.constants[name]}, not {binding.constants[name]}.", breaks=True)
 
 
+def is_unseen(change: Change, binding: Declarations, library: Interface) -> bool:
+    """Whether it concerns the binding, though `mismatches` cannot tell if the binding has followed it."""
+    passed = {struct for name in binding.functions for struct in library.by_value.get(name, ())}
+    return change.name in binding.functions or change.name in passed - binding.structs.keys()
+
+
 def told(changes: Sequence[Change]) -> tuple[str, str]:
     """Their sentences, a line each, and their drawings."""
     sentences = [change.sentence for change in changes[:_MOST_TOLD]]
@@ -128,7 +135,7 @@ def _of_a_struct(name: str, old: Struct, new: Struct, library: Interface, whose:
         facts.append(f"{'it' if facts else f'`{name}`'} has {new.size} bytes, and yours {old.size}")
     elif moved:
         facts.append("its size is the same, so values land in other fields without a crash")
-    return Change(f"{'; '.join(facts)}.", True, _side_by_side(name, old, new, whose))
+    return Change(f"{'; '.join(facts)}.", True, _side_by_side(name, old, new, whose), name)
 
 
 def _named(fields: list[str]) -> str:

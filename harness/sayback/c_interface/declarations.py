@@ -40,4 +40,5 @@ class Interface(Declarations):
     unexported: tuple[str, ...] = ()  # functions that its headers declare all the same
     defaults: Mapping[str, str] = field(default_factory=dict)  # by struct.field
     makers: Mapping[str, str] = field(default_factory=dict)  # the function that gives each struct's defaults
+    by_value: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the structs that each function passes
     flags: Mapping[str, str] = field(default_factory=dict)  # of a server, each with its kind

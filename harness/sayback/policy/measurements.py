@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sayback.c_interface.changes import PARTS, mismatches, told
+from sayback.c_interface.changes import PARTS, is_unseen, mismatches, told
 from sayback.errors import Harm
 from sayback.models.store import ref_in_report
 from sayback.policy import costs, replay
@@ -221,8 +221,13 @@ def _interface(old: Measurement, new: Measurement) -> Ruling:
     assert old.interface and new.interface
     changes = sorted(PARTS[new.subject](old.interface, new.interface), key=lambda change: not change.breaks)
     message, drawing = told(changes)
-    if changes and changes[0].breaks and not new.binding:
-        return _Worse(message, "what OLD's binding relies on", changes[0].sentence, Harm.SHAPE, drawing)
+    breaking = [change for change in changes if change.breaks]
+    if new.binding:
+        breaking = [change for change in breaking if is_unseen(change, new.binding, new.interface)]
+    if breaking and new.binding:
+        message += f"\nThe binding uses `{breaking[0].name}`, and what it declares does not show that it has followed."
+    if breaking:
+        return _Worse(message, "what OLD's binding relies on", breaking[0].sentence, Harm.SHAPE, drawing)
     return _Changed(message, drawing) if changes else None
 
 

@@ -78,13 +78,15 @@ class Library:
 
     def described(self) -> dict[str, Any]:
         """All that a binding relies on. docs/libllama.md has the format."""
-        functions, arguments, defaults, makers = {}, {}, {}, {}
+        functions, arguments, defaults, makers, by_value = {}, {}, {}, {}, {}
         for name, declared in self.headers.functions.items():
             if not OURS.match(name) or not self.function(name):
                 continue
             result = declared.type.result
             functions[name] = [self.headers.shape(each) for each in (result, *declared.type.args)]
             arguments[name] = declared.names
+            if structs := [each.cname.split()[-1] for each in (result, *declared.type.args) if each.kind == "struct"]:
+                by_value[name] = structs
             if _GIVES_DEFAULTS.search(name) and not declared.type.args and result.kind == "struct":
                 struct, values = result.cname.split()[-1], self(name)
                 makers[struct] = name
@@ -100,6 +102,7 @@ class Library:
             "unexported": unexported,
             "defaults": defaults,
             "makers": makers,
+            "by_value": by_value,
         }
 
     def _plain(self, value: Any) -> str:
