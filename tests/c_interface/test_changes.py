@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from sayback import UsageError
-from sayback.c_interface.changes import PARTS, mismatches
+from sayback.c_interface.changes import PARTS, mismatches, together
 from sayback.c_interface.declarations import Declarations, Interface, Struct
 from sayback.policy.measurements import compare_measurements
 from sayback.results.measurements import Measurement
@@ -115,3 +115,20 @@ REORDERED = {"arguments": {"llama_f": ("ctx", "p1", "p0")}}
 def test_change_that_a_binding_uses_and_does_not_declare_blocks(part, changes, binding, outcome):
     sides = [Measurement("interface", part, interface=each, binding=binding) for each in (OLD, replace(OLD, **changes))]
     assert gated(*sides) == outcome
+
+
+def test_file_that_fits_hides_no_other_that_does_not():
+    right, stale = Declarations(OLD.functions, OLD.structs), Declarations({"llama_f": ("void",)}, **struct(8))
+    assert together([right, stale], OLD) == together([stale, right], OLD) == stale
+
+
+def test_mismatch_of_a_saved_olds_binding_hides_no_new_one():
+    old = Measurement("binding", interface=OLD, binding=Declarations(**struct(8)))
+    new = Measurement("binding", interface=replace(OLD, **struct(24)), binding=Declarations(structs=OLD.structs))
+    assert gated(old, new) == "fail"
+
+
+def test_mismatch_of_one_field_hides_none_of_another():
+    libraries = [replace(OLD, **changes) for changes in (struct(a=(0, "float4")), struct(b=(4, "int2")))]
+    binding = Declarations(structs=OLD.structs)
+    assert gated(*(Measurement("binding", interface=each, binding=binding) for each in libraries)) == "fail"

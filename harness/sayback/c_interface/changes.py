@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from typing import Any
 
 from sayback.c_interface.declarations import Declarations, Interface, Struct
 from sayback.text import plural, some
@@ -82,6 +83,16 @@ def mismatches(binding: Declarations, library: Interface) -> Iterator[Change]:
     for name in sorted(binding.constants.keys() & library.constants.keys()):
         if (binding.constants[name] - library.constants[name]) % 2**32:
             yield Change(f"`{name}` is {library.constants[name]}, not {binding.constants[name]}.", breaks=True)
+
+
+def together(parts: Sequence[Declarations], library: Interface) -> Declarations:
+    """Where two declare one name, a declaration that fits the library does not replace one that does not."""
+
+    def merged(kind: str) -> dict[str, Any]:
+        pairs = [pair for part in parts for pair in getattr(part, kind).items()]
+        return dict(sorted(pairs, key=lambda pair: any(mismatches(Declarations(**{kind: dict([pair])}), library))))
+
+    return Declarations(merged("functions"), merged("structs"), merged("constants"))
 
 
 def is_unseen(change: Change, binding: Declarations, library: Interface) -> bool:

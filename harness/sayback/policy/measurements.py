@@ -234,9 +234,10 @@ def _interface(old: Measurement, new: Measurement) -> Ruling:
 def _binding(old: Measurement, new: Measurement) -> Ruling:
     """A binding that fits OLD and not NEW fails a check of its own. Here, no old mismatch may hide a new one."""
     assert old.interface and new.interface and new.binding
-    earlier = {change.sentence for change in mismatches(new.binding, old.interface)}
-    fresh = [change for change in mismatches(new.binding, new.interface) if change.sentence not in earlier]
-    if not fresh or (not earlier and old.binding):
+    earlier = set(mismatches(new.binding, old.interface))
+    fresh = [change for change in mismatches(new.binding, new.interface) if change not in earlier]
+    fitted_old = old.binding and not any(mismatches(old.binding, old.interface))  # a saved OLD may have had another
+    if not fresh or fitted_old:
         return None
     message, drawing = told(fresh)
     return _Worse(message, "no mismatch that OLD does not have", fresh[0].sentence, Harm.SHAPE, drawing)

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
+from sayback.c_interface.changes import together
 from sayback.c_interface.declarations import Declarations, Interface
 from sayback.errors import Failure, Harm, UnknownModel, Unsupported
 from sayback.exchange import Request, repro_of
@@ -126,13 +127,7 @@ class Library(Probe):
     def binding(self) -> Declarations | None:
         """What the files of --binding declare together."""
         parts = list(map(declared_in, self.session.settings.bindings))
-        if not parts:
-            return None
-        return Declarations(
-            {name: each for part in parts for name, each in part.functions.items()},
-            {name: each for part in parts for name, each in part.structs.items()},
-            {name: each for part in parts for name, each in part.constants.items()},
-        )
+        return together(parts, self.interface) if parts else None
 
     @property
     def offer(self) -> Offer:
