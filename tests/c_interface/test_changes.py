@@ -117,6 +117,10 @@ def test_change_that_a_binding_uses_and_does_not_declare_blocks(part, changes, b
     assert gated(*sides) == outcome
 
 
+def test_functions_of_ggml_are_passed_over():
+    assert not list(mismatches(Declarations({"ggml_backend_load_all": ("void",), **OLD.functions}), OLD))
+
+
 def test_file_that_fits_hides_no_other_that_does_not():
     right, stale = Declarations(OLD.functions, OLD.structs), Declarations({"llama_f": ("void",)}, **struct(8))
     assert together([right, stale], OLD) == together([stale, right], OLD) == stale

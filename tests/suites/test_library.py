@@ -141,6 +141,13 @@ def test_documented_binding_fits_and_a_stale_one_does_not(tmp_path):
     assert "reaches 4 bytes past your struct" in result.message
 
 
+def test_binding_in_other_names_than_the_headers_gives_no_verdict(tmp_path):
+    declared = {"functions": {"LlamaFree": ["void", "ptr"]}, "structs": {"LlamaBatch": {"size": 4, "fields": {}}}}
+    (path := tmp_path / "binding.json").write_text(json.dumps(declared))
+    (result,) = judged("interface/structs_are_as_before", bindings=(str(path),))
+    assert (result.outcome, "has none of its functions and structs" in result.message) == ("error", True)
+
+
 def gate(old, new, tmp_path, *options):
     """Its exit status, and the messages of its regressions by check."""
     done = sayback("gate", old, new, *options, "--json", tmp_path / "gate.json")
@@ -164,7 +171,8 @@ def test_bump_that_breaks_a_binding_is_red_until_the_binding_follows(tmp_path):
 
 
 def test_mismatch_with_both_sides_hides_no_new_one(tmp_path):
-    functions = {"llama_never": ["void"], "llama_clear_adapter_lora": ["void", "ptr"]}
+    functions = {"llama_never": ["void"], "llama_free": ["void", "ptr"]}
+    functions |= {"llama_clear_adapter_lora": ["void", "ptr"]}
     (binding := tmp_path / "binding.json").write_text(json.dumps({"functions": functions}))
     status, found = gate(libllama(7880), libllama(), tmp_path, "--suite", "interface", "--binding", binding)
     assert (status, "llama_clear_adapter_lora" in found["binding_has_no_new_mismatch"]) == (1, True)

@@ -72,6 +72,8 @@ PARTS: dict[str, Callable[[Interface, Interface], Iterator[Change]]] = {
 def mismatches(binding: Declarations, library: Interface) -> Iterator[Change]:
     """Only of what the binding declares. Each names one thing, so that two libraries' lists can be compared."""
     for name, shapes in sorted(binding.functions.items()):
+        if name.startswith(("ggml_", "gguf_")):  # their headers are not compared
+            continue
         if name not in library.functions:
             yield Change(f"`{name}` is not in the library, so the binding fails to look it up.", breaks=True)
         elif change := _of_a_function(name, shapes, library.functions[name]):

@@ -42,3 +42,6 @@ class Interface(Declarations):
     makers: Mapping[str, str] = field(default_factory=dict)  # the function that gives each struct's defaults
     by_value: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the structs that each function passes
     flags: Mapping[str, str] = field(default_factory=dict)  # of a server, each with its kind
+
+    def has_any_of(self, binding: Declarations) -> bool:
+        return bool(binding.functions.keys() & self.functions.keys() or binding.structs.keys() & self.structs.keys())

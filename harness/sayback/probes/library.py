@@ -13,7 +13,7 @@ import numpy as np
 
 from sayback.c_interface.changes import together
 from sayback.c_interface.declarations import Declarations, Interface
-from sayback.errors import Failure, Harm, UnknownModel, Unsupported
+from sayback.errors import Failure, Harm, UnknownModel, Unsupported, UsageError
 from sayback.exchange import Request, repro_of
 from sayback.launches import Launch
 from sayback.models.echo import HandMadeSpec
@@ -126,8 +126,13 @@ class Library(Probe):
     @property
     def binding(self) -> Declarations | None:
         """What the files of --binding declare together."""
-        parts = list(map(declared_in, self.session.settings.bindings))
-        return together(parts, self.interface) if parts else None
+        parts = {name: declared_in(name) for name in self.session.settings.bindings}
+        for name, part in parts.items():
+            if not self.interface.has_any_of(part):
+                raise UsageError(
+                    f"{name}: the library has none of its functions and structs", "Use the header's names."
+                )
+        return together(list(parts.values()), self.interface) if parts else None
 
     @property
     def offer(self) -> Offer:
