@@ -136,3 +136,10 @@ def test_mismatch_of_one_field_hides_none_of_another():
     libraries = [replace(OLD, **changes) for changes in (struct(a=(0, "float4")), struct(b=(4, "int2")))]
     binding = Declarations(structs=OLD.structs)
     assert gated(*(Measurement("binding", interface=each, binding=binding) for each in libraries)) == "fail"
+
+
+@pytest.mark.slow
+def test_module_that_ends_its_process_is_named(tmp_path):
+    (path := tmp_path / "binding.py").write_text("raise SystemExit")
+    with pytest.raises(UsageError, match="cannot be run"):
+        declared_in(str(path))

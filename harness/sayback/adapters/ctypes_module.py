@@ -63,7 +63,10 @@ def imported(file: Path, library: _Library) -> dict[str, Any]:
             stack.enter_context(mock.patch(loader, return_value=library))
         stack.enter_context(mock.patch("pathlib.Path.exists", return_value=True))
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))
-        return dict(vars(importlib.import_module(name)))
+        try:
+            return dict(vars(importlib.import_module(name)))
+        except SystemExit as ending:
+            sys.exit(f"It ends the process while it is imported: {ending!r}")
 
 
 def declarations(file: Path) -> dict[str, Any]:
