@@ -99,6 +99,12 @@ def test_size_is_bounded(name, cache, monkeypatch):
         installed(f"llama-server:{written(name, {'a': bytes(600), 'b': bytes(600)})}")
 
 
+def test_metadata_of_macos_and_a_packagers_hash_make_no_other_library(cache):
+    names = ("b/libllama.so", "b/libgomp-a34b3233.so.1", "b/._libllama.so", "._b", "__MACOSX/b/._libllama.so")
+    folder = archives.unpacked(Archive(written("a.zip", dict.fromkeys(names, b""))))
+    assert (archives.libraries_in(folder), (folder / "libllama.so").exists()) == (("gomp", "llama"), True)
+
+
 def test_other_mistakes_are_named(cache):
     with pytest.raises(UsageError, match=r"absent\.zip: no such file"):
         installed("llama-server:absent.zip")
@@ -106,6 +112,10 @@ def test_other_mistakes_are_named(cache):
         installed(f"llama-server:{written('a.zip', {'README': b''})}")
     with pytest.raises(NotInstalled, match="wrong digest"):
         installed(f"llama-server:a.zip#sha256={'0' * 64}")
+    with pytest.raises(UsageError, match="64 hexadecimal digits"):
+        installed("llama-server:a.zip#sha256=")
+    with pytest.raises(UsageError, match=r"key=\*\*\*: an archive's name ends in"):
+        archives.named_by("http://127.0.0.1/a.tar.xz?key=hunter2")
 
 
 def test_url_is_fetched_again_unless_it_has_a_digest(github):

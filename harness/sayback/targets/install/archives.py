@@ -33,7 +33,8 @@ else:
 
 MOST_PACKED, MOST_UNPACKED, MOST_MEMBERS = 4 * 2**30, 16 * 2**30, 50_000
 _SUFFIXES = (".zip", ".tar.gz", ".tgz", ".tar.zst")
-_LIBRARY = re.compile(r"(?i)(?:lib)?(.+?)(?:[-_.]\d+)*\.(?:dll|dylib|so(?:\.\d+)*)")
+_LIBRARY = re.compile(r"(?i)(?:lib)?(.+?)(?:[-_.]\d+|-[0-9a-f]{8,})*\.(?:dll|dylib|so(?:\.\d+)*)")
+_METADATA_OF_MACOS = re.compile(r"(?:^|/)(?:\._|__MACOSX/)")
 _SECONDS = 60
 
 
@@ -58,9 +59,16 @@ class _Member:
 
 def named_by(word: str) -> Archive | None:
     """`#sha256=...` may follow the path or the URL."""
-    place, _, sha256 = word.partition("#sha256=")
+    place, has_digest, sha256 = word.partition("#sha256=")
+    if has_digest and not re.fullmatch(r"[0-9a-fA-F]{64}", sha256):
+        raise UsageError(f"{public_name(place)}: #sha256= has to be followed by 64 hexadecimal digits")
     path = place.partition("?")[0] if _is_url(place) else place
-    return Archive(place, sha256.lower()) if path.lower().endswith(_SUFFIXES) else None
+    if path.lower().endswith(_SUFFIXES):
+        return Archive(place, sha256.lower())
+    if _is_url(place) or has_digest:
+        hint = "A running server is named by its URL alone."
+        raise UsageError(f"{public_name(place)}: an archive's name ends in one of {', '.join(_SUFFIXES)}", hint)
+    return None
 
 
 def holds(path: Path) -> bool:
@@ -73,7 +81,7 @@ def folder_for(name: str) -> Path:
 
 def unpacked(archive: Archive) -> Path:
     """It is known by its contents. A URL may come to hold another build, so without a digest each run fetches it."""
-    if not (re.fullmatch(r"\w{64}", archive.sha256) and _is_url(archive.place)):
+    if not (archive.sha256 and _is_url(archive.place)):
         file, sha256 = _verified(archive)
         return _filled(folder_for(sha256[:16]), str(archive), lambda: [(archive, file)])
     return installed(archive.sha256[:16], str(archive), lambda: [archive])
@@ -92,7 +100,7 @@ def program_in(folder: Path, name: str) -> Path:
 
 
 def libraries_in(folder: Path) -> tuple[str, ...]:
-    """Without their versions: libggml-cuda.so.0.9 is `ggml-cuda`."""
+    """Without their versions, or the hashes that packagers add: libggml-cuda.so.0.9 is `ggml-cuda`."""
     names = (_LIBRARY.fullmatch(path.name) for path in folder.rglob("*"))
     return tuple(sorted({name[1] for name in names if name}))
 
@@ -192,6 +200,8 @@ def _inside(archive: Archive, name: str) -> PurePosixPath:
 
 def _write(member: _Member, path: Path) -> None:
     assert member.open
+    if _METADATA_OF_MACOS.search(member.name):
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     with member.open() as source, path.open("wb") as target:
         shutil.copyfileobj(source, target)
