@@ -116,10 +116,11 @@ def with_tensor(name, tensor):
         (with_tensor("dec.output_norm.weight", Tensor((2,), "F32")), "an encoder and a decoder"),
     ],
 )
-def test_header_is_not_trusted(change, cause, tmp_path):
+@pytest.mark.parametrize("launches", [(), (Launch.OWN_TYPES,), (Launch.REAL_SIZES,)])
+def test_header_is_not_trusted(change, cause, launches, tmp_path):
     spec = derived_of(user_model(str(written(tmp_path / "own.gguf", change(catalogued("arcee"))))))
     with pytest.raises(NoMiniature, match=f"its miniature cannot be derived: .*{cause}"):
-        DerivedFiles(tmp_path).model(spec, ModelRef("own", DerivedSpec))
+        DerivedFiles(tmp_path).model(spec, ModelRef("own", DerivedSpec, launches=launches))
 
 
 def test_keys_keep_the_types_that_the_header_gave_them(tmp_path):

@@ -26,6 +26,8 @@ class DerivedFiles:
         try:
             _ = spec.layout
         except NoMiniature as error:
+            if variant:
+                self.model(spec, ref.plain)  # so that a cause which they share is told once
             raise NoMiniature(f"{spec.title} cannot be derived: {error.message}") from None
         path = self._folder / f"{spec.name}{f'+{variant.value}' if variant else ''}.gguf"
         model = replace(Model.of(spec, path), name=str(ref))

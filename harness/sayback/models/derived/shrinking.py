@@ -87,8 +87,6 @@ def _heads_for_blocks(real: Layout) -> int:
 
 def _narrowed(real: Layout, heads: int, typed: bool) -> Layout:
     width, real_heads = real.size("embedding_length"), real.size("attention.head_count")
-    if not width or _EMBEDDINGS not in real.tensors:
-        raise NoMiniature("its header names no width, or no token embeddings")
     heads = min(heads, real_heads)
     narrow = _head_size(real) * heads or min(width, _BLOCK)
     groups = heads // 2 if heads % 2 == 0 else 1
@@ -130,6 +128,8 @@ def _changes(layout: Layout, rules: Mapping[str, Callable[[int], int]]) -> dict[
 
 
 def _resized(real: Layout, new: Layout, typed: bool) -> Layout:
+    if not real.size("embedding_length") or _EMBEDDINGS not in real.tensors:
+        raise NoMiniature("its header names no width, or no token embeddings")
     tensors = {}
     sizes: dict[int | None, tuple[Sizes, Sizes]] = {}
     for name, tensor in real.tensors.items():
