@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from sayback import UsageError
+from sayback import Settings, UsageError
 from sayback.c_interface.changes import PARTS, mismatches, together
 from sayback.c_interface.declarations import Declarations, Interface, Struct
 from sayback.policy.measurements import compare_measurements
 from sayback.results.measurements import Measurement
 from sayback.results.record import Report, Result, TargetInfo
 from sayback.targets.libllama import declared_in
+from sayback.targets.resolve import resolve
 
 FIELDS = {"a": (0, "int4"), "b": (4, "int1"), "c": (8, "ptr")}
 OLD = Interface(
@@ -143,3 +144,11 @@ def test_module_that_ends_its_process_is_named(tmp_path):
     (path := tmp_path / "binding.py").write_text("raise SystemExit")
     with pytest.raises(UsageError, match="cannot be run"):
         declared_in(str(path))
+
+
+def test_binding_is_refused_where_it_would_not_be_judged_unless_it_is_from_the_settings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sayback.toml").write_text('bindings = ["mine.json"]')
+    resolve(Settings("http://127.0.0.1:1"), judging=True).open().close()
+    with pytest.raises(UsageError, match="only against a library"):
+        resolve(Settings("http://127.0.0.1:1", bindings=("other.json",)), judging=True).open()

@@ -108,6 +108,7 @@ class Resolved:
             )
         if settings.in_process and (self.command or word != "binding"):
             raise UsageError("--in-process is for the target `binding` alone")
+        self._check_bindings()
         if self.starter is Starter.NOBODY:
             if settings.engine_args and settings.engine_args != self.config.options.get("engine_args"):
                 raise UsageError("extra engine flags have no effect on a server that is already running")
@@ -132,6 +133,13 @@ class Resolved:
             return self._started(line, replace(settings, engine_args=shlex.join([*extra.shared, *flags])))
 
         return ByModel(open_with, in_line.of_a_model + extra.of_a_model, settings)
+
+    def _check_bindings(self) -> None:
+        """Those of the file of settings are for whichever target is a library."""
+        if self.settings.bindings in ((), self.config.options.get("bindings")):
+            return
+        if self.command or self._kind() not in (KINDS["libllama"], KINDS["exec"], KINDS["python"]):
+            raise UsageError("--binding is judged only against a library", "Name one, as in libllama@9222.")
 
     def _started(self, line: str, settings: Settings) -> Target:
         if not self.command:
