@@ -129,9 +129,7 @@ class Library(Probe):
         parts = {name: declared_in(name) for name in self.session.settings.bindings}
         for name, part in parts.items():
             if not self.interface.has_any_of(part):
-                raise UsageError(
-                    f"{name}: the library has none of its functions and structs", "Use the header's names."
-                )
+                raise UsageError(f"{name}: the library has none of its functions and structs under these names")
         return together(list(parts.values()), self.interface) if parts else None
 
     @property
