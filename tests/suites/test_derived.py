@@ -173,6 +173,14 @@ def test_other_logits_block_for_the_users_models_and_are_a_change_for_others(fol
     assert all("may be a fix" in model.reason for model in found.models)
 
 
+@pytest.mark.parametrize("olds_flags", ["", " -np 4"])
+def test_logits_are_compared_where_the_long_prompt_does_not_fit(olds_flags, folder):
+    server, other = engines.llama_server(9222), with_keys(lambda model: not model.launches, **OTHER_BASE)
+    old = report_on(folder / "own.gguf", COMPARED[0], target=server + olds_flags)
+    new = report_on(folder / "own.gguf", COMPARED[0], target=f"{server} -np 4", model=other)
+    assert [each.new.measured.texts for each in compare(old, new).regressions] == [(3, 12, 28)]
+
+
 def test_miniature_that_shows_no_planted_change_is_not_compared(folder):
     deaf = with_keys(attention__layer_norm_rms_epsilon=1e-5, **OTHER_BASE)
     (result,) = report_on(folder, COMPARED[0], model=deaf).results

@@ -55,11 +55,12 @@ def compare_measurements(old: Report, new: Report) -> tuple[Report, Report]:
             continue
         if after.measured.kind == "reply" and after.model in with_odds:
             continue  # rounding alone makes greedy replies part, so they count only where nothing better does
-        ruling = _ruling(before.measured, after.measured)
+        measured = _on_the_same_prompts(before.measured, after.measured)
+        ruling = _ruling(*measured)
         if isinstance(ruling, _Worse) and after.measured.kind == "logits":
             if ref_in_report(after.model).kind:
                 ruling = replace(ruling, message=f"{_other_shapes(old, new, after.model)}{ruling.message}")
-                after = replace(after, parting=_parting(before.measured, after.measured))
+                after = replace(after, parting=_parting(*measured))
             else:  # nobody ships it, and it may be a fix
                 ruling = _Changed(f"The logits are {ruling.observed}.")
         if isinstance(ruling, _Worse):
@@ -77,6 +78,15 @@ def is_comparable(old: Measurement, new: Measurement) -> bool:
         return each.kind, each.subject, len(each.odds), len(each.vectors), len(each.lines)
 
     return shape(old) == shape(new)
+
+
+def _on_the_same_prompts(old: Measurement, new: Measurement) -> tuple[Measurement, Measurement]:
+    """A miniature's long prompt comes first, and is left out by a side whose flags give it too little context."""
+    if not old.kind == new.kind == "logits":
+        return old, new
+    last = slice(-min(len(old.odds), len(new.odds)), None)
+    before, after = (replace(each, odds=each.odds[last], texts=each.texts[last]) for each in (old, new))
+    return before, after
 
 
 def _has_odds(result: Result) -> bool:

@@ -200,8 +200,14 @@ class Derived(Logits):
 
     @property
     def lengths(self) -> list[int]:
-        """Of all the fixed prompts. An embedding model takes a text in one micro-batch, which flags may make small."""
-        return [*SHORT] if self.embeds else [self.long, *SHORT]
+        """Of the fixed prompts that fit. Flags may make the context small, or an embedding model's one micro-batch."""
+        if self.embeds:
+            return [*SHORT]
+        try:
+            self.rows([self.long])
+        except Declined:
+            return [*SHORT]
+        return [self.long, *SHORT]
 
     @property
     def offer(self) -> Offer:
