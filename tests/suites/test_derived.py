@@ -208,6 +208,14 @@ def test_refusal_blocks_only_if_it_is_new(folder):
     assert concluded(compare(refused, served)).verdict.exit_code != 1
 
 
+def test_crash_under_another_setting_blocks_only_if_it_is_new(folder):
+    pattern = "architectures/derived_miniature_is_served*/derived-own*"
+    sound = report_on(folder / "own.gguf", pattern)
+    crashes = report_on(folder / "own.gguf", pattern, model=crashing(Launch.Q8_CACHE))
+    gates = [concluded(compare(old, crashes)) for old in (sound, crashes)]
+    assert [(each.verdict.exit_code, each.models[0].verdict) for each in gates] == [(1, "worse"), (0, "same")]
+
+
 def test_row_says_that_layers_were_cut(tmp_path):
     path = written(tmp_path / "big.gguf", catalogued("hy_v3"))
     report = report_on(path, "architectures/derived_miniature_is_served/derived-big", target=engines.xllamacpp())

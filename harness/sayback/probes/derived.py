@@ -10,7 +10,16 @@ from functools import partial
 
 import numpy as np
 
-from sayback.errors import Declined, Failure, Harm, Inapplicable, NoMiniature, UnknownModel, Unsupported
+from sayback.errors import (
+    Declined,
+    Failure,
+    Harm,
+    Inapplicable,
+    NoMiniature,
+    UnknownModel,
+    Unsupported,
+    is_about_loading,
+)
 from sayback.exchange import Api, Request, Route
 from sayback.features import Feature
 from sayback.launches import BODIES, OTHER_KEYS, Launch
@@ -251,12 +260,19 @@ class Derived(Logits):
         settings = self.session.settings
         return bool(self.model.kind and (settings.all or settings.suites)) or self.started().is_on_a_gpu
 
+    @property
+    def _has_another_setting(self) -> bool:
+        return any(launch not in (*BODIES, Launch.CPU) for launch in self.model.launches)
+
     def _greeted(self) -> Offer:
         try:
             offer = self._embedder.offer if self.embeds else reader_for(self.plain, cached=False).probe.offer
         except Failure as failure:
             if not failure.fault:
                 self._explain(failure.message)
+            if self._has_another_setting and is_about_loading(failure.expected):  # the model itself does load
+                expected = f"{self.model} is served, as it is with the usual settings"
+                raise Failure(failure.message, expected=expected, observed="it is not", fault=failure.fault) from None
             raise
         tolerances.check_comparable(self._flags)
         self._row(SHORT[0])
@@ -266,7 +282,7 @@ class Derived(Logits):
         """Raises if nothing can be tried any more."""
         spec, files = self.spec, self.session.store.derived
         is_settled = bool(spec.suite) and spec.variant is not Launch.REAL_SIZES
-        if any(launch not in (*BODIES, Launch.CPU) for launch in self.model.launches):
+        if self._has_another_setting:
             raise Unsupported(f"the engine refuses this miniature: {said}")
         kept, real = spec.layers
         if not is_settled and not spec.projector and (shape := _WRONG_SHAPE.search(said)):
