@@ -45,9 +45,9 @@ def folder(tmp_path_factory):
     return folder
 
 
-def report_on(source, *patterns, target=None, **tampering):
+def report_on(source, *patterns, target=None, every_suite=True, **tampering):
     settings = Settings(target=target or engines.llama_server(9222), for_models=(str(source),), timeout=120)
-    resolved = resolve(replace(settings, all=True))
+    resolved = resolve(replace(settings, all=every_suite))
     cases = [case for case in cases_for(resolved.settings) if any(matches(each, case.id) for each in patterns)]
     assert cases, patterns
     opened = resolved.open()
@@ -214,6 +214,12 @@ def test_crash_under_another_setting_blocks_only_if_it_is_new(folder):
     crashes = report_on(folder / "own.gguf", pattern, model=crashing(Launch.Q8_CACHE))
     gates = [concluded(compare(old, crashes)) for old in (sound, crashes)]
     assert [(each.verdict.exit_code, each.models[0].verdict) for each in gates] == [(1, "worse"), (0, "same")]
+
+
+def test_row_says_nothing_of_real_sizes_that_were_not_asked_for(tmp_path):
+    path = written(tmp_path / "wide.gguf", catalogued("gemma"))
+    (result,) = report_on(path, "architectures/derived_real_sizes_hold/derived-wide*", every_suite=False).results
+    assert (result.applies, result.caveat) == (False, "")
 
 
 def test_row_says_that_layers_were_cut(tmp_path):

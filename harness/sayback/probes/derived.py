@@ -233,9 +233,9 @@ class Derived(Logits):
 
     def _served(self) -> Offer:
         """Once the engine has answered with this miniature, in the shapes that it wants."""
-        _ = self.spec
         if Launch.REAL_SIZES in self.model.launches and not self._is_asked_for_real_sizes:
             raise Inapplicable("real sizes are for a GPU", "For your own models, --all and --suite ask for them anyway")
+        _ = self.spec
         if {Launch.PARALLEL, Launch.Q8_CACHE} & set(self.model.launches):
             self.needs_generation()
         self._need_the_usual_one()
