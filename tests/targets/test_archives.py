@@ -244,6 +244,15 @@ def test_both_sides_come_from_one_source_where_they_can(github):
     assert sources() == [upstream.SOURCE] * 2
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only there do conda-forge's usual builds hold Vulkan")
+def test_side_that_moves_to_upstream_keeps_its_gpu(github, monkeypatch):
+    monkeypatch.setattr(conda, "_listed", lambda package, build, request: ["9000"] if build == conda.CPU else [])
+    for tag in ("b9000", "b9001"):
+        github.publish(tag, for_every_system(tag, {SERVER: b""}) | for_every_system(tag, {SERVER: b""}, "-vulkan"))
+    sides = [side_of(Settings(f"llama.cpp@{build} --device Vulkan0")) for build in (9000, 9001)]
+    assert [side.target.installable.version for side in from_one_source(sides)] == ["9000+vulkan", "9001+vulkan"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("program", [script().encode(), b"#!/bin/sh\nexit 127\n"], ids=["starts", "does-not"])
 def test_library_that_is_gone_is_a_regression(program, cache):

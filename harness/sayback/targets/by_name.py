@@ -48,6 +48,7 @@ class Installable:
     on_cpu: bool = False  # unless its flags ask for a device
     folder: Path | None = None  # of a commit, even before it is built
     source: str = ""  # of a release that may have either of two
+    back_end: str = ""  # the one that its flags ask for, as upstream names it
     _failure: NotInstalled | None = field(default=None, init=False)
     _fetched: Path | None = field(default=None, init=False)
 
@@ -114,14 +115,14 @@ def installable(settings: Settings, latest: str = "", more: str = "") -> Install
         engine = _from_either(name, wanted, variant, line if on_gpu else "")
     except NotInstalled as error:  # the run goes on as far as a report that says so
         return Installable(name, f"{wanted}{plus}{variant}", package.kind, partial(_raise, error), flags)
-    return replace(engine, flags=flags)
+    return replace(engine, flags=flags, back_end=gpu_builds.of_upstream(package, line) if on_gpu else "")
 
 
 def from_upstream(engine: Installable) -> Installable:
     """The same release from upstream, if that can be had."""
     version, _, variant = engine.version.partition("+")
     with suppress(NotInstalled):
-        if engine.source == CONDA_FORGE and (other := _upstreams(engine.name, version, variant)):
+        if engine.source == CONDA_FORGE and (other := _upstreams(engine.name, version, variant or engine.back_end)):
             return replace(other, flags=engine.flags)
     return engine
 
