@@ -62,6 +62,14 @@ def test_model_without_evidence_has_no_verdict(results, words):
     assert verdict.exit_code == 3 and words in verdict.reason
 
 
+def test_logits_that_neither_side_gives_are_owed():
+    served = own("architectures/served/derived-mine/logits")
+    failed = own("architectures/as_before/derived-mine/logits", "fail", compares=True, expected="logits")
+    found = gate(side(served, failed), side(served, failed))
+    assert (found.verdict.exit_code, found.models[0].verdict) == (3, "not-judged")
+    assert gate(side(served, failed), side(served, replace(failed, outcome="pass"))).verdict.exit_code == 0
+
+
 def test_nothing_behind_a_failed_load_counts_as_judged():
     both = side(REFUSED, replace(BEHIND, folded=replace(REFUSED, id=ODDS)))
     assert str(gate(both, both).coverage) == "2 of 3 results judged"

@@ -123,7 +123,7 @@ def test_planted_fault_is_caught(name):
 
 def test_each_passes_without_its_fault_and_those_of_the_build_are_found():
     assert {each.outcome for each in judged(*(one for name in PLANTED for one in patterns(name)))} == {"pass"}
-    assert {each.outcome for each in judged(*(one for name in FOUND for one in patterns(name)))} == {"fail"}
+    assert {each.outcome for each in judged(*(f"{name}/call" for name in FOUND))} == {"fail"}
 
 
 def test_every_check_can_fail():

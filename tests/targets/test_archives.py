@@ -151,6 +151,7 @@ cudart-llama-bin-win-cu12.4-x64.zip cudart-llama-b1-bin-ubuntu-cuda-12.8-x64.tar
         (NEW, "linux x86_64", "cuda", ["ubuntu-cuda-12.8-x64.tar.gz"] * 2),
         (NEW, "win32 AMD64", "cuda13", ["win-cuda-13.3-x64.zip"] * 2),
         (NEW, "darwin arm64", "cuda", []),
+        (NEW, "linux x86_64", "cuda13", []),  # its runtime is missing
         (OLD, "win32 AMD64", "", ["win-avx2-x64.zip"]),
         (OLD, "win32 AMD64", "cuda", ["win-cuda-cu12.4-x64.zip", "12.4-x64.zip"]),
     ],

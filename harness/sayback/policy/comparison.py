@@ -221,7 +221,7 @@ class Comparison:
     def _as_before(self, result: Result) -> Judgement:
         own = result.judgement
         if own.found and result.compares and not result.measured:
-            return _unmeasured(result, "both sides fail", own)
+            return replace(_unmeasured(result, "both sides fail", own), hides=True)
         if own.found:
             return replace(own, found=Found.AS_BEFORE)
         return replace(own, accepted=self.new.judgements.get(result.id, own).accepted)

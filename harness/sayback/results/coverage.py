@@ -62,6 +62,7 @@ class Judgement:
     shows_the_model: bool = False  # a check that can fail got a reply from its model
     shows_answers: bool = False  # it holds the model's logprobs, vectors or greedy reply
     undecided: bool = False  # a gap that gives no cause for alarm, if it is about speed
+    hides: bool = False  # both sides fail where they were to be compared
     caveat: str = ""
 
     @property
@@ -190,7 +191,7 @@ class _Ledger:
         suites = self._suites_of(name)
         for suite, own in suites.items():
             named = suite in self.selection.suites
-            is_owed = named or suite in FOR_SUITES or any(each.unloaded for each in own)
+            is_owed = named or suite in FOR_SUITES or any(each.unloaded or each.hides for each in own)
             if is_owed and (why := _why_not_judged(suite, _unaccepted(own), named=named)):
                 yield f"{suite} was not judged", why
         every = list(chain(*suites.values()))
@@ -242,6 +243,8 @@ def _why_not_judged(suite: str, own: Sequence[Judgement], *, named: bool) -> str
     if suite == SPEED and not named:
         own = [each for each in own if not each.undecided and not each.is_harmless]
     if suite in (MODEL, SPEED) and (why := _why_incomplete(suite, own)):
+        return why
+    if why := _first_reason([each for each in own if each.hides]):
         return why
     if not own or any(each.shows_the_model for each in own):
         return ""

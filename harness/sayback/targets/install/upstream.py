@@ -153,7 +153,10 @@ def _of_llama_cpp(assets: Sequence[Asset], system: str, processor: str, back_end
         return []
     toolkit = min(toolkits, key=lambda each: (_numbers(each) < [12], _numbers(each)))
     runtime = rf"cudart-llama(?:-b\d+)?-bin-{system}-(?:cuda-|cu){re.escape(toolkit)}-{processor}{_SUFFIX}"
-    return [builds[toolkit], *(_named(assets, runtime) if back_end == "cuda" else [])]
+    if back_end != "cuda":
+        return [builds[toolkit]]
+    libraries = _named(assets, runtime)  # they may still be on their way
+    return libraries and [builds[toolkit], *libraries]
 
 
 def _of_ollama(assets: Sequence[Asset], system: str, processor: str, back_end: str) -> list[Asset]:
