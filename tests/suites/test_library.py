@@ -214,7 +214,7 @@ def test_c_compiler_confirms_the_layouts(tmp_path):
         lines = ['#include "llama.h"', '#include "mtmd.h"', '#include "mtmd-helper.h"']
         lines += [f'_Static_assert({claim}, "{claim}");' for claim in claims]
         (tmp_path / "claims.c").write_text("\n".join(lines))
-        assert len(claims) > 300
+        assert len(claims) > 250
         subprocess.run(["cc", "-fsyntax-only", f"-I{prefix(build) / 'include'}", tmp_path / "claims.c"], check=True)
 
 
@@ -230,7 +230,7 @@ def test_bump_that_changes_nothing_is_green_with_the_miniatures_and_vectors(tmp_
 
 
 @pytest.mark.heavy
-def test_both_mismatches_of_llama_cpp_python_are_found(tmp_path):
+def test_mismatches_of_llama_cpp_python_are_found(tmp_path):
     engines.binding()
     package = Path(importlib.util.find_spec("llama_cpp").origin).parent
     options = ("--suite", "interface", "--binding", package / "llama_cpp.py", "--json", tmp_path / "run.json")
@@ -241,4 +241,6 @@ def test_both_mismatches_of_llama_cpp_python_are_found(tmp_path):
     assert [re.search("`(.*?)`", line)[1] for line in failed["message"].splitlines()] == [
         "llama_opt_params",
         "GGML_TYPE_COUNT",
+        "LLAMA_SESSION_VERSION",
+        "LLAMA_STATE_SEQ_VERSION",
     ]

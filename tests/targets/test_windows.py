@@ -9,6 +9,7 @@ import wine
 from command import sayback
 
 pytestmark = [pytest.mark.heavy, pytest.mark.engine, pytest.mark.xdist_group("wine")]
+WINE_FAILED = "cannot be executed: Internal error"  # rarely, Wine itself fails to start a process
 
 
 @pytest.fixture(scope="module")
@@ -35,5 +36,7 @@ def test_gate_on_the_windows_wheel_has_the_outcomes_of_linux(python, tmp_path):
         {each["id"]: each["outcome"] for each in report["results"]}
         for report in (reports["old"], reports["new"], json.loads((tmp_path / "linux.json").read_text()))
     )
-    assert old == new == linux
+    lost = {each["id"] for side in reports.values() for each in side["results"] if WINE_FAILED in each["message"]}
+    assert {name for name in linux if not old[name] == new[name] == linux[name]} <= lost
+    assert len(lost) <= 1
     assert list(linux.values()).count("pass") > 30

@@ -73,6 +73,7 @@ def decode(llama: Any, batches: Sequence[Mapping[str, Any]]) -> Iterator[list[fl
     else:
         params = llama_cpp.llama_context_params.from_buffer_copy(llama.context_params)
         params.n_seq_max, params.n_batch = 2, params.n_ctx
+        params.n_ctx *= 2  # each sequence gets its share
         context = llama_cpp.llama_init_from_model(llama.model, params)
     if not context:
         raise RuntimeError("llama_init_from_model failed")
