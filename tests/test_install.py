@@ -24,7 +24,10 @@ def call(*argv, cwd, **env):
 
 def environment(folder, requirement):
     python = folder / "bin" / "python"
-    for step in ([sys.executable, "-m", "venv", folder], [python, "-m", "pip", "install", "--quiet", requirement]):
+    for step in (
+        [sys.executable, "-m", "venv", folder],
+        [python, "-m", "pip", "install", "-q", "--no-compile", requirement],
+    ):
         done = call(*step, cwd=folder)
         assert done.returncode == 0, done.stderr
     return folder / "bin"

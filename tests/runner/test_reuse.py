@@ -1,7 +1,9 @@
 """OLD's results come from an earlier gate only if nothing that bears on them has changed."""
 
 import json
+import os
 import shutil
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +18,6 @@ from sayback.models.user_model import user_model
 from sayback.policy import reruns
 from sayback.runner import reuse
 from sayback.runner.reuse import KeptResults
-from sayback.targets.libllama import declared_in
 from sayback.targets.resolve import resolve
 from small_models import TEMPLATE, write_folder
 
@@ -63,13 +64,8 @@ def test_changed_model_alone_has_another_key(tmp_path):
     assert {name: before[name] == after[name] for name in before} == {"twin-one": True, "twin-two": False}
 
 
-def test_changed_binding_has_another_key(tmp_path):
-    found = []
-    for shape in ("void", "int4"):
-        (path := tmp_path / "binding.json").write_text(json.dumps({"functions": {"llama_free": [shape, "ptr"]}}))
-        declared_in.cache_clear()
-        found.append(keys(engines.llama_server(9222), bindings=(str(path),))["echo"])
-    assert found[0] != found[1]
+def test_library_is_never_kept_since_its_binding_may_change():
+    assert keys(engines.installed("libllama", 9222)) == {}
 
 
 def test_weights_in_a_folder_are_not_read(tmp_path):
@@ -107,3 +103,15 @@ def test_yesterdays_new_is_reused_and_a_wrong_file_raises_no_alarm(tmp_path, mon
     monkeypatch.setattr(reruns, "BATCHES", (9, 2))  # a pass that OLD never repeats is looked for in every batch
     done = gate(bad, bad)
     assert (done.exit_code, done.reused) == (0, [4, 0]), done.output
+
+
+def test_large_file_that_is_changed_in_place_has_another_digest(tmp_path, monkeypatch):
+    monkeypatch.setenv("SAYBACK_CACHE", str(tmp_path))
+    monkeypatch.setattr(reuse, "_SETTLED", -1)
+    (path := tmp_path / "library").write_bytes(b"a" * 2**20)
+    before, first = path.stat(), reuse._contents([path])
+    assert reuse._contents([path]) == first
+    time.sleep(0.05)
+    path.write_bytes(b"b" * 2**20)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert reuse._contents([path]) != first

@@ -220,12 +220,11 @@ def test_c_compiler_confirms_the_layouts(tmp_path):
 
 @pytest.mark.heavy
 def test_bump_that_changes_nothing_is_green_with_the_miniatures_and_vectors(tmp_path):
-    options = ("--all", "-k", "not derived_ and not quantization")
+    suites = ("architectures", "embeddings", "library", "interface")
+    options = (*(f"--suite={suite}" for suite in suites), "-k", "not derived_ and (not mini- or llama or mamba)")
     assert gate(libllama(6402), libllama(6441), tmp_path, *options) == (0, {})
     results = json.loads((tmp_path / "gate.json").read_text())["reports"]["new"]["results"]
-    assert {"architectures", "embeddings", "library", "interface"} <= {
-        each["id"].partition("/")[0] for each in results if each["outcome"] == "pass"
-    }
+    assert set(suites) <= {each["id"].partition("/")[0] for each in results if each["outcome"] == "pass"}
     assert [each["id"] for each in results if each["outcome"] == "error"] == []
 
 

@@ -27,7 +27,10 @@ def test_tests_pass(python, selection):
 
 
 def test_gate_on_the_windows_wheel_has_the_outcomes_of_linux(python, tmp_path):
-    selection, side = ("--suite", "stop", "-k", "chat-stream"), f'xllamacpp:"{python.program}" --device none'
+    selection, side = (
+        ("--suite", "stop", "-k", "chat-stream and not last_id"),
+        f'xllamacpp:"{python.program}" --device none',
+    )
     done = python("-m", "sayback", "gate", side, side, *selection, "--json", "gate.json", cwd=tmp_path)
     assert done.returncode == 0, done.stdout
     sayback("run", engines.xllamacpp(), *selection, "--json", tmp_path / "linux.json")

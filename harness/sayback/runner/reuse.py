@@ -20,7 +20,7 @@ from sayback.checks.catalogue import Case, is_shipped, shipped
 from sayback.engine.session import session_with
 from sayback.errors import Failure, SaybackError
 from sayback.exchange import WHOLE
-from sayback.files import write_atomically
+from sayback.files import read_text, write_atomically
 from sayback.models.gguf_header import header_bytes
 from sayback.models.real import RealSpec
 from sayback.models.ref import ECHO, ModelRef
@@ -31,12 +31,13 @@ from sayback.protocols.client import minimal_request
 from sayback.results.loading import load_report
 from sayback.results.record import Report
 from sayback.selection import Selection
+from sayback.system import WINDOWS
 from sayback.targets import launch
 from sayback.targets.kinds import Starter
-from sayback.targets.libllama import declared_in
 from sayback.targets.resolve import Resolved
 
 _KEPT_FOR = 14 * 86_400  # seconds since a file was last used
+_LARGE, _SETTLED = 2**20, 3  # bytes; and seconds, since a file's times may be coarse
 _PROGRAMS = ("llama-server", "ollama", "localai-backend")  # the kinds of target that need no interpreter
 _WEIGHTS_IN_A_FOLDER = (".safetensors", ".bin", ".pt", ".pth", ".gguf")
 # They say what runs, or how it is judged afterwards. Any other setting, also a future one, is part of the key.
@@ -129,8 +130,7 @@ def _engine_key(target: Resolved) -> str:
         files += _named_in([*launch.words(setup.flags), *setup.variables, *setup.files, *settings.fixtures])
         files += target.golden_files
         options = {name: value for name, value in asdict(settings).items() if name not in _OF_NO_EFFECT}
-        bindings = list(map(declared_in, settings.bindings))
-        return _digest(_contents(files), setup, options, bindings, bool(settings.for_models))
+        return _digest(_contents(files), setup, options, bool(settings.for_models))
     except (Failure, SaybackError, OSError, StopIteration, psutil.Error):
         return ""
 
@@ -196,19 +196,30 @@ def _files_in(folder: Path) -> Iterator[Path]:
 
 def _contents(files: Iterable[Path]) -> list[tuple[str, str]]:
     """Without their folders, so that a build which was moved is still the same."""
-    found = set()
-    by_inode: dict[tuple[int, int], str] = {}
-    for path in files:
-        status = path.stat()
-        inode = status.st_dev, status.st_ino
-        if inode not in by_inode:
-            digest = hashlib.sha256()
-            with path.open("rb") as file:
-                while block := file.read(2**20):
-                    digest.update(block)
-            by_inode[inode] = digest.hexdigest()
-        found.add((path.name, by_inode[inode]))
-    return sorted(found)
+    return sorted({(path.name, _sha256(path)) for path in set(files)})
+
+
+def _sha256(path: Path) -> str:
+    """That of a large file is noted under the time of its last change, which only Windows lets a program set."""
+    status = path.stat()
+    if status.st_size < _LARGE or WINDOWS or status.st_ctime > time.time() - _SETTLED:
+        return _hashed(path)
+    stamp = _digest(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    note = cache_folder() / "results" / f"{stamp}.sha256"
+    with suppress(SaybackError):
+        return read_text(note)
+    digest = _hashed(path)
+    with suppress(SaybackError):
+        write_atomically(note, digest)
+    return digest
+
+
+def _hashed(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def _digest(*parts: object) -> str:
