@@ -3,6 +3,7 @@
 import argparse
 import os
 import shlex
+from itertools import pairwise
 from pathlib import Path
 
 import nox
@@ -19,6 +20,7 @@ OLLAMA_VERSIONS, OLLAMA_GO_VERSIONS = ("0.9.6", "0.12.3", "0.13.5", "0.24.0"), (
 # The engines that the matrix also judges on the opt-in suites and on every API.
 WITH_ALL = ("llama.cpp 7880", "llama.cpp 9222", "llama.cpp 11549", "Ollama 0.24.0")
 TEMPLATE_BUILDS = ("llama.cpp@8224", "llama.cpp@9222", NEWEST_LLAMA_CPP)
+CATALOGUE_BUILDS = ("llama.cpp@7880", "llama.cpp@9222", NEWEST_LLAMA_CPP)
 # Without the vision library and at -O1, the binding compiles in a third of the time.
 LEAN_BUILD = "-DLLAVA_BUILD=OFF -DCMAKE_C_FLAGS_RELEASE=-O1 -DCMAKE_CXX_FLAGS_RELEASE=-O1"
 COMPILING = {"CMAKE_ARGS": os.environ.get("CMAKE_ARGS", LEAN_BUILD)}
@@ -186,3 +188,13 @@ def templates(session: nox.Session) -> None:
     for target, record in records.items():
         record_run(session, target, "--json", record, *selection)
     session.run("python", "benchmarks/templates.py", "reports/templates.md", *records.values())
+
+
+@nox.session
+def catalogue(session: nox.Session) -> None:
+    """Gate llama.cpp's builds on the derived miniatures, and write reports/catalogue.md."""
+    install(session, "-e", ".")
+    records = {bump: f"reports/local/catalogue/{bump[1]}.json" for bump in pairwise(CATALOGUE_BUILDS)}
+    for bump, record in records.items():
+        session.run("sayback", "gate", *bump, "--all", "-k", "derived_", "--json", record, success_codes=[0, 1])
+    session.run("python", "benchmarks/differences.py", "reports/catalogue.md", *records.values())

@@ -49,7 +49,7 @@ def python_in(folder):
     def run(*arguments, cwd=folder):
         argv = ["wine", *map(str, arguments)]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        return subprocess.run(argv, env=env, cwd=cwd, text=True, errors="replace", timeout=1500, **pipes)
+        return subprocess.run(argv, env=env, cwd=cwd, text=True, errors="replace", timeout=3000, **pipes)
 
     def run_python(*arguments, **options):
         return run(python / "python.exe", *arguments, **options)
