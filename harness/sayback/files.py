@@ -1,5 +1,6 @@
 """Reading the files that users write, and writing files so that nobody sees half of one."""
 
+import hashlib
 import json
 import os
 import secrets
@@ -30,6 +31,14 @@ def read_text(path: Path, limit: int = _MOST_BYTES) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}, line {line}: this is not UTF-8 text", "Save the file as UTF-8.") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Recording golden vectors, and judging a target by them. A check gives the same record as a run does."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from sayback.engine.log import Exchange
 from sayback.engine.session import Session
 from sayback.errors import Broken, NotRun, NoVerdict, UsageError
 from sayback.exchange import Reply, Request, Route
+from sayback.files import sha256_of
 from sayback.models.gguf_header import Header, read_header
 from sayback.models.real import context_for
 from sayback.models.ref import ENCODER
@@ -57,7 +57,7 @@ class Embedder:
             if not context and not header.context:
                 raise UsageError(f"{header.path}: it does not state its context length", "Give that with --context.")
             context = context or context_for(header)
-            self.sha256, self.quantized = _sha256(header.path), header.is_quantized
+            self.sha256, self.quantized = sha256_of(header.path), header.is_quantized
         elif context:
             raise UsageError("--context has no effect on a server that is already running")
         self._session = Session(self._resolved.open(), self._resolved.settings, self._resolved.store(context or 0))
@@ -115,14 +115,6 @@ def _header_of(name: str) -> Header:
     except UsageError as error:
         hint = "For an engine that sayback starts, --model is a GGUF file."
         raise UsageError(error.message, error.hint or hint) from None
-
-
-def _sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from sayback.checks.catalogue import Case, is_shipped, shipped
 from sayback.engine.session import session_with
 from sayback.errors import Failure, SaybackError
 from sayback.exchange import WHOLE
-from sayback.files import read_text, write_atomically
+from sayback.files import read_text, sha256_of, write_atomically
 from sayback.models.gguf_header import header_bytes
 from sayback.models.real import RealSpec
 from sayback.models.ref import ECHO, ModelRef
@@ -196,30 +196,22 @@ def _files_in(folder: Path) -> Iterator[Path]:
 
 def _contents(files: Iterable[Path]) -> list[tuple[str, str]]:
     """Without their folders, so that a build which was moved is still the same."""
-    return sorted({(path.name, _sha256(path)) for path in set(files)})
+    return sorted({(path.name, _noted_sha256(path)) for path in set(files)})
 
 
-def _sha256(path: Path) -> str:
+def _noted_sha256(path: Path) -> str:
     """That of a large file is noted under the time of its last change, which only Windows lets a program set."""
     status = path.stat()
     if status.st_size < _LARGE or WINDOWS or status.st_ctime > time.time() - _SETTLED:
-        return _hashed(path)
+        return sha256_of(path)
     stamp = _digest(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     note = cache_folder() / "results" / f"{stamp}.sha256"
     with suppress(SaybackError):
         return read_text(note)
-    digest = _hashed(path)
+    digest = sha256_of(path)
     with suppress(SaybackError):
         write_atomically(note, digest)
     return digest
-
-
-def _hashed(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def _digest(*parts: object) -> str:

@@ -1,7 +1,6 @@
 """A build in a .zip, .tar.gz or .tar.zst, by path or URL. It is unpacked into the cache, and may come from anyone."""
 
 import gzip
-import hashlib
 import os
 import posixpath
 import re
@@ -21,6 +20,7 @@ import httpx
 
 from sayback import system
 from sayback.errors import NotInstalled, UsageError
+from sayback.files import sha256_of
 from sayback.paths import cache_folder
 from sayback.redaction import public_name
 from sayback.targets import reaper
@@ -113,14 +113,11 @@ def _verified(archive: Archive) -> tuple[Path, str]:
     file = _downloaded(archive) if _is_url(archive.place) else Path(archive.place).expanduser()
     if not file.is_file():
         raise UsageError(f"{archive}: no such file")
-    digest = hashlib.sha256()
-    with file.open("rb") as data:
-        while piece := data.read(2**20):
-            digest.update(piece)
-    if archive.sha256 and digest.hexdigest() != archive.sha256:
-        hint = f"Its SHA-256 is {digest.hexdigest()}, and should be {archive.sha256}."
+    digest = sha256_of(file)
+    if archive.sha256 and digest != archive.sha256:
+        hint = f"Its SHA-256 is {digest}, and should be {archive.sha256}."
         raise NotInstalled(f"{archive} has the wrong digest", hint)
-    return file, digest.hexdigest()
+    return file, digest
 
 
 def _downloaded(archive: Archive) -> Path:
