@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import shlex
 import threading
 from contextlib import closing
@@ -18,6 +19,7 @@ from sayback.exchange import Call
 from sayback.protocols.localai import client as localai_client
 from sayback.protocols.localai.client import Channel
 from sayback.protocols.localai.messages import METHODS, PROTO, call_for, described, load_options
+from sayback.system import WINDOWS
 from sayback.targets.localai_backend import access
 
 Reply = METHODS["Predict"].response
@@ -246,6 +248,11 @@ def endless(reply):
     return lambda request, context: itertools.repeat(reply.SerializeToString())
 
 
+fills_the_socket = pytest.mark.skipif(
+    WINDOWS and "WINEPREFIX" in os.environ, reason="Wine can end a large write half done, and gRPC's server then aborts"
+)
+
+
 @pytest.mark.parametrize(
     ("request_", "answer", "kind"),
     [
@@ -253,8 +260,8 @@ def endless(reply):
         (ANY, made_up(Reply(logprobs=b"{")), "malformed"),
         (ANY, made_up(Reply(logprobs=b'{"content": [1]}')), "malformed"),
         (REQUESTS["chat/hello/predict"], made_up(), "malformed"),
-        (ANY, made_up(Reply(message=bytes(5 * 2**20))), "endless"),
-        (ANY, endless(Reply(message=b"a" * 2**18)), "endless"),
+        pytest.param(ANY, made_up(Reply(message=bytes(5 * 2**20))), "endless", marks=fills_the_socket),
+        pytest.param(ANY, endless(Reply(message=b"a" * 2**18)), "endless", marks=fills_the_socket),
     ],
     ids=["cut-message", "bad-json", "wrong-type", "no-reply", "huge-message", "no-end"],
 )
