@@ -10,7 +10,7 @@ from judging import cases_for
 from records import report, result
 from sayback import Settings, UsageError
 from sayback.policy.gate import compare
-from sayback.runner.shards import dealt
+from sayback.runner.dealing import dealt
 from sayback.selection import Selection, Shard
 from small_models import TEMPLATE
 

@@ -4,7 +4,7 @@ import pytest
 
 from judging import all_cases
 from sayback import Settings
-from sayback.runner.shares import Share
+from sayback.runner.dealing import Share
 from sayback.targets import devices
 from sayback.targets.resolve import resolve
 

@@ -13,8 +13,7 @@ from rich.progress import Progress as ProgressBar
 from rich.text import Text
 
 from sayback.cli.ending import drop_unwritable_output
-from sayback.results.record import Result
-from sayback.runner.pytest_session import Progress
+from sayback.results.record import Progress, Result
 from sayback.text import visible
 
 

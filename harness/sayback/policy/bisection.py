@@ -37,23 +37,20 @@ def standing(report: Report, ids: Collection[str], baseline: Report | None = Non
     if report.obstacle:
         return Standing("bad" if is_broken(report) else "skip", report.obstacle.message)
     results = [result for result in report.results if result.id in ids]
-    if baseline:
-        comparison = compare(baseline, replace(report, stale=()))
-        worse, compared = _against(comparison)
-        results = [result for result in results if result.id in compared]
-        suspects = [result for result in results if result.id in worse]
-        if not suspects and baseline is not report and (why := _why_unmeasured(comparison, ids)):
-            return Standing("skip", why)
-    else:
-        suspects = [result for result in results if result.outcome in FAILED or result.cause]
-    return _bad(suspects) or _unclear(suspects, results) or Standing("good")
+    if not baseline:
+        return _standing_of(results, [result for result in results if result.outcome in FAILED or result.cause])
+    comparison = compare(baseline, replace(report, stale=()))
+    compared, suspects = _compared_and_worse(results, comparison)
+    if not suspects and baseline is not report and (why := _why_unmeasured(comparison, ids)):
+        return Standing("skip", why)
+    return _standing_of(compared, suspects)
 
 
-def _against(comparison: Comparison) -> tuple[set[str], set[str]]:
-    """The ids that are worse than in the baseline, and all that could be compared."""
+def _compared_and_worse(results: Sequence[Result], comparison: Comparison) -> tuple[list[Result], list[Result]]:
     worse = {each.id for each in (*comparison.regressions, *filter(_is_bad_change, comparison.changes))}
-    differing = {each.id for each in (*comparison.changes, *comparison.fixes)}
-    return worse, worse | differing | {result.id for result in comparison.same}
+    compared = worse.union(each.id for each in (*comparison.changes, *comparison.fixes))
+    compared.update(result.id for result in comparison.same)
+    return [each for each in results if each.id in compared], [each for each in results if each.id in worse]
 
 
 def _why_unmeasured(comparison: Comparison, ids: Collection[str]) -> str:
@@ -61,20 +58,19 @@ def _why_unmeasured(comparison: Comparison, ids: Collection[str]) -> str:
 
     A search that follows nothing but speed has no other evidence, so there the cost has to be within the tolerance.
     """
-    befores = {result.id: result.measured for result in comparison.old.results}
     margin = 1 if all(matches(SPEED, name) for name in ids) else FAR
     for result in comparison.new.results:
-        gap, before = comparison.judgements.get(result.id, Judgement()).gap, befores.get(result.id)
+        gap, before = comparison.judgements.get(result.id, Judgement()).gap, comparison.old.by_id.get(result.id)
         if result.id not in ids or not (result.compares or result.measured) or not gap or gap.is_harmless:
             continue
-        if not (before and result.measured and result.measured.kind == "cost"):
+        if not (before and before.measured and result.measured and result.measures("cost")):
             return gap.reason
-        if is_slower(before, result.measured, margin):
+        if is_slower(before.measured, result.measured, margin):
             return f"{result.id} is above the baseline's, and only a gate can tell if that is chance"
     return ""
 
 
-def _bad(suspects: Sequence[Result]) -> Standing | None:
+def _standing_of(results: Sequence[Result], suspects: Sequence[Result]) -> Standing:
     """A build that fails its controls is bad. One that fails another prerequisite says nothing about this check."""
     for result in suspects:
         if matches(CONTROL, result.cause):
@@ -82,7 +78,7 @@ def _bad(suspects: Sequence[Result]) -> Standing | None:
         if not result.cause and result.outcome not in ("error", "not-run"):
             state = "another value" if result.outcome == "pass" else result.fault or result.outcome
             return Standing("bad", f"{result.id}: {state}")
-    return None
+    return _unclear(suspects, results) or Standing("good")
 
 
 def _unclear(suspects: Sequence[Result], results: Sequence[Result]) -> Standing | None:
@@ -105,12 +101,17 @@ def boundary(count: int, mark_of: Callable[[int], Mark], *, scan: bool = True) -
     if first is None or mark_of(first) == "bad":
         return Boundary(None, first)
     last = _usable(range(count - 1, first, -1), mark_of)
-    if not scan and (last is None or mark_of(last) == "good"):
-        return Boundary(last or first, None)
-    if last is None or mark_of(last) == "good":  # the fault may have come and gone, and only a scan can tell
-        bad = next((place for place in range(first, last or first) if mark_of(place) == "bad"), None)
-        return Boundary(_usable(range((bad or count) - 1, -1, -1), mark_of), bad)
-    good, bad = first, last
+    if last is None:
+        return Boundary(first, None)
+    if mark_of(last) == "bad":
+        return _halving(first, last, mark_of)
+    for place in range(first, last) if scan else ():  # the fault may have come and gone, and only a scan can tell
+        if mark_of(place) == "bad":
+            return Boundary(_usable(range(place - 1, -1, -1), mark_of), place)
+    return Boundary(last, None)
+
+
+def _halving(good: int, bad: int, mark_of: Callable[[int], Mark]) -> Boundary:
     while True:
         middle = (good + bad) / 2
         place = _usable(sorted(range(good + 1, bad), key=lambda place: abs(place - middle)), mark_of)

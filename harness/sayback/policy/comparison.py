@@ -100,9 +100,8 @@ class Comparison:
     @property
     def uncompared_failures(self) -> list[Result]:
         """What NEW fails, where OLD has nothing to hold that against."""
-        own = {result.id for result in self.new.results}
         left_out = [result for results in self.left_out.values() for result in results]
-        return [result for result in left_out if result.id in own and result.outcome in FAILED]
+        return [result for result in left_out if result.id in self.new.by_id and result.outcome in FAILED]
 
     @cached_property
     def judgements(self) -> dict[str, Judgement]:

@@ -106,6 +106,10 @@ def _refusal(old: Report, new: Report, pairing: Pairing) -> str:
         return f"NEW cannot be judged: {new.obstacle.message}"
     if only_controls_failed(old):
         return "OLD cannot be judged: it fails its controls"
+    return _nothing_in_common(old, new, pairing)
+
+
+def _nothing_in_common(old: Report, new: Report, pairing: Pairing) -> str:
     if any(before.outcome in JUDGED or after.outcome in JUDGED for before, after in pairing.pairs):
         return ""
     unjudged = [each for each in (*new.results, *old.results) if each.outcome not in JUDGED and each.message]
@@ -149,7 +153,7 @@ def new_side_of(gate: Comparison) -> Report:
         if result.fields and result.outcome in FAILED and result.values:
             result = replace(result.as_pass(), level="observed", observed=result.values[0])
         if result.measured and not result.is_unserved:
-            level: Level = "observed" if result.measured.kind in ("cost", "reply") else "must"
+            level: Level = "observed" if result.measures("cost", "reply") else "must"
             result = replace(result.as_pass(), level=level, observed="measured", measured=result.measured)
         results.append(result)
     return replace(gate.new, results=tuple(results))

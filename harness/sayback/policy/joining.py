@@ -1,8 +1,10 @@
 """The saved parts of one run, or of one gate, as one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from typing import Any, TypeVar
 
 from sayback.errors import UsageError
 from sayback.policy.comparison import Comparison, Difference, LeftOut
@@ -11,6 +13,7 @@ from sayback.policy.loading import load_record
 from sayback.results.merging import merged, mismatch
 from sayback.results.record import Report, Result
 
+T = TypeVar("T", Difference, Result)
 _HINT = "Give the parts of one run the same --label. `sayback matrix` shows different targets side by side."
 
 
@@ -42,38 +45,33 @@ def _whole(parts: Sequence[Report], paths: Sequence[Path]) -> Report:
 
 def _joined_gates(gates: Sequence[Comparison], old: Report, new: Report) -> Comparison:
     """A miniature can stand for models of several shards. The worst that any of them found of it counts."""
+    whole = Comparison(old, new, strict=any(gate.strict for gate in gates))
     seen: set[str] = set()
-
-    def unseen(name: str) -> bool:
-        is_new = name not in seen
-        seen.add(name)
-        return is_new
-
-    def differences(kind: str) -> tuple[Difference, ...]:
-        return tuple(each for gate in gates for each in getattr(gate, kind) if unseen(each.id))
-
-    regressions, changes, fixes, races = map(differences, ("regressions", "changes", "fixes", "races"))
-    left_out: dict[LeftOut, tuple[Result, ...]] = {}
+    for kind in ("regressions", "changes", "fixes", "races"):
+        differences: Any = _unseen((getattr(gate, kind) for gate in gates), seen)
+        whole = replace(whole, **{kind: differences})
+    left_out = {}
     for why in LeftOut:
-        if results := tuple(each for gate in gates for each in gate.left_out.get(why, ()) if unseen(each.id)):
+        if results := _unseen((gate.left_out.get(why, ()) for gate in gates), seen):
             left_out[why] = results
+    whole = replace(whole, left_out=left_out, same=_unseen((gate.same for gate in gates), seen))
     # That one part gives nothing to judge by says nothing of the whole, which is asked in its place.
     deciding = [gate for gate in gates if not _lacks_evidence_alone(gate)]
     if len(deciding) < len(gates):
-        deciding.append(compare(old, new, strict=any(gate.strict for gate in gates)))
-    return Comparison(
-        old,
-        new,
-        regressions=regressions,
-        fixes=fixes,
-        changes=changes,
-        races=races,
-        same=tuple(each for gate in gates for each in gate.same if unseen(each.id)),
-        left_out=left_out,
-        refusal=next((gate.refusal for gate in deciding if gate.refusal), ""),
-        gap=next((gate.gap for gate in deciding if gate.gap), ""),
-        strict=any(gate.strict for gate in gates),
-    )
+        deciding.append(compare(old, new, strict=whole.strict))
+    for gate in deciding:
+        whole = replace(whole, refusal=whole.refusal or gate.refusal, gap=whole.gap or gate.gap)
+    return whole
+
+
+def _unseen(parts: Iterable[Sequence[T]], seen: set[str]) -> tuple[T, ...]:
+    """Their ids are then seen."""
+    found = []
+    for each in chain.from_iterable(parts):
+        if each.id not in seen:
+            seen.add(each.id)
+            found.append(each)
+    return tuple(found)
 
 
 def _lacks_evidence_alone(gate: Comparison) -> bool:

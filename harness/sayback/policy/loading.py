@@ -37,7 +37,13 @@ def load_record(path: Path) -> Report | Comparison:
     data = read_json(path)
     if not is_comparison(data):
         return checked(record_of(data, Report, path), path)
-    record = record_of(data, _Record, path)
+    comparison = _comparison_of(record_of(data, _Record, path), path)
+    if data.get("reports"):
+        return comparison
+    return replace(comparison, recorded=record_of(data, Recorded, path))
+
+
+def _comparison_of(record: _Record, path: Path) -> Comparison:
     differences = (*record.regressions, *record.fixes, *record.changes, *record.races)
     reports = record.reports or _Reports(
         Report(record.old, tuple(each.old for each in differences), fixtures=record.fixtures),
@@ -47,10 +53,10 @@ def load_record(path: Path) -> Report | Comparison:
     for each in differences:
         check_result(each.old, f"{path}: the difference {each.id!r}: old")
         check_result(each.new, f"{path}: the difference {each.id!r}: new")
-    befores, afters = ({result.id: result for result in report.results} for report in (old, new))
+    either = {**old.by_id, **new.by_id}
 
     def left_out(ids: tuple[str, ...]) -> tuple[Result, ...]:
-        return tuple(afters.get(name) or befores[name] for name in ids if name in afters or name in befores)
+        return tuple(either[name] for name in ids if name in either)
 
     return Comparison(
         old,
@@ -59,12 +65,11 @@ def load_record(path: Path) -> Report | Comparison:
         fixes=record.fixes,
         changes=record.changes,
         races=record.races,
-        same=tuple(_as_compared(befores.get(name), afters[name]) for name in record.same if name in afters),
+        same=tuple(_as_compared(old.by_id.get(name), new.by_id[name]) for name in record.same if name in new.by_id),
         left_out={why: left_out(ids) for why, ids in record.left_out.items()},
         refusal=record.refusal,
         gap=record.gap,
         strict=record.strict,
-        recorded=None if record.reports else record_of(data, Recorded, path),
     )
 
 

@@ -23,13 +23,16 @@ def with_lost_devices(old: Report, new: Report) -> tuple[Report, Report]:
         pairs[""] = (old.target.setup.device, new.target.setup.device)
     for model, (before, after) in pairs.items():
         name = f"{SETUP}/device/{model}".rstrip("/")
-        if not _has_left_the_gpu(before, after) or any(result.id == name for result in new.results):
-            continue
-        passed = Result(name, SETUP, "must", "pass", f"{SETUP}/device", model=model, claim=_ON_THE_GPU)
-        passed = replace(passed, measured=Measurement("device"))  # so it is not run again
-        failed = replace(passed, outcome="fail", expected=str(before), observed=str(after), harm=Harm.IGNORED.value)
-        old, new = replace(old, results=(*old.results, passed)), replace(new, results=(*new.results, failed))
+        if _has_left_the_gpu(before, after) and name not in new.by_id:
+            passed = Result(name, SETUP, "must", "pass", f"{SETUP}/device", model=model, claim=_ON_THE_GPU)
+            old, new = _with_a_loss(old, new, passed, str(before), str(after))
     return old, new
+
+
+def _with_a_loss(old: Report, new: Report, passed: Result, expected: str, observed: str) -> tuple[Report, Report]:
+    passed = replace(passed, measured=Measurement("device"))  # so it is not run again
+    failed = replace(passed, outcome="fail", expected=expected, observed=observed, harm=Harm.IGNORED.value)
+    return old.with_results([passed]), new.with_results([failed])
 
 
 def _has_left_the_gpu(before: Device, after: Device) -> bool:
@@ -56,14 +59,13 @@ def with_lost_libraries(old: Report, new: Report) -> tuple[Report, Report]:
     if old.target.libraries is None or new.target.libraries is None:
         return old, new
     lost = [each for each in old.target.libraries if each not in new.target.libraries]
-    if not lost or any(result.id == name for result in new.results):
+    if not lost or name in new.by_id:
         return old, new
     observed = f"NEW's archive lacks what OLD's has: {some(lost, 12)}"
     if new.obstacle and new.obstacle.kind == WouldNotStart.kind and not old.obstacle:
         return old, _broken(new, f"{observed}, and {new.obstacle.message}")
-    passed = Result(name, SETUP, "must", "pass", name, claim=_LIBRARIES, measured=Measurement("device"))
-    failed = replace(passed, outcome="fail", expected="OLD's libraries", observed=observed, harm=Harm.IGNORED.value)
-    return replace(old, results=(*old.results, passed)), replace(new, results=(*new.results, failed))
+    passed = Result(name, SETUP, "must", "pass", name, claim=_LIBRARIES)
+    return _with_a_loss(old, new, passed, "OLD's libraries", observed)
 
 
 def _broken(new: Report, message: str) -> Report:
@@ -73,16 +75,14 @@ def _broken(new: Report, message: str) -> Report:
 
 
 def with_lost_fields(old: Report, new: Report) -> Report:
-    befores = {result.id: result for result in old.results}
-    results = []
+    failed = []
     for after in new.results:
-        before = befores.get(after.id)
+        before = old.by_id.get(after.id)
         if before and after.fields and before.outcome == after.outcome == "pass" and before.revision == after.revision:
             runs = [_held_to(before.observed, run) for run in each_run(after)]
             if any(run.outcome == "fail" for run in runs):
-                after = replace(combined(runs), values=(after.observed,))  # for the gate that takes this as its OLD
-        results.append(after)
-    return replace(new, results=tuple(results))
+                failed.append(replace(combined(runs), values=(after.observed,)))  # for a gate with this as its OLD
+    return new.with_results(failed)
 
 
 def _held_to(shape: Any, run: Result) -> Result:

@@ -46,31 +46,38 @@ Ruling = _Worse | _Changed | _Unknown | None
 
 
 def compare_measurements(old: Report, new: Report) -> tuple[Report, Report]:
-    befores, afters = ({result.id: result for result in report.results} for report in (old, new))
-    pairs = [(befores[name], after) for name, after in afters.items() if name in befores]
-    pairs = [pair for pair in pairs if pair[0].revision == pair[1].revision]
-    with_odds = {after.model for before, after in pairs if _has_odds(before) and _has_odds(after)}
+    pairs = [(old.by_id[after.id], after) for after in new.results if after.measured and after.id in old.by_id]
+    pairs = [(before, after) for before, after in pairs if before.revision == after.revision]
+    with_odds = {after.model for before, after in pairs if before.measures("odds") and after.measures("odds")}
+    befores, afters = [], []
     for before, after in pairs:
-        if not (before.measured and after.measured and before.outcome == after.outcome == "pass"):
-            continue
-        if after.measured.kind == "reply" and after.model in with_odds:
+        if after.measures("reply") and after.model in with_odds:
             continue  # rounding alone makes greedy replies part, so they count only where nothing better does
-        measured = _on_the_same_prompts(before.measured, after.measured)
-        ruling = _ruling(*measured)
-        if isinstance(ruling, _Worse) and after.measured.kind == "logits":
-            if ref_in_report(after.model).kind:
-                ruling = replace(ruling, message=f"{_other_shapes(old, new, after.model)}{ruling.message}")
-                after = replace(after, parting=_parting(*measured))
-            else:  # nobody ships it, and it may be a fix
-                ruling = _Changed(f"The logits are {ruling.observed}.")
-        if isinstance(ruling, _Worse):
-            details: dict[str, Any] = vars(ruling) | {"harm": ruling.harm.value}
-            afters[after.id] = replace(after, outcome="fail", level="must", runs={}, **details)
-        elif isinstance(ruling, _Changed):
-            afters[after.id] = replace(after, observed=CHANGED, **vars(ruling))
-        elif ruling:
-            befores[after.id], afters[after.id] = _without_verdict(before, ruling), _without_verdict(after, ruling)
-    return replace(old, results=tuple(befores.values())), replace(new, results=tuple(afters.values()))
+        before, after = _held_against(before, after, _other_shapes(old, new, after.model))
+        befores.append(before)
+        afters.append(after)
+    return old.with_results(befores), new.with_results(afters)
+
+
+def _held_against(before: Result, after: Result, other_shapes: str) -> tuple[Result, Result]:
+    if not (before.measured and after.measured and before.outcome == after.outcome == "pass"):
+        return before, after
+    measured = _on_the_same_prompts(before.measured, after.measured)
+    ruling = _ruling(*measured)
+    if isinstance(ruling, _Worse) and after.measures("logits"):
+        if ref_in_report(after.model).kind:
+            ruling = replace(ruling, message=f"{other_shapes}{ruling.message}")
+            after = replace(after, parting=_divergence(*measured))
+        else:  # nobody ships it, and it may be a fix
+            ruling = _Changed(f"The logits are {ruling.observed}.")
+    if isinstance(ruling, _Worse):
+        details: dict[str, Any] = vars(ruling) | {"harm": ruling.harm.value}
+        return before, replace(after, outcome="fail", level="must", runs={}, **details)
+    if isinstance(ruling, _Changed):
+        return before, replace(after, observed=CHANGED, **vars(ruling))
+    if ruling:
+        return _without_verdict(before, ruling), _without_verdict(after, ruling)
+    return before, after
 
 
 def is_comparable(old: Measurement, new: Measurement) -> bool:
@@ -87,10 +94,6 @@ def _on_the_same_prompts(old: Measurement, new: Measurement) -> tuple[Measuremen
     last = slice(-min(len(old.odds), len(new.odds)), None)
     before, after = (replace(each, odds=each.odds[last], texts=each.texts[last]) for each in (old, new))
     return before, after
-
-
-def _has_odds(result: Result) -> bool:
-    return bool(result.measured and result.measured.kind == "odds")
 
 
 def _without_verdict(result: Result, ruling: _Unknown) -> Result:
@@ -209,7 +212,7 @@ def _logits(old: Measurement, new: Measurement) -> Ruling:
     return _Worse(message, f"logits within {limit:g} of OLD's", f"off by up to {max(distances):.2g}{where}")
 
 
-def _parting(old: Measurement, new: Measurement) -> LogitDivergence:
+def _divergence(old: Measurement, new: Measurement) -> LogitDivergence:
     """Its example is from the last row, whose request the result keeps."""
     limit, distances = max(old.floor, new.floor), list(map(distance, old.odds, new.odds))
     stretches = tuple(Stretch(length, (round(each, 5),)) for length, each in zip(new.texts, distances, strict=True))
@@ -289,15 +292,19 @@ def _cost(old: Measurement, new: Measurement) -> Ruling:
         return _Worse(seen, f"at most {costs.allowed_ratio(old, new):.2f} times OLD's", observed, Harm.SHAPE)
     if costs.is_fine(old, new):
         return None
-    if cost.is_steady:
-        why = "the sides had time for different numbers of prompts; raise --time-budget"
-    elif ratio:
-        why = f"this machine is too noisy to tell: the {cost.title} is {ratio}"
-    elif costs.took_turns(old, new):
-        why = f"fewer than {costs.FEWEST_ROUNDS} rounds were finished; if neither side failed, raise --time-budget"
-    else:
-        why = "speed is compared only where OLD and NEW take turns, so not with a saved report or after an interrupt"
+    why = _why_undecided(old, new)
     return _Unknown(f"{seen}; {why}", alarming=True) if costs.is_alarming(old, new) else _Unknown(why)
+
+
+def _why_undecided(old: Measurement, new: Measurement) -> str:
+    cost = costs.COSTS[new.subject]
+    if cost.is_steady:
+        return "the sides had time for different numbers of prompts; raise --time-budget"
+    if ratio := costs.ratio_of(old, new):
+        return f"this machine is too noisy to tell: the {cost.title} is {ratio}"
+    if costs.took_turns(old, new):
+        return f"fewer than {costs.FEWEST_ROUNDS} rounds were finished; if neither side failed, raise --time-budget"
+    return "speed is compared only where OLD and NEW take turns, so not with a saved report or after an interrupt"
 
 
 _RULES: dict[str, Callable[[Measurement, Measurement], Ruling]] = {

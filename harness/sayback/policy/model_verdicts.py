@@ -98,7 +98,7 @@ def _worst_of(results: Sequence[Result], opening: str) -> str:
 
     def rank(result: Result) -> tuple[bool, int, bool, bool]:
         harm = HARMS.index(harm_of(result)) if result.outcome in FAILED else len(HARMS)
-        may_be_a_fix = bool(result.measured and result.measured.kind == "logits")
+        may_be_a_fix = result.measures("logits")
         return bool(result.cause), harm, may_be_a_fix, result.level != "must"
 
     worst = min(results, key=rank)
@@ -114,10 +114,10 @@ def _sentence(result: Result, opening: str) -> str:
         return f"The engine {'crashes' if result.fault == 'crash' else 'hangs'}, where it is checked that: {claim}"
     if result.outcome not in JUDGED:
         return f"No longer judged, since {result.message}: {claim}"
-    if result.outcome in FAILED and result.measured and result.measured.kind == "cost":
+    if result.outcome in FAILED and result.measures("cost"):
         return f"{result.message[:1].upper()}{result.message[1:]}."
-    if result.outcome in FAILED and result.measured and result.measured.kind == "replay":
+    if result.outcome in FAILED and result.measures("replay"):
         return f"Its requests fare otherwise, {result.message.partition(';')[0]}: {result.observed}."
-    if result.outcome in FAILED and result.measured and result.measured.kind == "logits":
+    if result.outcome in FAILED and result.measures("logits"):
         return f"Its miniature computes other logits, which may be a fix: {result.observed}."
     return f"{opening}: {claim}"

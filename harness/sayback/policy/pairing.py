@@ -23,20 +23,14 @@ class Pairing:
 
 
 def paired(old: Report, new: Report) -> Pairing:
-    befores, afters = ({result.id: result for result in report.results} for report in (old, new))
-    if old.sayback == new.sayback:
-        befores, afters = befores | _implied(old, befores, afters), afters | _implied(new, afters, befores)
+    old, new = _with_implied_passes(old, new), _with_implied_passes(new, old)
     left: dict[LeftOut, list[Result]] = defaultdict(list)
     pairs = []
-    for name, result in (befores | afters).items():
-        if name not in afters:
-            left[LeftOut.NEWER if result.edition > new.edition else LeftOut.OLD_ALONE].append(result)
-        elif name not in befores:
-            left[LeftOut.NEWER if result.edition > old.edition else LeftOut.NEW_ALONE].append(result)
-        elif why := _why_not_comparable(befores[name], result, old, new):
+    for result in old.with_results(new.results).results:
+        if why := _why_unpaired(result, old, new) or _why_not_comparable(old.by_id[result.id], result, old, new):
             left[why].append(result)
         else:
-            pairs.append(as_compared(befores[name], result, (old, new)))
+            pairs.append(as_compared(old.by_id[result.id], result, (old, new)))
     excluded = {result.id for results in left.values() for result in results}
     comparable = []
     for pair in pairs:
@@ -98,6 +92,13 @@ def is_broken(report: Report) -> bool:
     return went_down or report.obstacle.kind in _BROKEN
 
 
+def _why_unpaired(result: Result, old: Report, new: Report) -> LeftOut | None:
+    for report, why in ((new, LeftOut.OLD_ALONE), (old, LeftOut.NEW_ALONE)):
+        if result.id not in report.by_id:
+            return LeftOut.NEWER if result.edition > report.edition else why
+    return None
+
+
 def _why_not_comparable(before: Result, after: Result, old: Report, new: Report) -> LeftOut | None:
     fingerprints = {report.fixtures[after.model] for report in (old, new) if after.model in report.fixtures}
     if len(fingerprints) > 1:
@@ -143,15 +144,18 @@ def _is_not_served(result: Result, report: Report, other: Report) -> bool:
     return started_against_running and only_other_has_it and result.outcome == "not-run" and not result.cause
 
 
-def _implied(report: Report, own: Mapping[str, Result], other: Mapping[str, Result]) -> dict[str, Result]:
+def _with_implied_passes(report: Report, other: Report) -> Report:
     """A prerequisite that was not selected is in a report only if it failed. What was judged after it shows a pass."""
-    judged = [result for result in own.values() if result.outcome in JUDGED]
-    passed = {other[result.id].cause for result in judged if result.id in other}
-    places = {each.place for each in judged if not each.is_control and each.model in report.fixtures}
-    implied = {}
-    for name, result in other.items():
-        if name in own or result.outcome not in FAILED or result.edition > report.edition:
+    if report.sayback != other.sayback:
+        return report
+    passed, places = set(), set()
+    for result in report.results:
+        if result.outcome not in JUDGED:
             continue
-        if name in passed or (result.is_control and result.place in places):
-            implied[name] = result.as_pass()
-    return implied
+        if result.id in other.by_id:
+            passed.add(other.by_id[result.id].cause)
+        if not result.is_control and result.model in report.fixtures:
+            places.add(result.place)
+    failed = [each for each in other.results if each.outcome in FAILED and each.id not in report.by_id]
+    implied = [each for each in failed if each.id in passed or (each.is_control and each.place in places)]
+    return report.with_results(each.as_pass() for each in implied if each.edition <= report.edition)

@@ -17,7 +17,7 @@ _DOUBT_OF_A_SAVED_SIDE = 1 / 11  # the p of ten failures in ten runs, against on
 
 
 @dataclass
-class Sample:
+class SideRuns:
     """One case's runs on one side."""
 
     first: Result
@@ -58,15 +58,15 @@ class Suspect:
 
     kind: Kind
     found: Difference
-    old: Sample
-    new: Sample
+    old: SideRuns
+    new: SideRuns
 
     @property
-    def better(self) -> Sample:
+    def better(self) -> SideRuns:
         return self.new if self.kind == "fixes" else self.old
 
     @property
-    def worse(self) -> Sample:
+    def worse(self) -> SideRuns:
         return self.old if self.kind == "fixes" else self.new
 
     @property

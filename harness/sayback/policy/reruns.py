@@ -12,7 +12,7 @@ from sayback.models.store import ref_in_report
 from sayback.policy.comparison import STOPPED, Comparison, Difference
 from sayback.policy.gate_rules import KINDS, Kind, difference, kind_of
 from sayback.policy.pairing import is_broken, is_cut_off
-from sayback.policy.rerun_rules import BATCHES, Ruling, Sample, Stage, Suspect, bear_each_other_out, race, ruling
+from sayback.policy.rerun_rules import BATCHES, Ruling, SideRuns, Stage, Suspect, bear_each_other_out, race, ruling
 from sayback.results.merging import ending, is_intermittent
 from sayback.results.record import Report, Result
 
@@ -29,13 +29,7 @@ def confirmed(comparison: Comparison, rerun: Rerun, live: tuple[bool, bool]) -> 
     if comparison.refusal or not waiting or not any(live):
         return comparison
     reruns = _Reruns(rerun, live)
-    for rounds_left in reversed(range(_ROUNDS)):
-        reruns.settle([each for each in waiting if not each.difference.cause])
-        waiting = reruns.settle_consequences([each for each in waiting if each.difference.cause])
-        if rounds_left:
-            waiting = reruns.judge_afresh(waiting)
-    reruns.settled += [race(each.difference, "a chance failure blocked it each time") for each in waiting]
-    reruns.try_in_order()
+    reruns.settle_all(waiting)
     order = {result.id: place for place, result in enumerate(comparison.new.results)}
 
     def listed(kind: str) -> tuple[Difference, ...]:
@@ -70,7 +64,16 @@ class _Reruns:
     def of_kind(self, kind: str) -> list[Difference]:
         return [each.difference for each in self.settled if each.kind == kind]
 
-    def settle(self, waiting: Sequence[Ruling]) -> None:
+    def settle_all(self, waiting: Sequence[Ruling]) -> None:
+        for rounds_left in reversed(range(_ROUNDS)):
+            self._settle([each for each in waiting if not each.difference.cause])
+            waiting = self._settle_consequences([each for each in waiting if each.difference.cause])
+            if rounds_left:
+                waiting = self._judge_afresh(waiting)
+        self.settled += [race(each.difference, "a chance failure blocked it each time") for each in waiting]
+        self._try_in_order()
+
+    def _settle(self, waiting: Sequence[Ruling]) -> None:
         """A few of a check's alike differences go first. If each of them repeats every time, they prove the rest."""
         families: dict[Hashable, list[Ruling]] = {}
         logits = []
@@ -118,14 +121,17 @@ class _Reruns:
         for batch, size in enumerate((first, *BATCHES[1:]), 1):
             if not pending:
                 return
-            olds, news = map(_results, self._rerun([suspect.found.id for suspect in pending], size))
-            for suspect in pending:
-                suspect.old.add(olds.get(suspect.found.id))
-                suspect.new.add(news.get(suspect.found.id))
+            self._add_a_batch(pending, size)
             last = batch == len(BATCHES) or is_moot or (batch > 1 and self._is_red)
             pending = self._rule_on(pending, Stage(batch, last, bear_each_other_out(regressions)))
 
-    def settle_consequences(self, waiting: Sequence[Ruling]) -> list[Ruling]:
+    def _add_a_batch(self, suspects: Sequence[Suspect], size: int) -> None:
+        olds, news = map(_results, self._rerun([suspect.found.id for suspect in suspects], size))
+        for suspect in suspects:
+            suspect.old.add(olds.get(suspect.found.id))
+            suspect.new.add(news.get(suspect.found.id))
+
+    def _settle_consequences(self, waiting: Sequence[Ruling]) -> list[Ruling]:
         """Settle the differences whose cause held up, and give back the others."""
         differences = [each.difference for each in self.settled]
         causes = {each.id for each in differences if each.confirmed and not _is_accepted_race(each)}
@@ -134,7 +140,7 @@ class _Reruns:
         self.settled += [each for each in waiting if each.difference.cause in causes]
         return [each for each in waiting if each.difference.cause not in causes]
 
-    def judge_afresh(self, blocked: Sequence[Ruling]) -> list[Ruling]:
+    def _judge_afresh(self, blocked: Sequence[Ruling]) -> list[Ruling]:
         """How these cases differ when they are judged again: what blocked them may have been chance."""
         if not blocked:
             return []
@@ -157,7 +163,7 @@ class _Reruns:
             )
         return waiting
 
-    def try_in_order(self) -> None:
+    def _try_in_order(self) -> None:
         """A fault that needs what earlier checks left behind never shows alone, so run everything once more."""
         if self.of_kind("regressions") or not any(each.seen_once for each in self.settled):
             return
@@ -177,7 +183,7 @@ class _Reruns:
                 )
 
     def _suspect(self, kind: Kind, found: Difference) -> Suspect:
-        return Suspect(kind, found, Sample(found.old, self._live[0]), Sample(found.new, self._live[1]))
+        return Suspect(kind, found, SideRuns(found.old, self._live[0]), SideRuns(found.new, self._live[1]))
 
     def _rule_on(self, suspects: Sequence[Suspect], stage: Stage) -> list[Suspect]:
         """Those that need more runs."""

@@ -92,7 +92,7 @@ def inferred_harm(result: Result) -> str:
 def harm_in_words(result: Result) -> str:
     """For a reader. Some failures rank with a harm whose name would mislead."""
     harm = harm_of(result)
-    if result.measured and result.measured.kind == "cost" and harm == Harm.SHAPE:
+    if result.measured and result.measures("cost") and harm == Harm.SHAPE:
         return "larger" if result.measured.subject == "memory" else "slower"
     if harm == Harm.SERVER_ERROR and result.expected == CLIENT_READS:
         return "unreadable"

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime, timezone
 from functools import cached_property
@@ -16,7 +16,7 @@ from sayback.models.store import ref_in_report
 from sayback.results.coverage import NOT_COUNTED, Coverage, Found, Gap, Judgement, coverage_of
 from sayback.results.divergence import LogitDivergence
 from sayback.results.ids import IdTree
-from sayback.results.measurements import Measurement
+from sayback.results.measurements import Kind, Measurement
 from sayback.results.plan import Plan
 from sayback.results.setup import Device, Setup
 from sayback.selection import Selection
@@ -140,7 +140,7 @@ class Result:
             unloaded = f"the engine does not load {self.model}.gguf"
         if self.outcome not in JUDGED:
             gap = Gap(1, self.outcome, self.message, applies=self.applies)
-            undecided = self.outcome == "not-run" and bool(self.measured and self.measured.kind == "cost")
+            undecided = self.outcome == "not-run" and self.measures("cost")
             no_route = self.lacks == "route"
             return Judgement(None, gap, self.is_listed, unloaded, no_route, undecided=undecided, caveat=self.caveat)
         if self.pending:
@@ -150,7 +150,7 @@ class Result:
             accepted=self.is_listed,
             unloaded=unloaded,
             shows_the_model=not self.is_unserved and (self.level != "observed" or bool(self.measured)),
-            shows_answers=bool(self.measured and self.measured.kind in ("odds", "vectors", "reply")),
+            shows_answers=self.measures("odds", "vectors", "reply"),
             caveat=self.caveat,
         )
 
@@ -167,6 +167,9 @@ class Result:
     def is_blocked(self) -> bool:
         """Whether it has no verdict because what it builds on failed."""
         return self.outcome == "not-run" and bool(self.cause)
+
+    def measures(self, *kinds: Kind) -> bool:
+        return self.measured is not None and self.measured.kind in kinds
 
     def unfolded(self) -> "Result":
         """How the check itself ended, even if a report shows it under a failed prerequisite."""
@@ -221,6 +224,15 @@ class Report:
     shapes: Shapes = field(default_factory=dict)  # those that the engine wanted, by derived miniature, body and tensor
 
     @cached_property
+    def by_id(self) -> Mapping[str, Result]:
+        return {result.id: result for result in self.results}
+
+    def with_results(self, results: Iterable[Result]) -> "Report":
+        """Each takes the place of the one with its id, or else is added."""
+        by_id = {**self.by_id, **{result.id: result for result in results}}
+        return replace(self, results=tuple(by_id.values()))
+
+    @cached_property
     def judgements(self) -> dict[str, Judgement]:
         """By id. A result behind a known failure is accepted with that."""
         listed = {result.id for result in self.results if result.is_listed}
@@ -242,6 +254,9 @@ class Report:
     def from_json(cls, data: Mapping[str, Any]) -> "Report":
         """Keys that a later release added are passed over."""
         return msgspec.convert(data, cls)
+
+
+Progress = Callable[[int, int, Result], None]  # is told the cases finished, the cases in all, and the latest result
 
 
 class Stopwatch:

@@ -62,17 +62,17 @@ def side_or_gate(settings: Settings) -> tuple[Side, set[str] | None]:
 
 def gate_as_run(gate: Comparison) -> tuple[Report, set[str]]:
     """NEW's report with what running the differences again showed, and the ids of its regressions."""
-    results = {result.id: result for result in gate.new.results}
+    results = []
     for each in (*gate.races, *gate.unconfirmed):
         if each.rate and not each.new.cause:
-            results[each.id] = replace(each.new, rate=each.rate)
+            results.append(replace(each.new, rate=each.rate))
     regressions = set()
     for each in (*gate.regressions, *gate.accepted):
         if each.cause == STOPPED or (each.cause and each.cause == each.new.cause):
             continue  # it is accepted with its prerequisite
-        results[each.id] = replace(each.new, cause="", rate=each.rate or each.new.rate)
+        results.append(replace(each.new, cause="", rate=each.rate or each.new.rate))
         regressions.add(each.id)
-    return replace(gate.new, results=tuple(results.values())), regressions
+    return gate.new.with_results(results), regressions
 
 
 def known_update(side: Side, selection: Selection, known: Known, options: UpdateOptions, runner: Runner) -> KnownUpdate:

@@ -17,8 +17,8 @@ from typing import Any
 from sayback import system
 from sayback.errors import NoVerdict, SaybackError
 from sayback.redaction import keep_secret, secrets
-from sayback.results.record import Report
-from sayback.runner.pytest_session import Job, Progress, execute
+from sayback.results.record import Progress, Report
+from sayback.runner.pytest_session import Job, execute
 from sayback.targets import reaper
 
 

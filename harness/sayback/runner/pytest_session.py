@@ -4,7 +4,7 @@ import contextlib
 import io
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
@@ -19,14 +19,13 @@ from sayback.paths import SUITES
 from sayback.plugin.checking import Checking, results_on
 from sayback.plugin.collecting import CASE, Collecting
 from sayback.plugin.recording import Recorder, register
-from sayback.results.record import Report, Result
-from sayback.runner.shares import Share
+from sayback.results.record import Progress, Report
+from sayback.runner.dealing import Share
 from sayback.selection import Selection
 from sayback.targets import reaper
 from sayback.targets.resolve import Resolved
 from sayback.text import clipped
 
-Progress = Callable[[int, int, Result], None]  # tests finished, tests in all, the latest result
 _IDLE_PLUGINS = ("unraisableexception", "threadexception", "junitxml", "doctest", "unittest")  # they only cost time
 
 

@@ -24,8 +24,7 @@ from sayback.policy.costs import COSTS, FEWEST_ROUNDS, USUAL_PAIRS, is_worse, wa
 from sayback.probes.weights import costs
 from sayback.probes.weights.asking import RealModel
 from sayback.results.measurements import Measurement
-from sayback.results.record import Report, Result
-from sayback.runner.pytest_session import Progress
+from sayback.results.record import Progress, Report, Result
 from sayback.targets.kinds import Starter
 from sayback.targets.resolve import Resolved
 
@@ -188,8 +187,10 @@ class _Rounds:
 def alternated(targets: Sequence[Resolved], reports: Sequence[Report], progress: Progress | None) -> list[Report]:
     """OLD's and NEW's reports, with these samples. An interrupt leaves them partial."""
     reports = list(reports)
-    for model in sorted({result.model for result in reports[1].results if _is_cost(result)}):
-        firsts = [[each for each in report.results if _is_cost(each) and each.model == model] for report in reports]
+    for model in sorted({result.model for result in reports[1].results if result.measures("cost")}):
+        firsts = [
+            [each for each in report.results if each.measures("cost") and each.model == model] for report in reports
+        ]
         if not all(firsts):
             continue
         on_a_gpu = any(report.devices[model].is_gpu for report in reports if model in report.devices)
@@ -197,12 +198,8 @@ def alternated(targets: Sequence[Resolved], reports: Sequence[Report], progress:
             renewed = _sampled(targets, firsts, progress, together=not on_a_gpu)
         except KeyboardInterrupt:
             return [replace(report, partial=True) for report in reports]
-        reports = [_with(report, results) for report, results in zip(reports, renewed, strict=True)]
+        reports = [report.with_results(results) for report, results in zip(reports, renewed, strict=True)]
     return reports
-
-
-def _is_cost(result: Result) -> bool:
-    return bool(result.measured and result.measured.kind == "cost")
 
 
 def _both_fit(old: _Side, new: _Side) -> bool:
@@ -236,8 +233,3 @@ def _as_failure(error: Failure | SaybackError) -> Failure:
     if isinstance(error, Failure):
         return error
     return Failure(expected=A_REPLY, observed=error.message, fault="crash" if isinstance(error, CrashedAtStart) else "")
-
-
-def _with(report: Report, renewed: Sequence[Result]) -> Report:
-    by_id = {result.id: result for result in renewed}
-    return replace(report, results=tuple(by_id.get(result.id, result) for result in report.results))

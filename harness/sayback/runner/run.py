@@ -18,14 +18,13 @@ from sayback.probes import clients
 from sayback.probes.weights import requests
 from sayback.probes.weights.texts import own_texts
 from sayback.results.merging import merged
-from sayback.results.record import Obstacle, Report, Stopwatch
+from sayback.results.record import Obstacle, Progress, Report, Stopwatch
 from sayback.runner import parallel
 from sayback.runner.cases import cases_of, stale_entries
-from sayback.runner.pytest_session import Job, Progress, execute
+from sayback.runner.dealing import Share, dealt
+from sayback.runner.pytest_session import Job, execute
 from sayback.runner.reuse import KeptResults
 from sayback.runner.rounds import alternated
-from sayback.runner.shards import dealt
-from sayback.runner.shares import Share
 from sayback.selection import Selection
 from sayback.settings import Settings
 from sayback.targets import reaper
