@@ -1,14 +1,15 @@
 """Requests and replies, as every kind of target shares them. Fields go by their names in the OpenAI API."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from sayback.script import text_of
 
+T = TypeVar("T")
 _NOT_OFFERED = re.compile(
     r"(?i)\bunsupported\b|\bunimplemented\b|(?:\bnot|n't) (?:\w+ )?(?:support|implement|offered|enabled|allowed)"
     r"|\bonly\b.{0,80}\b(?:supported|allowed)\b|\bcannot (?:use|be used|specify)\b|\brequires --"
@@ -283,11 +284,11 @@ class Reply:
     @property
     def usage(self) -> Usage | None:
         """The last counts that were reported."""
-        return next((chunk.usage for chunk in reversed(self.chunks) if chunk.usage), None)
+        return _last(chunk.usage for chunk in self.chunks)
 
     @property
     def timings(self) -> Timings | None:
-        return next((chunk.timings for chunk in reversed(self.chunks) if chunk.timings), None)
+        return _last(chunk.timings for chunk in self.chunks)
 
     @property
     def vectors(self) -> list[Vector]:
@@ -304,6 +305,11 @@ def repro_of(replies: Sequence[Reply]) -> str:
     return "\n".join(commands)
 
 
+def _last(values: Iterable[T | None]) -> T | None:
+    given = list(filter(None, values))
+    return given[-1] if given else None
+
+
 def _joined(deltas: list[Delta]) -> Choice:
     calls: dict[int, list[Call]] = {}
     for delta in deltas:
@@ -311,12 +317,12 @@ def _joined(deltas: list[Delta]) -> Choice:
             calls.setdefault(len(calls) if part.index is None else part.index, []).append(part)
     return Choice(
         text=text_of(b"".join(delta.data for delta in deltas)),
-        finish_reason=next((delta.finish_reason for delta in reversed(deltas) if delta.finish_reason), None),
+        finish_reason=_last(delta.finish_reason for delta in deltas),
         reasoning="".join(delta.reasoning for delta in deltas),
         calls=tuple(_joined_call(index, parts) for index, parts in calls.items()),
         logprobs=tuple(entry for delta in deltas for entry in delta.logprobs),
         tokens=tuple(token for delta in deltas for token in delta.tokens),
-        stop=next((delta.stop for delta in reversed(deltas) if delta.stop), None),
+        stop=_last(delta.stop for delta in deltas),
     )
 
 

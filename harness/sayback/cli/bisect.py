@@ -67,12 +67,7 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
 
     outputs, settings, patterns = take_outputs(values), take_settings(values), values.pop("patterns")
     given, targets = targets, tuple(each for target in targets for each in each_commit(target))
-    if git and (len(targets) != 1 or outputs.paths):
-        raise UsageError("--git takes one target, the place where each commit is built, and saves no report")
-    if not git and (build or good):
-        raise UsageError("--build and --good need --git")
-    if not git and len(targets) < 2:
-        raise UsageError("give two builds or more, the oldest first", "For `git bisect run`, add --git.")
+    _check_usage(len(targets), git=git, saves=bool(outputs.paths), needs_git=bool(build or good))
     if not (patterns or settings.suites or values["keyword"]):
         raise UsageError(
             "say which check to follow", "Give --check ID, --suite or -k. `sayback list` shows the checks."
@@ -88,6 +83,16 @@ def bisect(targets: tuple[str, ...], git: bool, build: str | None, good: Path | 
         ending = Bisection(sides, selection, patterns, partial(console.aside, err=False)).run(scan=given == targets)
     outputs.publish(ending.subject, ending.lines)
     sys.exit(ending.exit_code)
+
+
+def _check_usage(builds: int, *, git: bool, saves: bool, needs_git: bool) -> None:
+    if git:
+        if builds != 1 or saves:
+            raise UsageError("--git takes one target, the place where each commit is built, and saves no report")
+    elif needs_git:
+        raise UsageError("--build and --good need --git")
+    elif builds < 2:
+        raise UsageError("give two builds or more, the oldest first", "For `git bisect run`, add --git.")
 
 
 def _tell(line: str) -> None:

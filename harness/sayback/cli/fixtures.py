@@ -1,15 +1,17 @@
 """`sayback fixtures`."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from sayback.errors import UsageError
+from sayback.files import write_atomically
 
 if TYPE_CHECKING:
+    from sayback.models.ref import Model
     from sayback.models.spec import Spec
 
 
@@ -29,12 +31,10 @@ def fixtures(
     Each SPEC is a TOML file of your own, or a model's name in a result's id, such as mini-llama+adapter. The default is
     all standard fixtures.
     """
-    from sayback.files import write_atomically
     from sayback.models.hf_folder import has_folder
-    from sayback.models.ref import ECHO, ENCODER, ModelRef
+    from sayback.models.ref import ModelRef
     from sayback.models.store import build_with, specs_in, standard_specs
     from sayback.models.twin.spec import twins_of
-    from sayback.targets import llama_cpp_python_server, llama_server, ollama
     from sayback.targets.resolve import sources_of
 
     refs = map(ModelRef.of_fixture, (*specs, *more))
@@ -46,16 +46,32 @@ def fixtures(
     if len({spec.name for spec in chosen}) < len(chosen):
         raise UsageError("two specs have the same name, so one file would replace the other", "Give each a `name`.")
     if form == "hf":
-        write_folders(chosen if asked_for or twins else list(filter(has_folder, chosen)), folder)
+        _write_folders(chosen if asked_for or twins else list(filter(has_folder, chosen)), folder)
         return
     models = {spec.name: build_with(launches.get(spec.name, ()), spec, folder) for spec in chosen}
     for spec in chosen:
-        model = models[spec.name]
-        click.echo(f"{model.path}  {model.path.stat().st_size // 1000} kB  fingerprint {spec.fingerprint}")
-        if why := ollama.why_not_alike(model):
-            click.echo(f"  It has no Modelfile: {why}.")
-        else:
-            write_atomically(folder / ollama.modelfile_name(model), ollama.modelfile(model, f"./{model.path.name}"))
+        _finish(models[spec.name], spec.fingerprint, folder)
+    _tell_how_to_serve(models, twins, for_models, folder)
+
+
+def _finish(model: "Model", fingerprint: str, folder: Path) -> None:
+    """Name its file, and write its Modelfile beside that."""
+    from sayback.targets import ollama
+
+    click.echo(f"{model.path}  {model.path.stat().st_size // 1000} kB  fingerprint {fingerprint}")
+    if why := ollama.why_not_alike(model):
+        click.echo(f"  It has no Modelfile: {why}.")
+    else:
+        modelfile = folder / ollama.modelfile_name(model)
+        write_atomically(modelfile, ollama.modelfile(model, f"./{model.path.name}"))
+
+
+def _tell_how_to_serve(
+    models: Mapping[str, "Model"], twins: Sequence["Spec"], for_models: Sequence[str], folder: Path
+) -> None:
+    from sayback.models.ref import ECHO, ENCODER
+    from sayback.targets import llama_cpp_python_server, llama_server
+
     if ECHO.name in models and ENCODER.name in models:
         click.echo("\nServe echo.gguf, and encoder.gguf for the embedding checks.")
         for title, program, flags in (
@@ -80,7 +96,7 @@ Ollama, while it runs (each model has a Modelfile beside it):
 Any other server: load the files under their own names, keep their chat template, and give `sayback run` its URL.""")
 
 
-def write_folders(specs: Sequence["Spec"], folder: Path) -> None:
+def _write_folders(specs: Sequence["Spec"], folder: Path) -> None:
     from sayback.models.hf_folder import write_folder
     from sayback.models.ref import ECHO
 

@@ -36,7 +36,7 @@ def fuzz(other: str | None, seconds: float | None, cases: int | None, seed: int 
     from sayback.targets.resolve import resolve
 
     outputs, settings = take_outputs(values), take_settings(values)
-    sides = [settings, *([replace(settings, target=other)] if other else [])]
+    sides = [settings, replace(settings, target=other)] if other else [settings]
     resolved = [Side(resolve(side)) for side in sides]
     outputs.spare(*(file for side in resolved for file in side.target.files))
     if seconds is not None and not seconds < float("inf"):
@@ -46,8 +46,8 @@ def fuzz(other: str | None, seconds: float | None, cases: int | None, seed: int 
     console.aside(f"fuzzing with --seed {seed}")
     with outputs.or_else(resolved[-1].stand_in):
         outcome = campaign.fuzz(sides, budget, lambda name: console.aside(f"found {name}"))
-    failed = {result.check for result in outcome.report.results if result.outcome == "fail"}
     lines = list(terminal.render(outcome.report, details=True))
+    failed = {result.check for result in outcome.report.results if result.outcome == "fail"}
     if pastes := [Text(f"\n{source}") for check, source in outcome.sources.items() if check in failed]:
         lines += [Text("\n# The findings as checks, for a file given to `sayback run --checks`:"), *pastes]
     replay = f"--seed {seed} --cases {max(outcome.played, 1)}"

@@ -35,8 +35,7 @@ def known(
     or else known-failures.toml.
     """
     from sayback.cli import console
-    from sayback.config import find_config
-    from sayback.policy.known import Entry, check_version, load_known, names_a_shipped_list
+    from sayback.policy.known import Entry, check_version, load_known
     from sayback.policy.known_text import rewritten
     from sayback.render import terminal
     from sayback.runner.adopting import UpdateOptions, known_update, side_or_gate
@@ -44,12 +43,7 @@ def known(
     from sayback.runner.sides import selection_of
     from sayback.text import encodable
 
-    if file and named:
-        raise UsageError("give the file once, as FILE or with --known")
-    path = file or named or Path(find_config(values["config"]).options.get("known") or "known-failures.toml")
-    if names_a_shipped_list(path):
-        raise UsageError(f"{path} names a list that comes with sayback", "Give a FILE of your own to write.")
-    check_writable(path)
+    path = _file_to_write(file, named, values["config"])
     before = read_text(path) if path.exists() else ""
     entries = load_known(path if before.strip() else "")
     versions = tuple(check_version(version, "--versions") for version in values.pop("versions"))
@@ -62,17 +56,32 @@ def known(
     update, after = found.update, before
     if update.revised or update.added or update.editions != entries.editions or not before.strip():
         after = rewritten(before.strip() and before, entries, update)
-    lines = []
-    if before or dry_run:
-        lines += list(unified_diff(before.splitlines(), after.splitlines(), lineterm=""))[2:]
-    if after == before:
-        lines.append(f"{path}: up to date")
-    elif dry_run:
-        lines.append(f"{path}: {update} (not written)")
-    else:
-        write_like(path, after)
-        lines.append(f"{path}: {update}")
+    lines = _save(path, before, after, str(update), dry_run=dry_run)
     lines += [f"The pin on {check} does not hold. `--pin {check}` renews it." for check in found.broken_pins]
     console.show(terminal.diff(lines))
     out_of_date = found.was_wrong or not path.exists()
     sys.exit(1 if found.broken_pins or (dry_run and out_of_date) else 0)
+
+
+def _file_to_write(file: Path | None, named: Path | None, config: str) -> Path:
+    from sayback.config import find_config
+    from sayback.policy.known import names_a_shipped_list
+
+    if file and named:
+        raise UsageError("give the file once, as FILE or with --known")
+    path = file or named or Path(find_config(config).options.get("known") or "known-failures.toml")
+    if names_a_shipped_list(path):
+        raise UsageError(f"{path} names a list that comes with sayback", "Give a FILE of your own to write.")
+    check_writable(path)
+    return path
+
+
+def _save(path: Path, before: str, after: str, summary: str, *, dry_run: bool) -> list[str]:
+    """Returns the lines that tell what changed."""
+    if after == before:
+        return [f"{path}: up to date"]
+    diff = list(unified_diff(before.splitlines(), after.splitlines(), lineterm=""))[2:]
+    if dry_run:
+        return [*diff, f"{path}: {summary} (not written)"]
+    write_like(path, after)
+    return [*(diff if before else []), f"{path}: {summary}"]

@@ -6,7 +6,9 @@ from typing import Any
 import click
 
 from sayback.cli.options import JUDGING, TARGETS, settings_options, take_settings
-from sayback.exchange import GENERATION, Route
+from sayback.exchange import GENERATION, Chunk, Route
+from sayback.script import END, name_of, text_of
+from sayback.text import shown, visible
 
 
 @click.command(epilog=TARGETS)
@@ -32,9 +34,7 @@ def say(
     from sayback.probes.markup import parse_tokens
     from sayback.probes.say import Say
     from sayback.redaction import redact_own
-    from sayback.script import END, name_of, text_of
     from sayback.targets.resolve import resolve
-    from sayback.text import shown, visible
 
     mask: Masking = redact_own
 
@@ -61,10 +61,7 @@ def say(
             sys.exit(1)
     mask = mask_for(session.log.exchanges)
     for number, chunk in enumerate(reply.chunks, 1):
-        notes = [f"finish_reason={delta.finish_reason}" for delta in chunk.deltas if delta.finish_reason]
-        notes += [f"reasoning={shown(delta.reasoning)}" for delta in chunk.deltas if delta.reasoning]
-        notes += [f"usage={chunk.usage.prompt_tokens}+{chunk.usage.completion_tokens}"] if chunk.usage else []
-        line(f"chunk {number}", "  ".join(filter(None, [shown(text_of(chunk.data)), chunk.data.hex(" "), *notes])))
+        line(f"chunk {number}", _described(chunk))
         if raw:
             line("", visible(text_of(chunk.raw)))
     line("text", shown(reply.text))
@@ -73,3 +70,12 @@ def say(
     if reply.problem:
         line("error", visible(str(reply.problem)))
         sys.exit(1)
+
+
+def _described(chunk: Chunk) -> str:
+    parts = [shown(text_of(chunk.data)), chunk.data.hex(" ")]
+    parts += [f"finish_reason={delta.finish_reason}" for delta in chunk.deltas if delta.finish_reason]
+    parts += [f"reasoning={shown(delta.reasoning)}" for delta in chunk.deltas if delta.reasoning]
+    if chunk.usage:
+        parts.append(f"usage={chunk.usage.prompt_tokens}+{chunk.usage.completion_tokens}")
+    return "  ".join(filter(None, parts))

@@ -158,12 +158,16 @@ def _echo_fingerprint(client: Client, spec: EchoSpec) -> str | None:
             return match[1]
         if len(replies) == 2 and all(not reply.problem or reply.problem.kind == "hang" for reply in replies):
             break
+    _check_could_be_echo(replies, closed)
+    return None
+
+
+def _check_could_be_echo(replies: Sequence[Reply], closed: TurnedAway | None) -> None:
     answers = [reply for reply in replies if not reply.problem]
     if not answers:
         raise closed or unusable([reply.problem for reply in replies if reply.problem], f"Check the URL.\n{SERVE_ECHO}")
-    if any(map(_could_be_echo, answers)):
-        return None
-    raise _not_echo(answers[0])
+    if not any(map(_could_be_echo, answers)):
+        raise _not_echo(answers[0])
 
 
 def _could_be_echo(reply: Reply) -> bool:

@@ -188,16 +188,7 @@ class Session:
             self.unload()
         self._loaded = None
         self._crashes.clear()
-        try:
-            engine = self.target.load(model)
-        except WouldNotStart as error:
-            if ref == ECHO or self.settings.any_model:
-                raise
-            if not self._first:
-                self._start(ECHO)  # tells an engine that cannot start from one that cannot load this file
-            self.unload()
-            fault = "crash" if isinstance(error, CrashedAtStart) else ""
-            raise Failure(str(error), expected=f"{ref}{LOADS}", observed="it does not", fault=fault) from None
+        engine = self._load(ref, model)
         if lacking := [launch.value for launch in model.launches if launch not in engine.launches]:
             raise Unsupported(f"sayback cannot start this target with {lacking[0]}")
         self.identity.identify(ref, model, engine)
@@ -206,6 +197,18 @@ class Session:
         self._first = self._first or engine
         if ref.kind is RealSpec:
             self._with_weights.setdefault(ref, engine)
+
+    def _load(self, ref: ModelRef, model: Model) -> Engine:
+        try:
+            return self.target.load(model)
+        except WouldNotStart as error:
+            if ref == ECHO or self.settings.any_model:
+                raise
+            if not self._first:
+                self._start(ECHO)  # tells an engine that cannot start from one that cannot load this file
+            self.unload()
+            fault = "crash" if isinstance(error, CrashedAtStart) else ""
+            raise Failure(str(error), expected=f"{ref}{LOADS}", observed="it does not", fault=fault) from None
 
     def _with_timeout(self, client: Client) -> Client:
         if self._timeout and self._crashes.has_suspects and isinstance(client, HttpClient):

@@ -159,13 +159,18 @@ class Comparison:
             return Verdict(1, f"{found}{self._scope()}; with --strict a change fails the gate")
         if self.strict and surprises(self.new):
             return Verdict(1, OUT_OF_DATE)
-        if self.gap:
-            return Verdict(3, self.gap + self._scope())
-        if self.coverage.unmet:
-            return Verdict(3, self.coverage.unmet[0])
-        if failures := self.unexplained:
-            return Verdict(3, f"NEW fails {counted(failures)}, and OLD has nothing to hold that against")
+        if why := self._missing_evidence():
+            return Verdict(3, why)
         return Verdict(0, (f"no regression; {found}" if found else "no difference") + self._scope())
+
+    def _missing_evidence(self) -> str:
+        if self.gap:
+            return self.gap + self._scope()
+        if self.coverage.unmet:
+            return self.coverage.unmet[0]
+        if failures := self.unexplained:
+            return f"NEW fails {counted(failures)}, and OLD has nothing to hold that against"
+        return ""
 
     def dumps(self) -> str:
         lists = {"regressions": self.regressions, "fixes": self.fixes, "changes": self.changes, "races": self.races}

@@ -156,17 +156,20 @@ class _Run:
         listing = self._known.listing(group[0].id)
         earlier = next((entry for entry, _ in listing if entry.kind == kind), Entry(kind, ()))
         own_words = "" if earlier.reason.startswith(_SEEN) else earlier.reason
-        version = number_of(self._target) or self._target.label
-        versions = (version,) if earlier.versions and version else ()
-        if kind == "failure" and _is_held_against_old(group[0]) and number_of(self._target):
-            versions = (version,)
         return Entry(
             kind,
             self._tree.patterns([result.id for result in group], self._idle),
             reason=self._wording.reason or own_words or seen,
             link=self._wording.link or earlier.link,
-            versions=self._wording.versions or versions,
+            versions=self._wording.versions or self._versions_for(kind, group[0], earlier),
         )
+
+    def _versions_for(self, kind: str, result: Result, earlier: Entry) -> tuple[str, ...]:
+        number = number_of(self._target)
+        if number and kind == "failure" and _is_held_against_old(result):
+            return (number,)
+        version = number or self._target.label
+        return (version,) if earlier.versions and version else ()
 
 
 def _is_held_against_old(result: Result) -> bool:

@@ -162,13 +162,8 @@ class _Ledger:
             yield f"nothing was judged: {_why_no_evidence(list(self.judgements.values())) or 'no check ran'}"
 
     def of_model(self, name: str) -> ModelCoverage:
-        found, suites = {}, self._suites_of(name)
-        for suite, own in suites.items():
-            words = [each.found for each in own if each.found]
-            if Found.WORSE in words or not _why_not_judged(suite, own, named=True):
-                found[suite] = min(words, key=list(Found).index).value
-            else:
-                found[suite] = NOT_JUDGED
+        suites = self._suites_of(name)
+        found = {suite: _found_in(suite, own) for suite, own in suites.items()}
         ran = tuple(suite for suite in FOR_SUITES if found.get(suite, NOT_JUDGED) != NOT_JUDGED)
         rest = tuple(suite for suite in FOR_SUITES if suite not in ran)
         every = self._of(line for line in self.plan.lines if line.model == name)
@@ -226,6 +221,13 @@ class _Ledger:
 
     def _of(self, lines: Iterable[Line]) -> list[Judgement]:
         return [self.judgements[name] for line in lines for name in line.ids if name in self.judgements]
+
+
+def _found_in(suite: str, own: Sequence[Judgement]) -> str:
+    words = [each.found for each in own if each.found]
+    if Found.WORSE not in words and _why_not_judged(suite, own, named=True):
+        return NOT_JUDGED
+    return min(words, key=list(Found).index).value
 
 
 def _unaccepted(own: Sequence[Judgement]) -> list[Judgement]:

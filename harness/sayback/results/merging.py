@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from sayback.results.harm import FAULTS, HARMS, harm_of, saw_the_same
 from sayback.results.plan import merged_plan
 from sayback.results.record import FAILED, SKIPPED, Report, Result, Shapes, TargetInfo, in_order
+from sayback.results.setup import Device
 from sayback.selection import distinct, merged_selection
 
 VARIED = "varied"  # a pass that observed another value than the first pass did
@@ -69,13 +70,10 @@ def combined(results: Sequence[Result]) -> Result:
         return replace(results[0], folded=combined([result.folded for result in results if result.folded]))
     results = [result.folded or result for result in results]
     chosen = worst(results)
-    runs: Counter[str] = Counter()
-    for result in results:
-        varied = chosen.outcome == "pass" and not saw_the_same(result, chosen)
-        runs[VARIED if varied else _run_name(result)] += 1
+    runs = Counter(_run_name(result, chosen) for result in results)
     values = tuple(result.observed for result in results) if VARIED in runs else ()
     harms = Counter(harm_of(result) for result in results if result.outcome in FAILED)
-    rate = Rate(runs[_run_name(chosen)], len(results))
+    rate = Rate(runs[_run_name(chosen, chosen)], len(results))
     if rate.count < rate.total:
         chosen = replace(chosen, rate=str(rate))
     return replace(chosen, runs=dict(runs), harms=dict(harms), values=values)
@@ -87,8 +85,10 @@ def each_run(result: Result) -> list[Result]:
     return [replace(result, observed=value, runs={}, harms={}, rate="", values=()) for value in values]
 
 
-def _run_name(result: Result) -> str:
+def _run_name(result: Result, worst: Result) -> str:
     """What `Result.runs` counts a run as: its outcome, with only a crash and a hang told apart from other failures."""
+    if worst.outcome == "pass" and not saw_the_same(result, worst):
+        return VARIED
     if result.outcome in FAILED:
         return result.fault or "fail"
     return result.outcome
@@ -107,16 +107,21 @@ def identity(target: TargetInfo) -> str:
 def merged(reports: Sequence[Report]) -> Report:
     """Where several reports hold a result, such as a control's, the worst one counts."""
     by_id: dict[str, list[Result]] = {}
+    devices: dict[str, Device] = {}
+    shapes: Shapes = {}
     for report in reports:
         for result in report.results:
             by_id.setdefault(result.id, []).append(result)
+        devices.update(report.devices)
+        for model, bodies in report.shapes.items():
+            shapes.setdefault(model, {}).update(bodies)
     return replace(
         max(reports, key=lambda report: _told(report.target)),
         results=in_order(map(worst_that_ran, by_id.values())),
         seconds=max(report.seconds for report in reports),
         fixtures=dict(sorted(pair for report in reports for pair in report.fixtures.items())),
-        devices={model: device for report in reports for model, device in report.devices.items()},
-        shapes=_merged_shapes(reports),
+        devices=devices,
+        shapes=shapes,
         selection=merged_selection([report.selection for report in reports]),
         plan=merged_plan(report.plan for report in reports),
         partial=any(report.partial for report in reports),
@@ -125,14 +130,6 @@ def merged(reports: Sequence[Report]) -> Report:
         edition=min(report.edition for report in reports),
         reused=sum(report.reused for report in reports),
     )
-
-
-def _merged_shapes(reports: Sequence[Report]) -> Shapes:
-    shapes: Shapes = {}
-    for report in reports:
-        for model, bodies in report.shapes.items():
-            shapes[model] = shapes.get(model, {}) | bodies
-    return shapes
 
 
 def mismatch(one: Report, other: Report) -> str:

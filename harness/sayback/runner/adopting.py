@@ -78,14 +78,12 @@ def gate_as_run(gate: Comparison) -> tuple[Report, set[str]]:
 def known_update(side: Side, selection: Selection, known: Known, options: UpdateOptions, runner: Runner) -> KnownUpdate:
     existing = Existing.of(selection, side.settings, *filter(None, [side.saved]))
     cases, in_scope = existing.cases, existing.has_all_of
-    observing = [case for case in cases if case.level == "observed"]
-    ids_named(options.pins, observing, "`observed` check")  # before the long run
+    ids_named(options.pins, _observing(cases), "`observed` check")  # before the long run
     report = _whole_report(side, selection, runner)
     if not known.entries and known.editions == Editions():  # a new file
         known = replace(known, editions=Editions(report.edition))
     report = _without_obsolete(report, cases, known.editions)
-    seen = [result for result in report.results if result.level == "observed" and result.outcome == "pass"]
-    pins = set(ids_named(options.pins, seen, "observed value in this run for"))
+    pins = set(ids_named(options.pins, _observations(report), "observed value in this run for"))
     if options.regressions is None:
         failures, lost = [result.id for result in report.results], []
         refused = [each.id for each in report.results if each.skipped_by == "target" and each.level != "observed"]
@@ -98,17 +96,28 @@ def known_update(side: Side, selection: Selection, known: Known, options: Update
     needed = update_for(
         known.in_run(report), report, cases, in_scope, Additions(failures, lost, pins), name_harms=False
     )
-    unheld = [result for result in known.applied(report).results if result.pinned and result.outcome == "fail"]
-    broken = findings(result for result in unheld if result.id not in pins)
-    return KnownUpdate(update, bool(needed.revised or needed.added), [group[0].check for group in broken])
+    return KnownUpdate(update, bool(needed.revised or needed.added), _broken_pins(known.applied(report), pins))
+
+
+def _broken_pins(report: Report, renewed: Collection[str]) -> list[str]:
+    broken = [each for each in report.results if each.pinned and each.outcome == "fail" and each.id not in renewed]
+    return [group[0].check for group in findings(broken)]
+
+
+def _observing(results: Sequence[Result]) -> list[Result]:
+    return [result for result in results if result.level == "observed"]
+
+
+def _observations(report: Report) -> list[Result]:
+    return [result for result in _observing(report.results) if result.outcome == "pass"]
 
 
 def snapshot_update(
     side: Side, selection: Selection, stored: snapshots.Snapshots, editions: Editions, runner: Runner
 ) -> SnapshotUpdate:
-    observing = [case for case in blank_results(selection, side.settings) if case.level == "observed"]
+    observing = _observing(blank_results(selection, side.settings))
     report = _whole_report(side, selection if side.saved else selection.only(case.id for case in observing), runner)
-    if not any(result.outcome == "pass" and result.level == "observed" for result in report.results):
+    if not _observations(report):
         raise NoVerdict("nothing was observed", "`sayback list` shows the `observed` checks.")
     existing = Existing.of(selection, side.settings, report)
     cases = existing.cases
@@ -122,13 +131,16 @@ def snapshot_update(
         suite = result_id.partition("/")[0]  # one of --for may be about a model that this run was not given
         return result_id not in current_ids and suite not in FOR_SUITES and existing.has_all_of(suite)
 
+    wanted, pending = snapshots.merged(stored, fresh, is_gone), _pending(stored, editions, report, cases)
+    return SnapshotUpdate(report, len(fresh), wanted, _adopted(editions, report, selection, cases), pending)
+
+
+def _pending(stored: snapshots.Snapshots, editions: Editions, report: Report, cases: Sequence[Result]) -> set[str]:
     known_here = [case for case in cases if case.edition <= report.edition]
     pending = {result.id for result in (*known_here, *report.results) if not editions.cover(result)}
     # A newer sayback may judge what an older one passed over.
     pending |= {name for name in snapshots.had_no_value(stored) if editions.of(name) < report.edition}
-    pending -= {result.id for result in report.results if result.fault}
-    wanted = snapshots.merged(stored, fresh, is_gone)
-    return SnapshotUpdate(report, len(fresh), wanted, _adopted(editions, report, selection, cases), pending)
+    return pending - {result.id for result in report.results if result.fault}
 
 
 def _whole_report(side: Side, selection: Selection, runner: Runner) -> Report:

@@ -17,7 +17,7 @@ from typing import Any
 from sayback import system
 from sayback.errors import NoVerdict, SaybackError
 from sayback.redaction import keep_secret, secrets
-from sayback.results.record import Progress, Report
+from sayback.results.record import Progress, Report, Result
 from sayback.runner.pytest_session import Job, execute
 from sayback.targets import reaper
 
@@ -78,13 +78,19 @@ def _listen(workers: Sequence[_Worker], progress: Progress | None) -> None:
         message = _receive(worker.pipe)
         if isinstance(message, tuple):
             worker.count = message[:2]
-            if progress and all(each.count or each.done for each in workers):
-                counts = [each.count for each in workers if each.count]
-                progress(sum(finished for finished, _ in counts), sum(total for _, total in counts), message[2])
+            if progress:
+                _show(workers, message[2], progress)
         elif isinstance(message, SaybackError):
             worker.error, worker.done = message, True
         else:
             worker.report, worker.done = message, True
+
+
+def _show(workers: Sequence[_Worker], latest: Result, progress: Progress) -> None:
+    """Once each has told how many cases it has."""
+    if all(worker.count or worker.done for worker in workers):
+        finished, total = zip(*(worker.count for worker in workers if worker.count), strict=True)
+        progress(sum(finished), sum(total), latest)
 
 
 def _receive(pipe: Any) -> Any:

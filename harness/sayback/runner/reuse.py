@@ -29,7 +29,7 @@ from sayback.models.user_model import UserModel, user_models
 from sayback.paths import FIXTURES, GOLDEN, PACKAGE, SUITES, cache_folder
 from sayback.protocols.client import minimal_request
 from sayback.results.loading import load_report
-from sayback.results.record import Report
+from sayback.results.record import Report, Result
 from sayback.selection import Selection
 from sayback.system import WINDOWS
 from sayback.targets import launch
@@ -83,7 +83,7 @@ class KeptResults:
         return parts
 
     def keep(self, report: Report) -> None:
-        """What a busy machine can cause is not kept. A cache that cannot be written costs only time."""
+        """A cache that cannot be written costs only time."""
         if report.partial or report.obstacle or not self.files:
             return
         by_model = defaultdict(list)
@@ -93,22 +93,28 @@ class KeptResults:
         with suppress(SaybackError, OSError):
             for path, cases in self.files.items():
                 ref = cases[0].place.model
-                model = str(ref)
-                ended = [result.unfolded() for result in by_model[model]]
-                if any(result.outcome == "error" or result.fault == "hang" or result.load_failed for result in ended):
-                    continue
-                part = replace(
-                    report,
-                    results=tuple(by_model[model]),
-                    fixtures={name: each for name, each in report.fixtures.items() if name == model},
-                    shapes={name: each for name, each in report.shapes.items() if name == str(ref.plain)},
-                    plan=report.plan.narrowed({result.id for result in ended}),
-                    reused=0,
-                )
-                write_atomically(path, part.dumps(indent=None))
+                if not any(map(_may_be_chance, by_model[str(ref)])):
+                    write_atomically(path, _part_of(report, ref, by_model[str(ref)]).dumps(indent=None))
             for path in (cache_folder() / "results").iterdir():
                 if path.stat().st_mtime < time.time() - _KEPT_FOR:
                     path.unlink()
+
+
+def _may_be_chance(result: Result) -> bool:
+    """Whether a busy machine can cause it."""
+    ended = result.unfolded()
+    return ended.outcome == "error" or ended.fault == "hang" or ended.load_failed
+
+
+def _part_of(report: Report, ref: ModelRef, results: Sequence[Result]) -> Report:
+    return replace(
+        report,
+        results=tuple(results),
+        fixtures={name: each for name, each in report.fixtures.items() if name == str(ref)},
+        shapes={name: each for name, each in report.shapes.items() if name == str(ref.plain)},
+        plan=report.plan.narrowed({result.id for result in results}),
+        reused=0,
+    )
 
 
 def _engine_key(target: Resolved) -> str:

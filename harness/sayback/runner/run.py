@@ -81,14 +81,16 @@ class Runner:
             return list(map(_merged, self._side_by_side(jobs)))
         stopwatch, settings = Stopwatch(), jobs[0].target.settings
         cases = cases_of(selection, settings)
-        deal = dealt(cases, selection, settings) if selection.shard and cases else None
-        cases = deal.cases if deal else cases
+        if not (selection.shard and cases):
+            return list(map(stopwatch.stamped, self._on_cases(jobs, cases)))
+        deal = dealt(cases, selection, settings)
+        return [stopwatch.stamped(deal.recorded_in(report)) for report in self._on_cases(jobs, deal.cases)]
+
+    def _on_cases(self, jobs: Sequence[Job], cases: Sequence[Case]) -> list[Report]:
         sides = self._on_small_models(jobs, [case for case in cases if case.place.model.kind is not RealSpec])
         if real := frozenset(case.id for case in cases if case.place.model.kind is RealSpec):
-            reports = self._with_real_weights([replace(job, share=Share(ids=real)) for job in jobs], sides)
-        else:
-            reports = list(map(_merged, sides))
-        return [stopwatch.stamped(deal.recorded_in(report) if deal else report) for report in reports]
+            return self._with_real_weights([replace(job, share=Share(ids=real)) for job in jobs], sides)
+        return list(map(_merged, sides))
 
     def _on_small_models(self, jobs: Sequence[Job], cases: Sequence[Case]) -> list[Parts]:
         ids = frozenset(case.id for case in cases)

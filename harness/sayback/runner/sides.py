@@ -98,8 +98,12 @@ def reports_of(sides: Sequence[Side], selection: Selection, runner: Runner) -> l
     """A raw report for each side, on the selected checks alone."""
     fresh = runner.raw_reports([side.target for side in sides if not side.saved], selection)
     reports = [side.saved or fresh.pop(0) for side in sides]
-    if not any(side.saved for side in sides):
-        return reports
+    if any(side.saved for side in sides):
+        return _selected(reports, selection, sides[-1].settings)
+    return reports
+
+
+def _selected(reports: list[Report], selection: Selection, settings: Settings) -> list[Report]:
     if selection.ids is not None:
         return narrowed(reports, set(selection.ids))
     if selection.shard:
@@ -107,7 +111,7 @@ def reports_of(sides: Sequence[Side], selection: Selection, runner: Runner) -> l
     if not (selection.suites or selection.named_apis or selection.keyword):
         return reports
     results = [result for report in reports for result in report.results]
-    reports = narrowed(reports, _selected_ids(results, selection, sides[-1].settings))
+    reports = narrowed(reports, _selected_ids(results, selection, settings))
     if not any(report.results for report in reports):
         raise NoVerdict("nothing to judge: no result matches the selection", "`sayback list` shows the checks.")
     return reports
