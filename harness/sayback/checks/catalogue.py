@@ -191,8 +191,9 @@ class Catalogue:
                     raise BadCheck(
                         f"{name}: `after` names {earlier}, which has cases or fixtures", "Name a plain check."
                     )
-                can_tell = has_every_own_check or any(matches(suite, earlier) for suite in shipped_suites)
-                if earlier not in existing and can_tell:
+                if earlier in existing:
+                    continue
+                if has_every_own_check or any(matches(suite, earlier) for suite in shipped_suites):
                     hint = suggestion(earlier, existing) or "`after` takes suite/function, as `sayback list` shows it."
                     raise BadCheck(f"{name}: `after` names {earlier!r}, and there is no such check", hint)
         try:
@@ -233,8 +234,14 @@ def probe_name(function: Function) -> str:
 def places_of(function: Function, settings: Settings) -> list[Place]:
     check = check_of(function)
     models, routes = _models_of(function, settings), check.routes or PROBES[probe_name(function)].routes
-    places = [Place(model, route, api) for api in check.apis or Api for model in models for route in routes]
-    return [place for place in places if place.api is Api.OPENAI or _is_worth_a_case(place, check)]
+    needs = _UP_TO_THE_API.intersection(map(str, check.needs))
+    places = []
+    for api in check.apis or Api:
+        offered = _offered(api, tuple(routes), needs)
+        for model in models:
+            if api is Api.OPENAI or check.apis or model not in _variants():
+                places += [Place(model, route, api) for route in offered]
+    return places
 
 
 def _models_of(function: Function, settings: Settings) -> list[ModelRef]:
@@ -303,13 +310,13 @@ def _miniatures(suite: str, fixtures: tuple[str, ...]) -> list[MiniatureSpec]:
     return [spec for spec in specs_with(fixtures).values() if isinstance(spec, MiniatureSpec) and spec.suite == suite]
 
 
-def _is_worth_a_case(place: Place, check: Check) -> bool:
-    """For an API beside the usual one, which also stands for every protocol that is not HTTP."""
-    if not check.apis and place.model in _variants():
-        return False
-    needs = _UP_TO_THE_API.intersection(map(str, check.needs))
-    offers = [dialect.offer for dialect in dialects_of(place.api)]
-    return any(place.route in offer.routes and needs <= offer.features for offer in offers)
+@cache
+def _offered(api: Api, routes: tuple[Route, ...], needs: frozenset[str]) -> Sequence[Route]:
+    """The usual API has them all, since it also stands for every protocol that is not HTTP."""
+    if api is Api.OPENAI:
+        return routes
+    offers = [dialect.offer for dialect in dialects_of(api) if needs <= dialect.offer.features]
+    return [route for route in routes if any(route in offer.routes for offer in offers)]
 
 
 @cache
@@ -335,6 +342,7 @@ def is_shipped(function: Function) -> bool:
     return Path(inspect.unwrap(function).__globals__["__file__"]).resolve().is_relative_to(SUITES)
 
 
+@cache
 def check_id(function: Function) -> str:
     *classes, name = function.__qualname__.split(".")
     return f"{suite_of(function)}/{'.'.join([*classes, name.removeprefix('test_')])}"

@@ -44,6 +44,9 @@ class Check:
     repeats: str = ""  # the id of the check that this one runs again, with a draft
 
 
+_USUAL = Check()
+
+
 def _declare(level: Level, source: str, details: dict[str, Any]) -> Callable[[F], F]:
     single = [key for key in _LISTS if isinstance(details.get(key), str | Route | Api)]
     lists: dict[str, Any] = {key: (details[key],) for key in single}
@@ -98,7 +101,7 @@ def covers(features: str, *symptoms: str) -> Callable[[F], F]:
 
 
 def check_of(function: Callable[..., Any]) -> Check:
-    check: Check = getattr(function, "sayback_check", Check())
+    check: Check = getattr(function, "sayback_check", _USUAL)
     return check
 
 

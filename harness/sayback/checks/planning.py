@@ -21,7 +21,7 @@ class Planner:
     def __init__(self, selection: Selection, settings: Settings) -> None:
         self._selection, self._settings = selection, settings
         self._ids = None if selection.ids is None else set(selection.ids)
-        self._models = user_models(selection.for_models)
+        self._models, self._apis = user_models(selection.for_models), selection.named_apis
         self._is_a_library = settings.target.startswith(LIBLLAMA) or settings.build_target.startswith(LIBLLAMA)
 
     def takes(self, case: Case) -> bool:
@@ -88,8 +88,8 @@ class Planner:
 
     def _takes_api(self, case: Case) -> bool:
         """With no API named, a suite that was asked for also brings its checks that are for other APIs alone."""
-        if named := self._selection.named_apis:
-            return case.place.api in named
+        if self._apis:
+            return case.place.api in self._apis
         is_for_others = bool(case.check.apis) and Api.OPENAI not in case.check.apis
         return case.place.api is Api.OPENAI or (is_for_others and case.suite in self._selection.suites)
 
