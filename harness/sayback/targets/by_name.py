@@ -24,8 +24,8 @@ from sayback.targets.install.packages import (
     Package,
     UnknownVersion,
     elsewhere,
-    from_conda,
     untagged,
+    with_variant,
 )
 from sayback.targets.install.upstream import Upstream
 
@@ -49,6 +49,7 @@ class Installable:
     folder: Path | None = None  # of a commit, even before it is built
     source: str = ""  # of a release that may have either of two
     back_end: str = ""  # the one that its flags ask for, as upstream names it
+    libraries: tuple[str, ...] | None = field(default=None, init=False)  # those of an archive, once it is unpacked
     _failure: NotInstalled | None = field(default=None, init=False)
     _fetched: Path | None = field(default=None, init=False)
 
@@ -60,11 +61,14 @@ class Installable:
         """Its place in the cache. A failure is kept, so that forks and reruns do not each try again."""
         if self._failure:
             raise self._failure
-        try:
-            self._fetched = self._fetched or self.fetch()
-        except NotInstalled as error:
-            self._failure = error
-            raise
+        if not self._fetched:
+            try:
+                self._fetched = self.fetch()
+            except NotInstalled as error:
+                self._failure = error
+                raise
+            if archives.holds(self._fetched):
+                self.libraries = archives.libraries_in(self._fetched)
         return self._fetched
 
     def place(self) -> Path:
@@ -72,11 +76,6 @@ class Installable:
         folder = self.install()
         is_packed = archives.holds(folder) and self.kind != LIBLLAMA.kind
         return archives.program_in(folder, self.kind) if is_packed else folder
-
-    @property
-    def libraries(self) -> tuple[str, ...] | None:
-        """Those of an archive that has been unpacked."""
-        return archives.libraries_in(self._fetched) if self._fetched and archives.holds(self._fetched) else None
 
 
 def archive_in(target: str) -> Installable | None:
@@ -98,10 +97,7 @@ def installable(settings: Settings, latest: str = "", more: str = "") -> Install
     first, *flags = launch.words(settings.target)
     line = " ".join([*flags, settings.engine_args, more])
     if _CHECKOUT.match(first):
-        engine = replace(_commit(first, settings), flags=flags)
-        if not settings.build_command and gpu_builds.needs_one(LLAMA_CPP, line):
-            return replace(engine, fetch=partial(_raise, gpu_builds.of_a_commit()))
-        return engine
+        return replace(_commit(first, settings, line), flags=flags)
     name, _, wanted = first.partition("@")
     wanted, plus, variant = wanted.partition("+")
     package = _package(name, variant if plus else None)
@@ -110,12 +106,16 @@ def installable(settings: Settings, latest: str = "", more: str = "") -> Install
         raise UsageError(f"{wanted!r} is not a build of llama.cpp", hint)
     if latest and wanted == LATEST:
         wanted = latest.partition("+")[0]
-    on_gpu = not plus and gpu_builds.needs_one(package, line)
+    gpu_line = line if not plus and gpu_builds.needs_one(package, line) else ""
+    back_end = gpu_builds.of_upstream(package, line) if gpu_line else variant
     try:
-        engine = _from_either(name, wanted, variant, line if on_gpu else "")
+        if package.name in upstream.REPOSITORIES and (back_end or not gpu_line):
+            engine = _from_either(name, wanted, variant, gpu_line, back_end)
+        else:
+            engine = _from_registry(name, wanted, variant, gpu_line)
     except NotInstalled as error:  # the run goes on as far as a report that says so
         return Installable(name, f"{wanted}{plus}{variant}", package.kind, partial(_raise, error), flags)
-    return replace(engine, flags=flags, back_end=gpu_builds.of_upstream(package, line) if on_gpu else "")
+    return replace(engine, flags=flags, back_end=back_end)
 
 
 def from_upstream(engine: Installable) -> Installable:
@@ -127,25 +127,20 @@ def from_upstream(engine: Installable) -> Installable:
     return engine
 
 
-def _from_either(name: str, wanted: str, variant: str, gpu_line: str) -> Installable:
-    """`gpu_line` holds the flags, if those ask for a GPU. conda-forge comes first, and upstream has the rest."""
-    package = _package(name, variant or None)
-    if package.name not in upstream.REPOSITORIES:
-        return _from_registry(name, wanted, variant, gpu_line)
-    back_end = gpu_builds.of_upstream(package, gpu_line) if gpu_line else variant
-    if gpu_line and not back_end:
-        return _from_registry(name, wanted, variant, gpu_line)
+def _from_either(name: str, wanted: str, variant: str, gpu_line: str, back_end: str) -> Installable:
+    """conda-forge comes first, and upstream has the rest."""
+    package = with_variant(PACKAGES[name], variant)
+    releases = Upstream(package.name, package.kind, back_end)
     if wanted == LATEST:
         try:
-            wanted = Upstream(package.name, package.kind, back_end).find(LATEST) or LATEST
+            wanted = releases.find(LATEST) or LATEST
         except NotInstalled as error:
             tell(f"Looking for the latest {package.name} on conda-forge alone, since {error.message}.")
         if wanted == LATEST:
             return _from_registry(name, wanted, variant, gpu_line)
     package.check(wanted)
-    is_cached = Upstream(package.name, package.kind, back_end).cached(wanted)
-    if is_cached and untagged(wanted) not in package.cached() and (engine := _upstreams(name, wanted, back_end)):
-        return engine
+    if (version := releases.cached(wanted)) and untagged(wanted) not in package.cached():
+        return _release(name, version, back_end, partial(releases.install, version), upstream.SOURCE)
     try:
         return _from_registry(name, wanted, variant, gpu_line)
     except (UnknownVersion, NotInstalled) as lack:
@@ -162,24 +157,25 @@ def _from_either(name: str, wanted: str, variant: str, gpu_line: str) -> Install
 
 
 def _from_registry(name: str, wanted: str, variant: str, gpu_line: str) -> Installable:
-    package = _package(name, variant or None)
+    """`gpu_line` holds the flags, if those ask for a GPU."""
+    package = PACKAGES[name]
     if gpu_line:
         variant, version = gpu_builds.chosen(package, wanted, gpu_line)
-        package = _package(name, variant or None)
     else:
-        version = package.version(wanted)
+        version = with_variant(package, variant).version(wanted)
     source = CONDA_FORGE if package.name in FROM_CONDA else ""
-    return _release(name, package.kind, version, variant, partial(package.install, version), source)
+    return _release(name, version, variant, partial(with_variant(package, variant).install, version), source)
 
 
 def _upstreams(name: str, wanted: str, variant: str) -> Installable | None:
     releases = Upstream(PACKAGES[name].name, PACKAGES[name].kind, variant)
     if not (version := releases.find(wanted)):
         return None
-    return _release(name, releases.kind, version, variant, partial(releases.install, version), upstream.SOURCE)
+    return _release(name, version, variant, partial(releases.install, version), upstream.SOURCE)
 
 
-def _release(name: str, kind: str, version: str, variant: str, fetch: Callable[[], Path], source: str) -> Installable:
+def _release(name: str, version: str, variant: str, fetch: Callable[[], Path], source: str) -> Installable:
+    kind = PACKAGES[name].kind
     return Installable(name, f"{version}+{variant}".rstrip("+"), kind, fetch, on_cpu=not variant, source=source)
 
 
@@ -193,7 +189,7 @@ def _package(name: str, variant: str | None) -> Package:
     if PACKAGES[name].name not in FROM_CONDA or not re.fullmatch(r"\w+", variant):
         hint = f"That is for {' and '.join(FROM_CONDA)}, as in llama.cpp@7880+cuda."
         raise UsageError(f"{name} has no variant {variant!r}", hint)
-    return from_conda(PACKAGES[name].name, PACKAGES[name].kind, f"{variant}*")
+    return with_variant(PACKAGES[name], variant)
 
 
 def each_commit(target: str) -> list[str]:
@@ -209,19 +205,21 @@ def each_commit(target: str) -> list[str]:
     return [shlex.join([start + each[:12], *flags]) for each in commits.commits_between(checkout, good, bad or "HEAD")]
 
 
-def _commit(word: str, settings: Settings) -> Installable:
+def _commit(word: str, settings: Settings, line: str) -> Installable:
+    """`line` holds its flags."""
     checkout, revision = _checkout_in(word)
-    if settings.build_target == LIBLLAMA.kind:
-        command = settings.build_command or commits.LIBRARY_COMMAND
-        commit = commits.commit_of(checkout, revision)
-        fetch = partial(commits.build, checkout.absolute(), commit, command, is_llama_cpp=False)
-        return Installable(LIBLLAMA.kind, revision, LIBLLAMA.kind, fetch, commit=commit)
-    if settings.build_target and not settings.build_command:
+    if not settings.build_target:
+        name, kind, command = LLAMA_CPP.name, LLAMA_CPP.kind, settings.build_command or commits.BUILD_COMMAND
+    elif settings.build_target == LIBLLAMA.kind:
+        name, kind, command = LIBLLAMA.kind, LIBLLAMA.kind, settings.build_command or commits.LIBRARY_COMMAND
+    elif settings.build_command:
+        name, kind, command = checkout.resolve().name, "", settings.build_command
+    else:
         raise UsageError("--build-target needs a --build-command")
     commit, is_llama_cpp = commits.commit_of(checkout, revision), not settings.build_target
-    command = settings.build_command or commits.BUILD_COMMAND
     fetch = partial(commits.build, checkout.absolute(), commit, command, is_llama_cpp=is_llama_cpp)
-    name, kind = (LLAMA_CPP.name, LLAMA_CPP.kind) if is_llama_cpp else (checkout.resolve().name, "")
+    if not settings.build_command and gpu_builds.needs_one(LLAMA_CPP, line):
+        fetch = partial(_raise, gpu_builds.of_a_commit())
     folder = commits.folder_of(commit, command, is_llama_cpp=is_llama_cpp)
     return Installable(name, revision, kind, fetch, commit=commit, folder=folder)
 

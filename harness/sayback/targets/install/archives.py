@@ -10,10 +10,11 @@ import sys
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
@@ -35,6 +36,7 @@ MOST_PACKED, MOST_UNPACKED, MOST_MEMBERS = 4 * 2**30, 16 * 2**30, 50_000
 _SUFFIXES = (".zip", ".tar.gz", ".tgz", ".tar.zst")
 _LIBRARY = re.compile(r"(?i)(?:lib)?(.+?)(?:[-_.]\d+|-[0-9a-f]{8,})*\.(?:dll|dylib|so(?:\.\d+)*)")
 _METADATA_OF_MACOS = re.compile(r"(?:^|/)(?:\._|__MACOSX/)")
+_HEADER = re.compile(r"[^/]+/(?:(?:ggml/)?include|tools/mtmd)/([\w-]+\.h)")  # in llama.cpp's source
 _SECONDS = 60
 
 
@@ -144,8 +146,9 @@ def _filled(folder: Path, what: str, files: Callable[[], Sequence[tuple[Archive,
         shutil.rmtree(staging, ignore_errors=True)
         try:
             for number, (archive, file) in enumerate(files()):
-                root = _unpack(archive, file, staging / str(number))
-                shutil.copytree(root, staging / "whole", copy_function=os.replace, dirs_exist_ok=True)
+                part = staging / str(number)
+                _unpack(archive, file, part)
+                shutil.copytree(_unwrapped(part), staging / "whole", copy_function=os.replace, dirs_exist_ok=True)
             (staging / "whole").rename(folder)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -154,8 +157,7 @@ def _filled(folder: Path, what: str, files: Callable[[], Sequence[tuple[Archive,
     return folder
 
 
-def _unpack(archive: Archive, file: Path, folder: Path) -> Path:
-    """The folder of what it holds, within any that only wraps it. Links become hard ones, so none can lead out."""
+def _unpack(archive: Archive, file: Path, folder: Path) -> None:
     folder.mkdir(parents=True)
     links, size = {}, 0
     try:
@@ -165,9 +167,7 @@ def _unpack(archive: Archive, file: Path, folder: Path) -> Path:
                     f"{archive} unpacks to more than {MOST_UNPACKED // 2**30} GB or {MOST_MEMBERS} files"
                 )
             if archive.headers_only:
-                if member.open and (
-                    name := re.fullmatch(r"[^/]+/(?:(?:ggml/)?include|tools/mtmd)/([\w-]+\.h)", member.name)
-                ):
+                if member.open and (name := _HEADER.fullmatch(member.name)):
                     _write(member, folder / "include" / name[1])
             elif member.link is not None:
                 links[folder / _inside(archive, member.name)] = folder / _inside(archive, member.link)
@@ -177,12 +177,21 @@ def _unpack(archive: Archive, file: Path, folder: Path) -> Path:
         raise NotInstalled(f"{archive} is cut short, damaged or no archive: {error}") from None
     except (RuntimeError, ValueError) as error:  # such as a password, or a name that no file can have
         raise NotInstalled(f"{archive} cannot be unpacked: {error}") from None
+    _link(links)
+
+
+def _link(links: Mapping[Path, Path]) -> None:
+    """They become hard ones, so none can lead out."""
     for path, target in links.items():
         for _ in range(8):
             target = links.get(target, target)
         if target.is_file() and not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             os.link(target, path)
+
+
+def _unwrapped(folder: Path) -> Path:
+    """The folder, or the one within it that only wraps the rest."""
     entries = list(folder.iterdir())
     only_wraps = len(entries) == 1 and entries[0].is_dir() and entries[0].name not in ("bin", "lib", "include")
     return entries[0] if only_wraps else folder
@@ -219,10 +228,7 @@ def _members(archive: Archive, file: Path) -> Iterator[_Member]:
 
 def _zipped(zipped: zipfile.ZipFile, entry: zipfile.ZipInfo) -> _Member:
     """A zip that was made by a CI's upload, or on Windows, does not say which files are programs."""
-
-    def opened() -> IO[bytes]:
-        return zipped.open(entry)
-
+    opened = partial(zipped.open, entry)
     if stat.S_ISLNK(entry.external_attr >> 16):
         with opened() as data:
             return _Member(entry.filename, link=_beside(entry.filename, os.fsdecode(data.read(4096))))
@@ -232,9 +238,8 @@ def _zipped(zipped: zipfile.ZipFile, entry: zipfile.ZipInfo) -> _Member:
 def _tarred(tar: tarfile.TarFile, entry: tarfile.TarInfo) -> _Member:
     if entry.issym() or entry.islnk():
         return _Member(entry.name, link=_beside(entry.name, entry.linkname) if entry.issym() else entry.linkname)
-    return _Member(
-        entry.name, entry.size, bool(entry.mode & 0o111), (lambda: tar.extractfile(entry)) if entry.isfile() else None
-    )
+    opened = partial(tar.extractfile, entry) if entry.isfile() else None
+    return _Member(entry.name, entry.size, bool(entry.mode & 0o111), opened)
 
 
 def _beside(name: str, target: str) -> str:

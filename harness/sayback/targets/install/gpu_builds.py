@@ -7,7 +7,7 @@ import sys
 from sayback.errors import NotInstalled
 from sayback.targets import devices
 from sayback.targets.environment import chosen_devices
-from sayback.targets.install.packages import BINDING, LLAMA_CPP, NODE, OLLAMA, XLLAMACPP, Package, from_conda
+from sayback.targets.install.packages import BINDING, LLAMA_CPP, NODE, OLLAMA, XLLAMACPP, Package, with_variant
 
 _CUDA = "cuda"
 _FIRST_WITH_VULKAN = 8224  # of conda-forge's `cpu` builds of llama.cpp
@@ -62,7 +62,7 @@ def of_a_commit() -> NotInstalled:
 
 def _with_cuda(package: Package, wanted: str) -> str:
     """It never falls back on Vulkan, since the two sides of a gate could then run on different back ends."""
-    with_cuda = from_conda(package.name, package.kind, f"{_CUDA}*")
+    with_cuda = with_variant(package, _CUDA)
     if version := with_cuda.find(wanted):
         return version
     version = package.version(wanted)

@@ -70,7 +70,7 @@ class Package:
         if not releases:
             return "There is no other version of it either."
         spelling = str if "." in wanted else self.short
-        place = bisect_left(releases, _numbers(wanted), key=lambda version: _numbers(spelling(version)))
+        place = bisect_left(releases, numbers_in(wanted), key=lambda version: numbers_in(spelling(version)))
         nearest = ", ".join(releases[max(place - _NEAREST, 0) : place + _NEAREST])
         return f"The nearest versions are {nearest}, and the latest is {releases[-1]}."
 
@@ -105,7 +105,7 @@ def _releases(versions: Sequence[str]) -> list[str]:
     return [ordered[version] for version in sorted(ordered) if not version.is_prerelease]
 
 
-def _numbers(version: str) -> list[int]:
+def numbers_in(version: str) -> list[int]:
     return [int(digits) for digits in re.findall(r"\d{1,18}", version)]
 
 
@@ -118,6 +118,11 @@ def _build_number(version: str) -> str:
 def from_conda(name: str, kind: str, build: str = conda.CPU) -> Package:
     install = partial(conda.environment, name, build=build)
     return Package(name, kind, partial(conda.cached, name, build), partial(conda.offered, name, build), install)
+
+
+def with_variant(package: Package, variant: str) -> Package:
+    """Those of conda-forge's builds whose names start with the variant, such as `cuda`."""
+    return from_conda(package.name, package.kind, f"{variant}*") if variant else package
 
 
 LLAMA_CPP = from_conda("llama.cpp", "llama-server")

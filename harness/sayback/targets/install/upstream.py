@@ -18,7 +18,7 @@ from sayback.files import write_atomically
 from sayback.redaction import keep_secret
 from sayback.targets.install import archives
 from sayback.targets.install.archives import Archive
-from sayback.targets.install.packages import LATEST, LIBLLAMA, LLAMA_CPP, untagged
+from sayback.targets.install.packages import LATEST, LIBLLAMA, LLAMA_CPP, numbers_in, untagged
 
 SOURCE = "upstream's releases"
 REPOSITORIES = {"llama.cpp": "ggml-org/llama.cpp", "ollama": "ollama/ollama"}
@@ -108,21 +108,19 @@ class Upstream:
         return None if response.status_code == 404 else _decoded(response, Release)
 
     def _newest(self) -> Iterator[Release]:
-        """llama.cpp's builds are prereleases, and the newest may still lack its assets."""
-        url: str | None = f"{_api()}/repos/{REPOSITORIES[self.name]}/releases?per_page=20"
+        """The newest may still lack its assets."""
+        url = f"{_api()}/repos/{REPOSITORIES[self.name]}/releases?per_page=20"
         for _ in range(_MOST_PAGES):
-            if not url:
-                return
             response = _get(url)
-            releases = [each for each in _decoded(response, list[Release]) if not each.draft]
-            if self.name == LLAMA_CPP.name:
-                releases = [each for each in releases if re.fullmatch(r"b\d+", each.tag_name)]
-            else:
-                releases = [
-                    each for each in releases if re.fullmatch(r"v[\d.]+", each.tag_name) and not each.prerelease
-                ]
-            yield from sorted(releases, key=lambda each: _numbers(each.tag_name), reverse=True)
-            url = response.links.get("next", {}).get("url")
+            releases = filter(self._is_published, _decoded(response, list[Release]))
+            yield from sorted(releases, key=lambda each: numbers_in(each.tag_name), reverse=True)
+            if not (url := response.links.get("next", {}).get("url", "")):
+                return
+
+    def _is_published(self, release: Release) -> bool:
+        if self.name == LLAMA_CPP.name:  # its builds are all prereleases
+            return bool(re.fullmatch(r"b\d+", release.tag_name)) and not release.draft
+        return bool(re.fullmatch(r"v[\d.]+", release.tag_name)) and not (release.draft or release.prerelease)
 
     def _archives(self, release: Release) -> list[Archive]:
         if not (assets := self._fitting(release)):
@@ -151,7 +149,7 @@ def _of_llama_cpp(assets: Sequence[Asset], system: str, processor: str, back_end
     toolkits = [each for each in builds if not major or each.partition(".")[0] == major]
     if not toolkits:
         return []
-    toolkit = min(toolkits, key=lambda each: (_numbers(each) < [12], _numbers(each)))
+    toolkit = min(toolkits, key=lambda each: (numbers_in(each) < [12], numbers_in(each)))
     runtime = rf"cudart-llama(?:-b\d+)?-bin-{system}-(?:cuda-|cu){re.escape(toolkit)}-{processor}{_SUFFIX}"
     if back_end != "cuda":
         return [builds[toolkit]]
@@ -172,10 +170,6 @@ def _named(assets: Sequence[Asset], pattern: str) -> list[Asset]:
     return [asset for asset in assets if re.fullmatch(pattern, asset.name)][:1]
 
 
-def _numbers(text: str) -> list[int]:
-    return [int(digits) for digits in re.findall(r"\d{1,18}", text)]
-
-
 def _api() -> str:
     return (os.environ.get("SAYBACK_GITHUB_API") or _GITHUB).rstrip("/")
 
@@ -194,7 +188,9 @@ def _get(url: str) -> httpx.Response:
     status, limits = response.status_code, response.headers
     if status in (403, 429) and (limits.get("x-ratelimit-remaining") == "0" or "retry-after" in limits):
         reset, wait = limits.get("x-ratelimit-reset", ""), limits.get("retry-after", "")
-        seconds = int(wait) if wait.isdecimal() else int(reset) - time.time() if reset.isdecimal() else 0
+        seconds = int(reset) - time.time() if reset.isdecimal() else 0
+        if wait.isdecimal():
+            seconds = int(wait)
         hint = "" if "Authorization" in headers else "GITHUB_TOKEN raises it."
         raise NotInstalled(f"GitHub's limit on requests is spent, for {max(seconds // 60, 0) + 1:.0f} min more", hint)
     if status not in (200, 404):
