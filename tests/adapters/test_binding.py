@@ -17,7 +17,7 @@ from sayback import Route, Settings
 from sayback.engine.session import Session
 from sayback.models.ref import ECHO
 from sayback.probes.decode import Batch, Decode
-from sayback.targets.resolve import open_target
+from sayback.targets.resolve import resolve
 
 pytestmark = [pytest.mark.engine, pytest.mark.heavy]
 
@@ -104,7 +104,7 @@ def test_repro_of_a_sequence_runs_in_one_process(findings, folder):
 
 
 def test_repro_of_a_decode_runs(folder):
-    with closing(open_target(Settings())) as target:
+    with closing(resolve(Settings()).open()) as target:
         decode = Decode(Session(target, Settings()), ECHO, Route.DECODE)
         prompt, reply = decode.playing("a")
         decode(Batch(prompt, embd=True))

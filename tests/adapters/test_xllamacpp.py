@@ -12,7 +12,7 @@ import engines
 from judging import cases_under, judging
 from sayback import Settings, build, load_spec
 from sayback.paths import ADAPTERS
-from sayback.targets.resolve import open_target
+from sayback.targets.resolve import resolve
 
 pytestmark = pytest.mark.engine
 ADAPTER = ADAPTERS / "xllamacpp_server.py"
@@ -39,7 +39,7 @@ def test_it_has_the_faults_and_the_fixes_of_its_build():
 def test_server_has_llama_servers_defaults_and_routes_and_takes_its_flags(tmp_path):
     (tmp_path / "mine.jinja").write_text("{% for m in messages %}<{{ m.content }}>{% endfor %}")
     flags = f"--chat-template-file {tmp_path / 'mine.jinja'} --slot-save-path {tmp_path} --api-key the-only-key"
-    with closing(open_target(Settings(engines.xllamacpp(), engine_args=flags))) as target:
+    with closing(resolve(Settings(engines.xllamacpp(), engine_args=flags)).open()) as target:
         engine = target.load(build(load_spec("echo"), tmp_path / "echo.gguf"))
         base, chat = engine.client.address.base.removesuffix("/v1"), {"messages": [{"role": "user", "content": "a"}]}
         with httpx.Client(base_url=base, headers={"Authorization": "Bearer the-only-key"}, trust_env=False) as client:

@@ -10,7 +10,7 @@ from sayback.engine.session import Session
 from sayback.models.ref import ECHO
 from sayback.protocols.client import Offer
 from sayback.protocols.http_client import HttpClient
-from sayback.targets.resolve import open_target
+from sayback.targets.resolve import resolve
 
 
 def check(name="mine", **details):
@@ -25,7 +25,7 @@ def check(name="mine", **details):
 def outcome(needs):
     with serving() as url:
         settings = Settings(target=url)
-        judge = Judge(Session(open_target(settings), settings), {})
+        judge = Judge(Session(resolve(settings).open(), settings), {})
         return judge.judge(Case(check(needs=needs), Place(ECHO, Route.CHAT)))[0].outcome
 
 

@@ -101,11 +101,11 @@ def test_a_conftest_can_supply_the_target(tmp_path, url):
     (tmp_path / "conftest.py").write_text(f"""
 import pytest
 from sayback import Settings
-from sayback.targets.resolve import open_target
+from sayback.targets.resolve import resolve
 
 @pytest.fixture(scope="session")
 def sayback_target():
-    return open_target(Settings(target={url!r}))
+    return resolve(Settings(target={url!r})).open()
 """)
     assert plain_pytest(tmp_path, "mine").outcomes["own/word/first/chat"] == "pass"
 

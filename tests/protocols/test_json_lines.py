@@ -15,6 +15,7 @@ from sayback.engine.session import Session
 from sayback.errors import CrashedAtStart, NotRun, WouldNotStart
 from sayback.exchange import repro_of
 from sayback.models.ref import ECHO
+from sayback.targets.environment import OWN_COMMAND, Environment
 from sayback.targets.exec import AdapterTarget
 
 pytestmark = pytest.mark.slow
@@ -24,7 +25,7 @@ DONE = "say(done=True)"
 
 
 def target(*load, timeout=30):
-    return closing(AdapterTarget(shlex.split(command("scripted", *load)), timeout))
+    return closing(AdapterTarget(shlex.split(command("scripted", *load)), Environment({}, OWN_COMMAND), timeout))
 
 
 def request(code, route=Route.COMPLETION_STREAM):

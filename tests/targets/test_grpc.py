@@ -12,7 +12,7 @@ from sayback import Model, NoVerdict, Route, Settings
 from sayback.drift.judging import Embedder
 from sayback.protocols.localai import client
 from sayback.protocols.localai.messages import EMBEDDING, LOAD_MODEL, PREDICT
-from sayback.targets.resolve import open_target
+from sayback.targets.resolve import resolve
 
 
 def answer(message=None):
@@ -29,7 +29,7 @@ def never(request, context):
 def test_any_model_judges_the_model_that_the_backend_holds():
     with (
         serving(Health=answer(), Predict=answer(PREDICT.response(message=b"a"))) as (place, _),
-        closing(open_target(Settings(f"grpc://{place}", any_model=True))) as target,
+        closing(resolve(Settings(f"grpc://{place}", any_model=True)).open()) as target,
     ):
         assert Route.CHAT in target.load(Model("own", Path())).client.offer.routes
 
@@ -52,7 +52,7 @@ def test_backend_that_queues_requests_is_given_a_model_only_if_it_is_idle(metric
     answers = {"GetMetrics": lambda *_: [metrics], "LoadModel": answer(LOAD_MODEL.response(success=True))}
     with (
         serving(Health=answer(), Predict=never, **answers) as (place, calls),
-        closing(open_target(Settings(f"grpc://{place}", timeout=0.5))) as target,
+        closing(resolve(Settings(f"grpc://{place}", timeout=0.5)).open()) as target,
         nullcontext() if loads else pytest.raises(NoVerdict, match="serves no request"),
     ):
         target.load(Model("echo", Path("echo.gguf")))

@@ -15,7 +15,7 @@ from sayback import Settings, UsageError, run
 from sayback.config import find_config
 from sayback.paths import SUITES
 from sayback.targets.named import named_targets
-from sayback.targets.resolve import open_target, resolve
+from sayback.targets.resolve import resolve
 
 FEW = "end_token_first or (vector_comes_back and not encoder-)"
 COMMAND = 'command = "serve {model} {port}"'
@@ -136,7 +136,7 @@ def test_files_that_are_not_about_this_target_are_no_obstacle(folder):
     (folder / "pyproject.toml").write_text("[project\n")
     assert named_targets(find_config("")) == {}
     (folder / "sayback.toml").write_text("[targets\n")
-    open_target(Settings(target="http://127.0.0.1:1")).close()
+    resolve(Settings(target="http://127.0.0.1:1")).open().close()
 
 
 @pytest.mark.parametrize(
@@ -174,14 +174,14 @@ def test_files_that_are_not_about_this_target_are_no_obstacle(folder):
 def test_a_mistake_is_named_with_its_file(folder, text, message):
     (folder / "sayback.toml").write_text(text)
     with pytest.raises(UsageError) as raised:
-        open_target(Settings(target="mine"))
+        resolve(Settings(target="mine")).open()
     assert message in str(raised.value)
     assert "sayback.toml" in str(raised.value)
 
 
 def test_a_missing_file_is_an_error_for_any_target():
     with pytest.raises(UsageError, match=r"absent\.toml: cannot be read"):
-        open_target(Settings(target="http://127.0.0.1:1", config="absent.toml"))
+        resolve(Settings(target="http://127.0.0.1:1", config="absent.toml")).open()
 
 
 @pytest.mark.slow
@@ -280,7 +280,7 @@ def test_a_python_target_that_cannot_be_had(folder, monkeypatch, line, message):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.delitem(sys.modules, "faulty_target", raising=False)
     with pytest.raises(UsageError) as raised:
-        open_target(Settings(target=f"python:{line}"))
+        resolve(Settings(target=f"python:{line}")).open()
     assert message in str(raised.value)
 
 

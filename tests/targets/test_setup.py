@@ -19,7 +19,7 @@ from sayback.results.setup import Device, Setup, differences
 from sayback.targets import devices, llama_cpp_python_server
 from sayback.targets.devices import device_in
 from sayback.targets.environment import Environment, Inheritance, variables_among
-from sayback.targets.resolve import open_target, resolve
+from sayback.targets.resolve import resolve
 
 SHELL = {
     "LLAMA_ARG_N_PREDICT": "1",
@@ -50,7 +50,7 @@ def shell(tmp_path, monkeypatch):
 
 @contextmanager
 def loaded(target, model):
-    with closing(open_target(Settings(target, timeout=300.0))) as opened:
+    with closing(resolve(Settings(target, timeout=300.0)).open()) as opened:
         yield opened.load(model)
 
 
@@ -162,7 +162,7 @@ def test_secret_variable_is_masked_in_the_targets_name():
 
 def test_in_process_binding_refuses_a_variable():
     with pytest.raises(UsageError, match="GGML_X"):
-        open_target(Settings("binding", engine_args="GGML_X=1", in_process=True))
+        resolve(Settings("binding", engine_args="GGML_X=1", in_process=True)).open()
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from sayback.results.ids import matches
 from sayback.results.plan import Line, Plan, plan_of
 from sayback.selection import Selection
 from sayback.settings import Settings
-from sayback.targets.libllama import KIND as LIBLLAMA
+from sayback.targets.install.packages import LIBLLAMA
 
 ANY_MODEL = "any-model"  # the suite
 
@@ -22,7 +22,9 @@ class Planner:
         self._selection, self._settings = selection, settings
         self._ids = None if selection.ids is None else set(selection.ids)
         self._models = user_models(selection.for_models)
-        self._is_a_library = settings.target.startswith(LIBLLAMA) or settings.build_target.startswith(LIBLLAMA)
+        self._is_a_library = settings.target.startswith(LIBLLAMA.kind) or settings.build_target.startswith(
+            LIBLLAMA.kind
+        )
 
     def takes(self, case: Case) -> bool:
         """pytest's -k may still leave the case out."""

@@ -36,7 +36,7 @@ def binding(line: str, settings: Settings) -> Target:
     environment = Environment(variables, BINDING)
     argv = [python, "-X", "faulthandler", llama_cpp_python.__file__, json.dumps(overrides)]
     repro = partial(_repro, environment.launch_line([python]), overrides)
-    return AdapterTarget(argv, settings.timeout, repro, environment=environment, flags=flags, device=device)
+    return AdapterTarget(argv, environment, settings.timeout, repro, flags=flags, device=device)
 
 
 class _InProcess:

@@ -8,9 +8,10 @@ from sayback.errors import NotRun
 from sayback.models.hf_folder import has_folder, write_folder
 from sayback.models.real import is_real
 from sayback.models.ref import Model
+from sayback.models.spec import Spec
 from sayback.settings import Settings
 from sayback.targets import launch
-from sayback.targets.base import Engine, Target
+from sayback.targets.base import Engine
 from sayback.targets.devices import DeviceLog, config_files
 from sayback.targets.environment import OWN_COMMAND, Environment, variables_before
 from sayback.targets.named import PLACEHOLDER, Command
@@ -25,6 +26,8 @@ class CommandedServer:
 
     def load(self, model: Model) -> Engine:
         command, settings = self._command, self._settings
+        if not command.reads_gguf and model.spec:  # a user's own model has no spec, and is given as it is
+            model = _as_folder(model, model.spec)
         line = command.embedding if model.embeds else command.generating
         if not line:
             raise NotRun(f"the target {settings.target!r} has no embedding_command")
@@ -53,7 +56,10 @@ class CommandedServer:
         argv = _filled([program, *flags], model, model.path.name, launch.SHOWN_PORT)
         shown = environment(model.path.name, launch.SHOWN_PORT).launch_line(argv)
         setup = replace(Environment(stated, OWN_COMMAND).setup(flags), files=config_files(self._process))
-        return Engine(client, self._process, launch=shown, setup=setup, read_device=DeviceLog(self._process))
+        device = DeviceLog(self._process)
+        return Engine(
+            client, self._process, launch=shown, setup=setup, read_device=device, reads_gguf=command.reads_gguf
+        )
 
     def close(self) -> None:
         if self._process:
@@ -65,20 +71,8 @@ def _filled(texts: Iterable[str], model: Model, path: str, port: int) -> list[st
     return [PLACEHOLDER.sub(lambda match: str(values.get(match[1], match[0])), text) for text in texts]
 
 
-class OnFolders:
-    """A server that a command starts on a Hugging Face folder, and not on a GGUF file."""
-
-    def __init__(self, server: Target) -> None:
-        self._server = server
-
-    def load(self, model: Model) -> Engine:
-        """A user's own model has no spec, and is given to the command as it is."""
-        if model.spec:
-            if not has_folder(model.spec):
-                raise NotRun(f"{model.name} has no Hugging Face form")
-            write_folder(model.spec, folder := model.path.with_suffix(""))
-            model = replace(model, path=folder)
-        return replace(self._server.load(model), reads_gguf=False)
-
-    def close(self) -> None:
-        self._server.close()
+def _as_folder(model: Model, spec: Spec) -> Model:
+    if not has_folder(spec):
+        raise NotRun(f"{model.name} has no Hugging Face form")
+    write_folder(spec, folder := model.path.with_suffix(""))
+    return replace(model, path=folder)

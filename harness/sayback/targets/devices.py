@@ -96,16 +96,13 @@ class DeviceLog:
     def __call__(self) -> Device | None:
         if not self._device:
             for line in self._process.lines_from(self._read):
-                if _TELLING.search(text := line.decode(errors="replace")):
-                    self._take(text)
+                text = line.decode(errors="replace")
+                # Ollama names its devices once, before any model.
+                if _TELLING.search(text) and (self._read >= self._start or "inference compute" in text):
+                    self._lines.append(text)
                 self._read += len(line)
             self._device = device_in("".join(self._lines))
         return self._device or self._silent
-
-    def _take(self, line: str) -> None:
-        """Ollama names its devices once, before any model."""
-        if self._read >= self._start or "inference compute" in line:
-            self._lines.append(line)
 
 
 def device_in(log: str) -> Device | None:

@@ -44,7 +44,7 @@ def node_llama_cpp(line: str, settings: Settings) -> Target:
     if flags := others[1:] or [word for word in others if word.startswith("-")]:
         raise UsageError(f"node-llama-cpp takes a folder and NAME=value variables, not {public_name(flags[0])!r}")
     argv = [node, "{adapters}/node_llama_cpp.mjs", *others]
-    return AdapterTarget(argv, settings.timeout, environment=Environment(variables, _NODE_INHERITANCE), device=Device())
+    return AdapterTarget(argv, Environment(variables, _NODE_INHERITANCE), settings.timeout, device=Device())
 
 
 def adapter(line: str, settings: Settings) -> Target:
@@ -52,30 +52,28 @@ def adapter(line: str, settings: Settings) -> Target:
     if not words:
         raise UsageError("exec: needs a command", "For example: 'exec:node adapter.mjs'")
     program, flags = launch.command(shlex.join(words), settings)
-    return AdapterTarget(
-        [program, *flags], settings.timeout, environment=Environment(variables, OWN_COMMAND), flags=flags
-    )
+    return AdapterTarget([program, *flags], Environment(variables, OWN_COMMAND), settings.timeout, flags=flags)
 
 
 class AdapterTarget:
     def __init__(
         self,
         argv: Sequence[str],
+        environment: Environment,
         timeout: float,
         repro: Repro | None = None,
         *,
-        environment: Environment | None = None,
         flags: Sequence[str] = (),
         device: Device | None = None,
+        version: str = "",
     ) -> None:
         """In an argument, `{adapters}` stands for the folder of the adapters that come with sayback.
 
-        `flags` are for the report, and so is `device`, of an adapter that was told where to run.
+        The rest is for the report: `device` if the adapter was told where to run, `version` if it tells none.
         """
         self._argv = [word.replace("{adapters}", str(ADAPTERS)) for word in argv]
-        self._timeout, self._repro = timeout, repro or self._piped
-        self._environment = environment or Environment({}, OWN_COMMAND)
-        self._flags, self._device = flags, device
+        self._environment, self._timeout, self._repro = environment, timeout, repro or self._piped
+        self._flags, self._device, self._version = flags, device, version
         self._pipe: _Pipe | None = None
 
     def load(self, model: Model) -> Engine:
@@ -101,7 +99,7 @@ class AdapterTarget:
         return Engine(
             client,
             process,
-            client.version,
+            client.version or self._version,
             given=not client.own_model,
             setup=setup,
             read_device=DeviceLog(process, start, self._device),

@@ -1,7 +1,6 @@
 """The kinds of target, by the word before the colon."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 
@@ -39,32 +38,22 @@ def _http(url: str, settings: Settings) -> Target:
     return RunningServer(url, settings)
 
 
-def _running_backend(url: str, settings: Settings) -> Target:
-    with _grpc_extra():
-        from sayback.targets.localai_backend import RunningBackend
-    return RunningBackend(url, settings)
-
-
-def _launched_backend(line: str, settings: Settings) -> Target:
-    with _grpc_extra():
-        from sayback.targets.localai_backend import LaunchedBackend
-    return LaunchedBackend(line, settings)
-
-
-@contextmanager
-def _grpc_extra() -> Iterator[None]:
-    """LocalAI's modules load only when they are used, because they need the extra `grpc`."""
+def _localai(line: str, settings: Settings) -> Target:
+    """Its modules load only when they are used, because they need the extra `grpc`."""
     try:
-        yield
+        from sayback.targets.localai_backend import LaunchedBackend, RunningBackend
     except ImportError as error:
         hint = "Install them with: pip install grpcio protobuf (sayback's extra `grpc`)."
         raise UsageError(f"a gRPC target needs the packages grpcio and protobuf ({error})", hint) from None
+    if settings.target.lower().partition(":")[0] == "grpc":
+        return RunningBackend(line, settings)
+    return LaunchedBackend(line, settings)
 
 
 SCHEMES = {
     "http": TargetKind(_http, Starter.NOBODY),
     "https": TargetKind(_http, Starter.NOBODY),
-    "grpc": TargetKind(_running_backend, Starter.NOBODY),
+    "grpc": TargetKind(_localai, Starter.NOBODY),
 }
 KINDS = {
     "binding": TargetKind(binding, Starter.SAYBACK),
@@ -74,7 +63,7 @@ KINDS = {
     "ollama": TargetKind(Ollama, Starter.SAYBACK),
     "llama-cpp-python-server": TargetKind(LlamaCppPythonServer, Starter.SAYBACK),
     "node-llama-cpp": TargetKind(node_llama_cpp, Starter.SAYBACK),
-    "localai-backend": TargetKind(_launched_backend, Starter.SAYBACK),
+    "localai-backend": TargetKind(_localai, Starter.SAYBACK),
     "exec": TargetKind(adapter, Starter.COMMAND),
     "python": TargetKind(imported, Starter.CODE),
 }

@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,19 +10,17 @@ from pathlib import Path
 from sayback.c_interface.declarations import Declarations
 from sayback.errors import UsageError, WouldNotStart
 from sayback.files import read_json
-from sayback.models.ref import Model
 from sayback.paths import ADAPTERS, cache_folder
 from sayback.results.setup import Device
 from sayback.settings import Settings
 from sayback.targets import launch
-from sayback.targets.base import Engine, Target
+from sayback.targets.base import Target
 from sayback.targets.environment import Environment, Inheritance, variables_among
 from sayback.targets.exec import AdapterTarget
 from sayback.targets.install import conda
 from sayback.targets.install.cache import call
 from sayback.tomlfile import convert
 
-KIND = "libllama"
 _FIELD = re.compile(r"\w+=(-?\d+(\.\d+)?|true|false)")
 _MOST_BYTES = 2**22
 
@@ -50,22 +47,9 @@ def libllama(line: str, settings: Settings) -> Target:
     environment = Environment(variables, Inheritance(), own)
     device = None if any(re.fullmatch(r"n_gpu_layers=-?[1-9]\d*", flag) for flag in flags) else Device()
     argv = [sys.executable, "-m", "sayback.adapters.libllama", str(prefix), *flags]
-    adapter = AdapterTarget(argv, settings.timeout, environment=environment, flags=flags, device=device)
     package = conda.record_of(str(prefix / "bin" / "llama-server"), "llama.cpp")
-    return _Versioned(adapter, package.version if package else "")
-
-
-class _Versioned:
-    """The library does not tell its own version."""
-
-    def __init__(self, adapter: Target, version: str) -> None:
-        self._adapter, self._version = adapter, version
-
-    def load(self, model: Model) -> Engine:
-        return replace(self._adapter.load(model), version=self._version)
-
-    def close(self) -> None:
-        self._adapter.close()
+    version = package.version if package else ""  # the library does not tell its own
+    return AdapterTarget(argv, environment, settings.timeout, flags=flags, device=device, version=version)
 
 
 @cache

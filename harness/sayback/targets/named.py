@@ -79,7 +79,7 @@ class Command:
     env: Mapping[str, str] = field(repr=False)
     ready: str  # a path that answers GET with 200 once the server is ready
     path: str  # what comes before /chat/completions
-    format: str = "gguf"  # with "hf", {model} is a Hugging Face folder
+    reads_gguf: bool  # or else {model} is a Hugging Face folder
 
     def built_in(self, folder: Path) -> "Command":
         def filled(words: Iterable[str]) -> tuple[str, ...]:
@@ -141,7 +141,7 @@ class NamedTarget:
         if table.embedding_command is not None:
             embedding = self._line("embedding_command", table.embedding_command, env)
         base = table.path.rstrip("/")
-        return Command(generating, embedding, env, table.ready or f"{base}/models", base, table.format)
+        return Command(generating, embedding, env, table.ready or f"{base}/models", base, table.format == "gguf")
 
     @cached_property
     def _table(self) -> _TargetTable:

@@ -1,6 +1,7 @@
 """Ollama: one server with a home of its own, in which each model is created when it is first needed."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -141,28 +142,9 @@ class Ollama:
             raise Unsupported(f"sayback cannot start this target with {lacking[0]}")
         if why := why_not_alike(model):
             raise Declined(why)
-        asked = {name: value for each in model.launches for name, value in _LAUNCHES[each].items()}
-        if not self._server or self._server[0].ending() or asked != self._asked:
-            self.close()
-            self._asked = asked
-            self._server = launch.launch(
-                lambda port: self._run(port, "serve"),
-                lambda port: launch.answers(port, "/api/version"),
-                self._settings.timeout,
-            )
-        process, port = self._server
+        process, port = self._serving(model.launches)
         self._version = self._version or launch.printed_version(self._run(port, "--version"))
-        if isinstance(model.spec, DerivedSpec):  # they are many, and one's file can change
-            if self._derived:
-                launch.printed(self._run(port, "rm", self._derived))
-            self._derived = model_name(model)
-            self._create(model, port)
-        elif self._created.get(model_name(model)) != model.path:
-            self._create(model, port)
-            if folder := model.companions.get(Launch.ROUTER):
-                for path in sorted(folder.iterdir()):
-                    self._create(replace(model, name=path.stem, path=path), port)
-                self._created[model_name(model)] = model.path
+        self._provide(model, port)
         address = launch.local_address(port, self._settings)
         client = HttpClient(address, model_name(model), self._settings.timeout, native=lambda: DIALECT)
         line, start = self._launch_line(model), process.log_size()
@@ -180,6 +162,32 @@ class Ollama:
     def close(self) -> None:
         if self._server:
             self._server[0].stop()
+
+    def _serving(self, launches: Sequence[Launch]) -> tuple[Process, int]:
+        """The server, started afresh if it has ended or these need other variables."""
+        asked = {name: value for each in launches for name, value in _LAUNCHES[each].items()}
+        if not self._server or self._server[0].ending() or asked != self._asked:
+            self.close()
+            self._asked = asked
+            self._server = launch.launch(
+                lambda port: self._run(port, "serve"),
+                lambda port: launch.answers(port, "/api/version"),
+                self._settings.timeout,
+            )
+        return self._server
+
+    def _provide(self, model: Model, port: int) -> None:
+        if isinstance(model.spec, DerivedSpec):  # they are many, and one's file can change
+            if self._derived:
+                launch.printed(self._run(port, "rm", self._derived))
+            self._derived = model_name(model)
+            self._create(model, port)
+        elif self._created.get(model_name(model)) != model.path:
+            self._create(model, port)
+            if folder := model.companions.get(Launch.ROUTER):
+                for path in sorted(folder.iterdir()):
+                    self._create(replace(model, name=path.stem, path=path), port)
+                self._created[model_name(model)] = model.path
 
     def _run(self, port: int, *arguments: str) -> Process:
         self._home = self._home or reaper.scratch()

@@ -90,7 +90,7 @@ class Process:
             while (line := log.readline(_LOG_BYTES)).endswith(b"\n") or len(line) == _LOG_BYTES:
                 yield line
 
-    def unknowns(self, place: int = 0) -> str:
+    def unknowns(self, place: int) -> str:
         """Where it first says, from this byte on, what it does not know or take of a model."""
         for line in self.lines_from(place):
             text = line.decode(errors="replace")

@@ -23,7 +23,7 @@ from sayback.settings import Settings, options
 from sayback.targets import launch, reaper
 from sayback.targets.base import Target
 from sayback.targets.by_name import Installable, archive_in, installable, is_by_name
-from sayback.targets.command import CommandedServer, OnFolders
+from sayback.targets.command import CommandedServer
 from sayback.targets.devices import asks_for_gpu, may_use_gpu
 from sayback.targets.environment import chosen_devices, public_line
 from sayback.targets.install.packages import PACKAGES
@@ -101,51 +101,56 @@ class Resolved:
     def open(self) -> Target:
         """An engine that is named by its version is installed. Nothing is started or contacted yet."""
         settings = self.settings
-        word, _, rest = settings.target.partition(":")
-        if not 0 < settings.timeout <= 86_400:
-            raise UsageError(
-                f"--timeout must be a number of seconds above 0 and at most a day, not {settings.timeout:g}"
-            )
-        if settings.in_process and (self.command or word != "binding"):
-            raise UsageError("--in-process is for the target `binding` alone")
-        self._check_bindings()
+        self._check_options()
         if self.starter is Starter.NOBODY:
-            if settings.engine_args and settings.engine_args != self.config.options.get("engine_args"):
-                raise UsageError("extra engine flags have no effect on a server that is already running")
             return self._kind().open(settings.target, settings)
+        line = settings.target.partition(":")[2]
         if self.starter is Starter.CODE:
-            return self._kind().open(rest, settings)
+            return self._kind().open(line, settings)
         _check_started(settings)
         if self.installable:
             place = self.installable.place()
             if self.installable.kind:
-                rest = shlex.join([str(place), *self.installable.flags])
+                line = shlex.join([str(place), *self.installable.flags])
+        return self._by_model(line)
+
+    def _check_options(self) -> None:
+        """What the file of settings gives is for whichever target can use it, and so is not refused."""
+        settings, of_the_file = self.settings, self.config.options
+        if not 0 < settings.timeout <= 86_400:
+            raise UsageError(
+                f"--timeout must be a number of seconds above 0 and at most a day, not {settings.timeout:g}"
+            )
+        if settings.in_process and (self.command or settings.target.partition(":")[0] != "binding"):
+            raise UsageError("--in-process is for the target `binding` alone")
+        has_bindings = settings.bindings not in ((), of_the_file.get("bindings"))
+        if has_bindings and (self.command or self._kind() not in (KINDS["libllama"], KINDS["exec"], KINDS["python"])):
+            raise UsageError("--binding is judged only against a library", "Name one, as in libllama@9222.")
+        if self.starter is Starter.NOBODY and settings.engine_args not in ("", of_the_file.get("engine_args")):
+            raise UsageError("extra engine flags have no effect on a server that is already running")
+
+    def _by_model(self, line: str) -> Target:
+        """If some flags belong to one model, the engine is opened once for each set of them."""
+        settings = self.settings
         with_keys = settings.any_model or bool(settings.for_models)
         in_line = SplitFlags()  # a command of the user's own is run as it is written
         if self.starter is Starter.SAYBACK:
-            in_line = split_flags(launch.path_and_words(rest), with_keys=with_keys)
+            in_line = split_flags(launch.path_and_words(line), with_keys=with_keys)
         extra = split_flags(launch.words(settings.engine_args), with_keys=with_keys)
         if not (in_line.of_a_model or extra.of_a_model or self.args_of_models):
-            return self._started(rest, settings)
-        line = shlex.join(in_line.shared) if in_line.of_a_model else rest
+            return self._started(line, settings)
+        if in_line.of_a_model:
+            line = shlex.join(in_line.shared)
 
         def open_with(flags: Flags) -> Target:
             return self._started(line, replace(settings, engine_args=shlex.join([*extra.shared, *flags])))
 
         return ByModel(open_with, in_line.of_a_model + extra.of_a_model, settings)
 
-    def _check_bindings(self) -> None:
-        """Those of the file of settings are for whichever target is a library."""
-        if self.settings.bindings in ((), self.config.options.get("bindings")):
-            return
-        if self.command or self._kind() not in (KINDS["libllama"], KINDS["exec"], KINDS["python"]):
-            raise UsageError("--binding is judged only against a library", "Name one, as in libllama@9222.")
-
     def _started(self, line: str, settings: Settings) -> Target:
-        if not self.command:
-            return self._kind().open(line, settings)
-        server = CommandedServer(self.command, settings)
-        return OnFolders(server) if self.command.format == "hf" else server
+        if self.command:
+            return CommandedServer(self.command, settings)
+        return self._kind().open(line, settings)
 
     def store(self, context: int = 0) -> ModelStore:
         """`context` is that of a model of the user's own."""
@@ -244,10 +249,6 @@ def configured(given: Settings, *, judging: bool) -> Resolved:
 def sources_of(for_models: tuple[str, ...]) -> tuple[str, ...]:
     """The values of --for as a run has them, for a command without a target."""
     return configured(Settings(for_models=for_models), judging=False).settings.for_models if for_models else ()
-
-
-def open_target(settings: Settings) -> Target:
-    return resolve(settings).open()
 
 
 def _unknown(target: str, config: Config) -> UsageError:

@@ -20,6 +20,7 @@ from sayback.protocols.json_values import Malformed, parse
 from sayback.redaction import redact
 from sayback.settings import Settings
 from sayback.targets.base import Engine
+from sayback.text import some
 
 _MOST_NAMES = 8
 SERVE_ECHO = """\
@@ -82,8 +83,7 @@ class RemoteServer:
     def contents(self) -> str:
         """A sentence on what it lists, if it lists anything."""
         names = [repr(redact(name)[:80]) for name in self.listing]
-        rest = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-        return f"It lists {', '.join(names[:_MOST_NAMES])}{rest}." if names else ""
+        return f"It lists {some(names, _MOST_NAMES)}." if names else ""
 
 
 def unusable(problems: Sequence[Problem], hint: str) -> NoVerdict:
