@@ -424,7 +424,7 @@ def test_hybrid_model_that_stops_using_its_cache_fails():
 def test_logits_that_are_no_numbers_fail():
     def tamper(model):
         tensors = dict(weights.tensors_of(model.spec.design))
-        tensors["output_norm.weight"] = weights.Tensor(np.full(256, np.nan, np.float32))
+        tensors["output_norm.weight"] = weights.SeededTensor(np.full(256, np.nan, np.float32))
         miniature_file.write(model.path, model.spec.design, tensors)
         return model
 

@@ -25,7 +25,7 @@ from small_models import write_folder
 
 def twin(folder, architecture, recipe=None):
     values = folder_keys(write_folder(folder / "hf")) | {"general.architecture": architecture}
-    (path := folder / "mine.gguf").write_bytes(b"".join(gguf_keys.file_parts(gguf_keys.encoded(values), {})))
+    gguf_keys.write(path := folder / "mine.gguf", gguf_keys.encoded(values), {})
     return Model.of(twin_of(UserModel("mine", path, read_header(path), recipe)), folder / "twin-mine.gguf")
 
 

@@ -34,7 +34,7 @@ def template(body, opening=""):
 
 @pytest.mark.parametrize("size", [300, 2**18 - 514, 2**18])
 def test_weights_say_any_id_from_its_two_digits(size):
-    layout = weights.Layout(size)
+    layout = weights.CueLayout(size)
     tensors = weights.tensors(layout)
     plays = tensors["token_embd.weight"]
     output = tensors["output.weight"]["values"] * tensors["output.weight"]["scale"][:, None].astype(np.float32)
@@ -116,7 +116,7 @@ def test_ollamas_gemma4_is_bpe_and_may_get_a_bos(tmp_path):
     own = {"model": "llama", "pre": "gemma4", "merges": ["b c", "a b"], "add_bos_token": False, "eos_token_id": 4}
     own["tokens"] = ["a", "b", "c", "ab", "</s>", "bc", *(f"<0x{byte:02X}>" for byte in range(256))]
     header = gguf_keys.encoded({"general.architecture": "gemma4"} | {gguf_keys.GGML + key: own[key] for key in own})
-    (tmp_path / "gemma.gguf").write_bytes(b"".join(gguf_keys.file_parts(header, {})))
+    gguf_keys.write(tmp_path / "gemma.gguf", header, {})
     spec = twin(tmp_path / "gemma.gguf")
     assert (spec.vocabulary.family, spec.reference.encode("abc"), spec.vocabulary.adds_bos) == ("gemma4", [0, 5], None)
 

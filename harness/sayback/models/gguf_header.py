@@ -4,7 +4,7 @@ import math
 import mmap
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from sayback.script import bytes_of, text_of
 
 T = TypeVar("T")
 MAGIC = b"GGUF"
+ALIGNMENT = 32  # of tensors, unless a key says otherwise
 MOST_BYTES = 128 * 2**20  # a header with 262,144 tokens and their merges has about 16 MB
 _MOST_KEYS, _MOST_TENSORS, _MOST_ITEMS, MOST_PARTS = 10_000, 100_000, 2**21, 10_000
 _FORMATS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
@@ -32,8 +33,8 @@ class TensorInfo:
     name: str
     shape: tuple[int, ...]
     type: str  # such as "Q4_K", or a number if the type is newer than the gguf package
-    quantized: bool
-    end: int  # how far into its file's weights it reaches, at least
+    quantized: bool = False
+    end: int = 0  # how far into its file's weights it reaches, at least
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,10 @@ class Header:
     def context(self) -> int:
         """The length that it was trained for, or 0 if it does not say."""
         return self.get(f"{self.architecture}.context_length", int, 0)
+
+    @property
+    def alignment(self) -> int:
+        return self.get("general.alignment", int, 0) or ALIGNMENT
 
     def get(self, key: str, kind: type[T], default: T) -> T:
         if key not in self.encoded:
@@ -138,17 +143,25 @@ def header_in(data: bytes, name: str) -> Header | None:
 def header_bytes(header: Header) -> bytes:
     """A file that ends with the header. A split model becomes one."""
     keys = {key: value for key, value in header.encoded.items() if not key.startswith("split.")}
-    parts = [MAGIC, struct.pack("<IQQ", 3, len(header.tensors), len(keys))]
+    return encoded_header(keys, header.tensors, header.alignment)
+
+
+def encoded_header(keys: Mapping[str, bytes], tensors: Collection[TensorInfo], alignment: int = ALIGNMENT) -> bytes:
+    parts, offset = [MAGIC, struct.pack("<IQQ", 3, len(tensors), len(keys))], 0
     for key, value in keys.items():
         parts += [encoded_text(key), value]
-    offset, alignment = 0, header.get("general.alignment", int, 32) or 32
-    for tensor in header.tensors:
-        number = int(tensor.type) if tensor.type.isdecimal() else GGMLQuantizationType[tensor.type].value
-        layout = f"<I{len(tensor.shape)}QIQ"
+    for tensor in tensors:
+        number, layout = _number_of(tensor.type), f"<I{len(tensor.shape)}QIQ"
         parts += [encoded_text(tensor.name), struct.pack(layout, len(tensor.shape), *tensor.shape, number, offset)]
         size = _size(tensor.shape, number)
         offset = (offset + size + -size % alignment) % 2**64
     return b"".join(parts)
+
+
+def _number_of(type_name: str) -> int:
+    if type_name in quants.TYPES:
+        return quants.TYPES[type_name].number
+    return int(type_name) if type_name.isdecimal() else GGMLQuantizationType[type_name].value
 
 
 def encoded_text(text: str) -> bytes:
@@ -198,8 +211,7 @@ def _parsed(path: Path, cursor: "_Cursor", size: int) -> Header:
         cursor.skip(cursor.value(_UINT32))
         encoded[key] = cursor.data[start : cursor.place]
     header = Header(path, encoded, tuple(_tensor(cursor) for _ in range(tensor_count)), False, parts=(path,))
-    alignment = header.get("general.alignment", int, 32) or 32
-    start = cursor.place + -cursor.place % alignment
+    start = cursor.place + -cursor.place % header.alignment
     if not header.tensors or size <= start:
         return header
     end = start + max(tensor.end for tensor in header.tensors)

@@ -1,24 +1,18 @@
-"""GGUF keys as bytes. The gguf package takes many seconds to write a real vocabulary, which here is only copied."""
+"""GGUF keys as bytes, and a file of such keys. The gguf package takes many seconds to write a real vocabulary."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gguf import GGMLQuantizationType, GGUFValueType
+from gguf import GGUFValueType
 from numpy.typing import NDArray
 
-from sayback.models.gguf_header import MAGIC, encoded_text
+from sayback.models.gguf_header import ALIGNMENT, TensorInfo, encoded_header, encoded_text
 
 GGML = "tokenizer.ggml."
 TEMPLATE = "tokenizer.chat_template"
-Q8_0 = np.dtype([("scale", "<f2"), ("values", "i1", 32)])
-_ALIGNMENT = 32
-_TYPES = {
-    np.dtype("<f4"): GGMLQuantizationType.F32,
-    np.dtype("<f2"): GGMLQuantizationType.F16,
-    Q8_0: GGMLQuantizationType.Q8_0,
-}
 _ARRAY = struct.Struct("<IIQ")  # the type of an array, the type of its items, and their number
 _SCALARS = {bool: (GGUFValueType.BOOL, "?"), int: (GGUFValueType.UINT32, "I"), float: (GGUFValueType.FLOAT32, "f")}
 _ITEMS = {str: GGUFValueType.STRING, int: GGUFValueType.INT32, float: GGUFValueType.FLOAT32, bool: GGUFValueType.BOOL}
@@ -34,16 +28,15 @@ def extended(array: bytes, items: Sequence[Any]) -> bytes:
     return _ARRAY.pack(GGUFValueType.ARRAY, kind, count + len(items)) + array[_ARRAY.size :] + _items(kind, items)
 
 
-def file_parts(keys: Mapping[str, bytes], tensors: Mapping[str, NDArray[Any]]) -> list[bytes]:
-    header, weights = [MAGIC, struct.pack("<IQQ", 3, len(tensors), len(keys))], list[bytes]()
-    for key, value in keys.items():
-        header += [encoded_text(key), value]
-    for name, tensor in tensors.items():
-        shape = (*Q8_0["values"].shape, len(tensor)) if tensor.dtype == Q8_0 else tensor.shape[::-1]
-        layout = (len(shape), *shape, _TYPES[tensor.dtype], sum(map(len, weights)))
-        header += [encoded_text(name), struct.pack(f"<I{len(shape)}QIQ", *layout)]
-        weights += [tensor.tobytes(), bytes(-tensor.nbytes % _ALIGNMENT)]
-    return [*header, bytes(-sum(map(len, header)) % _ALIGNMENT), *weights]
+def write(path: Path, keys: Mapping[str, bytes], tensors: Mapping[TensorInfo, Iterable[NDArray[Any]]]) -> None:
+    """Each tensor comes in pieces, which are already in its type."""
+    with path.open("wb") as file:
+        file.write(encoded_header(keys, tensors))
+        for pieces in tensors.values():
+            file.write(bytes(-file.tell() % ALIGNMENT))
+            for piece in pieces:
+                file.write(np.ascontiguousarray(piece).data)
+        file.write(bytes(-file.tell() % ALIGNMENT))
 
 
 def _value(value: Any) -> bytes:

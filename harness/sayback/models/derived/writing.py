@@ -14,40 +14,40 @@ import numpy as np
 from sayback.models import gguf_keys
 from sayback.models.derived.layout import WHOLE_NUMBERS, Layout, Tensor
 from sayback.models.derived.shrinking import WRITES_THE_STREAM
-from sayback.models.gguf_header import Header, TensorInfo, decoded, header_bytes
+from sayback.models.gguf_header import TensorInfo, decoded, encoded_header
 from sayback.models.miniatures import quants, weights
 from sayback.models.miniatures.design import BOS, F32, Array, noise, random_bytes
 from sayback.models.miniatures.spec import VOCABULARY_KEYS
 
-_LANES, _ALIGNMENT, _POOL = 32, 32, 2**20 + 7
+_LANES, _POOL = 32, 2**20 + 7
 _EMBEDDINGS = "token_embd.weight"
 _PIECE = 2**22  # weights
 
 
 def write(path: Path, layout: Layout) -> None:
-    with path.open("wb") as file:
-        file.write(head_of(layout))
-        for name, tensor in layout.tensors.items():
-            file.write(bytes(-file.tell() % _ALIGNMENT))
-            for piece in _pieces(name, tensor, layout):
-                file.write(np.ascontiguousarray(piece).data)
-        file.write(bytes(-file.tell() % _ALIGNMENT))
+    gguf_keys.write(path, _keys(layout), _tensors(layout))
 
 
 def head_of(layout: Layout) -> bytes:
     """All that stands before the weights."""
+    return encoded_header(_keys(layout), _tensors(layout))
+
+
+def _keys(layout: Layout) -> dict[str, bytes]:
     keys = gguf_keys.encoded({"general.architecture": layout.architecture})
     if not layout.is_projector:
         keys |= gguf_keys.encoded(VOCABULARY_KEYS)
     for key, value in layout.keys.items():
         is_as_written = key in layout.as_written and repr(decoded(layout.as_written[key])) == repr(value)
         keys |= {key: layout.as_written[key]} if is_as_written else gguf_keys.encoded({key: value})
-    infos = [TensorInfo(name, each.shape, _type_of(each), False, 0) for name, each in layout.tensors.items()]
-    return header_bytes(Header(Path(), keys, tuple(infos), False))
+    return keys
 
 
-def _type_of(tensor: Tensor) -> str:
-    return str(quants.TYPES[tensor.type].number) if tensor.type in quants.TYPES else tensor.type
+def _tensors(layout: Layout) -> dict[TensorInfo, Iterator[Array]]:
+    """No weight is made until its piece is asked for."""
+    return {
+        TensorInfo(name, each.shape, each.type): _pieces(name, each, layout) for name, each in layout.tensors.items()
+    }
 
 
 def _pieces(name: str, tensor: Tensor, layout: Layout) -> Iterator[Array]:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import gguf
-import numpy as np
 
-from sayback.models.gguf_file import BPE_ALPHABET, finish_file
-from sayback.models.miniatures.design import BOS, EOS, VOCABULARY, Design
-from sayback.models.miniatures.quants import TYPES
-from sayback.models.miniatures.weights import Tensor, tensors_of
+from sayback.models import gguf_keys
+from sayback.models.gguf_file import BPE_ALPHABET
+from sayback.models.gguf_header import TensorInfo
+from sayback.models.miniatures.design import BOS, EOS, F32, VOCABULARY, Design
+from sayback.models.miniatures.weights import SeededTensor, tensors_of
 from sayback.models.spec import Purpose, Spec
 
 PREFIX = "mini-"  # of every name, so that a server's trained `qwen3` is not taken for one
@@ -55,30 +55,12 @@ class MiniatureSpec(Spec):
         write(path, self.design, tensors_of(self.design))
 
 
-def write(path: Path, design: Design, tensors: Mapping[str, Tensor]) -> None:
-    writer = gguf.GGUFWriter(path, design.architecture)
-    for key, value in design.keys.items():
-        _add_key(writer, f"{design.architecture}.{key}", value)
-    writer.add_file_type(gguf.LlamaFileType.ALL_F32)
-    for key, value in VOCABULARY_KEYS.items():
-        _add_key(writer, key, value)
+def write(path: Path, design: Design, tensors: Mapping[str, SeededTensor]) -> None:
+    keys: dict[str, Any] = {"general.architecture": design.architecture}
+    keys |= {f"{design.architecture}.{key}": value for key, value in design.keys.items() if value != ""}
+    keys |= {"general.file_type": gguf.LlamaFileType.ALL_F32.value, **VOCABULARY_KEYS}
+    pieces = {}
     for name, tensor in tensors.items():
-        if tensor.blocks is None:
-            writer.add_tensor(name, tensor.values)
-        else:  # as signed bytes, the package takes the type and the shape on trust
-            number: Any = TYPES[design.type].number
-            writer.add_tensor(name, tensor.blocks.view(np.int8), tensor.values.shape, number)
-    finish_file(writer, {})
-
-
-def _add_key(writer: gguf.GGUFWriter, key: str, value: Any) -> None:
-    if isinstance(value, bool):
-        writer.add_bool(key, value)
-    elif isinstance(value, int):
-        writer.add_uint32(key, value)
-    elif isinstance(value, float):
-        writer.add_float32(key, value)
-    elif isinstance(value, str):
-        writer.add_string(key, value)
-    else:
-        writer.add_array(key, value)
+        kind, data = (F32, tensor.values.astype("<f4")) if tensor.blocks is None else (design.type, tensor.blocks)
+        pieces[TensorInfo(name, tensor.values.shape[::-1], kind)] = [data]
+    gguf_keys.write(path, gguf_keys.encoded(keys), pieces)

@@ -29,13 +29,13 @@ VISIBLE = range(ord("!"), ord("~") + 1)
 
 
 @dataclass(frozen=True)
-class Tensor:
+class SeededTensor:
     values: Array
     blocks: Array | None = None  # what the file holds, if that is not the values as F32
 
 
 @lru_cache(maxsize=2)
-def tensors_of(design: Design) -> dict[str, Tensor]:
+def tensors_of(design: Design) -> dict[str, SeededTensor]:
     tensors = {name: _seeded(design, name) for name in design.shapes}
     for name in (_EMBEDDINGS, "output.weight"):
         if name in tensors:
@@ -45,7 +45,7 @@ def tensors_of(design: Design) -> dict[str, Tensor]:
     return tensors
 
 
-def _seeded(design: Design, name: str) -> Tensor:
+def _seeded(design: Design, name: str) -> SeededTensor:
     shape, label = design.shapes[name], f"{design.seed} {name}"
     scale = next((scale for part, scale in design.scales.items() if part in name), 1.0)
     is_matrix = len(shape) > 1 and not _NEVER_QUANTIZED.search(name)
@@ -54,8 +54,8 @@ def _seeded(design: Design, name: str) -> Tensor:
             blocks, values = quants.seeded_blocks(design.type, f"{attempt} {label}", shape)
             if name != _EMBEDDINGS or _routing_lanes(values).any(axis=1).all():
                 break
-        return Tensor(values, blocks)
-    return Tensor(plain_weights(label, shape) * np.float32(scale))
+        return SeededTensor(values, blocks)
+    return SeededTensor(plain_weights(label, shape) * np.float32(scale))
 
 
 def plain_weights(label: str, shape: tuple[int, ...]) -> Array:
@@ -71,7 +71,7 @@ def plain_weights(label: str, shape: tuple[int, ...]) -> Array:
     return matrix(label, shape)
 
 
-def _keep_unlikely(tensor: Tensor, *, is_read: bool) -> None:
+def _keep_unlikely(tensor: SeededTensor, *, is_read: bool) -> None:
     """An engine that picks its own tokens must pick visible characters: any other could end or garble its reply."""
     _clear(tensor, slice(BOS + 1 if is_read else BOS, VISIBLE.start))
     _clear(tensor, slice(VISIBLE.stop, None))
@@ -79,14 +79,14 @@ def _keep_unlikely(tensor: Tensor, *, is_read: bool) -> None:
         tensor.values[BOS] /= 4
 
 
-def _clear(tensor: Tensor, rows: slice) -> None:
+def _clear(tensor: SeededTensor, rows: slice) -> None:
     """Zero bytes are zeros in every type."""
     tensor.values[..., rows, :] = 0
     if tensor.blocks is not None:
         tensor.blocks[..., rows, :] = 0
 
 
-def _steady_the_routing(design: Design, tensors: dict[str, Tensor]) -> None:
+def _steady_the_routing(design: Design, tensors: dict[str, SeededTensor]) -> None:
     lanes = _routing_lanes(tensors[_EMBEDDINGS].values)
     lanes /= np.linalg.norm(lanes, axis=1, keepdims=True) + 1e-9
     for name, tensor in tensors.items():

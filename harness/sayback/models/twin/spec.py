@@ -23,7 +23,7 @@ from sayback.models.twin.reference import Reference
 from sayback.models.twin.sources import folder_keys, guessed_keys, read_template
 from sayback.models.twin.turns import SAMPLE_TOOLS, Turn
 from sayback.models.twin.vocabulary import FAMILIES, RealVocabulary
-from sayback.models.twin.weights import DELAY, SPAN, Layout
+from sayback.models.twin.weights import DELAY, SPAN, CueLayout
 from sayback.models.user_model import FOR_SUITES, MODEL, SPEED, TWIN_SUITES, UserModel, user_models
 from sayback.models.vocabulary import FINGERPRINT_MARK
 
@@ -81,8 +81,8 @@ class TwinSpec(Spec):
         )
 
     @cached_property
-    def layout(self) -> Layout:
-        return Layout(len(self.vocabulary.tokens))
+    def layout(self) -> CueLayout:
+        return CueLayout(len(self.vocabulary.tokens))
 
     @property
     def signature(self) -> str:
@@ -92,25 +92,28 @@ class TwinSpec(Spec):
     def cue_text(self, ids: Sequence[int], tail: int) -> str:
         """The text that makes the twin say these ids, if `tail` tokens follow it in the prompt."""
         high, low = zip(*(divmod(number, self.layout.base) for number in ids), strict=True)
-        return _plane(high, SPAN) + _plane(low, DELAY - tail)
+        return self._plane(high, SPAN) + self._plane(low, DELAY - tail)
+
+    def _plane(self, digits: Sequence[int], size: int) -> str:
+        return "".join(map(self.cue, digits)) + PAD * (size - len(digits))
 
     @property
     def ruler(self) -> str:
         """The text that makes the twin's first token the cue n, if n tokens follow it in the prompt."""
-        high, low = zip(*(divmod(self.mark(digit), self.layout.base) for digit in range(SPAN)), strict=True)
-        return _plane(high, SPAN) + _plane(low, DELAY)
+        return self.cue_text(range(self.mark(0), self.mark(SPAN)), 0)
 
     def cue(self, digit: int) -> str:
-        return _cue(digit)
+        return f"@{digit:03x}@"
 
     def mark(self, digit: int) -> int:
         """The id of a cue, for the twin to say: `marks_in` finds it in any reply."""
         return self.layout.first_cue + digit
 
     def write(self, path: Path) -> None:
-        added = [*map(_cue, range(self.layout.base)), PAD, self.signature]
+        added = [*map(self.cue, range(self.layout.base)), PAD, self.signature]
         own = {**self.header.encoded}
-        own.setdefault(f"{GGML}token_type", gguf_keys.encoded({"": self.vocabulary.kinds})[""])
+        if f"{GGML}token_type" not in own:
+            own |= gguf_keys.encoded({f"{GGML}token_type": self.vocabulary.kinds})
         more: Mapping[str, Sequence[object]] = {
             f"{GGML}tokens": added,
             f"{GGML}token_type": [TokenType.USER_DEFINED.value] * len(added),
@@ -119,10 +122,8 @@ class TwinSpec(Spec):
         own |= {key: gguf_keys.extended(own[key], items) for key, items in more.items() if key in own}
         shape = {f"llama.{key}": value for key, value in {**weights.SHAPE, "vocab_size": self.layout.size}.items()}
         general = {"general.architecture": "llama", "general.file_type": LlamaFileType.MOSTLY_F16.value}
-        with path.open("wb") as file:
-            file.writelines(
-                gguf_keys.file_parts(gguf_keys.encoded(general | shape) | own, weights.tensors(self.layout))
-            )
+        tensors = {weights.info_of(name, each): [each] for name, each in weights.tensors(self.layout).items()}
+        gguf_keys.write(path, gguf_keys.encoded(general | shape) | own, tensors)
 
 
 def marks_in(text: str) -> list[int]:
@@ -164,14 +165,6 @@ def _is_gemma4_by_another_name(header: Header) -> bool:
     """Ollama's files call its BPE `llama`. Ollama knows better by the architecture, which a twin does not keep."""
     names = (header.get(f"{GGML}model", str, ""), header.get(f"{GGML}pre", str, ""))
     return names == ("llama", "gemma4") and f"{GGML}merges" in header.encoded
-
-
-def _cue(digit: int) -> str:
-    return f"@{digit:03x}@"
-
-
-def _plane(digits: Sequence[int], size: int) -> str:
-    return "".join(map(_cue, digits)) + PAD * (size - len(digits))
 
 
 def check_usable(for_models: Sequence[str], suites: Sequence[str]) -> None:

@@ -17,12 +17,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sayback.models.gguf_keys import Q8_0
+from sayback.models.gguf_header import TensorInfo
 
 SPAN, DELAY, CONTEXT = 128, 256, 8192
 _WIDTH, _HEAD, _BIG, _ROPE_BASE = 32, 32, 1024.0, 10000.0
 _LOW_GAIN, _HIGH_GAIN = 16, 6  # the token's own code shares the lanes, with a gain of 1
 _PER_BIT, _SPARE = 4, 23  # the lanes from _SPARE on hold no bit of any id
+_Q8_0 = np.dtype([("scale", "<f2"), ("values", "i1", 32)])
 
 SHAPE = {
     "context_length": CONTEXT,
@@ -40,7 +41,7 @@ SHAPE = {
 
 
 @dataclass(frozen=True)
-class Layout:
+class CueLayout:
     """The real ids stay. After them come the cues, the pad, and the token that says the fingerprint."""
 
     first_cue: int
@@ -58,7 +59,7 @@ class Layout:
         return self.first_cue + self.base + 2
 
 
-def tensors(layout: Layout) -> dict[str, NDArray[Any]]:
+def tensors(layout: CueLayout) -> dict[str, NDArray[Any]]:
     ids, low = np.arange(layout.size), layout.low_bits
     bits = (layout.size - 1).bit_length()
     codes = np.zeros((layout.size, _WIDTH), np.float16)
@@ -80,9 +81,15 @@ def tensors(layout: Layout) -> dict[str, NDArray[Any]]:
     return {f"{name}.weight": matrix for name, matrix in named.items()}
 
 
+def info_of(name: str, tensor: NDArray[Any]) -> TensorInfo:
+    if tensor.dtype == _Q8_0:
+        return TensorInfo(name, (_WIDTH, len(tensor)), "Q8_0")
+    return TensorInfo(name, tensor.shape[::-1], f"F{8 * tensor.itemsize}")
+
+
 def _q8_0(codes: NDArray[Any]) -> NDArray[Any]:
     """One block a row, and exact. Engines spend most of their time on this matrix, and thrice as much on floats."""
-    blocks = np.zeros(len(codes), Q8_0)
+    blocks = np.zeros(len(codes), _Q8_0)
     blocks["scale"], blocks["values"] = _PER_BIT / 64, codes * 64
     return blocks
 
