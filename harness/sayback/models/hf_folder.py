@@ -15,7 +15,7 @@ import numpy as np
 from sayback.errors import UsageError
 from sayback.files import write_atomically
 from sayback.models import weights
-from sayback.models.echo import EchoSpec, HandMadeSpec, LastIdSpec
+from sayback.models.echo import EchoSpec, HandMadeSpec
 from sayback.models.gguf_file import bpe_spelling
 from sayback.models.spec import Spec
 from sayback.models.vocabulary import MERGED, Entry, Vocabulary
@@ -36,7 +36,7 @@ _NAMES = {
 
 
 def has_folder(spec: Spec | None) -> bool:
-    return isinstance(spec, EchoSpec | LastIdSpec) and spec.tokenizer == "bpe"
+    return isinstance(spec, HandMadeSpec) and spec.tokenizer == "bpe"
 
 
 def write_folder(spec: Spec, folder: Path) -> None:

@@ -11,12 +11,13 @@ import httpx
 from sayback.errors import NoVerdict, UsageError
 from sayback.files import write_atomically
 from sayback.models.gguf_header import MOST_BYTES, MOST_PARTS, PART, Header, header_bytes, header_in, model_stem
+from sayback.models.twin import chat_template
 from sayback.paths import cache_folder
 from sayback.redaction import keep_secret
 
 TEMPLATE_SUFFIXES = (".jinja", ".jinja2", ".j2")
 _ON_THE_HUB = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?/(.+)")
-_FIRST_BYTES, MOST_TEMPLATE_BYTES, _SECONDS = 2**20, 2**20, 60
+_FIRST_BYTES, _SECONDS = 2**20, 60
 _FETCH = "Download the file, and give its path."
 _GATED = "For a gated or private repository, accept its terms and set HF_TOKEN, or run `hf auth login`."
 
@@ -35,7 +36,7 @@ def _fetched(given: str, folder: Path) -> str:
     file = _remote_file(given)
     name = PurePosixPath(file.url.path).name
     if name.lower().endswith(TEMPLATE_SUFFIXES):
-        content = file.whole(MOST_TEMPLATE_BYTES)
+        content = file.whole(chat_template.MOST_BYTES)
     else:
         content = header_bytes(_whole_header(file))
         name = model_stem(name) + ".gguf"

@@ -21,7 +21,8 @@ from sayback.files import read_text
 from sayback.models.deployment import Deployment
 from sayback.models.gguf_header import PART, Header, model_stem, read_header
 from sayback.models.ollama_store import OllamaRecipe, stored_model
-from sayback.models.remote import MOST_TEMPLATE_BYTES, TEMPLATE_SUFFIXES, local_source
+from sayback.models.remote import TEMPLATE_SUFFIXES, local_source
+from sayback.models.twin import chat_template
 
 TWIN_SUITES, MODEL, SPEED = ("template", "tokenizer"), "model", "speed"
 FOR_SUITES = (*TWIN_SUITES, MODEL, SPEED)
@@ -162,7 +163,7 @@ def _in_config(path: Path, wanted: str | None) -> list[UserModel]:
 
 
 def _version_of(template: str) -> object:
-    return template and read_text(Path(template), MOST_TEMPLATE_BYTES)
+    return template and read_text(Path(template), chat_template.MOST_BYTES)
 
 
 @cache

@@ -106,13 +106,7 @@ class Stack:
         """The length of the shortest start that has every kind of layer. A start keeps periodic patterns."""
         if self.layout.size("attention.shared_kv_layers"):  # its last layers read the cache of those before them
             return self.main
-        kinds: list[list[object]] = [[] for _ in range(self.count)]
-        for values in self._lists.values():
-            for kind, value in zip(kinds, values, strict=True):
-                kind.append(None if isinstance(value, float) else value)
-        for name, tensor in sorted(self.layout.tensors.items()):
-            if (match := self._match(name)) and int(match[2]) < self.count:
-                kinds[int(match[2])].append((match[3], tensor.shape))
+        kinds = self._kinds()
         lengths = [1 + kinds.index(kind) for kind in kinds[: self.main]]
         for key, value in self.layout.own_keys.items():
             if type(value) is int and re.search("(pattern|interval|step)$", key):
@@ -142,6 +136,17 @@ class Stack:
         counts = [key for key in self.layout.own_keys if re.fullmatch(rf"{self.key_prefix}\w*block_count", key)]
         cut = replace(self.layout, keys={**self.layout.keys, **lists}, tensors=tensors)
         return cut.with_keys({key: len(kept) for key in counts if self.layout.size(key) == self.count})
+
+    def _kinds(self) -> list[list[object]]:
+        """For each layer, what tells it from others: its own values of keys, and its tensors."""
+        kinds: list[list[object]] = [[] for _ in range(self.count)]
+        for values in self._lists.values():
+            for kind, value in zip(kinds, values, strict=True):
+                kind.append(None if isinstance(value, float) else value)
+        for name, tensor in sorted(self.layout.tensors.items()):
+            if (match := self._match(name)) and int(match[2]) < self.count:
+                kinds[int(match[2])].append((match[3], tensor.shape))
+        return kinds
 
     @property
     def _lists(self) -> dict[str, Sequence[Any]]:

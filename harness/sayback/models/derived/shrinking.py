@@ -150,11 +150,18 @@ def _new_size(name: str, shape: Shape, place: int, old: Sizes, new: Sizes) -> in
         return size
     if len(shape) == 3 and re.search(r"attn_[kv]_b\.", name):  # a matrix for each head
         return new[_HEADS][0] if place == 2 else size
-    roles = [role for role in old if re.search(role, name)]
-    roles = ["width", *roles] if _faces_the_stream(name, len(shape), place) else [*roles, "width"]
-    if "_exps" in name and place == len(shape) - 1:
-        roles = [_ROUTERS]
-    return next((new[role][old[role].index(size)] for role in roles if size in old[role]), size) or size
+    for role in _roles(name, len(shape), place, old):
+        if size in old[role]:
+            return new[role][old[role].index(size)] or size
+    return size
+
+
+def _roles(name: str, rank: int, place: int, sizes: Sizes) -> list[str]:
+    """The rows of `sizes` in which one of a tensor's sizes is looked for, in this order."""
+    if "_exps" in name and place == rank - 1:
+        return [_ROUTERS]
+    roles = [role for role in sizes if re.search(role, name)]
+    return ["width", *roles] if _faces_the_stream(name, rank, place) else [*roles, "width"]
 
 
 def _faces_the_stream(name: str, rank: int, place: int) -> bool:

@@ -1,11 +1,11 @@
 """What is stored of each shipped miniature, so that neither its file nor the NumPy pass can drift unseen."""
 
-import hashlib
 import json
 import tempfile
 from pathlib import Path
 from typing import Any
 
+from sayback.files import sha256_of
 from sayback.models.miniatures import reference, table
 from sayback.models.miniatures.design import BOS
 from sayback.models.miniatures.spec import MiniatureSpec
@@ -19,7 +19,7 @@ _LISTED = slice(ord("a"), ord("a") + 16)
 def entry(spec: MiniatureSpec) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         spec.write(Path(folder, "model.gguf"))
-        digest = hashlib.sha256(Path(folder, "model.gguf").read_bytes()).hexdigest()
+        digest = sha256_of(Path(folder, "model.gguf"))
     logits = reference.logits(spec.design, [BOS, *TEXT.encode()])[-1, _LISTED]
     about = {"model": spec.name, "fingerprint": spec.fingerprint, "sha256": digest, "source": "numpy"}
     return about | {"logits": (logits.round(4) + 0.0).tolist()}

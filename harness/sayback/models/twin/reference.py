@@ -102,10 +102,6 @@ SPLITTINGS = (
 )
 
 
-def _splitting_named(name: str) -> Splitting | None:
-    return next((each for each in SPLITTINGS if name in each.names), None)
-
-
 class Reference:
     def __init__(self, vocabulary: RealVocabulary) -> None:
         self._vocabulary, header = vocabulary, vocabulary.header
@@ -134,7 +130,7 @@ class Reference:
         if family == "gemma4":
             lines = regex.findall(r"[^\n]+|\n+", text.replace(" ", SPACE))
             return [number for line in lines for number in self._word(line, whole=line.startswith("\n"))]
-        splitting = _splitting_named(self._pre)
+        splitting = next((each for each in SPLITTINGS if self._pre in each.names), None)
         if not splitting:
             raise Unsupported(f"sayback has no reference for the pre-tokenizer {self._pre or 'default'!r}")
         words = (bpe_spelling(bytes_of(word)) for word in splitting.words(text))
