@@ -18,7 +18,7 @@ from sayback.engine.session import Session
 from sayback.errors import BadCheck
 from sayback.exchange import Route
 from sayback.plugin.collecting import CASE, Collecting
-from sayback.protocols.client import HasApis
+from sayback.protocols.http_client import HttpClient
 from sayback.redaction import Mask
 from sayback.results.merging import combined
 from sayback.results.record import Outcome, Report, Result
@@ -50,7 +50,7 @@ class Checking:
         if not self._judge:
             return report
         session = self._judge.session
-        if session.current and not isinstance(session.current.client, HasApis):
+        if session.current and not isinstance(session.current.client, HttpClient):
             report = replace(report, selection=replace(report.selection, omitted_apis=()))
         return replace(
             report,

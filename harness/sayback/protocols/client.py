@@ -1,9 +1,9 @@
 """The whole interface to a protocol: what it can express, and one method that sends a request."""
 
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
-from sayback.exchange import GENERATION, Api, Problem, Reply, Request, Route
+from sayback.exchange import GENERATION, Problem, Reply, Request, Route
 from sayback.features import Feature
 
 MAX_REPLY_BYTES = 4 * 2**20
@@ -34,13 +34,6 @@ class Client(Protocol):
     def offer(self) -> Offer: ...
 
     def send(self, request: Request) -> Reply: ...
-
-
-@runtime_checkable
-class HasApis(Protocol):
-    """A client that can reach the same engine through other APIs."""
-
-    def speaking(self, api: Api) -> Client | None: ...
 
 
 def minimal_request(route: Route) -> Request:

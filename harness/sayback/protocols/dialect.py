@@ -1,10 +1,10 @@
 """A dialect is one HTTP API: what it offers, how it writes a request, and how it reads a response. It does no I/O."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
-from sayback.exchange import Api, Chunk, Problem, Request, Route
+from sayback.exchange import Api, Problem, Reply, Request, Route
 from sayback.features import Feature
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.common import Contract
@@ -43,19 +43,6 @@ class Response:
 
 
 @dataclass(frozen=True)
-class Reading:
-    """The chunks that could be read, and why there are no more if the reply is not an ordinary one."""
-
-    chunks: Sequence[Chunk] = ()
-    problem: Problem | None = None
-
-
-class Framing(Protocol):
-    def decode(self, data: bytes) -> Sequence[object]:
-        """The messages of a stream that these bytes complete."""
-
-
-@dataclass(frozen=True)
 class Sign:
     """How a running server shows that this is its native dialect."""
 
@@ -69,9 +56,8 @@ class Dialect:
     api: Api
     offer: Offer
     write: Callable[[Request, str], Post]  # takes the model's name too; raises Unsupported for what it cannot say
-    read: Callable[[Response, Route], Reading]
-    framing: Callable[[], Framing]
-    contract: Contract = field(default_factory=Contract)
+    read: Callable[[Response, Route], Reply]  # its chunks and its problem; the client adds the rest
+    contract: Contract
     at_root: bool = False  # its paths start at the server's root, and not after /v1
     headers: Mapping[str, str] = field(default_factory=dict)
     key_header: str = ""  # where it has one of its own for the API key

@@ -72,13 +72,12 @@ def exchange(
     kept: KeptConnection | None = None,
 ) -> Response:
     """GET, or POST a body. `enough` sees each read, and can hang up. Raises if this client is turned away."""
-    response = _once(address, path, body, timeout, enough, kept)
     for attempt in itertools.count():
+        response = _once(address, path, body, timeout, enough, kept)
         wait = _wait_before_retry(response, attempt)
         if wait is None or (body is None and response.status == 503):  # a GET asks whether the server is ready
             break
         sleep(wait)
-        response = _once(address, path, body, timeout, enough, kept)
     _check_admitted(response, address, path)
     return response
 

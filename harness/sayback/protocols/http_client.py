@@ -6,11 +6,14 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
 from sayback.exchange import Api, Problem, Reply, Request
+from sayback.features import Feature
+from sayback.protocols import sse
 from sayback.protocols.address import Address
 from sayback.protocols.client import Offer, minimal_request
-from sayback.protocols.dialect import Dialect, Reading, Response
+from sayback.protocols.dialect import Dialect, Response
 from sayback.protocols.dialects import dialects_of, openai
 from sayback.protocols.http import KeptConnection, TurnedAway, exchange
+from sayback.protocols.reading import LineDecoder
 from sayback.protocols.writing import merged
 
 LLAMA_CPP_FIELDS = frozenset({"ignore_eos", "top_k", "min_p", "repeat_penalty"})
@@ -54,7 +57,7 @@ class HttpClient:
         except TurnedAway as error:
             problem = self.dialect.read(error.response, request.route).problem
             refusal = Problem("refusal", problem.message if problem else "forbidden", error.response.status)
-            error.reply = self._reply(path, body, error.response, Reading(problem=refusal))
+            error.reply = self._reply(path, body, error.response, Reply(problem=refusal))
             if error.response.status == 403 and self._admits(minimal_request(request.route.whole)):
                 return error.reply  # a firewall may forbid one request, with a page of its own
             raise
@@ -80,11 +83,11 @@ class HttpClient:
             return False
         return True
 
-    def _reply(self, path: str, body: bytes | None, response: Response, reading: Reading) -> Reply:
+    def _reply(self, path: str, body: bytes | None, response: Response, read: Reply) -> Reply:
         url = self.address.shown(path)
         return Reply(
-            chunks=tuple(reading.chunks),
-            problem=response.problem or reading.problem,
+            chunks=read.chunks,
+            problem=response.problem or read.problem,
             sent=f"GET {url}" if body is None else f"POST {url}\n{body.decode(errors='backslashreplace')}",
             repro=self._repro(self.address.curl(path, body)),
             body=response.body,
@@ -99,11 +102,12 @@ class HttpClient:
         return "curl " + " --next ".join(self.connection.commands)
 
     def _after(self, count: int) -> Callable[[bytes], bool]:
-        framing, seen = self.dialect.framing(), 0
+        decoder = LineDecoder() if Feature.JSON_LINES in self.offer.features else sse.Decoder()
+        seen = 0
 
         def enough(data: bytes) -> bool:
             nonlocal seen
-            seen += len(framing.decode(data))
+            seen += len(decoder.decode(data))
             return seen >= count
 
         return enough

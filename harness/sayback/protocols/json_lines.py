@@ -14,7 +14,7 @@ from sayback.launches import Launch
 from sayback.models.real import is_real
 from sayback.models.ref import Model
 from sayback.protocols.client import MAX_CHUNKS, TOO_MANY_CHUNKS, Offer
-from sayback.protocols.json_values import Malformed, parse, typed
+from sayback.protocols.json_values import Malformed, ids_in, parse, typed
 from sayback.protocols.openai_objects import read_chunk, read_usage, read_vector
 from sayback.script import bytes_of
 
@@ -148,10 +148,7 @@ def _chunk(line: bytes, value: Message, route: Route, seconds: float) -> Chunk:
         return Chunk(line, json=typed(value, "answer", dict) or {}, seconds=seconds)
     if route in _KEYS:
         vectors = (read_vector(value["vector"], typed(value, "index", int)),) if "vector" in value else ()
-        tokens = tuple(typed(value, "tokens", list) or ())
-        if not all(type(token) is int for token in tokens):
-            raise Malformed("'tokens' holds something other than integers")
-        return Chunk(line, (), read_usage(value), vectors, seconds=seconds, tokens=tokens)
+        return Chunk(line, (), read_usage(value), vectors, seconds=seconds, tokens=ids_in(value, "tokens"))
     try:
         data = bytes_of(typed(value, "text", str) or "") + bytes.fromhex(typed(value, "hex", str) or "")
     except ValueError:

@@ -84,6 +84,13 @@ def objects(value: Json, key: str, *, required: bool = False) -> list[dict[str, 
     return items or []
 
 
+def ids_in(value: Json, key: str) -> tuple[int, ...]:
+    ids = typed(value, key, list) or []
+    if not all(type(each) is int for each in ids):
+        raise Malformed(f"{key!r} is not a list of token ids")
+    return tuple(ids)
+
+
 def _too_deep(value: object) -> bool:
     level = [value]
     for _ in range(_MAX_DEPTH):

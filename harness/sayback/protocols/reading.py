@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from sayback.exchange import Chunk, Problem
+from sayback.exchange import Chunk, Problem, Reply
 from sayback.protocols import sse
 from sayback.protocols.client import MAX_CHUNKS, TOO_MANY_CHUNKS
-from sayback.protocols.dialect import Reading, Response
-from sayback.protocols.json_values import Json, Malformed, parse, parse_all, typed
+from sayback.protocols.dialect import Response
+from sayback.protocols.json_values import Json, Malformed, parse, parse_all
 from sayback.protocols.openai_objects import error_code, error_message
 from sayback.script import text_of
 
@@ -16,40 +16,31 @@ ReadObject = Callable[[Json], Chunk]  # what one JSON object says; its raw bytes
 DONE = b"[DONE]"
 
 
-@dataclass(frozen=True)
-class Message:
-    """One event or line of a stream."""
-
-    seconds: float
-    raw: bytes
-    name: str = ""
-
-
 class Failed(Exception):
     """An object which says that the request failed, in a way of the dialect's own."""
 
-    def __init__(self, message: str, code: int | None = None) -> None:
+    def __init__(self, message: str, code: int | None) -> None:
         super().__init__(message)
         self.problem = Problem("refusal", message, code=code)
 
 
-def read_whole(response: Response, read: ReadObject, *, lists: bool = False) -> Reading:
+def read_whole(response: Response, read: ReadObject, *, lists: bool = False) -> Reply:
     """A reply that is one JSON object. With `lists` it may be a list of them, and each is a chunk."""
     if problem := _unreadable(response):
-        return Reading(problem=problem)
+        return Reply(problem=problem)
     try:
         values = parse_all(response.body) if lists else [parse(response.body)]
         if len(values) > MAX_CHUNKS:
-            return Reading(problem=TOO_MANY_CHUNKS)
-        chunks = [_chunk(Message(0.0, b""), value, read) for value in values]
+            return Reply(problem=TOO_MANY_CHUNKS)
+        chunks = [_chunk(Chunk(b""), value, read) for value in values]
     except Malformed as error:
-        return Reading(problem=Problem("malformed", str(error)))
+        return Reply(problem=Problem("malformed", str(error)))
     except Failed as error:
-        return Reading(problem=Problem("error", error.problem.message, 200))  # no refusal, because the status belies it
-    return Reading([*(replace(chunk, raw=response.body) for chunk in chunks[:1]), *chunks[1:]])
+        return Reply(problem=Problem("error", error.problem.message, 200))  # no refusal, because the status belies it
+    return Reply((*(replace(chunk, raw=response.body) for chunk in chunks[:1]), *chunks[1:]))
 
 
-def read_events(response: Response, read: ReadObject, *, named: bool = False) -> Reading:
+def read_events(response: Response, read: ReadObject, *, named: bool = False) -> Reply:
     """A stream of server-sent events, as a client would get it: each complete event, up to [DONE].
 
     In an API whose events are `named`, the name or the type `error` is enough to make one an error.
@@ -59,10 +50,10 @@ def read_events(response: Response, read: ReadObject, *, named: bool = False) ->
     return _read_stream(_events(response), read, named)
 
 
-def read_lines(response: Response, read: ReadObject) -> Reading:
+def read_lines(response: Response, read: ReadObject) -> Reply:
     """A stream of JSON lines."""
     if problem := _unreadable(response):
-        return Reading(problem=problem)
+        return Reply(problem=problem)
     return _read_stream(_lines(response), read, False)
 
 
@@ -70,33 +61,34 @@ def _no_stream(value: Json) -> Chunk:
     raise Malformed("a stream was asked for, and the reply is one JSON object")
 
 
-def _read_stream(messages: Iterable[Message], read: ReadObject, named: bool) -> Reading:
+def _read_stream(messages: Iterable[Chunk], read: ReadObject, named: bool) -> Reply:
+    """Each message is one event or line, of which only the bytes, the time and the name are known so far."""
     chunks: list[Chunk] = []
     try:
         for message in messages:
             if message.raw.strip() == b"null":
                 raise Malformed("the stream holds the event `data: null`, which is no chunk")
             value = parse(message.raw)
-            if named and "error" in (message.name, value.get("type")) and not value.get("error"):
+            if named and "error" in (message.event, value.get("type")) and not value.get("error"):
                 value = {"error": value or "an empty error event"}
             chunk = _chunk(message, value, read)
             if len(chunks) >= MAX_CHUNKS:
-                return Reading(chunks, TOO_MANY_CHUNKS)
+                return Reply(tuple(chunks), TOO_MANY_CHUNKS)
             chunks.append(chunk)
     except Malformed as error:
-        return Reading(chunks, Problem("malformed", str(error)))
+        return Reply(tuple(chunks), Problem("malformed", str(error)))
     except Failed as error:
-        return Reading(chunks, error.problem)
-    return Reading(chunks)
+        return Reply(tuple(chunks), error.problem)
+    return Reply(tuple(chunks))
 
 
-def _chunk(message: Message, value: Json, read: ReadObject) -> Chunk:
+def _chunk(message: Chunk, value: Json, read: ReadObject) -> Chunk:
     if (text := error_message(value)) is not None:
         raise Failed(text, error_code(value))
-    return replace(read(value), raw=message.raw, json=value, seconds=message.seconds, event=message.name)
+    return replace(read(value), raw=message.raw, json=value, seconds=message.seconds, event=message.event)
 
 
-def _events(response: Response) -> Iterator[Message]:
+def _events(response: Response) -> Iterator[Chunk]:
     decoder = sse.Decoder()
     for seconds, data in response.reads:
         for event in decoder.decode(data):
@@ -104,19 +96,19 @@ def _events(response: Response) -> Iterator[Message]:
                 continue
             if payload.strip() == DONE:
                 return
-            yield Message(seconds, payload, text_of(event.name))
+            yield Chunk(payload, seconds=seconds, event=text_of(event.name))
 
 
-def _lines(response: Response) -> Iterator[Message]:
+def _lines(response: Response) -> Iterator[Chunk]:
     """Clients read a last line that lacks its line feed. Half a line is what a stream that was cut off ends in."""
     decoder, seconds, count = LineDecoder(), 0.0, 0
     for seconds, data in response.reads:
         for line in decoder.decode(data):
             count += 1
-            yield Message(seconds, line)
+            yield Chunk(line, seconds=seconds)
     for line in decoder.flush():
         if not count or _is_json(line):
-            yield Message(seconds, line)
+            yield Chunk(line, seconds=seconds)
 
 
 def _is_json(raw: bytes) -> bool:
@@ -134,13 +126,6 @@ def _unreadable(response: Response) -> Problem | None:
         if (message := error_message(parse(response.body))) is not None:
             return Problem("refusal", message, response.status)
     return Problem("error", f"no error object, in a body of type {kind}", response.status)
-
-
-def ids_in(value: Json, key: str) -> tuple[int, ...]:
-    ids = typed(value, key, list) or []
-    if not all(type(each) is int for each in ids):
-        raise Malformed(f"{key!r} is not a list of token ids")
-    return tuple(ids)
 
 
 class LineDecoder:

@@ -8,7 +8,8 @@ from sayback.errors import NoRoute
 from sayback.exchange import Api
 from sayback.launches import Launch
 from sayback.models.ref import Model
-from sayback.protocols.client import Client, HasApis
+from sayback.protocols.client import Client
+from sayback.protocols.http_client import HttpClient
 from sayback.results.setup import Device, Setup
 from sayback.targets.process import Process
 
@@ -37,7 +38,7 @@ class Engine:
     def client_for(self, api: Api) -> Client:
         if api is Api.OPENAI:
             return self.client
-        if not isinstance(self.client, HasApis):
+        if not isinstance(self.client, HttpClient):
             raise NoRoute(f"sayback does not reach this target through HTTP, and so not by the {api.value} API")
         client = self.client.speaking(api)
         if not client:

@@ -24,7 +24,7 @@ _TYPE_NAMES = {
 
 @dataclass(frozen=True)
 class Contract:
-    rules: tuple[Rule, ...] = ()  # every generated reply keeps these
+    rules: tuple[Rule, ...]  # every generated reply keeps these
     error: Mapping[str, Any] | None = None  # the form of an error's body
     error_event: Rule | None = None  # judges an error within a stream, where that has another form
     as_history: Callable[[Reply], list[Verbatim]] | None = None  # a whole chat reply, as a client sends it back

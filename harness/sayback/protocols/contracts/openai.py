@@ -66,6 +66,9 @@ def _envelopes(reply: Reply, request: Request) -> Iterator[Flaw]:
             yield flaw
     if any(type(each.get("created")) is not int for each in objects):
         yield Flaw.CREATED
+
+
+def _total(reply: Reply, request: Request) -> Iterator[Flaw]:
     usage = reply.usage
     if usage and usage.total_tokens != (usage.prompt_tokens or 0) + (usage.completion_tokens or 0):
         yield Flaw.TOTAL
@@ -102,5 +105,5 @@ def as_history(reply: Reply) -> list[Verbatim]:
 
 
 OF_ANY_PROTOCOL = Contract((choices,))
-OF_A_BINDING = Contract((choices, _envelopes, _choice_objects))  # which returns OpenAI's objects, without HTTP
+OF_A_BINDING = Contract((choices, _envelopes, _total, _choice_objects))  # it returns OpenAI's objects, without HTTP
 CONTRACT = Contract((*OF_A_BINDING.rules, _body), ERROR, as_history=as_history)

@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sayback.exchange import COMPLETION, Api, Chunk, Delta, Request, Route, Usage
+from sayback.exchange import COMPLETION, Api, Chunk, Delta, Reply, Request, Route, Usage
 from sayback.features import Feature
-from sayback.protocols import sse
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.llama_server import CONTRACT
-from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Reading, Response, Sign
-from sayback.protocols.json_values import Json, Malformed, objects, required, typed
+from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Response, Sign
+from sayback.protocols.json_values import Json, Malformed, ids_in, objects, required, typed
 from sayback.protocols.openai_objects import read_logprob, read_timings, read_vector
-from sayback.protocols.reading import ids_in, read_events, read_whole
+from sayback.protocols.reading import read_events, read_whole
 from sayback.protocols.writing import Fields, Translations, as_list, lacks, named, schema_of, translated
 from sayback.script import bytes_of
 
@@ -96,7 +95,7 @@ def write(request: Request, model: str) -> Post:
     return Post(_PATHS[route], fields)
 
 
-def read(response: Response, route: Route) -> Reading:
+def read(response: Response, route: Route) -> Reply:
     if route.streamed:
         return read_events(response, _completion)
     reader = _READERS.get(route, lambda value: Chunk(b""))
@@ -159,7 +158,6 @@ DIALECT = Dialect(
     _OFFER,
     write,
     read,
-    sse.Decoder,
     CONTRACT,
     at_root=True,
     sign=Sign("llamacpp", "/props", "default_generation_settings"),

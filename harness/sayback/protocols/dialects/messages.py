@@ -6,12 +6,11 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from sayback.exchange import CHAT, Api, Call, Chunk, Delta, Request, Route, Usage, Verbatim
+from sayback.exchange import CHAT, Api, Call, Chunk, Delta, Reply, Request, Route, Usage, Verbatim
 from sayback.features import Feature
-from sayback.protocols import sse
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.messages import CONTRACT
-from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Reading, Response
+from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Response
 from sayback.protocols.json_values import Json, Malformed, objects, required, typed
 from sayback.protocols.reading import read_events, read_whole
 from sayback.protocols.writing import (
@@ -149,7 +148,7 @@ def write(request: Request, model: str) -> Post:
     return Post("/messages", fields)
 
 
-def read(response: Response, route: Route) -> Reading:
+def read(response: Response, route: Route) -> Reply:
     if route is Route.COUNT:
         return read_whole(response, lambda value: Chunk(b"", usage=Usage(required(value, "input_tokens", int))))
     if route.streamed:
@@ -256,7 +255,6 @@ DIALECT = Dialect(
     _OFFER,
     write,
     read,
-    sse.Decoder,
     CONTRACT,
     headers={_VERSION_HEADER: "2023-06-01"},
     key_header="x-api-key",

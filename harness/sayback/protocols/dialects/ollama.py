@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sayback.exchange import GENERATION, Api, Call, Chunk, Delta, Request, Route, Timings, Usage
+from sayback.exchange import GENERATION, Api, Call, Chunk, Delta, Reply, Request, Route, Timings, Usage
 from sayback.features import Feature
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.ollama import CONTRACT
-from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Reading, Response, Sign
+from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Response, Sign
 from sayback.protocols.json_values import Json, Malformed, number, objects, required, typed
 from sayback.protocols.openai_objects import read_logprob, read_vector
-from sayback.protocols.reading import LineDecoder, read_lines, read_whole
+from sayback.protocols.reading import read_lines, read_whole
 from sayback.protocols.writing import (
     Fields,
     Translations,
@@ -136,18 +136,18 @@ def write(request: Request, model: str) -> Post:
     return Post(_PATHS[route], fields | translated(request.fields, _TRANSLATIONS.get(route, {})))
 
 
-def read(response: Response, route: Route) -> Reading:
+def read(response: Response, route: Route) -> Reply:
     if route in GENERATION:
         return _read_stream(response, route) if route.streamed else read_whole(response, _GenerationReader(route).chunk)
     return read_whole(response, partial(_other, route))
 
 
-def _read_stream(response: Response, route: Route) -> Reading:
+def _read_stream(response: Response, route: Route) -> Reply:
     """A request that is refused gets a status, so an error among the lines is the server's own."""
-    reading = read_lines(response, _GenerationReader(route).chunk)
-    if reading.problem and reading.problem.kind == "refusal" and reading.chunks:
-        return replace(reading, problem=replace(reading.problem, code=500))
-    return reading
+    reply = read_lines(response, _GenerationReader(route).chunk)
+    if reply.problem and reply.problem.kind == "refusal" and reply.chunks:
+        return replace(reply, problem=replace(reply.problem, code=500))
+    return reply
 
 
 class _GenerationReader:
@@ -215,6 +215,4 @@ def _other(route: Route, value: Json) -> Chunk:
     return Chunk(b"", usage=None if count is None else Usage(count), vectors=vectors)
 
 
-DIALECT = Dialect(
-    Api.NATIVE, _OFFER, write, read, LineDecoder, CONTRACT, at_root=True, sign=Sign("library", "/api/tags", "models")
-)
+DIALECT = Dialect(Api.NATIVE, _OFFER, write, read, CONTRACT, at_root=True, sign=Sign("library", "/api/tags", "models"))

@@ -1,11 +1,10 @@
 """OpenAI's completions, chat completions and embeddings, and the /v1/rerank that engines put beside them."""
 
-from sayback.exchange import GENERATION, Api, Chunk, Request, Route
+from sayback.exchange import GENERATION, Api, Chunk, Reply, Request, Route
 from sayback.features import Feature
-from sayback.protocols import sse
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.openai import CONTRACT
-from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Reading, Response
+from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Response
 from sayback.protocols.json_values import Json, objects, required, typed
 from sayback.protocols.openai_objects import read_chunk, read_usage, read_vector
 from sayback.protocols.reading import read_events, read_whole
@@ -38,7 +37,7 @@ def write(request: Request, model: str) -> Post:
     return Post(_PATHS[request.route.whole], fields)
 
 
-def read(response: Response, route: Route) -> Reading:
+def read(response: Response, route: Route) -> Reply:
     def chunk(value: Json) -> Chunk:
         if route is Route.RERANK:
             return _ranking(value)
@@ -55,4 +54,4 @@ def _ranking(value: Json) -> Chunk:
     return Chunk(b"", usage=read_usage(value), vectors=tuple(vectors))
 
 
-DIALECT = Dialect(Api.OPENAI, _OFFER, write, read, sse.Decoder, CONTRACT)
+DIALECT = Dialect(Api.OPENAI, _OFFER, write, read, CONTRACT)

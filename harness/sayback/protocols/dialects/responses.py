@@ -5,12 +5,11 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from sayback.exchange import CHAT, Api, Call, Chunk, Delta, Request, Route, Usage
+from sayback.exchange import CHAT, Api, Call, Chunk, Delta, Reply, Request, Route, Usage
 from sayback.features import Feature
-from sayback.protocols import sse
 from sayback.protocols.client import Offer
 from sayback.protocols.contracts.responses import CONTRACT, LAST
-from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Reading, Response
+from sayback.protocols.dialect import COMMON_FEATURES, Dialect, Post, Response
 from sayback.protocols.json_values import Json, Malformed, objects, required, typed
 from sayback.protocols.openai_objects import error_code, error_message, read_logprob, read_usage
 from sayback.protocols.reading import Failed, read_events, read_whole
@@ -102,7 +101,7 @@ def write(request: Request, model: str) -> Post:
     return Post("/responses/input_tokens" if request.route is Route.COUNT else "/responses", fields)
 
 
-def read(response: Response, route: Route) -> Reading:
+def read(response: Response, route: Route) -> Reply:
     if route is Route.COUNT:
         return read_whole(response, lambda value: Chunk(b"", usage=Usage(required(value, "input_tokens", int))))
     if route.streamed:
@@ -221,4 +220,4 @@ def _usage(response: Json) -> Usage | None:
     return read_usage(response, "input", "output")
 
 
-DIALECT = Dialect(_API, _OFFER, write, read, sse.Decoder, CONTRACT)
+DIALECT = Dialect(_API, _OFFER, write, read, CONTRACT)

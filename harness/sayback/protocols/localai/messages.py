@@ -14,11 +14,11 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorP
 from google.protobuf.message import DecodeError
 
 from sayback.errors import Unsupported
-from sayback.exchange import Call, Chunk, Delta, Logprob, Request, Route, Usage, Vector
+from sayback.exchange import Call, Chunk, Delta, Request, Route, Usage, Vector
 from sayback.models.real import is_real
 from sayback.models.ref import Model
 from sayback.paths import PACKAGE
-from sayback.protocols.json_values import Malformed, parse, typed
+from sayback.protocols.json_values import Malformed, objects, parse
 from sayback.protocols.openai_objects import read_logprob
 from sayback.protocols.writing import as_list
 
@@ -169,17 +169,11 @@ def read_chunks(method: Method, replies: Iterable[tuple[float, bytes]]) -> Itera
 
 
 def _delta(reply: Any, *, streamed: bool) -> Delta:
+    logprobs = objects(parse(reply.logprobs), "content") if reply.logprobs else []
     calls = (call for delta in reply.chat_deltas for call in delta.tool_calls)
     return Delta(
         data=reply.message,
         reasoning="".join(delta.reasoning_content for delta in reply.chat_deltas),
         calls=tuple(Call(call.index if streamed else None, call.id, call.name, call.arguments) for call in calls),
-        logprobs=_logprobs(reply.logprobs) if reply.logprobs else (),
+        logprobs=tuple(map(read_logprob, logprobs)),
     )
-
-
-def _logprobs(data: bytes) -> tuple[Logprob, ...]:
-    entries = typed(parse(data), "content", list) or []
-    if not all(isinstance(entry, dict) for entry in entries):
-        raise Malformed("'logprobs' holds something other than objects")
-    return tuple(map(read_logprob, entries))
