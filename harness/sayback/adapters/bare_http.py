@@ -74,9 +74,8 @@ class Server:
 
     def _connect(self) -> http.client.HTTPConnection:
         parts = urlsplit(self._url)
-        connection = (http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection)(
-            parts.netloc
-        )
+        kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+        connection = kind(parts.netloc)
         connection.connect()
         return connection
 
@@ -98,9 +97,10 @@ class Server:
 
 def answer(server: Server, message: Message) -> Iterator[Message]:
     try:
-        yield from (
-            [server.load(message["load"])] if "load" in message else server.generate(message["request"]["prompt"])
-        )
+        if "load" in message:
+            yield server.load(message["load"])
+        else:
+            yield from server.generate(message["request"]["prompt"])
     except (OSError, http.client.HTTPException) as error:
         server.check_alive()
         yield {"error": f"the reply broke off: {type(error).__name__}"}

@@ -313,7 +313,8 @@ def apply(params: Params, name: str, rest: Iterator[str]) -> None:
     elif flag := next((flag for flag in FLAGS if name in flag.names.split()), None):
         flag.apply(params, argument() if flag.takes_argument else "")
     else:
-        raise ValueError(f"this is not one of the flags that reach xllamacpp.\nThey are listed by: {help_command()}")
+        listing = f"{sys.executable} {__file__} --help"
+        raise ValueError(f"this is not one of the flags that reach xllamacpp.\nThey are listed by: {listing}")
 
 
 def inherit_threads(params: Params) -> None:
@@ -328,10 +329,6 @@ def inherit_threads(params: Params) -> None:
     ):
         if part.n_threads < 1:
             part.n_threads = whole.n_threads
-
-
-def help_command() -> str:
-    return f"{sys.executable} {__file__} --help"
 
 
 def usage() -> Iterator[str]:

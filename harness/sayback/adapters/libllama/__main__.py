@@ -14,7 +14,7 @@ from typing import Any
 
 from .calls import Calls
 from .headers import Unreadable
-from .library import Lacking, Library
+from .library import Lacking, LoadedLibrary
 
 Message = Mapping[str, Any]
 _FLASH_ON = {"flash_attn": True, "flash_attn_type": 1}
@@ -28,8 +28,8 @@ LAUNCHES: dict[str, dict[str, Any]] = {
 _SPARE_BYTES = 2**30  # a misread state has made a build ask for 15 GB
 
 
-class Adapter:
-    def __init__(self, library: Library, fields: Mapping[str, Any]) -> None:
+class LibraryAdapter:
+    def __init__(self, library: LoadedLibrary, fields: Mapping[str, Any]) -> None:
         self._c, self._ffi, self._given = library, library.ffi, fields
         self._fields: dict[str, Any] = {}
         self._model: Any = None
@@ -99,7 +99,7 @@ class Adapter:
     def _tokenize(self, request: Message) -> Iterator[Message]:
         yield {"tokens": self._ids(request["prompt"])}
 
-    def _submit(self, context: Any, given: Message, verb: str = "llama_decode") -> int:
+    def _submit(self, context: Any, given: Message) -> int:
         """Returns the batch's length. What `given` leaves out is a null pointer."""
         count, new = len(given.get("tokens") or given["embd"]), self._ffi.new
         sequences = [new("llama_seq_id[]", [number]) for number in given.get("seq_id", ())]
@@ -113,8 +113,8 @@ class Adapter:
         }
         fields = {field: new(kind, values) for field, (kind, values) in arrays.items() if values}
         batch = new("llama_batch *", {"n_tokens": count, **fields})
-        if status := self._c(verb, ctx=context, batch=batch[0]):
-            raise RuntimeError(f"{verb} returned {status}")
+        if status := self._c("llama_decode", ctx=context, batch=batch[0]):
+            raise RuntimeError(f"llama_decode returned {status}")
         return count
 
     def _decode(self, request: Message) -> Iterator[Message]:
@@ -188,7 +188,7 @@ def main(prefix: str, flags: Sequence[str]) -> None:
     cache = os.environ.get("HEADERS_CACHE")
     try:
         fields = {name: json.loads(value) for name, _, value in (flag.partition("=") for flag in flags)}
-        adapter = Adapter(Library(Path(prefix), Path(cache) if cache else None), fields)
+        adapter = LibraryAdapter(LoadedLibrary(Path(prefix), Path(cache) if cache else None), fields)
     except Unreadable as error:
         sys.exit(str(error))
     for line in sys.stdin:

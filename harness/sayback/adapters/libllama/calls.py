@@ -11,14 +11,14 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .library import Library
+from .library import LoadedLibrary
 
 _GUARD, _GUARD_BYTES = 0xA5, 64
 Reader = Callable[[], Any]  # tells what an argument holds after the call
 
 
 class Calls:
-    def __init__(self, library: Library, handles: Mapping[str, Any]) -> None:
+    def __init__(self, library: LoadedLibrary, handles: Mapping[str, Any]) -> None:
         self._library, self._ffi = library, library.ffi
         self._handles = dict(handles)
         self._kept: list[Any] = []  # the library may hold on to an argument

@@ -41,9 +41,8 @@ class Headers:
             function = _FUNCTION.fullmatch(statement)
             if not function and not statement.startswith("static"):
                 kept.append(f"{statement};")
-            elif (
-                function and _CALLED.match(function[2]) and function[2] not in names
-            ):  # as a field, so that one which is not exported has a type too
+            elif function and _CALLED.match(function[2]) and function[2] not in names:
+                # As a field, so that one which is not exported has a type too.
                 pointers.append(f"{function[1].replace('extern ', '')} (*{function[2]})({function[3]});")
                 names[function[2]] = _argument_names(function[3])
         kept += ["struct all_functions {", *pointers, "};"]

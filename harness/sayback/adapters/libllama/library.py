@@ -34,7 +34,7 @@ def places_in(prefix: Path) -> tuple[Path, Path]:
     return include, folder
 
 
-class Library:
+class LoadedLibrary:
     def __init__(self, prefix: Path, cache: Path | None = None) -> None:
         include, self.folder = places_in(prefix)
         self.headers = Headers(include, cache)
@@ -82,17 +82,14 @@ class Library:
         for name, declared in self.headers.functions.items():
             if not OURS.match(name) or not self.function(name):
                 continue
-            result = declared.type.result
-            functions[name] = [self.headers.shape(each) for each in (result, *declared.type.args)]
+            result, kinds = declared.type.result, (declared.type.result, *declared.type.args)
+            functions[name] = list(map(self.headers.shape, kinds))
             arguments[name] = declared.names
-            if structs := [each.cname.split()[-1] for each in (result, *declared.type.args) if each.kind == "struct"]:
+            if structs := [each.cname.split()[-1] for each in kinds if each.kind == "struct"]:
                 by_value[name] = structs
             if _GIVES_DEFAULTS.search(name) and not declared.type.args and result.kind == "struct":
-                struct, values = result.cname.split()[-1], self(name)
-                makers[struct] = name
-                defaults.update(
-                    {f"{struct}.{field}": self._plain(getattr(values, field)) for field, _ in result.fields}
-                )
+                makers[structs[0]] = name
+                defaults.update(self._values_of(structs[0], self(name)))
         unexported = [name for name in self.headers.functions if OURS.match(name) and name not in functions]
         return {
             "functions": functions,
@@ -104,6 +101,9 @@ class Library:
             "makers": makers,
             "by_value": by_value,
         }
+
+    def _values_of(self, name: str, struct: Any) -> dict[str, str]:
+        return {f"{name}.{field}": self._plain(getattr(struct, field)) for field, _ in self.ffi.typeof(struct).fields}
 
     def _plain(self, value: Any) -> str:
         if isinstance(value, self.ffi.CData):
