@@ -24,6 +24,7 @@ _FORMATS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: 
 _UINT32, _UINT64 = GGUFValueType.UINT32, GGUFValueType.UINT64
 _LENGTH = struct.Struct("<Q")
 PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
+_FETCH_FROM_LFS = "It is a pointer of Git LFS. Fetch the file with `git lfs pull`."
 _TYPES = {kind.value: kind for kind in GGMLQuantizationType}
 _OUR_SIZES = {kind.number: (kind.block, kind.size) for kind in quants.TYPES.values()}
 
@@ -182,8 +183,9 @@ def _read_part(path: Path) -> Header:
         if path.exists() and not path.is_file():  # opening a pipe would wait for ever
             raise UsageError(f"{path}: this is not a GGUF file")
         with path.open("rb") as file:
-            if file.read(4) != MAGIC:
-                raise UsageError(f"{path}: this is not a GGUF file", _what_it_is(path))
+            if not (start := file.read(40)).startswith(MAGIC):
+                hint = _FETCH_FROM_LFS if start.startswith(b"version https://git-lfs") else ""
+                raise UsageError(f"{path}: this is not a GGUF file", hint)
             size = path.stat().st_size
             with mmap.mmap(file.fileno(), min(size, MOST_BYTES), access=mmap.ACCESS_READ) as data:
                 return _parsed(path, _Cursor(data, len(MAGIC)), size)
@@ -191,13 +193,6 @@ def _read_part(path: Path) -> Header:
         raise UsageError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}") from None
     except _Unreadable as error:
         raise UsageError(f"{path}: this GGUF file cannot be read: {error}") from None
-
-
-def _what_it_is(path: Path) -> str:
-    with path.open("rb") as file:
-        if file.read(40).startswith(b"version https://git-lfs"):
-            return "It is a pointer of Git LFS. Fetch the file with `git lfs pull`."
-    return ""
 
 
 def _parsed(path: Path, cursor: "_Cursor", size: int) -> Header:

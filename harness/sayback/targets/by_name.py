@@ -101,9 +101,8 @@ def installable(settings: Settings, latest: str = "", more: str = "") -> Install
     name, _, wanted = first.partition("@")
     wanted, plus, variant = wanted.partition("+")
     package = _package(name, variant if plus else None)
-    if package.name == LLAMA_CPP.name and not re.fullmatch(rf"b?\d+|v?\d+(\.\d+){{2}}|{LATEST}", wanted):
-        hint = f"Builds are numbered, as in llama.cpp@9222. A commit of your checkout is ./llama.cpp@{wanted or 'HEAD'}"
-        raise UsageError(f"{wanted!r} is not a build of llama.cpp", hint)
+    if package.name == LLAMA_CPP.name:
+        _check_build(wanted)
     if latest and wanted == LATEST:
         wanted = latest.partition("+")[0]
     gpu_line = line if not plus and gpu_builds.needs_one(package, line) else ""
@@ -116,6 +115,12 @@ def installable(settings: Settings, latest: str = "", more: str = "") -> Install
     except NotInstalled as error:  # the run goes on as far as a report that says so
         return Installable(name, f"{wanted}{plus}{variant}", package.kind, partial(_raise, error), flags)
     return replace(engine, flags=flags, back_end=back_end)
+
+
+def _check_build(wanted: str) -> None:
+    if not re.fullmatch(rf"b?\d+|v?\d+(\.\d+){{2}}|{LATEST}", wanted):
+        hint = f"Builds are numbered, as in llama.cpp@9222. A commit of your checkout is ./llama.cpp@{wanted or 'HEAD'}"
+        raise UsageError(f"{wanted!r} is not a build of llama.cpp", hint)
 
 
 def from_upstream(engine: Installable) -> Installable:

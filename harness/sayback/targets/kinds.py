@@ -14,7 +14,7 @@ from sayback.targets.llama_cpp_python_server import LlamaCppPythonServer
 from sayback.targets.llama_server import llama_server, xllamacpp
 from sayback.targets.ollama import Ollama
 from sayback.targets.python import imported
-from sayback.targets.url import OwnServer, RunningServer
+from sayback.targets.url import RunningServer
 
 
 class Starter(Enum):
@@ -32,12 +32,6 @@ class TargetKind:
     starter: Starter
 
 
-def _http(url: str, settings: Settings) -> Target:
-    if settings.any_model:
-        return OwnServer(url, settings)
-    return RunningServer(url, settings)
-
-
 def _localai(line: str, settings: Settings) -> Target:
     """Its modules load only when they are used, because they need the extra `grpc`."""
     try:
@@ -51,8 +45,8 @@ def _localai(line: str, settings: Settings) -> Target:
 
 
 SCHEMES = {
-    "http": TargetKind(_http, Starter.NOBODY),
-    "https": TargetKind(_http, Starter.NOBODY),
+    "http": TargetKind(RunningServer, Starter.NOBODY),
+    "https": TargetKind(RunningServer, Starter.NOBODY),
     "grpc": TargetKind(_localai, Starter.NOBODY),
 }
 KINDS = {

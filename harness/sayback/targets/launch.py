@@ -79,8 +79,7 @@ def answers(port: int, path: str, settings: Settings | None = None) -> bool:
     """Whether a GET of this path, with the settings' key and headers, succeeds or at least asks for a key."""
     address = local_address(port, settings, path="") if settings else Address(f"http://{HOST}:{port}")
     try:
-        with socket.create_connection((HOST, port), timeout=1):
-            pass
+        socket.create_connection((HOST, port), timeout=1).close()
         return exchange(address, path, None, 2).status == 200
     except OSError:
         return False

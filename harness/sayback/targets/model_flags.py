@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -38,7 +38,7 @@ class SplitFlags:
 
 def split_flags(words: Sequence[str], *, with_keys: bool = True) -> SplitFlags:
     """Flags that change a model's keys fit any model. Where the user has none, they are meant for sayback's."""
-    settings = list(_settings(words))
+    settings = _settings(words)
     sees_pictures = any(_name(each[0]) == "clip-model-path" for each in settings)
     shared: list[str] = []
     of_a_model: list[str] = []
@@ -54,19 +54,16 @@ def split_flags(words: Sequence[str], *, with_keys: bool = True) -> SplitFlags:
     return SplitFlags(tuple(shared), tuple(of_a_model))
 
 
-def _settings(words: Sequence[str]) -> Iterator[list[str]]:
+def _settings(words: Sequence[str]) -> list[list[str]]:
     """Each flag with its values, and each other word alone."""
-    setting: list[str] = []
+    settings: list[list[str]] = []
     for word in words:
-        takes_values = bool(setting) and setting[0].startswith("-")
-        if takes_values and not _STARTS_A_SETTING.match(word):
-            setting.append(word)
-            continue
-        if setting:
-            yield setting
-        setting = [word]
-    if setting:
-        yield setting
+        follows_a_flag = settings and settings[-1][0].startswith("-")
+        if follows_a_flag and not _STARTS_A_SETTING.match(word):
+            settings[-1].append(word)
+        else:
+            settings.append([word])
+    return settings
 
 
 def _name(word: str) -> str:
@@ -131,7 +128,7 @@ def _only(flags: Sequence[str], is_kept: Callable[[list[str]], bool]) -> Flags:
 def _without(setup: Setup, flags: Flags) -> Setup:
     """So that a report says the same, whichever model came first. A model's flags are the last ones."""
     names = [setting[0].partition("=")[0] for setting in _settings(flags)]
-    kept = list(_settings(launch.words(setup.flags)))
+    kept = _settings(launch.words(setup.flags))
     while kept and kept[-1][0].partition("=")[0] in names:
         names.remove(kept.pop()[0].partition("=")[0])
     variables = tuple(each for each in setup.variables if each.partition("=")[0] not in names)

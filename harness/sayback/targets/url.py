@@ -23,6 +23,11 @@ from sayback.targets.base import Engine
 from sayback.text import some
 
 _MOST_NAMES = 8
+_GREETINGS: dict[Route, dict[str, Any]] = {
+    Route.CHAT: {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1},
+    Route.COMPLETION: {"prompt": "Hello", "max_tokens": 1},
+    Route.EMBEDDINGS: {"input": "Hello"},
+}
 SERVE_ECHO = """\
 To load the echo model, write it with `sayback fixtures DIR`, which shows this for each engine:
   llama-server -m DIR/echo.gguf --jinja
@@ -93,7 +98,7 @@ def unusable(problems: Sequence[Problem], hint: str) -> NoVerdict:
     return (Broken if faulty else NoVerdict)(f"the server serves no request: {first}", hint)
 
 
-class _AlreadyRunning:
+class RunningServer:
     """The server that generates, and the one that embeds."""
 
     def __init__(self, url: str, settings: Settings) -> None:
@@ -102,15 +107,15 @@ class _AlreadyRunning:
         if settings.embedding_url:
             self._encoder = RemoteServer(address_of(settings.embedding_url, settings), settings.timeout)
 
-    def close(self) -> None:
-        """Nothing was started."""
-
-
-class RunningServer(_AlreadyRunning):
     def load(self, model: Model) -> Engine:
+        if self._settings.any_model:  # what the user named has to answer; what is merely found may be of either kind
+            return Engine(self._own_encoder(model) if model.embeds else self._own_generator(model), given=False)
         server = self._encoder if model.embeds else self._generator
         name = self._name_of(model, server)
         return Engine(server.client(name), given=False, reads_gguf=server.reads_gguf(name))
+
+    def close(self) -> None:
+        """Nothing was started."""
 
     def _name_of(self, model: Model, server: RemoteServer) -> str:
         if isinstance(model.spec, RealSpec):  # it is served under a name of its own
@@ -128,21 +133,7 @@ class RunningServer(_AlreadyRunning):
         hint = "Name it with --embedding-model or --embedding-url." if model.name == ENCODER.name else ""
         raise NotRun(f"the server does not hold {model.name}.gguf", hint)
 
-
-_GREETINGS: dict[Route, dict[str, Any]] = {
-    Route.CHAT: {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1},
-    Route.COMPLETION: {"prompt": "Hello", "max_tokens": 1},
-    Route.EMBEDDINGS: {"input": "Hello"},
-}
-
-
-class OwnServer(_AlreadyRunning):
-    """A running server. What the user named has to answer; what is merely found there may be of either kind."""
-
-    def load(self, model: Model) -> Engine:
-        return Engine(self._embedding(model) if model.embeds else self._generating(model), given=False)
-
-    def _generating(self, model: Model) -> Client:
+    def _own_generator(self, model: Model) -> Client:
         settings, server = self._settings, self._generator
         if not settings.model and settings.embedding_model and not settings.embedding_url:
             raise NotRun("no model that generates text was named", "Name one with --model.")
@@ -153,7 +144,7 @@ class OwnServer(_AlreadyRunning):
             raise _unusable_model(problems, server, model)
         return client
 
-    def _embedding(self, model: Model) -> Client:
+    def _own_encoder(self, model: Model) -> Client:
         settings, server = self._settings, self._encoder
         named = settings.embedding_model or settings.embedding_url
         absent = NotRun("no embedding model was found", "Name one with --embedding-model or --embedding-url.")

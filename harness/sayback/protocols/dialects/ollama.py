@@ -190,14 +190,11 @@ class _GenerationReader:
 
 
 def _timings(value: Json) -> Timings:
-    def seconds(key: str) -> float | None:
-        return number(value, key, _NANOSECOND)
-
     return Timings(
         reply_tokens=typed(value, "eval_count", int),
-        prompt_seconds=seconds("prompt_eval_duration"),
-        reply_seconds=seconds("eval_duration"),
-        load_seconds=seconds("load_duration"),
+        prompt_seconds=number(value, "prompt_eval_duration", _NANOSECOND),
+        reply_seconds=number(value, "eval_duration", _NANOSECOND),
+        load_seconds=number(value, "load_duration", _NANOSECOND),
     )
 
 

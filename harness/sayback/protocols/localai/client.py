@@ -148,10 +148,10 @@ class GrpcClient:
 def client_of(channel: Channel, *, embeds: bool) -> GrpcClient:
     if not embeds:
         return GrpcClient(channel, _GENERATES)
-    counts = GrpcClient(channel, _EMBEDS).send(Request(Route.EMBEDDINGS, {"input": "a"})).usage  # newer backends do
-    if counts:
+    client = GrpcClient(channel, _EMBEDS)
+    if client.send(Request(Route.EMBEDDINGS, {"input": "a"})).usage:  # newer backends count the tokens
         return GrpcClient(channel, Offer(_EMBEDS.routes, _EMBEDS.features | {Feature.EMBEDDING_USAGE}))
-    return GrpcClient(channel, _EMBEDS)
+    return client
 
 
 def check_health(channel: Channel) -> None:

@@ -4,8 +4,8 @@ import hashlib
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -42,19 +42,14 @@ def ensure(prefix: Path, what: str, is_whole: Callable[[], bool], install: Calla
         raise NotInstalled(f"cannot install {what}: {error}", "SAYBACK_CACHE names the folder for engines.") from None
 
 
-@contextmanager
-def locked(folder: Path, what: str) -> Iterator[None]:
+def locked(folder: Path, what: str) -> AbstractContextManager[object]:
     folder.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(f"{folder}.lock")
     try:
-        lock.acquire(timeout=0)
+        return lock.acquire(timeout=0)
     except Timeout:
         tell(f"Waiting for another run, which is installing {what}")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+        return lock.acquire()
 
 
 def call(
