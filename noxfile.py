@@ -37,6 +37,12 @@ def install(session: nox.Session, *packages: str) -> None:
     session.install(*packages, env=COMPILING)
 
 
+def install_with_uv(session: nox.Session, *arguments: str, env: dict[str, str] | None = None) -> None:
+    """It takes seconds where pip takes most of a minute. The README's sessions keep pip, with the user's settings."""
+    session.install("uv")
+    session.run_install("uv", "pip", "install", "--quiet", f"--python={session.bin}/python", *arguments, env=env)
+
+
 def pytest(session: nox.Session, marks: str) -> None:
     session.run("pytest", "-m", marks, *(session.posargs or ["-n", WORKERS, "--dist", "loadgroup"]), env=CACHING)
 
@@ -69,7 +75,8 @@ def pinned(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Ruff on all code, and mypy in strict mode on the source."""
-    install(session, "-e", ".[test]", "ruff", "mypy", "types-cffi", "types-grpcio", "types-protobuf", "types-psutil")
+    stubs = [f"types-{name}" for name in ("cffi", "grpcio", "protobuf", "psutil")]
+    install_with_uv(session, "-e", ".[test]", "ruff", "mypy", *stubs)
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
@@ -86,16 +93,15 @@ def tests(session: nox.Session) -> None:
 def heavy(session: nox.Session) -> None:
     """The tests that take long, or need the compiled binding, many builds or a GPU back end."""
     compiling = {"CMAKE_ARGS": f"{COMPILING['CMAKE_ARGS']} {WITHOUT_COMMON}"}
-    session.install("-e", ".[test,binding]", "llama-cpp-python[server]", env=compiling)
+    install_with_uv(session, "-e", ".[test,binding]", "llama-cpp-python[server]", env=compiling)
     pytest(session, "heavy")
 
 
 @nox.session(python="3.10", venv_backend="micromamba")
 def lowest(session: nox.Session) -> None:
     """The quick tests and the installer's, on the oldest Python and the lowest version of each dependency."""
-    session.install("uv")
-    options = [f"--python={session.bin}/python", "--resolution=lowest-direct", "--only-binary=:all:"]
-    session.run_install("uv", "pip", "install", *options, "--no-binary=sayback", "-e", ".[test]")
+    options = ["--resolution=lowest-direct", "--only-binary=:all:", "--no-binary=sayback"]
+    install_with_uv(session, *options, "-e", ".[test]")
     pytest(session, "quick")
     session.run("pytest", "-m", "slow", "tests/targets/test_by_name.py")
 
@@ -103,7 +109,7 @@ def lowest(session: nox.Session) -> None:
 @nox.session(python="3", venv_backend="micromamba")
 def newest(session: nox.Session) -> None:
     """The quick tests, on the newest Python that conda-forge has."""
-    install(session, "-e", ".[test]")
+    install_with_uv(session, "-e", ".[test]")
     session.run("python", "--version")
     pytest(session, "quick")
 

@@ -10,8 +10,7 @@ from pathlib import Path
 import engines
 
 ROOT = Path(__file__).parents[1]
-# pip reads markers as this machine does, so what only Windows needs is named.
-PACKAGES = (f"{ROOT}[test]", "colorama", "pywin32", "xllamacpp==2026.10.11549")
+PACKAGES = (f"sayback[test] @ {ROOT.as_uri()}", "xllamacpp==2026.10.11549")
 
 
 def windows_path(path):
@@ -24,11 +23,9 @@ def _install(python):
         ["micromamba", "create", "-qy", "--platform=win-64", "-p", python, "-c", "conda-forge", "python=3.11"],
         check=True,
     )
-    wheels = ["--platform=win_amd64", "--python-version=3.11", "--only-binary=:all:", "--no-compile"]
-    subprocess.run(
-        [sys.executable, "-m", "pip", "install", "-q", *wheels, "--target", python / "Lib/site-packages", *PACKAGES],
-        check=True,
-    )
+    wheels = ["--python-platform=windows", "--python-version=3.11", "--reinstall-package=sayback"]
+    target = ["--target", python / "Lib/site-packages"]
+    subprocess.run([sys.executable, "-m", "uv", "pip", "install", "-q", *wheels, *target, *PACKAGES], check=True)
     (python / "prng.def").write_text("EXPORTS\nProcessPrng=advapi32.SystemFunction036\n")
     subprocess.run(
         ["ld", "-m", "i386pep", "--shared", "-e", "0", "prng.def", "-o", "bcryptprimitives.dll"], cwd=python, check=True
