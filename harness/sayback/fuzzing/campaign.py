@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 from hypothesis.configuration import set_hypothesis_home_dir
 
@@ -27,13 +28,13 @@ from sayback.models.ref import ECHO, ModelRef
 from sayback.models.twin.spec import TwinSpec
 from sayback.models.user_model import user_models
 from sayback.policy.known import load_known
+from sayback.probes.markup import is_text
 from sayback.probes.say import Say
 from sayback.probes.twin.speaking import Twin
 from sayback.protocols.client import Offer
 from sayback.protocols.dialects import dialects_of
 from sayback.results.merging import Rate
 from sayback.results.record import FUZZ, Report, Result, Stopwatch, TargetInfo
-from sayback.script import text_of, undamaged
 from sayback.selection import Selection
 from sayback.settings import Settings
 from sayback.sources import openai
@@ -50,6 +51,10 @@ _HELPERS = ("expect_allowed", "undamaged")
 class FuzzedTarget:
     name: str
     session: Session
+
+    @cached_property
+    def judge(self) -> Judge:
+        return Judge(self.session, {})
 
     def say(self, place: Place) -> Say | Twin:
         kind = Say if place.model == ECHO else Twin
@@ -81,7 +86,7 @@ class Fuzzed:
 
 def fuzz(sides: Sequence[Settings], budget: Budget, found: Callable[[str], None] = lambda name: None) -> Fuzzed:
     """Fuzz one target, or two for the trials on which they differ. `found` hears of each finding as it comes."""
-    stopwatch, partial, obstacle = Stopwatch(), False, None
+    stopwatch, interrupted, obstacle = Stopwatch(), False, None
     targets, known = [resolve(side) for side in sides], load_known(sides[0].known)
     set_hypothesis_home_dir(reaper.scratch())  # or it leaves a cache in the user's folder
 
@@ -100,7 +105,7 @@ def fuzz(sides: Sequence[Settings], budget: Budget, found: Callable[[str], None]
             for name in campaign.run():
                 found(name)
         except KeyboardInterrupt:
-            partial = True
+            interrupted = True
         except NoVerdict as error:
             obstacle = obstacle_of(error)
     report = Report(
@@ -108,7 +113,7 @@ def fuzz(sides: Sequence[Settings], budget: Budget, found: Callable[[str], None]
         results=tuple(campaign.results.values()),
         fixtures=subjects[-1].session.identity.fingerprints,
         selection=Selection(suites=(FUZZ,)),
-        partial=partial,
+        partial=interrupted,
         obstacle=obstacle,
     )
     played = campaign.search.played if campaign.search else 0
@@ -125,7 +130,6 @@ class _Campaign:
         self._subjects, self._places, self._budget, self._listed = subjects, places, budget, listed
         self._causes: dict[str, tuple[FuzzCause, Place]] = {}  # by result id
         self._firsts: dict[str, FuzzFinding] = {}  # by the id of the suites' check that fails for the same reason
-        self._judges = {subject: Judge(subject.session, {}) for subject in subjects}
         self._seen: dict[tuple[Trial, Symptom], tuple[FuzzedTarget, Departure]] = {}
 
     def run(self) -> Iterator[str]:
@@ -134,7 +138,7 @@ class _Campaign:
             return
         runs = [run for run in RUNS if all(each.can_say(places[0], token) for each in self._subjects for token in run)]
         offers = {place: self._common_offer(place) for place in places}
-        self.search = Search(self._probe, places, self._budget.seconds, self._budget.cases)
+        self.search = Search(self._symptoms_of, places, self._budget.seconds, self._budget.cases)
         for finding in self.search.findings(trials(offers, runs), self._budget.seed):
             yield from self._record(finding)
         if not self.search.played:
@@ -149,9 +153,9 @@ class _Campaign:
         return Offer(frozenset([place.route]), frozenset(fields))
 
     def _passes_controls(self, place: Place) -> bool:
-        for subject, judge in self._judges.items():
+        for subject in self._subjects:
             for control in _controls(place):
-                result = judge.judge(Case(control, place))[0]
+                result = subject.judge.judge(Case(control, place))[0]
                 if subject.session.fatal:
                     raise subject.session.fatal
                 if result.id not in self.results or result.outcome != "pass":
@@ -160,7 +164,7 @@ class _Campaign:
                     return False
         return True
 
-    def _probe(self, trial: Trial) -> list[Symptom]:
+    def _symptoms_of(self, trial: Trial) -> list[Symptom]:
         """Two targets that depart in the same way do not differ, and neither do two allowed replies."""
         sides = {subject: subject.departures(trial) for subject in self._subjects}
         shown = []
@@ -179,37 +183,40 @@ class _Campaign:
         return {name for place in finding.places if (name := self._record_at(finding, place))}
 
     def _record_at(self, finding: FuzzFinding, place: Place) -> str:
-        trial = finding.at(place)
-        subject, departure = self._seen[trial, finding.cause.symptom]
-        judge, say = self._judges[subject], subject.say(place)
-        known = next((each for each in finding.cause.wider() if self._listed(f"{FUZZ}/{each.name}/{place}")), None)
-        covering = None
-        if not known:
-            if not isinstance(say, Twin):
-                covering = covering_check(say, trial, departure.symptom) or row_that_reports(
-                    say, trial, departure.symptom
-                )
-            elif self._is_known_of_the_echo_model(trial, departure.symptom):
+        """The id of its check, or nothing if the finding is known or goes by another's name."""
+        trial, symptom = finding.at(place), finding.cause.symptom
+        subject, departure = self._seen[trial, symptom]
+        for cause in finding.cause.wider():
+            if self._listed(f"{FUZZ}/{cause.name}/{place}"):
+                self._add_failure(trial, symptom, cause.name, _claim_of(finding))
                 return ""
-        if covering and not covering.fails:
-            return ""  # the target does not offer the feature
-        if covering and self._listed(covering.case.id):
-            own = {"say": judge.probe(covering.case), **covering.row}
-            self.results[covering.case.id] = judge.judge(covering.case, own)[0]
-            return ""
-        notes = [f"{subject.name} departs"] if len(self._subjects) == 2 else []
-        first = finding
-        if covering:
-            first = self._first_for(covering, finding)
-            notes.append(f"{check_id(covering.case.function)} fails too")
-        check = _check((known or first.cause).name, claim(first), _replay(subject, trial, departure))
-        result = judge.judge(Case(check, place))[0]
-        self.results.setdefault(result.id, replace(result, message="; ".join(notes) or result.message))
-        if known or first is not finding:
+        say, first, notes = subject.say(place), finding, []
+        if isinstance(say, Twin):
+            if self._is_known_of_the_echo_model(trial, symptom):
+                return ""
+        elif covering := covering_check(say, trial, symptom) or row_that_reports(say, trial, symptom):
+            if not covering.fails:
+                return ""  # the target does not offer the feature
+            if self._listed(covering.case.id):
+                own = {"say": subject.judge.probe(covering.case), **covering.row}
+                self.results[covering.case.id] = subject.judge.judge(covering.case, own)[0]
+                return ""
+            first, notes = self._first_for(covering, finding), [f"{check_id(covering.case.function)} fails too"]
+        result = self._add_failure(trial, symptom, first.cause.name, _claim_of(first), *notes)
+        if first is not finding:
             return ""
         self._causes[result.id] = (finding.cause, place)
         self.sources.setdefault(result.check, _check_source(finding, departure, self._budget.seed))
         return result.check
+
+    def _add_failure(self, trial: Trial, symptom: Symptom, name: str, claim: str, *notes: str) -> Result:
+        subject, departure = self._seen[trial, symptom]
+        if len(self._subjects) == 2:
+            notes = (f"{subject.name} departs", *notes)
+        check = _check(name, claim, partial(_replay, subject, trial, departure))
+        result = subject.judge.judge(Case(check, trial.place))[0]
+        self.results.setdefault(result.id, replace(result, message="; ".join(notes) or result.message))
+        return result
 
     def _is_known_of_the_echo_model(self, trial: Trial, symptom: Symptom) -> bool:
         """The checks are not run, because the engine would have to be started anew for each."""
@@ -246,24 +253,21 @@ def _places(settings: Settings) -> list[Place]:
     return [Place(model, route, api) for api in apis for route in GENERATION if (api, route) in offered]
 
 
-def _replay(subject: FuzzedTarget, trial: Trial, first: Departure) -> Callable[[], None]:
-    """A step that fails with this trial's evidence. It was seen to fail once, so it counts even if it never repeats."""
-
-    def replay() -> None:
-        exchanges: tuple[Exchange, ...] = ()
-        failed = 0
-        for attempt in range(1, _REPLAYS + 1):
-            departs = first.symptom in subject.departures(trial)
-            failed += departs
-            exchanges = subject.session.log.exchanges if departs or not failed else exchanges
-            if first.fault or failed == attempt == 2:
-                break
-        subject.session.log.reset(exchanges)
-        failure = replace(first, reply=None).failure()
-        failure.rate = "" if failed == attempt else str(Rate(failed + 1, attempt + 1))
-        raise failure
-
-    return replay
+def _replay(subject: FuzzedTarget, trial: Trial, first: Departure) -> None:
+    """Fails with this trial's evidence. It was seen to fail once, so it counts even if it never repeats."""
+    exchanges: tuple[Exchange, ...] = ()
+    failed = 0
+    for attempt in range(1, _REPLAYS + 1):
+        departs = first.symptom in subject.departures(trial)
+        failed += departs
+        if departs or not failed:
+            exchanges = subject.session.log.exchanges
+        if first.fault or failed == attempt == 2:
+            break
+    subject.session.log.reset(exchanges)
+    failure = replace(first, reply=None).failure()
+    failure.rate = "" if failed == attempt else str(Rate(failed + 1, attempt + 1))
+    raise failure
 
 
 def _check(name: str, claim: str, step: Callable[[], None]) -> Function:
@@ -277,7 +281,7 @@ def _check(name: str, claim: str, step: Callable[[], None]) -> Function:
     return check
 
 
-def claim(finding: FuzzFinding) -> str:
+def _claim_of(finding: FuzzFinding) -> str:
     traits = ", ".join(finding.cause.named_traits).replace("-", " ")
     return f"The reply is one that the specification allows{f', given: {traits}' if traits else ''}."
 
@@ -299,14 +303,14 @@ def _check_source(finding: FuzzFinding, departure: Departure, seed: int) -> str:
             "\n",
             f'@must("sayback fuzz --seed {seed}", {", ".join(where)})',
             f"def test_{finding.cause.name}({speaker}):",
-            f'    """{claim(finding)}"""',
+            f'    """{_claim_of(finding)}"""',
             *(f"    {line}" for line in body),
         ]
     )
 
 
 def _assertion(trial: Trial, departure: Departure) -> list[str]:
-    tokens = [repr(text if undamaged(text := text_of(token)) == text else token) for token in trial.tokens]
+    tokens = [repr(token.decode() if is_text(token) else token) for token in trial.tokens]
     usage = trial.usage or departure.symptom is Symptom.COUNT
     options = {"stop": list(trial.stops), "max_tokens": trial.budget, "usage": usage}
     call = f"say({', '.join([*tokens, *(f'{name}={value!r}' for name, value in options.items() if value)])})"

@@ -20,7 +20,6 @@ from sayback.fuzzing.oracle import Departure, departures
 from sayback.fuzzing.symptoms import Symptom
 from sayback.fuzzing.trial import Trial, place_of
 from sayback.probes.say import Say
-from sayback.script import spell
 
 Features = frozenset[str]
 # In the order in which they are left out, with the request field that each needs.
@@ -41,6 +40,7 @@ FEATURES = {
     "usage": "",
 }
 _BUILT_ON = {"required": "call", "named": "call", "none": "call"}
+_SPLIT_CHARACTER = (b"\xc3", b"\xa9")  # é
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def _first_not_passing(say: Say, function: Function) -> CoveringCheck | None:
 
 def _trial_of(say: Say, features: Features) -> Trial:
     """Each feature is put where it meets the others: a stop string's start in a call, the budget within that start."""
-    wide = _bytes("é") if "split" in features else ()
+    wide = _SPLIT_CHARACTER if "split" in features else ()
     held = (b"ST",) if "stop" in features else ()
     chosen: Any = next((choice for choice in _BUILT_ON if choice in features), "")
     trial = Trial(
@@ -120,10 +120,6 @@ def _with_its_ending(trial: Trial, features: Features) -> Trial:
         inside_a_character = "split" in features and not trial.stops
         trial = replace(trial, budget=len(trial.tokens) - inside_a_character)
     return replace(trial, tokens=(*trial.tokens, *rest))
-
-
-def _bytes(text: str) -> tuple[bytes, ...]:
-    return tuple(token for token in spell(text) if isinstance(token, bytes))
 
 
 def expect_together(say: Say, features: Features) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from sayback.errors import A_REPLY, USUAL_SHAPE, Failure, Unsupported
 from sayback.exchange import Choice, Logprob, Reply, Usage
 from sayback.features import Feature
-from sayback.fuzzing.playing import EngineHabits, Play, is_mostly_cached, play_of
+from sayback.fuzzing.playing import EngineHabits, Play, TwinPlay, is_mostly_cached, play_of
 from sayback.fuzzing.specification import Allowed, allowed
 from sayback.fuzzing.symptoms import Symptom
 from sayback.fuzzing.trial import Trial, place_of
@@ -38,9 +38,10 @@ class Departure:
 
     def failure(self, message: str = "") -> Failure:
         expected = self.expected[0] if len(self.expected) == 1 else {"one of": list(self.expected)}
-        failure = Failure(message, expected=expected, observed=self.observed, fault=self.fault, harm=self.symptom.harm)
-        failure.reply = self.reply
-        return failure
+        harm = self.symptom.harm
+        return Failure(
+            message, expected=expected, observed=self.observed, fault=self.fault, harm=harm, reply=self.reply
+        )
 
 
 def departures(say: Say | Twin, trial: Trial) -> dict[Symptom, Departure]:
@@ -57,24 +58,24 @@ def departures(say: Say | Twin, trial: Trial) -> dict[Symptom, Departure]:
     found: dict[Symptom, Departure] = {}
     for departure in _Oracle(play, reply, trial, EngineHabits(say)).departures():
         found.setdefault(departure.symptom, replace(departure, reply=reply))
-    if isinstance(say, Twin):
-        found = _unless_derailed(play, found)
-    elif broken := contract.new_breaches(say, exchanges[-1]):
+    if isinstance(play, TwinPlay):
+        if found and (why := _why_derailed(play)):
+            found = {Symptom.REFUSED: Departure(Symptom.REFUSED, (), why)}
+    elif broken := contract.new_breaches(play.say, exchanges[-1]):
         found[Symptom.SHAPE] = Departure(Symptom.SHAPE, (USUAL_SHAPE,), sorted(map(str, broken)), reply)
     log.reset(exchanges)  # what was measured meanwhile is no evidence
     return found
 
 
-def _unless_derailed(play: Play[Twin], found: dict[Symptom, Departure]) -> dict[Symptom, Departure]:
+def _why_derailed(play: TwinPlay) -> str:
     """Reasoning that an engine leaves in the text comes with markup that it may show or not."""
     try:
-        if found:
-            play.check_not_steered()
-        if found and play.trial.thoughts and not EngineHabits(play.say).splits_reasoning:
-            raise Unsupported("the engine leaves this model's reasoning in the text")
+        play.check_not_steered()
     except Unsupported as refusal:
-        return {Symptom.REFUSED: Departure(Symptom.REFUSED, (), refusal.message)}
-    return found
+        return refusal.message
+    if play.trial.thoughts and not EngineHabits(play.say).splits_reasoning:
+        return "the engine leaves this model's reasoning in the text"
+    return ""
 
 
 def expect_allowed(say: Say | Twin, *tokens: bytes, **settings: Any) -> None:
@@ -110,7 +111,7 @@ class _Oracle:
     def _within_choices(self, choices: Iterable[Choice]) -> Iterator[Departure]:
         counts: set[int] | None = set()
         for choice in choices:
-            fitting = [each for each in self._endings if self._has_text(choice, each.text)]
+            fitting = self._fitting(choice)
             if wrong := [*self._reasoning(choice), *self._text(choice, fitting), *self._calls(choice)]:
                 yield from wrong
                 counts = None
@@ -148,10 +149,12 @@ class _Oracle:
         shifted = [replace(each, counts=frozenset(count + more for count in each.counts)) for each in endings]
         return sorted(shifted, key=lambda each: each.text)
 
+    def _fitting(self, choice: Choice) -> list[Allowed]:
+        return [each for each in self._endings if self._has_text(choice, each.text)]
+
     def _is_steered(self, choice: Choice) -> bool:
         """Whether the engine rightly took the model off its script: by a grammar, or by a second prompt."""
-        trial = self.trial
-        has_answer = any(self._has_text(choice, each.text) for each in self._endings)
+        trial, has_answer = self.trial, bool(self._fitting(choice))
         if trial.schema and trial.tools and not has_answer:  # a grammar for either may wrap both in JSON of its own
             return not choice.text.strip().startswith(self.play.text(*self.play.answer[:3])) and bool(choice.text)
         if not (trial.thoughts and (trial.schema or trial.forces_a_call)):
@@ -160,7 +163,9 @@ class _Oracle:
             return trial.schema and self.habits.prompts_again_for_a_schema
         if self.play.text(*self.play.head[: self.play.opening]).strip() in choice.text:
             return False
-        return not has_answer or bool(trial.calls and not (choice.calls and not any(self._calls(choice))))
+        if not has_answer:
+            return True
+        return bool(trial.calls) and (not choice.calls or any(self._calls(choice)))
 
     def _leaves_reasoning_in(self, choice: Choice) -> bool:
         if choice.reasoning or not self.trial.thoughts:
@@ -237,7 +242,7 @@ class _Oracle:
             yield Departure(Symptom.LOGPROBS, (f"entries that spell {text_of(shown)!r}",), tokens)
         elif len(entries) > min(self.play.limit or most, most):
             yield Departure(Symptom.LOGPROBS, ("at most one entry for each token",), tokens)
-        elif sum(each.logprob is None or not _CERTAIN < each.logprob <= 0 for each in entries) > self.trial.schema:
+        elif sum(map(_is_uncertain, entries)) > self.trial.schema:  # a schema forces one token on the model
             yield Departure(Symptom.LOGPROBS, ("values near 0",), "other values")
 
     @property
@@ -294,3 +299,7 @@ def _within(part: Sequence[object], whole: Sequence[object]) -> bool:
 
 def _spelt(entry: Logprob) -> bytes:
     return entry.token.encode(errors="replace") if entry.data is None else entry.data
+
+
+def _is_uncertain(entry: Logprob) -> bool:
+    return entry.logprob is None or not _CERTAIN < entry.logprob <= 0

@@ -14,13 +14,13 @@ from sayback.models.twin import turns
 from sayback.probes.probe import C
 from sayback.probes.say import Say, two_choices
 from sayback.probes.tools import GET
-from sayback.probes.twin.round_trip import _check_not_steered as check_not_steered
+from sayback.probes.twin.round_trip import check_not_steered
 from sayback.probes.twin.speaking import Twin
-from sayback.script import Script, Token, spell, text_of
+from sayback.script import Script, Token, text_of
 
 _PROPERTIES = {"a": {"type": "string", "enum": ["r"]}, "k": {"type": "string"}}
 _SCHEMA = {"type": "object", "properties": _PROPERTIES, "required": ["a", "k"], "additionalProperties": False}
-_WISH, _FORCED, _CLOSING = '{"a": "b", "k": "', '{"a": "r", "k": "', '"}'
+_SCRIPTED, _FORCED, _CLOSING = '{"a": "b", "k": "', '{"a": "r", "k": "', '"}'
 _MARK = "Q"  # each call's key starts with it, and no markup has it
 
 _WORDS = (b"a", b"b", b"c")
@@ -48,12 +48,6 @@ class Play(ABC, Generic[C]):
 
     @abstractmethod
     def _send(self, options: dict[str, Any]) -> Reply: ...
-
-    def _two_choices(self) -> dict[str, Any]:
-        return {"n": 2}
-
-    def check_not_steered(self) -> None:
-        """Raise `Unsupported` if the engine's grammar rightly bars the markup."""
 
     @property
     def extra_tokens(self) -> int:
@@ -108,9 +102,7 @@ class Play(ABC, Generic[C]):
     def _answer(self, opening: str) -> tuple[bytes, ...]:
         if not self.trial.schema:
             return self.trial.tokens
-        return tuple(
-            token for token in (*spell(opening), *self.trial.tokens, *spell(_CLOSING)) if isinstance(token, bytes)
-        )
+        return (*map(str.encode, opening), *self.trial.tokens, *map(str.encode, _CLOSING))
 
     def _check_stops(self) -> None:
         head, answer, tail = (self.text(*tokens) for tokens in (self.head, self.answer, self.tail))
@@ -134,10 +126,9 @@ class Play(ABC, Generic[C]):
         }
         if trial.schema:
             options["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": _SCHEMA}}
-        options = {name: value for name, value in options.items() if value}
         if trial.two_choices:
-            options |= self._two_choices()
-        return options
+            options["n"] = 2
+        return {name: value for name, value in options.items() if value}
 
 
 @dataclass(frozen=True)
@@ -164,10 +155,9 @@ class EchoPlay(Play[Say]):
         return f"{next(self.say.session.memo.once('trials', count)) % 1000:03}"[::-1]
 
     def _send(self, options: dict[str, Any]) -> Reply:
-        return self.say.tries(*self.head, *self._answer(_WISH), *self.tail, before=self._before, **options)
-
-    def _two_choices(self) -> dict[str, Any]:
-        return two_choices(self.say)
+        if self.trial.two_choices:
+            options |= two_choices(self.say)
+        return self.say.tries(*self.head, *self._answer(_SCRIPTED), *self.tail, before=self._before, **options)
 
 
 _THOUGHTS, _ANSWER = "(thoughts)", "(answer)"
@@ -191,6 +181,7 @@ class TwinPlay(Play[Twin]):
         return self._spelt(self._written[1])
 
     def check_not_steered(self) -> None:
+        """Raise `Unsupported` if the engine's grammar rightly bars the markup."""
         if self.trial.calls:
             check_not_steered(self.say, self._ids, self._tools)
 
@@ -253,59 +244,55 @@ class EngineHabits:
         """A text as a chat that trims every reply gives it."""
         if not self.say.route.chat or text == text.strip():
             return text
-        usual = self._reply(replace(self._plain, tokens=(b" ", b"x", b" "))).text
-        text = text.lstrip() if usual.startswith("x") else text
-        return text.rstrip() if usual.endswith("x") else text
+        usual, _ = self._measured(tokens=(b" ", b"x", b" "))
+        text = text.lstrip() if usual.text.startswith("x") else text
+        return text.rstrip() if usual.text.endswith("x") else text
 
     @property
     def ends_counted(self) -> int | None:
         """How many tokens the end of a reply counts as. None if a plain reply's count is absent or wrong."""
-        extra = (self._usage(self._plain).completion_tokens or 0) - len(_WORDS)
+        extra = (self._usage().completion_tokens or 0) - len(_WORDS)
         return extra if extra in (0, 1) else None
 
     @property
     def splits_reasoning(self) -> bool:
-        return bool(self._reply(replace(self._plain, thoughts=_WORDS)).choice.reasoning)
+        reply, _ = self._measured(thoughts=_WORDS)
+        return bool(reply.choice.reasoning)
 
     @property
     def counts_reasoning(self) -> bool:
-        return bool(self._usage(replace(self._plain, thoughts=_WORDS)).reasoning_tokens)
+        return bool(self._usage(thoughts=_WORDS).reasoning_tokens)
 
     @property
     def counts_cached(self) -> bool:
-        return is_mostly_cached(self._usage(replace(self._plain, cached=True)))
+        return is_mostly_cached(self._usage(cached=True))
 
     @property
     def prompts_again_for_a_schema(self) -> bool:
         """Whether the engine lets the model reason freely, and then starts it anew on a prompt with that reasoning."""
         whole = EngineHabits(self.say.through(self.say.api, self.say.route.whole))
-        alone = replace(whole._plain, schema=True)
-        counts = [whole._usage(each).prompt_tokens or 0 for each in (alone, replace(alone, thoughts=_WORDS))]
-        return counts[0] < counts[1]
+        alone, after_reasoning = whole._usage(schema=True), whole._usage(schema=True, thoughts=_WORDS)
+        return (alone.prompt_tokens or 0) < (after_reasoning.prompt_tokens or 0)
 
     def prompt_tokens(self, play: Play[Any]) -> int | None:
         """The count for a plain request with those options of a play that an engine may put into the prompt."""
-        trial, own = play.trial, self._plain
-        if trial.tools:
-            own = replace(own, tools=True, tool_choice=trial.tool_choice, calls=("",) if trial.tool_choice else ())
-            own = replace(own, tokens=() if own.forces_a_call else own.tokens)
-        counted = self._usage(replace(own, schema=trial.schema)).prompt_tokens
+        trial = play.trial
+        features: dict[str, Any] = {"schema": trial.schema, "tools": trial.tools}
+        if trial.tools and trial.tool_choice:
+            features.update(tool_choice=trial.tool_choice, calls=("",), tokens=() if trial.forces_a_call else _WORDS)
+        counted = self._usage(**features).prompt_tokens
         return counted and counted + play.extra_tokens
 
-    @property
-    def _plain(self) -> Trial:
-        return Trial(place_of(self.say), _WORDS, usage=True)
-
-    def _usage(self, trial: Trial) -> Usage:
+    def _usage(self, **features: Any) -> Usage:
         """Its prompt is counted without the text that makes it new."""
-        reply, before = self._measured(trial)
+        reply, before = self._measured(**features)
         usage = reply.usage or Usage()
         return replace(usage, prompt_tokens=usage.prompt_tokens and usage.prompt_tokens - before)
 
-    def _reply(self, trial: Trial) -> Reply:
-        return self._measured(trial)[0]
+    def _measured(self, **features: Any) -> tuple[Reply, int]:
+        """The reply to a plain trial with these features, and the extra tokens of its prompt."""
+        trial = replace(Trial(place_of(self.say), _WORDS, usage=True), **features)
 
-    def _measured(self, trial: Trial) -> tuple[Reply, int]:
         def measure() -> tuple[Reply, int]:
             play = play_of(self.say, trial)
             try:

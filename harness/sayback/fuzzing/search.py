@@ -37,8 +37,7 @@ _ARGUMENTS = ("", "é😀", "ST", " a ", '"\\\n')
 _SOMETIMES = strategies.sampled_from([False, False, False, True])
 
 Run = tuple[bytes, ...]
-
-Probe = Callable[[Trial], Sequence[Symptom]]
+Symptoms = Sequence[Symptom]
 _ROUND, _SHRINK_STEPS = 200, 30
 _GRACE = 10  # seconds beyond the deadline in which the last finding may still be shrunk
 
@@ -58,7 +57,7 @@ def trials(draw: strategies.DrawFn, offers: Mapping[Place, Offer], runs: Sequenc
     return trial
 
 
-def _tokens(runs: Sequence[Run], most: int) -> strategies.SearchStrategy[Run]:
+def _tokens(runs: Sequence[Run], most: int) -> SearchStrategy[Run]:
     chosen = strategies.lists(strategies.sampled_from(runs), max_size=most)
     return chosen.map(lambda each: tuple(token for run in each for token in run))
 
@@ -80,14 +79,14 @@ def _options(draw: strategies.DrawFn, offer: Offer, runs: Sequence[Run]) -> list
     return options
 
 
-def _with_a_budget(trial: Trial) -> strategies.SearchStrategy[Trial]:
+def _with_a_budget(trial: Trial) -> SearchStrategy[Trial]:
     cuts = [replace(trial, budget=budget) for budget in range(1, len(trial.tokens) + 2)]
     cuts += [replace(trial, budget=budget, cut="reasoning") for budget in range(1, len(trial.thoughts) + 1)]
     cuts.append(replace(trial, budget=1, cut="call"))
     return strategies.sampled_from([each for each in cuts if each.is_sound] or [trial])
 
 
-def _stops(tokens: Sequence[bytes], budget: int | None) -> strategies.SearchStrategy[list[str]]:
+def _stops(tokens: Sequence[bytes], budget: int | None) -> SearchStrategy[list[str]]:
     """Stop strings are cut from the script's own text, because random ones never match."""
     text, said, longest = (
         undamaged(text_of(data)) or "a"
@@ -125,11 +124,13 @@ class _Enough(BaseException):
 
 
 class Search:
-    def __init__(self, probe: Probe, places: Sequence[Place], seconds: float, cases: int | None) -> None:
+    def __init__(
+        self, play: Callable[[Trial], Symptoms], places: Sequence[Place], seconds: float, cases: int | None
+    ) -> None:
         self.played = 0
-        self._probe, self._places, self._cases = probe, places, cases
+        self._play, self._places, self._cases = play, places, cases
         self._deadline = time.monotonic() + seconds
-        self._symptoms: dict[Trial, Sequence[Symptom]] = {}  # also keeps a racing engine consistent for Hypothesis
+        self._symptoms: dict[Trial, Symptoms] = {}  # also keeps a racing engine consistent for Hypothesis
         self._found: list[FuzzFinding] = []
 
     def findings(self, strategy: SearchStrategy[Trial], seed: int) -> Iterator[FuzzFinding]:
@@ -193,10 +194,10 @@ class Search:
         causes = [cause_of(symptom, trial) for symptom in self._shown(trial)]
         return [each.symptom for each in causes if not any(found.explains(each, trial.place) for found in self._found)]
 
-    def _shown(self, trial: Trial) -> Sequence[Symptom]:
+    def _shown(self, trial: Trial) -> Symptoms:
         if trial not in self._symptoms:
             self.played += 1
-            self._symptoms[trial] = self._probe(trial)
+            self._symptoms[trial] = self._play(trial)
         return self._symptoms[trial]
 
     def _spent(self) -> bool:

@@ -12,6 +12,7 @@ Where the API reference is silent, each reasonable reading is allowed:
 import codecs
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from sayback.script import text_of, undamaged
 
@@ -35,20 +36,25 @@ def ends_inside_a_character(data: bytes) -> bool:
 
 
 def _replies(tokens: Sequence[bytes], stops: Sequence[str], budget: int, drop: bool) -> Iterator[Allowed]:
-    said = [b"".join(tokens[:count]) for count in range(min(len(tokens), budget) + 1)]
+    said = list(accumulate(tokens[:budget], initial=b""))
     texts = [undamaged(text_of(data)) if drop else text_of(data) for data in said]
     for count, text in enumerate(texts):
-        if cuts := [text[: text.index(stop)] for stop in stops if stop in text]:
+        if cuts := _cuts(text, stops):
             # An engine that waits for whole characters has noticed by the first token that ends on one.
             whole = (later for later in range(count, len(said)) if not ends_inside_a_character(said[later]))
             latest = next(whole, min(len(tokens) + 1, budget))
             reasons = frozenset({"stop", "length"} if latest == budget else {"stop"})
             for cut in cuts:
-                if not any(stop in cut for stop in stops):
+                if not _cuts(cut, stops):
                     shown = max(earlier for earlier in range(count) if len(texts[earlier]) <= len(cut))
                     yield Allowed(undamaged(cut), reasons, frozenset(range(shown, latest + 1)))
             return
     yield _unstopped(undamaged(texts[-1]), len(tokens) + 1, budget)
+
+
+def _cuts(text: str, stops: Sequence[str]) -> list[str]:
+    """The text before each stop string that it holds."""
+    return [text[: text.index(stop)] for stop in stops if stop in text]
 
 
 def _unstopped(text: str, ending: int, budget: int) -> Allowed:

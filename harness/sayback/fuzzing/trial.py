@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 from sayback.checks.catalogue import Place
+from sayback.probes.markup import is_text
 from sayback.probes.probe import Probe
-from sayback.script import text_of, undamaged
 
 Part = Literal["reasoning", "answer", "call"]
 ToolChoice = Literal["", "required", "named", "none"]
@@ -39,7 +39,7 @@ class Trial:
     @property
     def damaged(self) -> bool:
         """Whether the model says bytes that are not text."""
-        return not _is_text(self.tokens[: self.answer_budget])
+        return not is_text(*self.tokens[: self.answer_budget])
 
     @property
     def forces_a_call(self) -> bool:
@@ -60,8 +60,8 @@ class Trial:
             self.calls or not self.tool_choice,
             not (self.forces_a_call and (self.tokens or len(self.calls) > 1)),
             not (self.schema and self.calls),
-            _is_text(self.thoughts),
-            _is_text(self.tokens) or not (self.calls or self.schema),
+            is_text(*self.thoughts),
+            is_text(*self.tokens) or not (self.calls or self.schema),
             not self.schema or all(byte >= 32 and byte not in b'"\\' for byte in b"".join(self.tokens)),
         )
         return all(rules) and self._budget_fits
@@ -122,8 +122,3 @@ def _fewer(tokens: tuple[bytes, ...]) -> Iterator[tuple[bytes, ...]]:
     for place, token in enumerate(tokens):
         for byte in token if len(token) > 1 else b"":
             yield (*tokens[:place], bytes([byte]), *tokens[place + 1 :])
-
-
-def _is_text(tokens: tuple[bytes, ...]) -> bool:
-    text = text_of(b"".join(tokens))
-    return undamaged(text) == text

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from sayback.engine.log import Exchange
 from sayback.exchange import Reply
+from sayback.probes.markup import is_text
 from sayback.probes.say import Say
 from sayback.probes.tools import GET, GET_ALL, KEY
 from sayback.protocols.contracts.openai import Flaw
-from sayback.script import spell, text_of, undamaged
+from sayback.script import spell
 
 _WORDS = ("one", " two", " three")
 _SCHEMA = {"type": "json_schema", "json_schema": {"name": "answer", "schema": {"type": "object"}}}
@@ -31,7 +32,7 @@ def _starts_inside_a_character(exchange: Exchange) -> bool:
     if not exchange.script:
         return not exchange.reply.text[:1].isascii()
     first = exchange.script[0]
-    return isinstance(first, bytes) and undamaged(text_of(first)) != text_of(first)
+    return isinstance(first, bytes) and not is_text(first)
 
 
 def _says_nothing(exchange: Exchange) -> bool:

@@ -8,8 +8,8 @@ from gguf import TokenType
 from sayback.errors import Unsupported
 from sayback.models.twin.spec import marks_in
 from sayback.models.twin.vocabulary import RealVocabulary
+from sayback.probes.markup import is_text
 from sayback.probes.twin.speaking import Twin
-from sayback.script import text_of, undamaged
 
 _MOST = 12
 # Files often leave such a token undeclared, and engines then go by its name.
@@ -17,6 +17,7 @@ _LIKE_AN_END = re.compile(r"(?i)end|eo[stm]|</s>|pad|sep|repo|return|call|flush|
 _ENDS_ELSEWHERE = ("</s>", "<eos>", "<EOT>", "<|end|>", "<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<end_of_turn>")
 _CONTINUATIONS = range(0x80, 0xC0)
 _LEADS = (b"\xc3", b"\xe4", b"\xf1")  # of characters that any one, two or three continuation bytes complete
+_ENDINGS = [byte * count for count in range(4) for byte in (b"\xa0", b"\x81")]
 
 
 def ordinary_tokens(vocabulary: RealVocabulary) -> list[int]:
@@ -72,26 +73,18 @@ def partial_characters(vocabulary: RealVocabulary, *, starting_inside: bool) -> 
     partial = [
         data
         for data in vocabulary.pieces
-        if not data.isascii() and not _is_text(data) and (data[0] in _CONTINUATIONS) == starting_inside
+        if not data.isascii() and not is_text(data) and (data[0] in _CONTINUATIONS) == starting_inside
     ]
     candidates = [data for data in partial if len(data) > 1] or partial
     for data in candidates[:: max(len(candidates) // _MOST, 1)]:
         inside = len(data) - len(data.lstrip(bytes(_CONTINUATIONS)))
         before = _LEADS[inside - 1] if 0 < inside <= len(_LEADS) else b""
-        after = next((end for end in _endings() if _is_text(before + data + end)), None)
+        after = next((end for end in _ENDINGS if is_text(before + data + end)), None)
         if after is not None:
             ids += [*vocabulary.spell_bytes(before, 1), vocabulary.pieces[data], *vocabulary.spell_bytes(after, 1)]
     if not ids:
         raise Unsupported("the vocabulary has no such token")
     return ids
-
-
-def _endings() -> list[bytes]:
-    return [byte * count for count in range(4) for byte in (b"\xa0", b"\x81")]
-
-
-def _is_text(data: bytes) -> bool:
-    return undamaged(text_of(data)) == text_of(data)
 
 
 def long_word(vocabulary: RealVocabulary) -> int:

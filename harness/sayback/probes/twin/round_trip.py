@@ -38,8 +38,8 @@ def expect_back(twin: Twin, turn: Turn, tools: Sequence[Json] = (), **options: A
         _check_not_lucky(twin, turn, long, tools)
         return
     if turn.calls or options:
-        _check_not_steered(twin, long, tools, **options)
-        _check_not_steered(twin, ids, tools, **options)
+        check_not_steered(twin, long, tools, **options)
+        check_not_steered(twin, ids, tools, **options)
     twin.accepted(reply)
     if turn.reasoning and not reply.choice.reasoning and _holds_reasoning(turn, reply):
         raise Unsupported("the engine leaves this model's reasoning in the text")
@@ -115,10 +115,10 @@ def _check_not_lucky(twin: Twin, turn: Turn, ids: Sequence[int], tools: Sequence
     """Steered markup can still give the right message. Asking is dear, so it is done once for each form of turn."""
     if turn.calls:
         form = (bool(turn.content), bool(turn.reasoning), *(name for name, _ in turn.calls))
-        twin.whole.once(("unsteered", form), lambda: _check_not_steered(twin, ids, tools))
+        twin.whole.once(("unsteered", form), lambda: check_not_steered(twin, ids, tools))
 
 
-def _check_not_steered(twin: Twin, ids: Sequence[int], tools: Sequence[Json], **options: Any) -> None:
+def check_not_steered(twin: Twin, ids: Sequence[int], tools: Sequence[Json], **options: Any) -> None:
     """A grammar for calls may bar a scripted token. A real model would take its next choice, and the twin derails."""
     whole = twin.whole
     barred = whole.once(("barred", repr(options), *ids), lambda: _barred_token(whole, ids, tools, **options))
