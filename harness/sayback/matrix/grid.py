@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -11,7 +11,7 @@ from string import ascii_uppercase
 from sayback.errors import UsageError, suggestion
 from sayback.matrix.columns import Column
 from sayback.policy.verdict import variant, verdict_of
-from sayback.render.findings import Fact, facts_of
+from sayback.render.findings import Fact, facts_of, grouped_by
 from sayback.results.merging import worst_that_ran
 from sayback.results.record import FAILED, FORMAT, Result
 from sayback.text import clipped, plural, shown, some
@@ -28,6 +28,7 @@ LEGEND = (
 )
 _SIGNS = {outcome: sign[0] for outcome, sign, _ in LEGEND}
 _MOST_VARIANTS, _LONGEST_FACT = 6, 200
+_Behaviours = dict[int, dict[str, str]]  # for each letter of a row, what was observed, by result id
 
 
 @dataclass(frozen=True)
@@ -93,10 +94,7 @@ class Grid:
     summary: str
 
     def suites(self) -> dict[str, list[Row]]:
-        suites: dict[str, list[Row]] = {}
-        for row in self.rows:
-            suites.setdefault(row.suite, []).append(row)
-        return suites
+        return grouped_by(lambda row: row.suite, self.rows)
 
     def remarks(self, row: Row) -> list[Remark]:
         alike: dict[tuple[str, tuple[Fact, ...]], list[int]] = {}
@@ -137,7 +135,8 @@ def grid_of(columns: Sequence[Column], chosen: Filter) -> Grid:
         rows = [row for row in rows if row.level in chosen.levels]
     if not rows and any(column.report.results for column in columns):
         raise UsageError("no check matches the filter")
-    failing, differing = [row for row in rows if row.failing], [row for row in rows if max(row.kinds) > 1]
+    failing = [row for row in rows if row.failing]
+    differing = [row for row in rows if max(row.kinds) > 1]
     summary = (
         f"{plural(len(rows), 'result' if chosen.each else 'check')} on {plural(len(columns), 'target')}: "
         f"{len(failing)} failing somewhere, {len(differing)} differing between targets."
@@ -149,15 +148,13 @@ def grid_of(columns: Sequence[Column], chosen: Filter) -> Grid:
 
 def _table(columns: Sequence[Column], chosen: Filter) -> dict[str, list[list[Result]]]:
     """The chosen results, by row and then by column."""
-    table: dict[str, list[list[Result]]] = {}
+    table: dict[str, list[list[Result]]] = defaultdict(lambda: [[] for _ in columns])
     for place, column in enumerate(columns):
         for result in column.report.results:
             if chosen.suites and result.suite not in chosen.suites:
                 continue
             if _any_in(chosen.words, result.id):
                 key = result.id if chosen.each else result.check_or_id
-                if key not in table:
-                    table[key] = [[] for _ in columns]
                 table[key][place].append(result)
     return table
 
@@ -191,12 +188,12 @@ def _row(key: str, cells: Sequence[Sequence[Result]]) -> Row:
     sample = min(
         (result for cell in cells for result in cell), key=lambda result: (bool(result.fault), -result.revision)
     )
-    behaviours: list[dict[str, str]] = []
+    behaviours: _Behaviours = defaultdict(dict)
     made = tuple(_cell(tuple(results), behaviours) for results in cells)
     return Row(key, sample.suite, sample.level, sample.claim, sample.source, made)
 
 
-def _cell(results: tuple[Result, ...], behaviours: list[dict[str, str]]) -> Cell:
+def _cell(results: tuple[Result, ...], behaviours: _Behaviours) -> Cell:
     if not results:
         return Cell(ABSENT, "", ())
     outcome = worst_that_ran(results).outcome
@@ -207,25 +204,19 @@ def _cell(results: tuple[Result, ...], behaviours: list[dict[str, str]]) -> Cell
     return Cell(outcome, f"{_SIGNS[outcome]}{count}", results)
 
 
-def _letter(values: Mapping[str, str], behaviours: list[dict[str, str]]) -> str:
+def _letter(values: Mapping[str, str], behaviours: _Behaviours) -> str:
     """Targets share a letter unless they differ on a route that both have."""
-    agreeing = (
-        number
-        for number, known in enumerate(behaviours)
-        if all(known.get(key, value) == value for key, value in values.items())
-    )
-    if (number := next(agreeing, len(behaviours))) == len(behaviours):
-        behaviours.append({})
+    number = 0
+    while any(behaviours[number].get(key, value) != value for key, value in values.items()):
+        number += 1
     behaviours[number].update(values)
     return f"{ascii_uppercase[number % 26]}{number // 26 or ''}"
 
 
 def _facts(cell: Cell) -> Iterator[Fact]:
     if cell.outcome == VALUE:
-        alike: dict[str, list[Result]] = {}
-        for result in cell.results:
-            if result.outcome == "pass":
-                alike.setdefault(shown(result.observed), []).append(result)
+        passes = [result for result in cell.results if result.outcome == "pass"]
+        alike = grouped_by(lambda result: shown(result.observed), passes)
         for value, results in list(alike.items())[:_MOST_VARIANTS]:
             if len(alike) > 1:
                 yield Fact("on", listed(results), literal=False)

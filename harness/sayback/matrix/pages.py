@@ -1,20 +1,28 @@
 """The pages that a grid is saved as. Each function has the name of its option."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from sayback.matrix.grid import LEGEND, Grid, Row, listed
 from sayback.policy.verdict import variant
 from sayback.render import gfm
-from sayback.render.findings import FIXTURES_HINT, Cause, Finding, causes_of, finding_of, script_facts, urgency
+from sayback.render.findings import (
+    FIXTURES_HINT,
+    Cause,
+    Finding,
+    causes_of,
+    finding_of,
+    grouped_by,
+    script_facts,
+    urgency,
+)
 from sayback.render.html import page
 from sayback.render.markdown import fact_line, reproduction
 from sayback.render.shell import portable
 from sayback.results.record import JUDGED
 from sayback.text import clipped, plural, some
 
-_MOST_GROUPS = 4
-
-_MOST_CHECKS, _LONGEST_GIST = 3, 180
+_MOST_GROUPS, _MOST_CHECKS, _LONGEST_GIST = 4, 3, 180
 
 
 def html(grid: Grid) -> str:
@@ -39,15 +47,14 @@ def _row_cells(row: Row) -> list[str]:
 
 def faults(grid: Grid) -> str:
     """The distinct faults: one entry for each check that fails anywhere."""
-    failing = {suite: [row for row in rows if row.failing] for suite, rows in grid.suites().items()}
-    count = plural(sum(map(len, failing.values())), "check")
+    failing = replace(grid, rows=tuple(row for row in grid.rows if row.failing))
+    count = plural(len(failing.rows), "check")
     parts = ["# Faults found", f"{count} failed on at least one of {_targets(grid, range(len(grid.targets)))}."]
     parts.append(gfm.notes(grid.notes))
-    if any(failing.values()):
+    if failing.rows:
         parts.append(FIXTURES_HINT)
-    for suite, rows in failing.items():
-        if rows:
-            parts.append(f"## {gfm.prose(suite)}")
+    for suite, rows in failing.suites().items():
+        parts.append(f"## {gfm.prose(suite)}")
         for row in rows:
             parts += _fault(grid, row)
     return gfm.page(parts)
@@ -74,23 +81,19 @@ def _fault(grid: Grid, row: Row) -> Iterator[str]:
 
 def _failing(grid: Grid, row: Row, places: list[int]) -> list[str]:
     """Targets that fail on different cases or routes have different faults, unless there are too many to tell."""
-    alike: dict[str, list[int]] = {}
-    for place in places:
-        alike.setdefault(listed(row.cells[place].failures), []).append(place)
+    alike = grouped_by(lambda place: listed(row.cells[place].failures), places)
     if not 1 < len(alike) <= _MOST_GROUPS:
         return [f"- fails on: {_targets(grid, places)}"]
     return [f"- fails on: {_targets(grid, group)} ({gfm.prose(variants)})" for variants, group in alike.items()]
 
 
-def _targets(grid: Grid, places: range | list[int]) -> str:
+def _targets(grid: Grid, places: Sequence[int]) -> str:
     return gfm.prose(grid.named(places))
 
 
 def causes(grid: Grid) -> str:
     """Each engine's faults by cause, with those that its newest version still has first."""
-    engines: dict[str, list[int]] = {}
-    for place, target in enumerate(grid.targets):
-        engines.setdefault(target.series[1], []).append(place)
+    engines = grouped_by(lambda place: grid.targets[place].series[1], range(len(grid.targets)))
     parts = ["# Faults by cause", "Each row is one cause, the most harmful first. A check's id says what it claims."]
     parts.append(gfm.notes(grid.notes))
     for title, is_open in (("Open in the newest version that was judged", True), ("No longer seen", False)):

@@ -2,8 +2,9 @@
 
 import re
 import shlex
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from sayback.errors import CLIENT_READS, Harm
 from sayback.models.store import opt_in_specs, ref_in_report
@@ -14,11 +15,12 @@ from sayback.results.harm import HARMS, contrast, flaws_of, harm_in_words, harm_
 from sayback.results.record import FAILED, Evidence, Result
 from sayback.text import clipped, plural, shared_start, shown, some
 
+K = TypeVar("K")
+T = TypeVar("T")
 FIXTURES_HINT = (
     "The commands need the model files in the current folder: `sayback fixtures .` writes them, and --for a twin."
 )
 _LONGEST_VALUE, _MOST_CHANGED_VALUES, _MOST_CHECKS = 600, 8, 5
-
 _LONGEST_IN_A_GIST = 60
 _ENGINES_WORDS = re.compile(r"(?:HTTP 5\d\d: )?([^:]{10,})")  # what follows a second colon quotes the input
 
@@ -55,9 +57,17 @@ class Finding:
         return [name for symptom in self.symptoms for name in symptom.variants]
 
 
+def grouped_by(key: Callable[[T], K], items: Iterable[T]) -> dict[K, list[T]]:
+    """In the order in which they come."""
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
 def finding_of(results: Sequence[Result]) -> Finding:
     """One check's results."""
-    return _finding((result, facts_of(result)) for result in results)
+    return _finding(grouped_by(facts_of, results))
 
 
 def facts_of(result: Result) -> tuple[Fact, ...]:
@@ -149,27 +159,18 @@ def raw_reply(evidence: Evidence) -> str:
     return evidence.body or "\n".join(chunk.shown for chunk in evidence.chunks)
 
 
-def findings_of(results: Iterable[Result]) -> tuple[Finding, ...]:
-    return tuple(map(finding_of, findings(results)))
-
-
-def findings_of_differences(differences: Sequence[Difference]) -> tuple[Finding, ...]:
-    """What a breakdown alone kept from running is no finding: the verdict tells of that."""
-    return tuple(_of_group(group) for group in grouped(differences) if group.differences[0].cause != STOPPED)
-
-
 def _of_group(group: Group) -> Finding:
     consequence = ""
     if group.consequences:
         checks = some(list(dict.fromkeys(each.new.check_or_id for each in group.consequences)), _MOST_CHECKS)
         consequence = f"Differences that follow from this one: {plural(len(group.consequences), 'result')} of {checks}."
-    return _finding(((each.new, facts_of_difference(each)) for each in group.differences), consequence)
-
-
-def _finding(entries: Iterable[tuple[Result, tuple[Fact, ...]]], consequence: str = "") -> Finding:
     alike: dict[tuple[Fact, ...], list[Result]] = {}
-    for result, facts in entries:
-        alike.setdefault(facts, []).append(result)
+    for difference in group.differences:
+        alike.setdefault(facts_of_difference(difference), []).append(difference.new)
+    return _finding(alike, consequence)
+
+
+def _finding(alike: dict[tuple[Fact, ...], list[Result]], consequence: str = "") -> Finding:
     symptoms = sorted((_symptom(results, facts) for facts, results in alike.items()), key=_harm_rank)
     first = symptoms[0].result
     harm = harm_of(first) if first.outcome in FAILED else ""
@@ -216,10 +217,17 @@ class Cause:
 
 
 def causes_of(findings: Iterable[Finding]) -> tuple[Cause, ...]:
-    groups: dict[Hashable, list[Finding]] = {}
-    for finding in sorted(findings, key=urgency):
-        groups.setdefault(_signature(finding), []).append(finding)
+    groups = grouped_by(_signature, sorted(findings, key=urgency))
     return tuple(Cause(tuple(group)) for group in groups.values())
+
+
+def causes_of_results(results: Iterable[Result]) -> tuple[Cause, ...]:
+    return causes_of(map(finding_of, findings(results)))
+
+
+def causes_of_differences(differences: Sequence[Difference]) -> tuple[Cause, ...]:
+    """What a breakdown alone kept from running is no finding: the verdict tells of that."""
+    return causes_of(_of_group(group) for group in grouped(differences) if group.differences[0].cause != STOPPED)
 
 
 def urgency(finding: Finding) -> tuple[int, bool]:

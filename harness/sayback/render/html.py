@@ -28,17 +28,8 @@ _LOWEST, _HIGHEST = -4, 1  # powers of ten
 
 
 def render(subject: Report | Comparison) -> str:
-    functions = {"picture_of": _picture, "at_fault": at_fault, "raw_reply": raw_reply, "script_line": script_line}
-    functions |= {"reason_of": reason_of, "chart_of": chart_of}
     report = subject if isinstance(subject, Report) else subject.new
-    return page(
-        "report.html",
-        outline=outline_of(subject),
-        sheets=sheets_of(subject),
-        report=report,
-        fixtures_hint=FIXTURES_HINT,
-        **functions,
-    )
+    return page("report.html", outline=outline_of(subject), sheets=sheets_of(subject), report=report)
 
 
 def _picture(result: Result) -> BytePicture | None:
@@ -66,6 +57,9 @@ def _environment() -> Environment:
         finalize=lambda value: visible(value, keep="\n") if type(value) is str else value,
     )
     environment.filters |= {"prose": _prose, "source": _source, "glyphs": _glyphs}
+    environment.globals.update({"at_fault": at_fault, "raw_reply": raw_reply, "script_line": script_line})
+    environment.globals.update({"picture_of": _picture, "chart_of": chart_of, "reason_of": reason_of})
+    environment.globals["fixtures_hint"] = FIXTURES_HINT
     return environment
 
 

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from sayback.policy.comparison import Comparison, Difference
 from sayback.policy.verdict import blocks, is_error, now_passes
-from sayback.render.findings import Fact, at_fault, facts_of, facts_of_difference, raw_reply, script_line
+from sayback.render.findings import Fact, at_fault, facts_of, facts_of_difference, grouped_by, raw_reply, script_line
 from sayback.render.outline import Outline, outline_of
 from sayback.results.record import FAILED, Report, Result
 from sayback.text import clipped, visible
@@ -29,14 +29,11 @@ def render(subject: Report | Comparison) -> str:
     outline = outline_of(subject)
     cases = list(_of_report(subject) if isinstance(subject, Report) else _of_comparison(subject))
     cases.append(_verdict(outline, cases))
-    suites: dict[str, list[_TestCase]] = {}
-    for case in cases:
-        suites.setdefault(case.suite, []).append(case)
     seconds = subject.seconds if isinstance(subject, Report) else subject.new.seconds
     totals = _totals(f"sayback: {outline.subject}", cases) | {"time": f"{seconds:.3f}"}
     del totals["skipped"]  # Jenkins xUnit's schema allows it on a suite alone
     root = ElementTree.Element("testsuites", totals)
-    for name, members in suites.items():
+    for name, members in grouped_by(lambda case: case.suite, cases).items():
         ElementTree.SubElement(root, "testsuite", _totals(name, members)).extend(map(_element, members))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'

@@ -30,7 +30,7 @@ def render(subject: Report | Comparison) -> str:
     chosen = _fitted(sections, LIMIT - reserve - _size(*head))
     body = [part for section, texts in zip(sections, chosen, strict=True) for part in _section(section, texts)]
     hint = [FIXTURES_HINT] if outline.uses_fixtures and any("```sh" in part for part in body) else []
-    return "\n\n".join([*head, *body, *hint]) + "\n"
+    return gfm.page([*head, *body, *hint])
 
 
 def fact_line(fact: Fact) -> str:
@@ -121,16 +121,13 @@ def _fitted(sections: Sequence[Section], room: int) -> list[list[str]]:
     return chosen
 
 
-def _section(section: Section, texts: Sequence[str]) -> Iterator[str]:
+def _section(section: Section, texts: Sequence[str]) -> list[str]:
     parts, title = list(filter(None, texts)), f"{_prose(section.title, 100)} ({len(texts)})"
     if missing := len(texts) - len(parts):
         parts.append(f"{plural(missing, 'more check')} did not fit here. The HTML and JSON reports have them all.")
     elif section.urgent and texts[-1] != _full(section.findings[-1]):
         parts.append("Some evidence did not fit here. The HTML and JSON reports have it all.")
-    if not section.urgent:
-        yield gfm.folded(title, *parts)
-        return
-    yield from (f"### {title}", *parts)
+    return [f"### {title}", *parts] if section.urgent else [gfm.folded(title, *parts)]
 
 
 def _line(finding: Finding) -> str:

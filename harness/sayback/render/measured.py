@@ -2,8 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from sayback.models.real import RealSpec
 from sayback.models.store import ref_in_report
@@ -16,7 +16,6 @@ from sayback.results.record import FAILED, Report, Result
 from sayback.text import shared_start
 
 _LOWEST, _HIGHEST = 0.25, 4.0  # the ratios at the ends of the axis
-_TICKS = (0.25, 0.5, 1, 2, 4)
 
 
 @dataclass(frozen=True)
@@ -72,36 +71,35 @@ class Sheet:
     """All that was measured on one model."""
 
     model: str
-    costs: tuple[CostRow, ...]
-    bars: tuple[Bars, ...]
-    replies: tuple[Replies, ...]
-    ticks: tuple[float, ...] = _TICKS
+    costs: list[CostRow] = field(default_factory=list)
+    bars: list[Bars] = field(default_factory=list)
+    replies: list[Replies] = field(default_factory=list)
+
+    def add(self, result: Result, old: Measurement | None, new: Measurement) -> None:
+        if new.subject in COSTS and new.samples:
+            self.costs.append(_cost(old, new))
+        if old and is_comparable(old, new):
+            if new.odds or new.vectors:
+                self.bars.append(_bars(result, old, new))
+            if new.kind == "reply":
+                place = shared_start(old.text, new.text)
+                self.replies.append(Replies(new.subject, new.text[:place], old.text[place:], new.text[place:]))
 
 
 def sheets_of(subject: Report | Comparison) -> list[Sheet]:
+    sheets: dict[str, Sheet] = {}
+    for result, old, new in _measurements(subject):
+        model = ref_in_report(result.model)
+        if model.kind is RealSpec:
+            sheets.setdefault(result.model, Sheet(model.name)).add(result, old, new)
+    return [sheet for _, sheet in sorted(sheets.items()) if sheet.costs or sheet.bars or sheet.replies]
+
+
+def _measurements(subject: Report | Comparison) -> Iterator[tuple[Result, Measurement | None, Measurement]]:
+    """Each result that has one, with OLD's and its own."""
     new = subject if isinstance(subject, Report) else subject.new
     olds = {} if isinstance(subject, Report) else {result.id: result.measured for result in subject.old.results}
-    models = sorted(
-        {result.model for result in new.results if result.measured and ref_in_report(result.model).kind is RealSpec}
-    )
-    sheets = [_sheet(model, new, olds) for model in models]
-    return [sheet for sheet in sheets if sheet.costs or sheet.bars or sheet.replies]
-
-
-def _sheet(model: str, report: Report, olds: Mapping[str, Measurement | None]) -> Sheet:
-    costs, bars, replies = [], [], []
-    for result in report.results:
-        old, new = olds.get(result.id), result.measured
-        if result.model != model or not new:
-            continue
-        if new.subject in COSTS and new.samples:
-            costs.append(_cost(old, new))
-        if old and is_comparable(old, new):
-            if new.odds or new.vectors:
-                bars.append(_bars(result, old, new))
-            if new.kind == "reply":
-                replies.append(_replies(old, new))
-    return Sheet(ref_in_report(model).name, tuple(costs), tuple(bars), tuple(replies))
+    return ((result, olds.get(result.id), result.measured) for result in new.results if result.measured)
 
 
 def notes_of(subject: Report | Comparison) -> Iterator[str]:
@@ -120,16 +118,15 @@ def notes_of(subject: Report | Comparison) -> Iterator[str]:
 
 
 def _on_texts_left_out(subject: Report | Comparison) -> Iterator[str]:
-    new = subject if isinstance(subject, Report) else subject.new
-    olds = {} if isinstance(subject, Report) else {result.id: result.measured for result in subject.old.results}
-    for result in new.results:
-        if not result.measured or result.measured.kind not in ("odds", "vectors"):
+    for result, old, new in _measurements(subject):
+        if new.kind not in ("odds", "vectors"):
             continue
-        old, model = olds.get(result.id), ref_in_report(result.model).name
-        for number in result.measured.too_long:
+        model = ref_in_report(result.model).name
+        for number in new.too_long:
             yield f"{model}: text {number} is longer than the context, so what does not fit is not judged"
-        for number in passed_over(old, result.measured) if old and is_comparable(old, result.measured) else ():
-            yield f"{model}: text {number} is not judged, since OLD gave nothing for it"
+        if old and is_comparable(old, new):
+            for number in passed_over(old, new):
+                yield f"{model}: text {number} is not judged, since OLD gave nothing for it"
 
 
 def _cost(old: Measurement | None, new: Measurement) -> CostRow:
@@ -146,8 +143,3 @@ def _bars(result: Result, old: Measurement, new: Measurement) -> Bars:
         return Bars(title, values, max(values, default=0), old.limit, old.noise, result.outcome in FAILED)
     limit = limit_for(old, sum(len(text.all) for text in texts) or 1)
     return Bars(title, values, overall(texts), limit, old.noise, result.outcome in FAILED)
-
-
-def _replies(old: Measurement, new: Measurement) -> Replies:
-    place = shared_start(old.text, new.text)
-    return Replies(new.subject, new.text[:place], old.text[place:], new.text[place:])

@@ -10,7 +10,7 @@ from sayback.policy.comparison import STOPPED, Comparison, Difference, LeftOut, 
 from sayback.policy.model_verdicts import ModelVerdict, of_a_run
 from sayback.policy.verdict import Verdict, findings, surprises, tally, variant, verdict_of
 from sayback.render import measured
-from sayback.render.findings import Cause, Finding, causes_of, findings_of, findings_of_differences
+from sayback.render.findings import Cause, Finding, causes_of_differences, causes_of_results, grouped_by
 from sayback.results.coverage import Coverage, Gap
 from sayback.results.harm import may_have_worsened
 from sayback.results.record import FAILED, JUDGED, Report, Result
@@ -19,7 +19,6 @@ from sayback.selection import Selection
 from sayback.text import clipped, plural, some
 
 _LONGEST_SETTING, _MOST_REASONS = 300, 2
-
 _OF_OTHER_COMMANDS = ("fuzz", "golden")  # suites that `run` cannot select
 
 
@@ -107,11 +106,12 @@ def reason_of(gap: Gap) -> str:
 
 def _of_report(report: Report) -> Outline:
     verdict, results = verdict_of(report), report.results
-    failed = [result for result in results if result.outcome == "fail"]
-    found = _causes(result for result in failed if not result.pending)
-    newer = _causes(result for result in failed if result.pending)
-    known = _causes(result for result in results if result.outcome == "known")
-    observed = _causes(result for result in results if result.level == "observed" and result.outcome == "pass")
+    by_outcome = grouped_by(lambda result: result.outcome, results)
+    failed = by_outcome.get("fail", [])
+    found = causes_of_results(result for result in failed if not result.pending)
+    newer = causes_of_results(result for result in failed if result.pending)
+    known = causes_of_results(by_outcome.get("known", []))
+    observed = causes_of_results(result for result in by_outcome.get("pass", []) if result.level == "observed")
     sections = (
         Section("Findings", found, urgent=True),
         Section("Failures of newer checks", newer, label="NEWER"),
@@ -143,8 +143,8 @@ def _run_notes(report: Report, verdict: Verdict) -> list[str]:
         notes.append(f"The run stopped early: {report.obstacle.message}")
     if outdated := surprises(report):
         notes += ["The known-failures file is out of date. `sayback known` updates it.", *outdated]
-    if any(result.pending and result.outcome in JUDGED for result in report.results):
-        notes.append(_adopting_note(report))
+    if pending := [result for result in report.results if result.pending and result.outcome in JUDGED]:
+        notes.append(_adopting_note(report, pending))
     notes += _worsenings(report.results)
     notes += measured.notes_of(report)
     notes += [f"The build is from {report.target.source}."] if report.target.source else []
@@ -160,10 +160,12 @@ def _of_comparison(comparison: Comparison) -> Outline:
         *_by_model(comparison, comparison.confirmed_changes, Section("Changes", (), comparison.strict, "CHANGE")),
         *_by_model(comparison, comparison.accepted, Section("Accepted regressions", (), label="ACCEPTED")),
         *_by_model(comparison, comparison.fixes, Section("Fixes", (), label="FIX")),
-        Section("Differences that did not repeat", _causes_among(comparison.unconfirmed), label="UNCONFIRMED"),
-        Section("Failures that were not compared", _causes(comparison.uncompared_failures), label="NOT COMPARED"),
-        Section("Races, which are no difference", _causes_among(comparison.races), label="RACE", aside=True),
-        Section("Failures on both sides", _causes(shared), label="SHARED", aside=True),
+        Section("Differences that did not repeat", causes_of_differences(comparison.unconfirmed), label="UNCONFIRMED"),
+        Section(
+            "Failures that were not compared", causes_of_results(comparison.uncompared_failures), label="NOT COMPARED"
+        ),
+        Section("Races, which are no difference", causes_of_differences(comparison.races), label="RACE", aside=True),
+        Section("Failures on both sides", causes_of_results(shared), label="SHARED", aside=True),
     )
     summary = comparison.coverage.in_words("on both sides")
     if comparison.recorded:
@@ -181,7 +183,7 @@ def _of_comparison(comparison: Comparison) -> Outline:
         notes=tuple(_gate_notes(comparison)),
         sections=tuple(section for section in sections if section.causes),
         omissions=() if verdict.exit_code == 3 else _omissions(new, old),
-        steps=_steps_after_gate(comparison, _causes_among(comparison.regressions)),
+        steps=_steps_after_gate(comparison),
         hint="\n".join(dict.fromkeys(hints)),
         uses_fixtures=bool(new.fixtures),
         models=tuple(comparison.models),
@@ -190,14 +192,10 @@ def _of_comparison(comparison: Comparison) -> Outline:
 
 def _by_model(comparison: Comparison, listed: Sequence[Difference], blank: Section) -> Iterator[Section]:
     """The engine's own differences, and then each model's, so that no check stands for two models at once."""
-    yield replace(blank, causes=_causes_among(comparison.about("", listed)))
+    yield replace(blank, causes=causes_of_differences(comparison.about("", listed)))
     for model in comparison.models:
-        causes = _causes_among(comparison.about(model.name, listed))
+        causes = causes_of_differences(comparison.about(model.name, listed))
         yield replace(blank, title=f"{blank.title} for {model.name}", causes=causes, model=model.name)
-
-
-def _causes_among(listed: Sequence[Difference]) -> tuple[Cause, ...]:
-    return causes_of(findings_of_differences(listed))
 
 
 def _gate_notes(comparison: Comparison) -> list[str]:
@@ -216,7 +214,10 @@ def _gate_notes(comparison: Comparison) -> list[str]:
     notes += measured.notes_of(comparison)
     if outdated := surprises(new):
         notes += ["These entries of the known-failures file can go. `sayback known` removes them.", *outdated]
-    return [*notes, *_worsenings(new.results), *_gate_setup_notes(old.target.setup, new.target.setup)]
+    notes += _worsenings(new.results)
+    before, after = old.target.setup, new.target.setup
+    notes += _setup_facts(after, "NEW's set-up") + differences(before, after)
+    return [*notes, *_ignored(before, "OLD"), *_ignored(after, "NEW"), *_withheld(after)]
 
 
 def _source_notes(old: str, new: str) -> list[str]:
@@ -233,20 +234,11 @@ def _worsenings(results: Iterable[Result]) -> list[str]:
     ]
 
 
-def _causes(results: Iterable[Result]) -> tuple[Cause, ...]:
-    return causes_of(findings_of(results))
-
-
 def _unmet(coverage: Coverage, verdict: Verdict) -> list[str]:
     """What else is owed, beside what the verdict and the models' rows say."""
     in_a_row = tuple(f" for {model.name}: {model.unmet}" for model in coverage.models if model.unmet)
     rest = [each for each in coverage.unmet if each != verdict.reason and not each.endswith(in_a_row)]
     return [f"No verdict: {each}" for each in rest if coverage.judged]
-
-
-def _gate_setup_notes(old: Setup | None, new: Setup | None) -> list[str]:
-    notes = [*_setup_facts(new, "NEW's set-up"), *differences(old, new), *_ignored(old, "OLD"), *_ignored(new, "NEW")]
-    return notes + _withheld(new)
 
 
 def _setup_facts(setup: Setup | None, title: str) -> list[str]:
@@ -306,12 +298,13 @@ def _steps_after_run(report: Report, causes: Sequence[Cause]) -> tuple[Step, ...
     return tuple(steps)
 
 
-def _steps_after_gate(comparison: Comparison, regressions: Sequence[Cause]) -> tuple[Step, ...]:
+def _steps_after_gate(comparison: Comparison) -> tuple[Step, ...]:
     if not any(each.cause != STOPPED and each.new.outcome != "error" for each in comparison.regressions):
         return ()
     record, new = comparison.saved_as or "gate.json", comparison.new
     steps = [] if comparison.saved_as else [Step("save this gate, by adding", f"--json {record}")]
     fixtures = [word for word in new.target.options if word.startswith("--fixture=")]
+    regressions = causes_of_differences(comparison.regressions)
     if regressions and regressions[0].first.harm:
         worst = regressions[0].first.check
         steps.append(Step("report the worst", shlex.join(["sayback", "bundle", record, worst, *fixtures])))
@@ -325,8 +318,7 @@ def _own_known(selection: Selection) -> str:
     return "" if SHIPPED_LIST.fullmatch(selection.known) else selection.known
 
 
-def _adopting_note(report: Report) -> str:
-    pending = [result for result in report.results if result.pending and result.outcome in JUDGED]
+def _adopting_note(report: Report, pending: Sequence[Result]) -> str:
     failed = sum(result.outcome == "fail" for result in pending)
     command = shlex.join(["sayback", "known", report.target.name, report.selection.known or "FILE"])
     return (

@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
-from itertools import groupby, takewhile
-from operator import eq
+from itertools import groupby
 
 from sayback.render.findings import at_fault
 from sayback.results.record import Piece, Result
 from sayback.script import bytes_of, text_of, undamaged
-from sayback.text import encodable
+from sayback.text import encodable, shared_start
 
 LOST, LEAKED, UNSENT = "lost", "leaked", "unsent"
 _NO_BYTE: Sequence[int | None] = [None]
@@ -88,7 +87,7 @@ def _scripted(script: Sequence[Piece], expected: bytes) -> list[ByteColumn]:
     columns = [
         ByteColumn(token=place, scripted=value)
         for place, piece in enumerate(script)
-        for value in _bytes(piece) or _NO_BYTE
+        for value in bytes.fromhex(piece.hex) or _NO_BYTE
     ]
     merged = []
     for left, right in _aligned([column.scripted for column in columns], expected):
@@ -100,7 +99,7 @@ def _scripted(script: Sequence[Piece], expected: bytes) -> list[ByteColumn]:
 
 
 def _with_received(columns: Sequence[ByteColumn], chunks: Sequence[Piece]) -> list[ByteColumn]:
-    arrived = [(place, value) for place, piece in enumerate(chunks) for value in _bytes(piece)]
+    arrived = [(place, value) for place, piece in enumerate(chunks) for value in bytes.fromhex(piece.hex)]
     values = [value for _, value in arrived]
     merged = []
     for left, right in _paired(columns, values):
@@ -153,9 +152,8 @@ def _empty(chunks: Sequence[Piece], start: int, end: int) -> list[ByteColumn]:
     columns = []
     for note, run in groupby(range(start, end), key=lambda place: chunks[place].note or "no text"):
         first, *rest = run
-        columns.append(
-            ByteColumn(chunk=first, text=note, label=f"{first + 1}–{rest[-1] + 1}" if rest else str(first + 1))
-        )
+        label = f"{first + 1}–{rest[-1] + 1}" if rest else str(first + 1)
+        columns.append(ByteColumn(chunk=first, text=note, label=label))
     return columns
 
 
@@ -173,7 +171,7 @@ def _clusters(columns: Sequence[ByteColumn], script: Sequence[Piece]) -> Iterato
 def _aligned(left: Sequence[int | None], right: Sequence[int]) -> Iterator[tuple[int | None, int | None]]:
     """The places of both sequences, in order, paired where they hold the same byte."""
     # A reply is the script's start, so a shared start is paired even where a longer match lies further on.
-    start = sum(takewhile(bool, map(eq, left, right)))
+    start = shared_start(left, right)
     yield from zip(range(start), range(start), strict=True)
     matcher = SequenceMatcher(None, left[start:], list(right[start:]), autojunk=False)
     for tag, *ends in matcher.get_opcodes():
@@ -182,10 +180,6 @@ def _aligned(left: Sequence[int | None], right: Sequence[int]) -> Iterator[tuple
             yield from zip(lefts, rights, strict=True)
         else:
             yield from (*((place, None) for place in lefts), *((None, place) for place in rights))
-
-
-def _bytes(piece: Piece) -> Sequence[int]:
-    return list(bytes.fromhex(piece.hex))
 
 
 def _joined(pieces: Sequence[Piece]) -> bytes:

@@ -8,9 +8,9 @@ from rich.text import Text
 
 from sayback.policy.comparison import Comparison
 from sayback.policy.model_verdicts import ModelVerdict
-from sayback.render.findings import FIXTURES_HINT, Cause, Finding, SymptomGroup, at_fault, script_line
+from sayback.render.findings import FIXTURES_HINT, Cause, Finding, at_fault, script_line
 from sayback.render.outline import Outline, Section, outline_of, reason_of
-from sayback.results.record import Evidence, Report
+from sayback.results.record import Evidence, Report, Result
 from sayback.text import clipped, some, visible
 
 COLOURS = {0: "bold green", 1: "bold red", 3: "bold yellow"}
@@ -125,7 +125,7 @@ def finding(found: Finding, label: str = "", *, full: bool = True, verbose: bool
     yield from _row("also on", some(rest, _MOST_VARIANTS))
     yield from _row("with it", found.consequence)
     if full:
-        yield from _evidence(symptoms[0], verbose)
+        yield from _evidence(symptoms[0].result, verbose)
 
 
 def _title(found: Finding, label: str, *, full: bool) -> Text:
@@ -153,8 +153,7 @@ def _unjudged(outline: Outline, everything: bool) -> Iterator[Text]:
         yield Text(f"  {visible(outline.inapplicable_in_a_line)}", "dim")
 
 
-def _evidence(symptom: SymptomGroup, verbose: bool) -> Iterator[Text]:
-    result = symptom.result
+def _evidence(result: Result, verbose: bool) -> Iterator[Text]:
     yield from _row("received", _received(at_fault(result), verbose), "dim")
     if result.fault or verbose:
         yield from _row("log", result.log, "dim")
