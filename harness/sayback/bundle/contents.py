@@ -17,7 +17,7 @@ from sayback.files import replacing, write_atomically
 from sayback.launches import VARIANTS
 from sayback.models.derived.files import DerivedFiles
 from sayback.models.derived.spec import DerivedSpec, ProjectorSpec, derived_of
-from sayback.models.ref import Model
+from sayback.models.ref import Model, ModelRef
 from sayback.models.spec import Spec
 from sayback.models.store import ModelStore, build_with, cached_twin_path, ref_in_report
 from sayback.models.twin.spec import TwinSpec, twin_of
@@ -31,6 +31,8 @@ from sayback.results.record import FAILED, SETUP, Report, Result, TargetInfo
 from sayback.settings import Settings
 from sayback.targets import ollama, reaper
 from sayback.text import encodable
+
+_GIVE_IT = "Give the model, as it was then, with --for MODEL."
 
 
 def findings_in(record: Report | Comparison, pattern: str) -> Report:
@@ -67,11 +69,9 @@ def chosen(report: Report, pattern: str) -> Result:
     raise _no_choice(report, pattern, failures, groups)
 
 
-def _no_choice(
-    report: Report, pattern: str, failures: Sequence[Result], groups: Sequence[Sequence[Result]]
-) -> UsageError:
+def _no_choice(report: Report, pattern: str, failures: list[Result], groups: list[list[Result]]) -> UsageError:
     checks = [group[0].check_or_id for group in groups or findings(failures)]
-    listing = "\n".join(["Name one of:", *(f"  {check}" for check in checks)])
+    listing = "\n  ".join(["Name one of:", *checks])
     if groups:
         return UsageError(f"a bundle holds one finding, and {len(groups)} checks failed", listing)
     if any(matches(pattern, result.id) for result in report.results):
@@ -92,7 +92,7 @@ def files_of(subject: Subject, specs: Mapping[str, Spec], source: tuple[str, ...
     texts["result.json"] = json.dumps(asdict(result), indent=1) + "\n"
     if subject.good_reply:
         texts["good-reply.txt"] = subject.good_reply
-    models = _model(report, result, specs, source)
+    models = _model_files(report, result, specs, source)
     model = next((name for name in models if name.endswith(".gguf")), "")
     texts["ISSUE.md"] = issue(subject, model, can_tell=bool(result.repro and subject.fault.signs))
     files = scripts_of(result, subject.fault) | models
@@ -100,80 +100,93 @@ def files_of(subject: Subject, specs: Mapping[str, Spec], source: tuple[str, ...
     return {"README.md": readme(subject, files, model).encode(), **files}
 
 
-def _model(report: Report, result: Result, specs: Mapping[str, Spec], source: tuple[str, ...]) -> dict[str, bytes]:
+def _model_files(
+    report: Report, result: Result, specs: Mapping[str, Spec], source: tuple[str, ...]
+) -> dict[str, bytes]:
     """Built again, and held to the fingerprint of the file that the run used."""
     ref = ref_in_report(result.model)
     if result.suite == SETUP:
         return {}
     if ref.kind in (DerivedSpec, ProjectorSpec) or isinstance(specs.get(ref.name), DerivedSpec):
         return _derived_files(report, result, source)
+    if ref.kind is TwinSpec:
+        return _twin_files(report, result, source)
     if ref.kind:
-        return _twin_files(report, result, source) if ref.kind is TwinSpec else {}
-    used, spec = report.fixtures.get(result.model), specs.get(ref.name)
-    if used:
+        return {}
+    return _fixture_files(report, result, specs)
+
+
+def _fixture_files(report: Report, result: Result, specs: Mapping[str, Spec]) -> dict[str, bytes]:
+    ref = ref_in_report(result.model)
+    spec = specs.get(ref.name)
+    if used := report.fixtures.get(result.model):
         spec = next((each for each in (spec, *specs.values()) if each and each.fingerprint == used), None)
         if not spec:
             raise UsageError(
                 f"the run used another {result.model}.gguf than this sayback builds: its fingerprint was {used}",
                 "Give the run's own spec with --fixture, or run again with this version of sayback.",
             )
-    if not spec or (result.repro and not used):  # a request went to a model of the user's own
+    elif not spec or result.repro:  # a request went to a model of the user's own
         return {}
     with tempfile.TemporaryDirectory() as folder:
         model = replace(build_with(ref.launches, spec, Path(folder)), name=result.model)
-        paths = [model.path, *sorted(path for path in Path(folder).rglob("*") if path.is_file())]
-        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in dict.fromkeys(paths)}
-    if ollama.modelfile_name(model) in result.launch or (
-        not result.launch and ollama.model_name(model) in result.repro
-    ):
-        files |= _modelfile(model)
-    return files
+        files = _with_its_folder(model)
+    if result.launch:
+        is_for_ollama = ollama.modelfile_name(model) in result.launch
+    else:
+        is_for_ollama = ollama.model_name(model) in result.repro
+    return files | _modelfile(model) if is_for_ollama else files
 
 
 def source_of(report: Report, result: Result, given: tuple[str, ...]) -> tuple[str, ...]:
     """The values of --for that give the run's twin or miniature: those given now, or else the run's if they do."""
-    ref = ref_in_report(result.model)
+    ref, used = ref_in_report(result.model), report.fixtures.get(result.model)
     if ref.kind not in (TwinSpec, DerivedSpec, ProjectorSpec):
         return ()
-
-    def made_for(model: UserModel) -> Spec:
-        if ref.kind is ProjectorSpec and model.projector:
-            return derived_of(model, ProjectorSpec)
-        if ref.kind is TwinSpec or not model.lists_tensors:
-            return twin_of(model)
-        return derived_of(model).in_variant(next((each for each in ref.launches if each in VARIANTS), None), {})
-
-    def give_the_twin(names: tuple[str, ...]) -> bool:
-        twins = [made_for(model) for model in user_models(names) if model.name == ref.name]
-        return any(report.fixtures.get(result.model, twin.fingerprint) == twin.fingerprint for twin in twins)
-
     if given:
-        if not give_the_twin(given):
+        if not _gives(given, ref, used):
             hint = f"It needs the name {ref.name}, and the header and template that it had then."
             raise UsageError("--for is not the model that the run used", hint)
         return given
     recorded = report.selection.for_models
     for names in (*((name,) for name in recorded), recorded):  # a model's name can depend on the others
         with suppress(UsageError):
-            if give_the_twin(names):
+            if _gives(names, ref, used):
                 return names
     return ()
 
 
+def _gives(names: tuple[str, ...], ref: ModelRef, fingerprint: str | None) -> bool:
+    made = [_made_for(model, ref) for model in user_models(names) if model.name == ref.name]
+    return any(fingerprint in (None, spec.fingerprint) for spec in made)
+
+
+def _made_for(model: UserModel, ref: ModelRef) -> Spec:
+    if ref.kind is ProjectorSpec and model.projector:
+        return derived_of(model, ProjectorSpec)
+    if ref.kind is TwinSpec or not model.lists_tensors:
+        return twin_of(model)
+    return derived_of(model).in_variant(next((each for each in ref.launches if each in VARIANTS), None), {})
+
+
 def _twin_files(report: Report, result: Result, source: tuple[str, ...]) -> dict[str, bytes]:
-    model = _twin(report, result, source)
+    if source:
+        model = ModelStore(Settings(for_models=source), reaper.scratch()).model(ref_in_report(result.model))
+    else:
+        fingerprint = report.fixtures.get(result.model, "")
+        model = Model(result.model, cached_twin_path(result.model, fingerprint), context=CONTEXT)
+        is_plain = fingerprint.isalnum() and model.path.stem == result.model  # a report may come from anyone
+        if not (is_plain and model.path.is_file()):
+            raise UsageError(f"{result.model}.gguf is not in the cache, and its model has moved or changed", _GIVE_IT)
     files = {model.path.name: model.path.read_bytes()}
-    if ollama.model_name(model) in result.repro:
-        files |= _modelfile(model)
-    return files
+    return files | _modelfile(model) if ollama.model_name(model) in result.repro else files
 
 
 def _derived_files(report: Report, result: Result, source: tuple[str, ...]) -> dict[str, bytes]:
     """In the shapes that the run's engine wanted."""
     ref = ref_in_report(result.model)
     if ref.kind and not source:
-        hint = "Give the model, as it was then, with --for MODEL."
-        raise UsageError(f"the header that {result.model}.gguf was derived from has moved or changed", hint)
+        raise UsageError(f"the header that {result.model}.gguf was derived from has moved or changed", _GIVE_IT)
     with tempfile.TemporaryDirectory() as folder:
         spec = ModelStore(Settings(for_models=source), Path(folder)).model(ref.plain).spec
         assert isinstance(spec, DerivedSpec)
@@ -181,25 +194,19 @@ def _derived_files(report: Report, result: Result, source: tuple[str, ...]) -> d
         if model.spec and report.fixtures.get(result.model, model.spec.fingerprint) != model.spec.fingerprint:
             hint = "Run again with this version of sayback."
             raise UsageError(f"the run used another {result.model}.gguf than this sayback builds", hint)
-        paths = [model.path, *sorted(Path(folder).iterdir())]
-        files = {path.name: path.read_bytes() for path in dict.fromkeys(paths)}
+        files = _with_its_folder(model)
     return files | _modelfile(model) if ollama.model_name(model) in result.repro + result.launch else files
+
+
+def _with_its_folder(model: Model) -> dict[str, bytes]:
+    """The model's own file comes first."""
+    folder = model.path.parent
+    paths = [model.path, *sorted(filter(Path.is_file, folder.rglob("*")))]
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in dict.fromkeys(paths)}
 
 
 def _modelfile(model: Model) -> dict[str, bytes]:
     return {ollama.modelfile_name(model): ollama.modelfile(model, f"./{model.path.name}").encode()}
-
-
-def _twin(report: Report, result: Result, source: tuple[str, ...]) -> Model:
-    if source:
-        return ModelStore(Settings(for_models=source), reaper.scratch()).model(ref_in_report(result.model))
-    fingerprint = report.fixtures.get(result.model, "")
-    path = cached_twin_path(result.model, fingerprint)
-    is_plain = fingerprint.isalnum() and path.stem == result.model  # a report may come from anyone
-    if not (is_plain and path.is_file()):
-        hint = "Give the model, as it was then, with --for MODEL."
-        raise UsageError(f"{result.model}.gguf is not in the cache, and its model has moved or changed", hint)
-    return Model(result.model, path, context=CONTEXT)
 
 
 def save(files: Mapping[str, bytes], path: Path) -> None:

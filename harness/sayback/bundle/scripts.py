@@ -12,14 +12,12 @@ from sayback.render.shell import is_path, reworded
 from sayback.results.record import Result
 from sayback.targets.launch import HOST, SHOWN_PORT
 
-_DRIVER = Path(__file__).with_name("reproduce.sh")
-_VERDICT = Path(__file__).with_name("verdict.py")
+_HERE = Path(__file__).parent
 _WITHOUT_LAUNCH = b"""#!/usr/bin/env bash
 # Sends the request and prints the reply. Exit status: 1 the fault shows, 0 it does not, 125 that cannot be told.
 [[ ${ENGINE:-} == [!/]*/* ]] && export ENGINE="$PWD/$ENGINE"
 exec python3 "$(dirname "$0")/verdict.py"
 """
-_PYTHON_DRIVER = Path(__file__).with_name("reproduce.py")
 _ADDRESS = f"{re.escape(HOST)}:"
 _QUOTED = r"""(?:'[^']*'|"'")+"""
 _REQUEST = re.compile(
@@ -32,16 +30,16 @@ def scripts_of(result: Result, fault: Fault) -> dict[str, bytes]:
     """By file name. A file of sayback's own that a command reads is copied in."""
     if not result.repro:
         return {}
-    judging = {"verdict.py": _VERDICT.read_bytes(), "fault.json": fault.dumps().encode()}
+    judging = {"verdict.py": (_HERE / "verdict.py").read_bytes(), "fault.json": fault.dumps().encode()}
     if not result.launch:
         request = _script("request.sh", result.repro, "Sends the request, and prints the reply.", engine=True)
         return {"reproduce.sh": _WITHOUT_LAUNCH, **request, **judging}
     named = re.search(rf"{_ADDRESS}(\d+)", result.launch)
     port = named[1] if named else str(SHOWN_PORT)
-    returns = " & " in reworded(result.launch, lambda word: "word")
+    returns = " & " in _syntax_of(result.launch)
     about = "Returns once the engine runs in the background." if returns else "Runs the engine."
     return {
-        "reproduce.sh": _DRIVER.read_bytes().replace(b"PORT:-8080", f"PORT:-{port}".encode()),
+        "reproduce.sh": (_HERE / "reproduce.sh").read_bytes().replace(b"PORT:-8080", f"PORT:-{port}".encode()),
         **_script("serve.sh", result.launch, about, port, engine=True),
         **_script("request.sh", result.repro, "Sends the request to the engine of serve.sh.", port),
         **judging,
@@ -52,17 +50,23 @@ def scripts_of(result: Result, fault: Fault) -> dict[str, bytes]:
 def _without_a_shell(result: Result, port: str) -> dict[str, bytes]:
     """For PowerShell, where the launch is one command and the requests are plain ones, sent in turn."""
     requests = [_REQUEST.fullmatch(line) for line in result.repro.splitlines()]
-    argv = shlex.split(result.launch) if not set("&;|<>$\n") & set(reworded(result.launch, lambda word: "word")) else []
-    if not (argv and all(requests) and port in argv):
+    is_one_command = set(_syntax_of(result.launch)).isdisjoint("&;|<>$\n")
+    if not (is_one_command and all(requests) and port in (argv := shlex.split(result.launch))):
         return {}
-    variables = (
-        dict(word.split("=", 1) for word in takewhile(lambda word: "=" in word, argv[1:])) if argv[0] == "env" else {}
-    )
-    program, *flags = argv[len(variables) + 1 :] if argv[0] == "env" else argv
+    variables = {}
+    if argv[0] == "env":
+        variables = dict(word.split("=", 1) for word in takewhile(lambda word: "=" in word, argv[1:]))
+        argv = argv[len(variables) + 1 :]
+    program, *flags = argv
     flags = [PureWindowsPath(word).name if re.search(r"sayback[/\\]adapters", word) else word for word in flags]
     sent = [{"path": each["path"], "body": _body(each)} for each in requests if each]
     steps = {"program": program, "flags": flags, "variables": variables, "port": port, "requests": sent}
-    return {"reproduce.py": _PYTHON_DRIVER.read_bytes(), "steps.json": json.dumps(steps, indent=1).encode()}
+    return {"reproduce.py": (_HERE / "reproduce.py").read_bytes(), "steps.json": json.dumps(steps, indent=1).encode()}
+
+
+def _syntax_of(command: str) -> str:
+    """The command without what its words hold."""
+    return reworded(command, lambda word: "word")
 
 
 def _body(request: re.Match[str]) -> str | None:

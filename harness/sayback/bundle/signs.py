@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from sayback.bundle.verdict import hold, traits_of
-from sayback.render.findings import raw_reply
+from sayback.render.findings import CUT_MARK, raw_reply
 from sayback.results.harm import contrast
 from sayback.results.record import Result
 from sayback.script import undamaged
@@ -15,7 +15,6 @@ from sayback.text import shown
 Traits = dict[str, Any]
 FAILS: Traits = {"failed": True}  # the request gets an error, or no reply at all
 _MOST_RECORDED = 3  # exchanges; the commands of a longer sequence send more than the record holds
-_CUT = re.compile(r"\[\.{3} \d+ more \.{3}]")
 # What a reply says, as opposed to how it is laid out. Unrelated commits seldom change it.
 _SUBSTANCE = re.compile(
     r"^(?:failed|text)$|\.(?:reasoning\w*|thinking|arguments|partial_json|input\..*|name|(?:finish|stop|done)_reason"
@@ -40,7 +39,7 @@ class Fault:
 def recorded_traits(result: Result) -> Traits | None:
     """Of all that the result's commands print, if the record holds it whole."""
     output = "\n".join(map(raw_reply, result.evidence))
-    if not 0 < len(result.evidence) < _MOST_RECORDED or _CUT.search(output):
+    if not 0 < len(result.evidence) < _MOST_RECORDED or CUT_MARK.search(output):
         return None
     return traits_of(output)
 

@@ -47,13 +47,10 @@ def subject_of(
     old = str(good or "")
     recorded = Subject(report, result, fault_of(result, recorded_traits(result)), good_target or old)
     bad, sound = bad_target or _safe_to_start(report.target), good_target or _safe_to_start(good)
-    if not result.evidence:
-        return replace(recorded, good=old, untried="the result holds none")
-    if ref_in_report(result.model).kind and not shared.for_models:
-        return replace(recorded, good=old, untried=_without_the_model(result))
-    if not bad:
-        return replace(recorded, untried="give the engine with --bad TARGET, and one without the fault with --good")
     try:
+        _check_can_be_sent(result, shared)
+        if not bad:
+            return replace(recorded, untried="give the engine with --bad TARGET, and one without the fault with --good")
         found = _tried(recorded, replace(shared, target=bad), replace(shared, target=sound) if sound else None)
     except SameReply as error:
         return replace(recorded, fault=Fault(), good=old, untried=str(error))
@@ -63,15 +60,16 @@ def subject_of(
         if bad_target or good_target:
             raise
         return replace(recorded, untried=error.message)
-    is_smallest = sound or found.fault.signs == FAILS
-    untried = "" if is_smallest else "give an engine without the fault with --good TARGET"
-    return replace(found, untried=untried)
+    if sound or found.fault.signs == FAILS:
+        return found
+    return replace(found, untried="give an engine without the fault with --good TARGET")
 
 
-def _without_the_model(result: Result) -> str:
-    if ref_in_report(result.model).kind is TwinSpec:
-        return "give the twin's model with --for MODEL"
-    return "it went to your own weights"
+def _check_can_be_sent(result: Result, shared: Settings) -> None:
+    if not result.evidence:
+        raise CannotTry("the result holds none")
+    if (kind := ref_in_report(result.model).kind) and not shared.for_models:
+        raise CannotTry("give the twin's model with --for MODEL" if kind is TwinSpec else "it went to your own weights")
 
 
 def _safe_to_start(target: TargetInfo | None) -> str:

@@ -22,6 +22,7 @@ FIXTURES_HINT = (
 )
 _LONGEST_VALUE, _MOST_CHANGED_VALUES, _MOST_CHECKS = 600, 8, 5
 _LONGEST_IN_A_GIST = 60
+CUT_MARK = re.compile(r"\[\.{3} \d+ more \.{3}]")  # where the record leaves something out
 _ENGINES_WORDS = re.compile(r"(?:HTTP 5\d\d: )?([^:]{10,})")  # what follows a second colon quotes the input
 
 

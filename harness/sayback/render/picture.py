@@ -1,12 +1,11 @@
 """A failure as a picture: the script's bytes against the bytes that came back, one column for each."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from itertools import groupby
 
-from sayback.render.findings import at_fault
+from sayback.render.findings import CUT_MARK, at_fault
 from sayback.results.record import Piece, Result
 from sayback.script import bytes_of, text_of, undamaged
 from sayback.text import encodable, shared_start
@@ -55,7 +54,7 @@ def picture_of(result: Result) -> BytePicture | None:
     """None where there is no script, the reply is rightly no text (a tool call, say), or it is too long."""
     evidence = at_fault(result)
     scripted, received = _joined(evidence.script), _joined(evidence.chunks)
-    cut = any(re.fullmatch(r"\[\.{3} \d+ more \.{3}]", chunk.shown) for chunk in evidence.chunks[-1:])
+    cut = any(CUT_MARK.fullmatch(chunk.shown) for chunk in evidence.chunks[-1:])
     if not evidence.script or cut or max(len(scripted), len(received)) >= _LONGEST:
         return None
     expected, lenient = _comparison(result, text_of(received))
