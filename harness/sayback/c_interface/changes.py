@@ -20,7 +20,7 @@ class Change:
     name: str = ""  # of the struct or function, if a binding's declarations may say nothing of this change
 
 
-def of_functions(old: Interface, new: Interface) -> Iterator[Change]:
+def _of_functions(old: Interface, new: Interface) -> Iterator[Change]:
     gone = old.functions.keys() - new.functions.keys()
     yield from _listed(gone - set(new.unexported), "Gone, so that a binding fails to look them up", breaks=True)
     yield from _listed(gone & set(new.unexported), "Still declared, but no longer exported", breaks=True)
@@ -33,7 +33,7 @@ def of_functions(old: Interface, new: Interface) -> Iterator[Change]:
     yield from _listed(new.functions.keys() - old.functions.keys(), "New")
 
 
-def of_structs(old: Interface, new: Interface) -> Iterator[Change]:
+def _of_structs(old: Interface, new: Interface) -> Iterator[Change]:
     for name in sorted(old.structs.keys() & new.structs.keys()):
         if change := _of_a_struct(name, old.structs[name], new.structs[name], new, "OLD"):
             yield change
@@ -41,7 +41,7 @@ def of_structs(old: Interface, new: Interface) -> Iterator[Change]:
     yield from _listed(new.structs.keys() - old.structs.keys(), "New")
 
 
-def of_constants(old: Interface, new: Interface) -> Iterator[Change]:
+def _of_constants(old: Interface, new: Interface) -> Iterator[Change]:
     for name in sorted(old.constants.keys() & new.constants.keys()):
         if old.constants[name] != new.constants[name]:
             sentence = f"`{name}` was {old.constants[name]}, and is {new.constants[name]}"
@@ -51,21 +51,17 @@ def of_constants(old: Interface, new: Interface) -> Iterator[Change]:
     yield from _listed(new.constants.keys() - old.constants.keys(), "New")
 
 
-def of_defaults(old: Interface, new: Interface) -> Iterator[Change]:
-    yield from _of_values(old.defaults, new.defaults)
-
-
-def of_flags(old: Interface, new: Interface) -> Iterator[Change]:
+def _of_flags(old: Interface, new: Interface) -> Iterator[Change]:
     yield from _listed(old.flags.keys() - new.flags.keys(), "Gone")
     yield from _of_values(old.flags, new.flags)
 
 
 PARTS: dict[str, Callable[[Interface, Interface], Iterator[Change]]] = {
-    "functions": of_functions,
-    "structs": of_structs,
-    "constants": of_constants,
-    "defaults": of_defaults,
-    "flags": of_flags,
+    "functions": _of_functions,
+    "structs": _of_structs,
+    "constants": _of_constants,
+    "defaults": lambda old, new: _of_values(old.defaults, new.defaults),
+    "flags": _of_flags,
 }
 
 
@@ -106,7 +102,8 @@ def is_unseen(change: Change, binding: Declarations, library: Interface) -> bool
 def told(changes: Sequence[Change]) -> tuple[str, str]:
     """Their sentences, a line each, and their drawings."""
     sentences = [change.sentence for change in changes[:_MOST_TOLD]]
-    sentences += [f"And {len(changes) - _MOST_TOLD} more."] if len(changes) > _MOST_TOLD else []
+    if len(changes) > _MOST_TOLD:
+        sentences.append(f"And {len(changes) - _MOST_TOLD} more.")
     return "\n".join(sentences), "\n\n".join(change.drawing for change in changes if change.drawing)
 
 
@@ -133,22 +130,35 @@ def _of_a_function(name: str, old: tuple[str, ...], new: tuple[str, ...]) -> Cha
 
 def _of_a_struct(name: str, old: Struct, new: Struct, library: Interface, whose: str) -> Change | None:
     """A field that starts with `_` is a binding's own padding."""
-    own = {field: place for field, place in old.fields.items() if field in new.fields or not field.startswith("_")}
-    moved = [field for field in own if field in new.fields and own[field] != new.fields[field]]
-    gone, added = [field for field in own if field not in new.fields], [each for each in new.fields if each not in own]
+    moved = [field for field, place in old.fields.items() if new.fields.get(field, place) != place]
+    gone = [field for field in old.fields if field not in new.fields and not field.startswith("_")]
+    added = [field for field in new.fields if field not in old.fields]
     if not (moved or gone or old.size != new.size):
         return Change(f"`{name}` has {_named(added)} in its padding, so its layout holds.") if added else None
-    facts = [f"{plural(len(moved), 'field')} of `{name}` moved"] if moved else []
-    facts += [f"`{name}` lost {_named(gone)}"] if gone else []
-    facts += [f"{'it' if facts else f'`{name}`'} gained {_named(added)}"] if added else []
+    facts = _of_its_fields(name, moved, gone, added)
     if new.size > old.size:
         verb = "its default function writes" if name in library.makers else "the library reaches"
         facts.append(f"{verb} {new.size - old.size} bytes past your struct")
     elif new.size < old.size:
-        facts.append(f"{'it' if facts else f'`{name}`'} has {new.size} bytes, and yours {old.size}")
+        facts.append(f"{_subject(name, facts)} has {new.size} bytes, and yours {old.size}")
     elif moved:
         facts.append("its size is the same, so values land in other fields without a crash")
     return Change(f"{'; '.join(facts)}.", True, _side_by_side(name, old, new, whose), name)
+
+
+def _of_its_fields(name: str, moved: list[str], gone: list[str], added: list[str]) -> list[str]:
+    facts = []
+    if moved:
+        facts.append(f"{plural(len(moved), 'field')} of `{name}` moved")
+    if gone:
+        facts.append(f"`{name}` lost {_named(gone)}")
+    if added:
+        facts.append(f"{_subject(name, facts)} gained {_named(added)}")
+    return facts
+
+
+def _subject(name: str, earlier: list[str]) -> str:
+    return "it" if earlier else f"`{name}`"
 
 
 def _named(fields: list[str]) -> str:

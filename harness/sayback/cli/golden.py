@@ -109,7 +109,7 @@ def check(texts: Path | None, store: Path | None, pair: Path | None, tolerance: 
         checked = judging.check(
             embedder, standard, VectorRule(tolerance, values["normalize"], embedder.quantized), progress
         )
-    outputs.publish(checked.report, terminal.render(checked, standard.texts, verbose=values["verbose"]))
+    outputs.publish(checked.report, terminal.render(checked, verbose=values["verbose"]))
     sys.exit(verdict_of(checked.report).exit_code)
 
 

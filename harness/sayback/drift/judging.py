@@ -118,9 +118,17 @@ def _header_of(name: str) -> Header:
 
 
 @dataclass(frozen=True)
+class TextResult:
+    number: int
+    text: str
+    result: Result
+    drift: Drift | None = None  # if it gave a vector that can be compared
+
+
+@dataclass(frozen=True)
 class Checked:
     report: Report
-    drifts: Sequence[Drift | None]  # for each text, if it gave a vector that can be compared
+    texts: Sequence[TextResult]
 
 
 def record(embedder: Embedder, texts: Sequence[str], progress: Progress) -> Golden:
@@ -137,10 +145,8 @@ def record(embedder: Embedder, texts: Sequence[str], progress: Progress) -> Gold
 
 
 def check(embedder: Embedder, golden: Golden, rule: VectorRule, progress: Progress) -> Checked:
-    results: list[Result] = []
-    drifts: list[Drift | None] = []
-    stopwatch, total = Stopwatch(), len(golden.texts)
-    failures, obstacle, partial = 0, None, False
+    rows: list[TextResult] = []
+    stopwatch, failures, obstacle, partial = Stopwatch(), 0, None, False
     try:
         embedder.start()
         for number, (text, vector) in enumerate(zip(golden.texts, golden.vectors, strict=True), 1):
@@ -150,25 +156,31 @@ def check(embedder: Embedder, golden: Golden, rule: VectorRule, progress: Progre
                 failures += 1
                 if failures <= _MOST_EVIDENCE or answer.fault:
                     result = _with_evidence(result, answer, embedder.launch)
-            results.append(result)
-            drifts.append(drift)
-            progress(number, total, result)
+            rows.append(TextResult(number, text, result, drift))
+            progress(number, len(golden.texts), result)
     except NoVerdict as error:
         obstacle = obstacle_of(error)
     except KeyboardInterrupt:
         partial = True
     why = obstacle.message if obstacle else "the run was interrupted"
-    results += [replace(_result(n, "error"), message=why) for n in range(len(results) + 1, total + 1)]
-    report = stopwatch.stamped(Report(embedder.info, tuple(results), partial=partial, obstacle=obstacle))
-    return Checked(report, [*drifts, *[None] * (total - len(drifts))])
+    for number, text in enumerate(golden.texts[len(rows) :], len(rows) + 1):
+        rows.append(TextResult(number, text, _result(number, "error", why)))
+    report = Report(embedder.info, tuple(row.result for row in rows), partial=partial, obstacle=obstacle)
+    return Checked(stopwatch.stamped(report), rows)
 
 
 def _judged(number: int, text: str, answer: Embedded, golden: Values, rule: VectorRule) -> tuple[Result, Drift | None]:
     if trouble := _trouble(answer, golden):
         wanted = f"a vector of {len(golden)} values"
-        return replace(_result(number, "fail"), expected=wanted, observed=plain(trouble), message=_named(text)), None
+        return replace(_result(number, "fail", _named(text)), expected=wanted, observed=plain(trouble)), None
     drift = drift_of(answer.vector, golden, rule)
-    return _measured(_result(number, "pass" if drift.within else "fail"), drift, text), drift
+    expected = _rounded(tolerance=drift.tolerance, norm=drift.golden_norm)
+    observed = _rounded(largest_error=drift.error, cosine=drift.cosine, norm=drift.norm)
+    if drift.within:
+        result = _result(number, "pass", _named(text))
+    else:
+        result = _result(number, "fail", f"{_named(text)}: element {drift.element} is furthest off")
+    return replace(result, expected=expected, observed=observed), drift
 
 
 def _trouble(answer: Embedded, like: Values) -> str:
@@ -176,19 +188,10 @@ def _trouble(answer: Embedded, like: Values) -> str:
     return answer.trouble or (f"a vector of {len(answer.vector)} values, not {len(like)}" if other else "")
 
 
-def _result(number: int, outcome: Outcome) -> Result:
+def _result(number: int, outcome: Outcome, message: str = "") -> Result:
     route = Route.EMBEDDINGS.value
-    return Result(f"{_CHECK}/text-{number}/{route}", "golden", "must", outcome, _CHECK, route, claim=_CLAIM)
-
-
-def _measured(result: Result, drift: Drift, text: str) -> Result:
-    figures = {"largest_error": drift.error, "cosine": drift.cosine, "norm": drift.norm}
-    return replace(
-        result,
-        expected={"tolerance": _rounded(drift.tolerance), "norm": _rounded(drift.golden_norm)},
-        observed={name: _rounded(value) for name, value in figures.items()},
-        message=_named(text) if drift.within else f"{_named(text)}: element {drift.element} is furthest off",
-    )
+    name = f"{_CHECK}/text-{number}/{route}"
+    return Result(name, "golden", "must", outcome, _CHECK, route, claim=_CLAIM, message=message)
 
 
 def _with_evidence(result: Result, answer: Embedded, launch: str) -> Result:
@@ -198,8 +201,8 @@ def _with_evidence(result: Result, answer: Embedded, launch: str) -> Result:
     )
 
 
-def _rounded(value: float) -> float:
-    return float(f"{value:.7g}")
+def _rounded(**figures: float) -> dict[str, float]:
+    return {name: float(f"{value:.7g}") for name, value in figures.items()}
 
 
 def _named(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,9 +40,9 @@ class _Recorded:
 def read_texts(path: Path) -> list[str]:
     """Each line that is not blank, exactly as it is: white space around a text can change its vector."""
     texts = []
-    for number, line in _lines(path):
+    for place, line in _lines(path):
         if "\0" in line:
-            raise UsageError(f"{path}, line {number}: this is not text: it holds a NUL", "Save the file as UTF-8.")
+            raise UsageError(f"{place}: this is not text: it holds a NUL", "Save the file as UTF-8.")
         texts.append(line)
     if not texts:
         raise UsageError(f"{path}: there is no text in it", "Write one input a line.")
@@ -51,8 +51,7 @@ def read_texts(path: Path) -> list[str]:
 
 def read_pair(texts_path: Path, values_path: Path) -> Golden:
     texts = read_texts(texts_path)
-    places = [(f"{values_path}, line {number}", line) for number, line in _lines(values_path)]
-    vectors = _usable([(place, _numbers(place, line)) for place, line in places])
+    vectors = _usable([(place, _numbers(place, line)) for place, line in _lines(values_path)])
     if len(vectors) != len(texts):
         counts = (
             f"{texts_path} has {plural(len(texts), 'text')}, and {values_path} has {plural(len(vectors), 'vector')}"
@@ -97,9 +96,10 @@ def values_text(golden: Golden) -> str:
     return "".join(f"{_line(vector)}\n" for vector in golden.vectors)
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Only a line feed or a carriage return ends a line: U+2028 and its like are text."""
-    return ((number, line) for number, line in enumerate(read_text(path).split("\n"), 1) if line.strip())
+def _lines(path: Path) -> list[tuple[str, str]]:
+    """Each with its place. Only a line feed or a carriage return ends a line: U+2028 and its like are text."""
+    lines = read_text(path).split("\n")
+    return [(f"{path}, line {number}", line) for number, line in enumerate(lines, 1) if line.strip()]
 
 
 def _numbers(place: str, line: str) -> Values:

@@ -2,35 +2,23 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import count
 
 from rich.text import Text
 
-from sayback.drift.judging import Checked
+from sayback.drift.judging import Checked, TextResult
 from sayback.policy.verdict import verdict_of
 from sayback.render import terminal
-from sayback.results.record import Result
 from sayback.results.vectors import QUANTIZED, Drift
 from sayback.text import clipped, plural, shown, visible
 
 _MOST_ROWS = 10
 
 
-@dataclass(frozen=True)
-class _TextRow:
-    number: int
-    text: str
-    result: Result
-    drift: Drift | None
-
-
-def render(checked: Checked, texts: Sequence[str], *, verbose: bool = False) -> Iterator[Text]:
-    report, verdict = checked.report, verdict_of(checked.report)
+def render(checked: Checked, *, verbose: bool = False) -> Iterator[Text]:
+    report, rows, verdict = checked.report, checked.texts, verdict_of(checked.report)
     if verdict.exit_code == 3:
         yield from terminal.render(report)
         return
-    rows = list(map(_TextRow, count(1), texts, report.results, checked.drifts))
     failed = [row for row in rows if row.result.outcome == "fail"]
     failed.sort(key=lambda row: row.drift.error if row.drift else math.inf, reverse=True)
     total = plural(len(rows), "text")
@@ -38,9 +26,12 @@ def render(checked: Checked, texts: Sequence[str], *, verbose: bool = False) -> 
     yield Text.assemble((verdict.word, terminal.COLOURS[verdict.exit_code]), visible(f"  {report.target}: {reason}"))
     if report.obstacle:
         yield Text(visible(f"The check stopped early: {report.obstacle.message}"))
-    if drifts := [drift for drift in checked.drifts if drift]:
+    if drifts := [row.drift for row in rows if row.drift]:
         yield from _figures(drifts)
-    listed = rows if verbose else failed[:_MOST_ROWS]
+    yield from _table(rows if verbose else failed[:_MOST_ROWS], failed)
+
+
+def _table(listed: Sequence[TextResult], failed: Sequence[TextResult]) -> Iterator[Text]:
     if listed:
         yield Text(f"\n{'text':>6} {'error':>9} {'cosine':>10} {'norm':>9} {'golden':>9}", "bold")
         yield from map(_line, listed)
@@ -50,7 +41,7 @@ def render(checked: Checked, texts: Sequence[str], *, verbose: bool = False) -> 
         yield from _advice([row.drift for row in failed])
 
 
-def _line(row: _TextRow) -> Text:
+def _line(row: TextResult) -> Text:
     if drift := row.drift:
         figures = f"{drift.error:9.2e} {drift.cosine:10.7f} {drift.norm:#9.5g} {drift.golden_norm:#9.5g}"
     else:
