@@ -130,7 +130,7 @@ def _fixture_files(report: Report, result: Result, specs: Mapping[str, Spec]) ->
         return {}
     with tempfile.TemporaryDirectory() as folder:
         model = replace(build_with(ref.launches, spec, Path(folder)), name=result.model)
-        files = _with_its_folder(model)
+        files = _files_in(Path(folder), model)
     if result.launch:
         is_for_ollama = ollama.modelfile_name(model) in result.launch
     else:
@@ -194,13 +194,12 @@ def _derived_files(report: Report, result: Result, source: tuple[str, ...]) -> d
         if model.spec and report.fixtures.get(result.model, model.spec.fingerprint) != model.spec.fingerprint:
             hint = "Run again with this version of sayback."
             raise UsageError(f"the run used another {result.model}.gguf than this sayback builds", hint)
-        files = _with_its_folder(model)
+        files = _files_in(Path(folder), model)
     return files | _modelfile(model) if ollama.model_name(model) in result.repro + result.launch else files
 
 
-def _with_its_folder(model: Model) -> dict[str, bytes]:
+def _files_in(folder: Path, model: Model) -> dict[str, bytes]:
     """The model's own file comes first."""
-    folder = model.path.parent
     paths = [model.path, *sorted(filter(Path.is_file, folder.rglob("*")))]
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in dict.fromkeys(paths)}
 

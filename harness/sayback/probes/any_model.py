@@ -82,13 +82,9 @@ class AnyModelSay(Say):
         raise NotRun("the model ends each reply at once")
 
     def answer(self, question: str, *, hang_up_after: int | None = None, **options: Any) -> Reply:
-        if not self.offer.takes("max_tokens"):
-            self.needs("max_tokens")
+        self.needs("max_tokens")
         leave = hang_up_after if self.route.streamed and self.has(Feature.HANG_UP) else None
         return self.send(replace(self.asking(question, limit=LIMIT, **options), hang_up_after=leave))
-
-    def on(self, route: Route) -> "AnyModelSay":
-        return replace(self, route=route)
 
     def heard(self, reply: Reply) -> Said:
         text = undamaged(reply.text)

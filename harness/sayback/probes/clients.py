@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 import httpx
@@ -18,7 +17,7 @@ from sayback.probes.embed import Embed
 from sayback.probes.tools import calls_in, json_value
 
 Answer = Callable[[dict[str, Any]], Reply]  # takes the fields of the client's own request
-NOWHERE = "http://replay.invalid"
+_NOWHERE = "http://replay.invalid"
 _MODULES = {Api.OPENAI: "openai.resources", Api.RESPONSES: "openai.resources.responses", Api.MESSAGES: "anthropic"}
 
 
@@ -45,19 +44,14 @@ def preload(apis: Sequence[Api]) -> None:
                 import_module(_MODULES[api])
 
 
-def package(name: str) -> Any:
+def _package(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError:
         raise Declined(f"the {name} package is not installed", f"The extra `{name}` has it.") from None
 
 
-def library_of(client: type) -> ModuleType:
-    """Releases of a client differ in which HTTP library they are built on."""
-    return sys.modules[client.__mro__[1].__module__.partition(".")[0]]
-
-
-def transport(http: Any, answer: Answer) -> Any:
+def _transport(http: Any, answer: Answer) -> Any:
     def respond(request: Any) -> Any:
         reply = answer(json.loads(request.content))
         return http.Response(200, content=reply.body, headers={"content-type": reply.content_type})
@@ -88,29 +82,39 @@ class Extracted:
 
 
 def openai_generation(reply: Reply, route: Route) -> Extracted:
-    with _openai_client(lambda _: reply) as client:
+    with _client("openai", "OpenAI", lambda _: reply) as client:
         if route.chat:
             answer = client.chat.completions.create(model="", messages=[], stream=route.streamed)
         else:
             answer = client.completions.create(model="", prompt="", stream=route.streamed)
         chunks = list(answer) if route.streamed else [answer]
         choices = [choice for chunk in chunks for choice in chunk.choices or ()]
-        texts = [(c.delta if route.streamed else c.message).content if route.chat else c.text for c in choices]
+        texts = [_text_of(choice, route) for choice in choices]
         counts = [(u.prompt_tokens, u.completion_tokens, u.total_tokens) for chunk in chunks if (u := chunk.usage)]
         reasons = [choice.finish_reason for choice in choices if choice.finish_reason][-1:] or [None]
         return Extracted("".join(filter(None, texts)), reasons, counts[-1] if counts else None)
 
 
+def _text_of(choice: Any, route: Route) -> Any:
+    if not route.chat:
+        return choice.text
+    return choice.delta.content if route.streamed else choice.message.content
+
+
 def openai_embeddings(embed: Embed, text: str) -> Reply:
     """The client chooses the encoding, so its own request goes to the target."""
-    with _openai_client(lambda fields: embed(text, encoding_format=fields.get("encoding_format", "float"))) as client:
+
+    def answer(fields: dict[str, Any]) -> Reply:
+        return embed(text, encoding_format=fields.get("encoding_format", "float"))
+
+    with _client("openai", "OpenAI", answer) as client:
         data = client.embeddings.create(model="", input=text).data
         return Reply((Chunk(b"", vectors=tuple(Vector(tuple(map(float, item.embedding))) for item in data)),))
 
 
 def openai_response(reply: Reply, route: Route) -> ClientMessage:
     """Of the Responses API. A stream goes through the client's helper, which accumulates it."""
-    with _openai_client(lambda _: reply) as client:
+    with _client("openai", "OpenAI", lambda _: reply) as client:
         if not hasattr(client, "responses"):
             raise Declined("this release of the openai package has no Responses API")
         if route.streamed:
@@ -132,27 +136,20 @@ def openai_response(reply: Reply, route: Route) -> ClientMessage:
 
 
 @contextmanager
-def _openai_client(answer: Answer) -> Iterator[Any]:
-    openai = package("openai")
-    http = library_of(openai.DefaultHttpxClient)
-    connection = http.Client(transport=transport(http, answer), trust_env=False)
-    with (
-        judged(),
-        openai.OpenAI(api_key="none", base_url=NOWHERE, http_client=connection, max_retries=0) as client,
-    ):
+def _client(module: str, name: str, answer: Answer) -> Iterator[Any]:
+    """OpenAI's or Anthropic's. Their releases differ in which HTTP library they are built on."""
+    official = _package(module)
+    http = sys.modules[official.DefaultHttpxClient.__mro__[1].__module__.partition(".")[0]]
+    connection = http.Client(transport=_transport(http, answer), trust_env=False)
+    options = {"api_key": "none", "base_url": _NOWHERE, "http_client": connection, "max_retries": 0}
+    with judged(), getattr(official, name)(**options) as client:
         yield client
 
 
 def anthropic_message(reply: Reply, route: Route) -> ClientMessage:
     """A stream goes through the client's helper, which accumulates it."""
-    anthropic = package("anthropic")
-    http = library_of(anthropic.DefaultHttpxClient)
-    connection = http.Client(transport=transport(http, lambda _: reply), trust_env=False)
     request = {"model": "", "messages": [], "max_tokens": 1}
-    with (
-        judged(),
-        anthropic.Anthropic(api_key="none", base_url=NOWHERE, http_client=connection, max_retries=0) as client,
-    ):
+    with _client("anthropic", "Anthropic", lambda _: reply) as client:
         if route.streamed:
             with client.messages.stream(**request) as stream:
                 answer = stream.get_final_message()
@@ -170,22 +167,23 @@ def anthropic_message(reply: Reply, route: Route) -> ClientMessage:
 
 def ollama_message(reply: Reply, route: Route) -> ClientMessage:
     """The client leaves it to its user to join a stream."""
-    client = _ollama_client(reply)
+    client, text, reasoning, calls, counts = _ollama_client(reply), "", "", [], None
     with judged():
         if route.chat:
             answer = client.chat(model="m", messages=[], stream=route.streamed)
         else:
             answer = client.generate(model="m", prompt="", stream=route.streamed)
-        lines = list(answer) if route.streamed else [answer]
-        said = [line.message if route.chat else line for line in lines]
-        calls = [call.function for each in said if route.chat for call in each.tool_calls or ()]
-        counts = [(line.prompt_eval_count, line.eval_count or 0) for line in lines if line.done]
-        return ClientMessage(
-            text="".join((each.content if route.chat else each.response) or "" for each in said),
-            reasoning="".join(each.thinking or "" for each in said),
-            calls=[(call.name, call.arguments) for call in calls],
-            counts=counts[-1] if counts else None,
-        )
+        for line in list(answer) if route.streamed else [answer]:
+            if route.chat:
+                text += line.message.content or ""
+                reasoning += line.message.thinking or ""
+                calls += [(call.function.name, call.function.arguments) for call in line.message.tool_calls or ()]
+            else:
+                text += line.response or ""
+                reasoning += line.thinking or ""
+            if line.done:
+                counts = (line.prompt_eval_count, line.eval_count or 0)
+    return ClientMessage(text, reasoning, calls, counts)
 
 
 def ollama_embeddings(reply: Reply, route: Route) -> list[list[float]]:
@@ -199,4 +197,4 @@ def ollama_embeddings(reply: Reply, route: Route) -> list[list[float]]:
 
 
 def _ollama_client(reply: Reply) -> Any:
-    return package("ollama").Client(host=NOWHERE, transport=transport(httpx, lambda _: reply), trust_env=False)
+    return _package("ollama").Client(host=_NOWHERE, transport=_transport(httpx, lambda _: reply), trust_env=False)

@@ -39,7 +39,7 @@ DERIVED = DerivedSpec.kind  # in a check's `models`, it stands for each of them
 SHORT, LONG = (3, 12, 28), 520  # tokens of the fixed prompts. The window is 16, and the usual micro-batch 512
 _WRONG_SHAPE = re.compile(r"tensor '(\S+)' has wrong shape; expected ([\d, ]+), got")
 _WRONG_WIDTH = re.compile(r"mismatch between text model .* mmproj \(n_embd = (\d+)\)")
-_MOST_WISHES = 40
+_MOST_ATTEMPTS = 40  # at loading, each with the shapes that the engine has asked for so far
 _KEPT = 20  # values of a row, in a report
 _UNMOVED = 1e-4  # the same arithmetic gives the same numbers
 
@@ -71,9 +71,7 @@ class Derived(Logits):
         return letters(f"{tokens} {label}", tokens)
 
     def tolerance(self, batch: int = LONG) -> float:
-        lossy = " -ctk q8_0" if Launch.Q8_CACHE in self.model.launches else ""
-        usual = tolerances.tolerance_for(self.design, self._flags + lossy, self.device, batch)
-        return tolerances.DEEPER * usual
+        return tolerances.DEEPER * super().tolerance(batch)
 
     def needs_generation(self) -> None:
         if self.embeds:
@@ -81,7 +79,7 @@ class Derived(Logits):
 
     def started(self, *launches: Launch) -> "Derived":
         """The same miniature in another way, once that is known to be served."""
-        if Launch.CPU in self.model.launches and Launch.CPU not in launches:
+        if self._is_kept_on_the_cpu and Launch.CPU not in launches:
             launches = (*launches, Launch.CPU)
         other = replace(self, model=replace(self.model, launches=launches))
         other.needs()
@@ -100,7 +98,8 @@ class Derived(Logits):
 
     def vectors(self, texts: Sequence[str]) -> Array:
         """With the spread of logits."""
-        reply = self.answer(self._embedder, _embedding(texts))
+        given = list(texts) if len(texts) > 1 else texts[0]
+        reply = self.answer(self._embedder, Request(Route.EMBEDDINGS, {"input": given}))
         found = [each.values for each in sorted(reply.vectors, key=lambda each: each.index or 0)]
         if len(found) != len(texts) or len(set(map(len, found))) > 1 or not np.isfinite(found).all():
             raise Failure(expected="a finite vector for each text", observed="something else", harm=Harm.TEXT)
@@ -166,7 +165,7 @@ class Derived(Logits):
     @property
     def is_on_a_gpu(self) -> bool:
         self.rows(SHORT[:1])
-        return bool(self.device and self.device.is_gpu) and Launch.CPU not in self.model.launches
+        return bool(self.device and self.device.is_gpu) and not self._is_kept_on_the_cpu
 
     def expect_key_to_be_read(self) -> None:
         """Whether a graph has to read a key is known only of the catalogue's architectures."""
@@ -239,7 +238,7 @@ class Derived(Logits):
         if {Launch.PARALLEL, Launch.Q8_CACHE} & set(self.model.launches):
             self.needs_generation()
         self._need_the_usual_one()
-        for _ in range(_MOST_WISHES):
+        for _ in range(_MOST_ATTEMPTS):
             try:
                 return self._greeted()
             except _Refused as refusal:
@@ -305,10 +304,6 @@ class Derived(Logits):
             raise UnknownModel("this build does not know the projector's type")
         if refusal := REFUSAL.search(said):
             raise _Refused(" ".join(refusal[0].removeprefix("error loading model: ").split())[:200])
-
-
-def _embedding(texts: Sequence[str]) -> Request:
-    return Request(Route.EMBEDDINGS, {"input": list(texts) if len(texts) > 1 else texts[0]})
 
 
 def _likeliest(logprobs: Array) -> dict[str, float]:

@@ -1,9 +1,10 @@
 """The ways to get a miniature's logits out of an engine. Each engine gives what its protocol can."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -48,13 +49,15 @@ class LogitRows:
         return "partly from the cache" if self.reused > 1 else "read again"
 
 
-class LogitReader(Protocol):
-    @property
-    def probe(self) -> Probe: ...
+@dataclass(frozen=True)
+class LogitReader(ABC):
+    probe: Probe
 
+    @abstractmethod
     def request(self, prompt: str, following: str, *, cached: bool) -> Request:
         """One for the logits after the prompt, and then after each further token, as many rows as `following` has."""
 
+    @abstractmethod
     def reading(self, reply: Reply, prompt: str, following: str) -> LogitRows: ...
 
 
@@ -75,11 +78,8 @@ def ids_of(prompt: str) -> list[int]:
     return [BOS, *prompt.encode()]
 
 
-@dataclass(frozen=True)
-class Forced:
+class Forced(LogitReader):
     """A grammar forces each token, and the logprobs are those from before it applies."""
-
-    probe: Probe
 
     def request(self, prompt: str, following: str, *, cached: bool) -> Request:
         fields = {"prompt": ids_of(prompt), "max_tokens": len(following), "temperature": 0, "logprobs": _LIKELIEST}
@@ -94,11 +94,8 @@ class Forced:
         return LogitRows((*ids_of(prompt + following[:-1]),), np.array(rows), reply)
 
 
-@dataclass(frozen=True)
-class Decoded:
+class Decoded(LogitReader):
     """Batches go straight into the model, from an empty cache."""
-
-    probe: Probe
 
     def request(self, prompt: str, following: str, *, cached: bool) -> Request:
         batches = [ids_of(prompt), *([token] for token in following[:-1].encode())]
@@ -112,11 +109,8 @@ class Decoded:
         return LogitRows((*ids_of(prompt + following[:-1]),), np.array(rows), reply)
 
 
-@dataclass(frozen=True)
-class Greedy:
+class Greedy(LogitReader):
     """The engine picks its own tokens, and the NumPy pass follows it. An empty prompt would only load the model."""
-
-    probe: Probe
 
     def request(self, prompt: str, following: str, *, cached: bool) -> Request:
         fields = {"max_tokens": max(2, len(following)), "temperature": 0, "logprobs": _MOST_OF_OPENAI}

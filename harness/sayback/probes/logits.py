@@ -18,6 +18,7 @@ from sayback.protocols.client import Offer
 from sayback.results.divergence import LogitDivergence, Stretch
 from sayback.targets.devices import asks_for_gpu
 from sayback.targets.process import UNKNOWN_ARCHITECTURE, UNKNOWN_TYPE
+from sayback.text import shared_start
 
 _LONG_REQUEST = 500  # characters
 _NEAR_TIE = 5  # tolerances, since one is a mean over a row, and two logits are compared
@@ -147,9 +148,9 @@ class Logits(Probe):
             expected=f"logits within {parting.tolerance:g} of {whose}",
             observed=f"those of {self.model.name} part at position {first}",
             harm=Harm.TEXT,
+            reply=readings[at].reply,
         )
         failure.parting = replace(parting, example=example)
-        failure.reply = readings[at].reply
         raise failure
 
     def parting(self, readings: Sequence[LogitRows], expected: Sequence[Array]) -> LogitDivergence:
@@ -261,13 +262,11 @@ class Logits(Probe):
 
 
 def _with(request: Request, options: Mapping[str, Any]) -> Request:
-    return replace(
-        request, fields={**request.fields, **{name: each for name, each in options.items() if each is not None}}
-    )
+    given = {name: value for name, value in options.items() if value is not None}
+    return replace(request, fields={**request.fields, **given})
 
 
 def _in_common(reading: LogitRows, other: LogitRows) -> tuple[LogitRows, Array]:
     """An engine that picks its own tokens may rightly pick another at a near tie."""
-    pairs = list(zip(reading.ids[reading.first + 1 :], other.ids[other.first + 1 :], strict=False))
-    rows = 1 + next((place for place, (one, two) in enumerate(pairs) if one != two), len(pairs))
+    rows = 1 + shared_start(reading.ids[reading.first + 1 :], other.ids[other.first + 1 :])
     return replace(reading, ids=reading.ids[: reading.first + rows], rows=reading.rows[:rows]), other.rows[:rows]

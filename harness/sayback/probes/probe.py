@@ -47,8 +47,7 @@ class Probe:
     @property
     def offer(self) -> Offer:
         offer = (self.kept or self.client).offer
-        if self.route not in offer.routes:
-            raise self._lacking_route(self.route)
+        self._check_has_route(self.route, offer)
         if self.session.engine(self.model).reads_gguf:
             return replace(offer, features=offer.features | {Feature.GGUF})
         return offer
@@ -120,29 +119,22 @@ class Probe:
         reply = self.session.send(self.model, self._expressible(request), script, api=self.api, via=self.kept)
         if reply.problem:
             self._check_offered(request, reply.problem)
-        return self._readable(reply)
+        return _readable(reply)
 
     @contextmanager
     def on_one_connection(self: C) -> Iterator[C]:
         """The same, but its requests share a connection. If the server closes that, the next one opens another."""
-        client = self.client
-        if not isinstance(client, HttpClient):
-            raise self._lacking(Feature.HTTP)
-        with client.on_one_connection() as kept:
+        with self._over_http(self.client).on_one_connection() as kept:
             yield replace(self, kept=kept)
 
     def patient(self: C, times: float) -> C:
         """The same, with so many times the usual time for a reply."""
-        client = self.client
-        if not isinstance(client, HttpClient):
-            raise self._lacking(Feature.HTTP)
+        client = self._over_http(self.client)
         return replace(self, kept=replace(client, timeout=times * client.timeout))
 
     def in_version(self: C, dialect: Dialect) -> C:
         """The same, in one version of its API."""
-        client = self.session.engine(self.model).client
-        if not isinstance(client, HttpClient):
-            raise self._lacking(Feature.HTTP)
+        client = self._over_http(self.session.engine(self.model).client)
         if any(dialect.headers.get(name, value) != value for name, value in client.address.headers):
             raise Declined("--header names another version of this API")
         return replace(self, kept=client.in_dialect(dialect))
@@ -168,7 +160,7 @@ class Probe:
         for request, future in zip(requests, sent, strict=True):
             reply = self.session.send(self.model, request, sent=future, api=self.api)
             cut_off = reply.problem and reply.problem.kind == "broken"
-            replies.append(reply if cut_off else self._readable(reply))
+            replies.append(reply if cut_off else _readable(reply))
         return replies
 
     def once(self, key: object, work: Callable[[], T], *, lasting: bool = False) -> T:
@@ -207,8 +199,7 @@ class Probe:
 
     def _expressible(self, request: Request) -> Request:
         offer = self.offer
-        if request.route not in offer.routes:
-            raise self._lacking_route(request.route)
+        self._check_has_route(request.route, offer)
         for field in request.fields:
             if field not in _CONTENT and not offer.takes(field):
                 raise self._lacking(field)
@@ -222,28 +213,39 @@ class Probe:
         """Raise `Unsupported` for a path that the server lacks, or a token limit that the API lets it refuse."""
         route, limit = request.route.whole, request.fields.get("max_tokens")
         if problem.is_refusal and isinstance(limit, int) and limit < self.offer.least_limit:
-            self._check_takes_small_limits(route)
+            plain = self._minimal_problem(route)
+            if plain and plain.is_refusal and plain.status not in _NO_SUCH_PATH:
+                raise Unsupported(f"the target takes no max_tokens below {self.offer.least_limit}")
         was_judged_before = self.api is Api.OPENAI and (route in GENERATION or problem.status == 501)
         if problem.status in _NO_SUCH_PATH and not was_judged_before:
-            plain = self.once(("minimal_request", route), lambda: self._problem_with(minimal_request(route)))
-            if plain and plain.status in _NO_SUCH_PATH:
-                raise self._no_route(route, plain)
+            self._check_path_exists(route, self._minimal_problem(route))
 
-    def _check_takes_small_limits(self, route: Route) -> None:
-        plain = self.once(("minimal_request", route), lambda: self._problem_with(minimal_request(route)))
-        if plain and plain.is_refusal and plain.status not in _NO_SUCH_PATH:
-            raise Unsupported(f"the target takes no max_tokens below {self.offer.least_limit}")
+    def _minimal_problem(self, route: Route) -> Problem | None:
+        """What is wrong with a request that any server takes which has the route."""
+        request = minimal_request(route)
+        return self.once(("minimal", route), lambda: self.session.send(self.model, request, api=self.api).problem)
 
-    def _problem_with(self, request: Request) -> Problem | None:
-        return self.session.send(self.model, request, api=self.api).problem
+    def _check_path_exists(self, route: Route, problem: Problem | None) -> None:
+        """The API has the route, and the engine may have answered that it does not."""
+        if problem and problem.status in _NO_SUCH_PATH:
+            api = "" if self.api is Api.OPENAI else f" of the {self.api.value} API"
+            raise NoRoute(f"the engine does not serve the {route.value} route{api}: {problem}")
 
-    def _no_route(self, route: Route, problem: Problem) -> NoRoute:
-        """The API has the route, and the engine has answered that it does not."""
-        api = "" if self.api is Api.OPENAI else f" of the {self.api.value} API"
-        return NoRoute(f"the engine does not serve the {route.value} route{api}: {problem}")
+    def _check_has_route(self, route: Route, offer: Offer) -> None:
+        if route not in offer.routes:
+            raise NoRoute(self._lacking(f"{route.value} route").message)
 
-    def _lacking_route(self, route: Route) -> NoRoute:
-        return NoRoute(self._lacking(f"{route.value} route").message)
+    def _over_http(self, client: Client) -> HttpClient:
+        if not isinstance(client, HttpClient):
+            raise self._lacking(Feature.HTTP)
+        return client
+
+    def _asking_for_usage(self) -> dict[str, Any]:
+        """The fields with which a reply states its counts."""
+        self.needs(Feature.STREAM_USAGE if self.route.streamed else Feature.USAGE)
+        if self.route.streamed and self.offer.takes("stream_options"):
+            return {"stream_options": {"include_usage": True}}
+        return {}
 
     def _lacking(self, what: str) -> Unsupported:
         """Nothing was sent, so this says nothing of what the engine can do in another way."""
@@ -255,10 +257,10 @@ class Probe:
             return Unsupported(f"sayback knows of no {what} in this engine's native API")
         return lacks(self.api, what)
 
-    def _readable(self, reply: Reply) -> Reply:
-        if reply.problem and not reply.problem.is_answer:
-            raise _failure(reply)
-        return reply
+
+def greedy_fields(offer: Offer, limit: int) -> dict[str, Any]:
+    """As far as the target takes them."""
+    return {name: value for name, value in {"temperature": 0, "max_tokens": limit}.items() if offer.takes(name)}
 
 
 def _about(chat: Request, route: Route) -> Request:
@@ -272,6 +274,12 @@ def _refuse_misspelling(name: str, offer: Offer) -> None:
     names.update(str(feature) for dialect in DIALECTS for feature in dialect.offer.features)
     if name not in names and (near := get_close_matches(name.lower(), sorted(names), n=1, cutoff=0.75)):
         raise BadCheck(f"there is no feature or request field {name!r}", f"Did you mean {near[0]!r}?")
+
+
+def _readable(reply: Reply) -> Reply:
+    if reply.problem and not reply.problem.is_answer:
+        raise _failure(reply)
+    return reply
 
 
 def _failure(reply: Reply) -> Failure:

@@ -21,7 +21,7 @@ from sayback.models.store import standard
 from sayback.models.vocabulary import BOS_COUNTS, FINGERPRINT_MARK, FUSE_PIECE, Vocabulary
 from sayback.probes import markup
 from sayback.probes.markup import Cut, Marker
-from sayback.probes.probe import Probe
+from sayback.probes.probe import C, Probe, greedy_fields
 from sayback.probes.read_back import PromptReader
 from sayback.protocols.http_client import HttpClient
 from sayback.results.merging import Rate
@@ -80,18 +80,15 @@ class Say(Probe):
     ) -> Request:
         """A request for any prompt. `usage` asks for counts, in a stream too; `history` holds earlier messages."""
         offer = self.offer
-        defaults = {"temperature": 0, "max_tokens": max(limit, offer.least_limit)}
-        defaults = {name: value for name, value in defaults.items() if offer.takes(name)}
+        defaults = greedy_fields(offer, max(limit, offer.least_limit))
         if usage:
-            self.needs(Feature.STREAM_USAGE if self.route.streamed else Feature.USAGE)
-            if self.route.streamed and offer.takes("stream_options"):
-                options = {"stream_options": {"include_usage": True}, **options}
+            defaults |= self._asking_for_usage()
         if history:
             self.needs(Feature.MESSAGES)
         fields = {name: value for name, value in {**defaults, **options}.items() if value is not OMIT}
         return request_for(self.route, text, fields, history)
 
-    def on(self, route: Route) -> "Say":
+    def on(self: C, route: Route) -> C:
         return replace(self, route=route)
 
     def script(self, *tokens: Word) -> Script:
@@ -280,12 +277,11 @@ class Say(Probe):
     def _calibrate(self) -> int:
         def play(script: Script) -> Reply:
             reply = self.attempt(self.asking(self.vocabulary.cue_text(script), limit=DELAY + _SLACK), script)
-            if reply.problem and reply.problem.status in (404, 405, 501):
-                raise self._no_route(self.route, reply.problem)
+            self._check_path_exists(self.route, reply.problem)
             return replace(self, optional=False).accepted(reply)
 
         predicted = len(self.vocabulary.tokenize(self.template_tail)) if self.route.chat else 0
-        return measure_suffix(play, self.vocabulary, predicted)
+        return _measured_suffix(play, self.vocabulary, predicted)
 
     def _show_it_runs_on(self, script: Script) -> None:
         def run_on() -> None:
@@ -329,7 +325,7 @@ _SHORT = 24  # marks that the short ruler shows when the prediction holds
 _ATTEMPTS = 3
 
 
-def measure_suffix(play: Callable[[Script], Reply], vocabulary: Vocabulary, predicted: int) -> int:
+def _measured_suffix(play: Callable[[Script], Reply], vocabulary: Vocabulary, predicted: int) -> int:
     """Each appended token hides one mark. A reading that is not the predicted one has to come twice to count.
 
     The first ruler is short, for speed. If it does not give the prediction, the next ones are a whole delay long.

@@ -33,8 +33,7 @@ def expect_back(twin: Twin, turn: Turn, tools: Sequence[Json] = (), **options: A
         ids = twin.vocabulary.cut_up(long, twin.room(tools))
     reply = twin.tries(ids, tools, **options)
     expected, observed = _expected(turn, reply), _heard(reply)
-    is_right = _same(expected, observed)
-    if is_right:
+    if _same(expected, observed):
         _check_not_lucky(twin, turn, long, tools)
         return
     if turn.calls or options:
@@ -43,16 +42,14 @@ def expect_back(twin: Twin, turn: Turn, tools: Sequence[Json] = (), **options: A
     twin.accepted(reply)
     if turn.reasoning and not reply.choice.reasoning and _holds_reasoning(turn, reply):
         raise Unsupported("the engine leaves this model's reasoning in the text")
-    only_finish = _same({**expected, "finish": None}, {**observed, "finish": None})
     differing = [key for key in expected if not _same(expected[key], observed[key])]
-    failure = Failure(
+    raise Failure(
         _GUESSED if twin.spec.is_guessed else "",
         expected={key: expected[key] for key in differing},
         observed={key: observed[key] for key in differing},
-        harm=Harm.SHAPE if only_finish else Harm.TEXT,
+        harm=Harm.SHAPE if differing == ["finish"] else Harm.TEXT,
+        reply=reply,
     )
-    failure.reply = reply
-    raise failure
 
 
 def forced(twin: Twin, turn: Turn, tools: Sequence[Json] = (), **options: Any) -> Reply:
@@ -72,18 +69,17 @@ def expect_any_budget(twin: Twin, turn: Turn, tools: Sequence[Json] = ()) -> Non
         reply = twin.tries(ids, tools, limit=limit)
         said, choice = twin.vocabulary.text(ids[:limit]), reply.choice
         parts = [choice.reasoning, choice.text, *(call.name for call in choice.calls)]
-        invented = [part for part in parts if undamaged(part).strip() not in _as_text(twin, ids[:limit], said)]
+        invented = [part for part in parts if undamaged(part).strip() not in _as_text(twin, ids[:limit])]
         if reply.problem or invented:
             observed = str(reply.problem) if reply.problem else invented
-            failure = Failure(f"max_tokens ends the reply after {said!r}", expected="a part of that", observed=observed)
-            failure.reply, failure.harm = reply, Harm.TEXT
-            raise failure
+            message = f"max_tokens ends the reply after {said!r}"
+            raise Failure(message, expected="a part of that", observed=observed, harm=Harm.TEXT, reply=reply)
 
 
-def _as_text(twin: Twin, ids: Sequence[int], said: str) -> str:
+def _as_text(twin: Twin, ids: Sequence[int]) -> str:
     """With its control tokens, and again without, because an engine may show them or not."""
     plain = [number for number in ids if not twin.vocabulary.is_control(number)]
-    return undamaged(f"{said}\0{twin.vocabulary.text(plain)}")
+    return undamaged(f"{twin.vocabulary.text(ids)}\0{twin.vocabulary.text(plain)}")
 
 
 def _expected(turn: Turn, reply: Reply) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from sayback.models.twin.chat_template import THINKING, ChatTemplate, Json
 from sayback.models.twin.spec import PAD, TwinSpec, check_template, marks_in
 from sayback.models.twin.vocabulary import RealVocabulary
 from sayback.models.twin.weights import DELAY, SPAN
-from sayback.probes.probe import Probe
+from sayback.probes.probe import Probe, greedy_fields
 from sayback.protocols.client import Offer
 from sayback.script import Control, Script, text_of
 
@@ -41,16 +41,13 @@ class Twin(Probe):
         self, text: str, tools: Sequence[Json] = (), *, limit: int, usage: bool = False, **options: Any
     ) -> Request:
         offer = self.offer
-        fields = {"temperature": 0, "max_tokens": max(limit, offer.least_limit)}
-        fields = {name: value for name, value in fields.items() if offer.takes(name)}
+        fields = greedy_fields(offer, max(limit, offer.least_limit))
         if tools:
             options["tools"] = list(tools)
             if offer.takes("parallel_tool_calls"):
                 options["parallel_tool_calls"] = True
         if usage:
-            self.needs(Feature.STREAM_USAGE if self.route.streamed else Feature.USAGE)
-            if self.route.streamed and offer.takes("stream_options"):
-                options["stream_options"] = {"include_usage": True}
+            options |= self._asking_for_usage()
         if self.route.chat and self.has(Feature.HTTP) and self.api is not Api.NATIVE:
             options["extra"] = {"chat_template_kwargs": THINKING}
         return request_for(self.route, text, fields | options)
@@ -167,8 +164,7 @@ class Twin(Probe):
         problem = reply.problem
         if not problem:
             return
-        if problem.status in (404, 405, 501):
-            raise self._no_route(self.route, problem)
+        self._check_path_exists(self.route, problem)
         if with_tools and problem.is_refusal:
             raise Unsupported(f"the engine takes no tools for this model: {problem}")
         if self.vocabulary.family == "gemma4" and re.search(r"(?i)\bload", problem.message):

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from sayback.errors import Declined, Failure, Inapplicable, Unsupported
@@ -14,7 +14,7 @@ from sayback.models.gguf_keys import TEMPLATE
 from sayback.models.real import RealSpec
 from sayback.models.spec import Purpose
 from sayback.models.user_model import UserModel, user_models
-from sayback.probes.probe import Probe
+from sayback.probes.probe import Probe, greedy_fields
 from sayback.probes.weights import texts
 from sayback.script import bytes_of
 
@@ -95,7 +95,7 @@ class RealModel(Probe):
         return self._within_budget(self.completion(prompt, limit, **options))
 
     def completion(self, prompt: str, limit: int, **options: Any) -> Request:
-        return Request(Route.COMPLETION, {"prompt": prompt, **self._greedy(limit), **options})
+        return Request(Route.COMPLETION, {"prompt": prompt, **greedy_fields(self.client.offer, limit), **options})
 
     def complete_in_letters(self, prompt: str, limit: int, **options: Any) -> Reply:
         """For an engine with grammars, where the model's own choice would be an unfinished or an invalid character."""
@@ -119,16 +119,15 @@ class RealModel(Probe):
         self.needs_generation()
         if len(messages) > 1:
             self.needs(Feature.MESSAGES)
-        request = self.chat_request(messages, limit)
-        return self.through(self.api, Route.CHAT)._within_budget(replace(request, fields={**request.fields, **options}))
+        return self.through(self.api, Route.CHAT)._within_budget(self._chat_request(messages, limit, **options))
 
-    def chat_request(self, messages: Sequence[Any], limit: int = 1) -> Request:
-        return Request(Route.CHAT, {"messages": list(messages), **self._greedy(limit)})
+    def _chat_request(self, messages: Sequence[Any], limit: int = 1, **options: Any) -> Request:
+        return Request(Route.CHAT, {"messages": list(messages), **greedy_fields(self.client.offer, limit), **options})
 
     def shown_prompt(self, messages: Sequence[Any]) -> str:
         """Nothing, if the engine does not show it."""
         with suppress(Unsupported):
-            return self.wherever(Route.TEMPLATE).rendered(self.chat_request(messages))
+            return self.wherever(Route.TEMPLATE).rendered(self._chat_request(messages))
         return ""
 
     def embed(self, given: str | Sequence[str]) -> Reply:
@@ -137,10 +136,6 @@ class RealModel(Probe):
     def greet(self) -> Reply:
         """The least request. An engine that loads on demand has loaded after it."""
         return self.embed("Hello") if self.embeds else self.raw().complete("Hello")
-
-    def _greedy(self, limit: int) -> dict[str, Any]:
-        offer = self.client.offer
-        return {name: value for name, value in {"temperature": 0, "max_tokens": limit}.items() if offer.takes(name)}
 
     def check_budget(self, needed: float = 0.0) -> None:
         """`needed` is how many seconds the next step is going to take."""

@@ -29,7 +29,7 @@ def needs(model: RealModel, launch: Launch) -> None:
         raise Inapplicable(f"the model has no {launch.value}")
 
 
-def odds_after(model: RealModel, label: str, question: str = _QUESTIONS[0]) -> Odds:
+def _odds_after_picture(model: RealModel, label: str, question: str = _QUESTIONS[0]) -> Odds:
     """After a picture, or after a sound if the projector takes nothing else."""
     projector = model.user_model.projector
     sees = not (projector and projector.header) or projector.header.get("clip.has_vision_encoder", bool, False)
@@ -43,13 +43,13 @@ def odds_after(model: RealModel, label: str, question: str = _QUESTIONS[0]) -> O
 
 def expect_picture_to_be_seen(model: RealModel) -> None:
     __tracebackhide__ = True
-    if distance(odds_after(model, "one"), odds_after(model, "other")) < _UNMOVED:
+    if distance(_odds_after_picture(model, "one"), _odds_after_picture(model, "other")) < _UNMOVED:
         raise Failure(expected="other logprobs", observed="another picture moves nothing", harm=Harm.TEXT)
 
 
 def measured_picture(model: RealModel) -> Measurement:
-    blank = odds.blank(model, odds.own_noise(model))
-    found = tuple(odds_after(model, "one", question) for question in _QUESTIONS)
+    blank = odds.blank(model)
+    found = tuple(_odds_after_picture(model, "one", question) for question in _QUESTIONS)
     return replace(blank, subject="picture", odds=found, texts=(1,) * len(found))
 
 
@@ -65,11 +65,12 @@ def expect_draft_to_be_accepted(model: RealModel) -> None:
 
 def expect_adapter_to_be_applied(model: RealModel) -> None:
     __tracebackhide__ = True
-    adapted = odds.fresh_odds(model, texts.PROSE)
+    adapted = odds.odds_after(model, texts.PROSE, fresh=True)
     if model.raw().has("scales"):
-        plain = odds.fresh_odds(model, texts.PROSE, scales=[0])
+        plain = odds.odds_after(model, texts.PROSE, fresh=True, scales=[0])
     elif model.spec.deployment.adapter:
-        plain = odds.fresh_odds(replace(model, model=model.model.started_with(Launch.NO_ADAPTER)), texts.PROSE)
+        without = replace(model, model=model.model.started_with(Launch.NO_ADAPTER))
+        plain = odds.odds_after(without, texts.PROSE, fresh=True)
     else:
         raise Unsupported("the engine cannot be told to leave the adapter out")
     if not (adapted and plain):

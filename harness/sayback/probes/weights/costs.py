@@ -53,7 +53,7 @@ def measured_cost(model: RealModel, name: str) -> Measurement:
 def at_the_start(model: RealModel) -> dict[str, Sample]:
     """An engine that is running is stopped first."""
     model.session.unload()
-    seconds, _ = _timed(model.greet)
+    seconds, _ = _clocked(model.greet)
     _unseen(model)
     if not (family := _family(model)):
         return {}
@@ -94,9 +94,9 @@ def expect_cached(model: RealModel) -> None:
     """By the engine's own count, and where it gives none by the clock. The best of a few tries counts."""
     __tracebackhide__ = True
     raw, prompt = model.raw(), _unseen_prompt(model)
-    first, _ = _timed(lambda: raw.complete(prompt))
+    first, _ = _clocked(lambda: raw.complete(prompt))
     for _ in range(_TRIES):
-        seconds, reply = _timed(lambda: raw.complete(prompt))
+        seconds, reply = _clocked(lambda: raw.complete(prompt))
         usage = reply.usage
         if usage and usage.cached_tokens is not None and usage.prompt_tokens:
             if usage.cached_tokens * 2 >= usage.prompt_tokens:
@@ -156,7 +156,7 @@ _WORK: dict[str, Callable[[RealModel], int]] = {
 }
 
 
-def _timed(ask: Callable[[], Reply]) -> tuple[float, Reply]:
+def _clocked(ask: Callable[[], Reply]) -> tuple[float, Reply]:
     start = time.perf_counter()
     reply = ask()
     return time.perf_counter() - start, reply

@@ -23,15 +23,14 @@ _ALTERNATIVES, _PREFIXES, _LEAST_PREFIXES = 20, 24, 6
 _STEPS = (20, 24, 28)  # the noise is measured after so many generated tokens
 # Some 40 to 60 tokens each. With what is generated they pass 64, from which engines take other kernels for a batch.
 _STARTS = (texts.PROSE.partition(" kept")[0], texts.PROSE.partition(" every")[0], texts.CODE.partition(".split")[0])
-# With quantized weights an engine also rounds what it multiplies them by, so that any change of order shows.
-_ODDS_FLOOR = {False: 0.02, True: 0.12}
+_FLOOR, _QUANTIZED_FLOOR = 0.02, 0.12
 _LEAST_DEPTH, _DEEPEST = 2000, 65_536  # tokens
 _UNRELATED = "0 1 2 3"
 
 
 def measured_odds(model: RealModel, given: Texts, *, start: float = 0.0, private: bool = False) -> Measurement:
     """The logprobs after growing prefixes of each text."""
-    noise = own_noise(model)
+    measured = blank(model)
     odds: list[Odds] = []
     numbers, too_long = [], []
     for number, text in given.items():
@@ -47,13 +46,8 @@ def measured_odds(model: RealModel, given: Texts, *, start: float = 0.0, private
     if not any(odds):
         why = "they do not fit the context" if too_long else "the engine gives none where a character is unfinished"
         raise Declined(f"there are no logprobs for these texts: {why}")
-    return replace(
-        blank(model, noise),
-        subject=texts.digest(given),
-        odds=tuple(odds),
-        texts=tuple(numbers),
-        too_long=tuple(too_long),
-    )
+    subject = texts.digest(given)
+    return replace(measured, subject=subject, odds=tuple(odds), texts=tuple(numbers), too_long=tuple(too_long))
 
 
 def measured_deep_odds(model: RealModel) -> Measurement:
@@ -67,26 +61,21 @@ def measured_deep_odds(model: RealModel) -> Measurement:
     return measured_odds(model, {1: text}, start=0.95)
 
 
-def fresh_odds(model: RealModel, prompt: str, **options: Any) -> Odds:
-    entries = _generated(model, prompt, 1, fresh=True, **options).choice.logprobs
+def odds_after(model: RealModel, prompt: str, *, fresh: bool, **options: Any) -> Odds:
+    entries = _generated(model, prompt, 1, fresh=fresh, **options).choice.logprobs
     return odds_in(entries[0]) if entries else {}
-
-
-def own_noise(model: RealModel) -> float:
-    """The distance between generating some tokens and reading them in one batch. No cached prompt takes part."""
-    return model.once("noise", lambda: _noise(model))
 
 
 def measured_cache(model: RealModel) -> Measurement:
     """Before each cached reading, the engine has been through a text with the same start and another end."""
     __tracebackhide__ = True
-    measured, distances = replace(blank(model, own_noise(model)), kind="cache"), []
+    measured, distances = replace(blank(model), kind="cache"), []
     for place in texts.cuts(texts.PROSE, 7, start=0.3):
         prompt = texts.PROSE[:place]
-        fresh = _after(model, prompt, fresh=True)
+        fresh = odds_after(model, prompt, fresh=True)
         model.raw().complete_anyhow(prompt[: prompt.rindex(" ", 0, place - 10)] + " and so on, and so forth", limit=3)
         if fresh:
-            distances.append(distance(fresh, _after(model, prompt)))
+            distances.append(distance(fresh, odds_after(model, prompt, fresh=False)))
     if not distances:
         raise Declined("there are no logprobs for this text")
     if (found := statistics.median(distances)) > measured.limit:
@@ -121,8 +110,14 @@ def measured_vectors(model: RealModel, given: Texts, *, private: bool = False) -
     )
 
 
-def blank(model: RealModel, noise: float) -> Measurement:
-    return Measurement("odds", noise=noise, floor=_ODDS_FLOOR[model.spec.header.is_quantized])
+def blank(model: RealModel) -> Measurement:
+    """Without odds, and with the model's own noise."""
+    return Measurement("odds", noise=model.once("noise", lambda: _noise(model)), floor=floor_of(model))
+
+
+def floor_of(model: RealModel) -> float:
+    """With quantized weights an engine also rounds what it multiplies them by, so that any change of order shows."""
+    return _QUANTIZED_FLOOR if model.spec.header.is_quantized else _FLOOR
 
 
 def _vectors(model: RealModel, given: str | list[str]) -> list[tuple[float, ...]]:
@@ -136,12 +131,13 @@ def _along(model: RealModel, text: str, places: Sequence[int]) -> Iterator[Odds]
     """As far as the context reaches."""
     for place in places:
         try:
-            yield _after(model, text[:place], fresh=place == places[0])
+            yield odds_after(model, text[:place], fresh=place == places[0])
         except TooLong:
             return
 
 
 def _noise(model: RealModel) -> float:
+    """The distance between generating some tokens and reading them in one batch. No cached prompt takes part."""
     distances, has_alternatives = [], False
     for whole in _STARTS:
         start = whole[: model.spec.context // 2]
@@ -162,11 +158,6 @@ def _prompt_tokens(reply: Reply) -> int:
     return (reply.usage and reply.usage.prompt_tokens) or 0
 
 
-def _after(model: RealModel, prompt: str, *, fresh: bool = False) -> Odds:
-    entries = _generated(model, prompt, 1, fresh=fresh).choice.logprobs
-    return odds_in(entries[0]) if entries else {}
-
-
 def _generated(model: RealModel, prompt: str, limit: int, *, fresh: bool, **more: Any) -> Reply:
     """llama-server gives no logprobs for a token that ends inside a character. A grammar has it pick another."""
     raw = model.raw("logprobs")
@@ -184,18 +175,24 @@ def _generated(model: RealModel, prompt: str, limit: int, *, fresh: bool, **more
 
 def odds_in(entry: Logprob) -> Odds:
     """Engines spell a control token or a part of a character each in its own way, so those are named by their rank."""
-    if any(each.logprob is None or math.isnan(each.logprob) for each in entry.top if each.token):
-        raise Failure(expected="logprobs", observed="values that are no numbers", harm=Harm.TEXT)
+    listed = []
+    for each in entry.top:
+        if each.logprob is not None and not math.isnan(each.logprob):
+            listed.append((token_text(each), each.logprob))
+        elif each.token:
+            raise Failure(expected="logprobs", observed="values that are no numbers", harm=Harm.TEXT)
     odds: dict[str, float] = {}
     ranks = itertools.count(1)
-    listed = [each for each in entry.top if each.logprob is not None and not math.isnan(each.logprob)]
-    for token in sorted(listed, key=lambda each: -(each.logprob or 0)):
-        text = text_of(token.data) if token.data else token.token
+    for text, logprob in sorted(listed, key=lambda pair: -pair[1]):
         name = text if text and undamaged(text) == text else f"{PARTIAL}{next(ranks)}"
-        odds.setdefault(name, round(max(token.logprob or 0, -99), 4))
+        odds.setdefault(name, round(max(logprob or 0, -99), 4))
     if len(odds) > 2 and len(set(odds.values())) == 1:
         raise Failure(expected="logprobs", observed="the same for every token", harm=Harm.TEXT)
     return odds
+
+
+def token_text(entry: Logprob) -> str:
+    return text_of(entry.data) if entry.data else entry.token
 
 
 def disguised(odds: Odds, text: str) -> Odds:

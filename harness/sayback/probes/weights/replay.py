@@ -19,7 +19,7 @@ from sayback.probes.weights.requests import BadLine, OwnRequest
 from sayback.protocols.http_client import HttpClient
 from sayback.protocols.writing import merged
 from sayback.results.measurements import MOST_FAULTS, UNSENT, Measurement, Replayed
-from sayback.script import bytes_of, text_of
+from sayback.script import bytes_of
 from sayback.text import numbered
 
 _TOKENS, _TOKENS_FOR_A_CALL, _KEPT_PLACES, _ALTERNATIVES = 16, 128, 12, 20
@@ -84,9 +84,9 @@ def _lines(model: RealModel, path: Path) -> Iterator[Replayed]:
 
 def _with_noise(model: RealModel) -> Measurement:
     try:
-        return odds.blank(model, odds.own_noise(model))
+        return odds.blank(model)
     except Unsupported:
-        return odds.blank(model, 0.0)
+        return Measurement("odds", floor=odds.floor_of(model))
 
 
 def _line(model: RealModel, own: OwnRequest | BadLine) -> Replayed:
@@ -122,7 +122,7 @@ def _sent(model: RealModel, own: OwnRequest) -> Replayed:
         own.line,
         prompt=shown and _hashed(key, undated(shown)),
         tokens=reply.usage.prompt_tokens if reply.usage and undated(shown) == shown else None,
-        path=tuple(_hashed(key, text_of(step.data) if step.data else step.token) for step in steps),
+        path=tuple(_hashed(key, odds.token_text(step)) for step in steps),
         odds=tuple(odds.disguised(odds.odds_in(step), key) for step in steps[:_KEPT_PLACES]),
         calls=_hashed(key, calls_in(reply)) if reply.choice.calls else "",
         is_whole=reply.finish_reason != "length",

@@ -74,14 +74,13 @@ def _request(number: int, line: str, embeds: bool) -> OwnRequest | BadLine:
         return BadLine(number, "is not JSON")
     if not isinstance(body, dict):
         return BadLine(number, "is no JSON object")
+    place = None
     if isinstance(body.get("body"), dict):
         url = str(body.get("url")).partition("?")[0].rstrip("/")
         place = next((own for path, own in _BY_PATH.items() if url.endswith(path)), None)
         if "url" in body and not place:
             return BadLine(number, "has a `url` that sayback does not know")
         body = body["body"]
-    else:
-        place = None
     place = place or _place_by_shape(body, embeds)
     return OwnRequest(number, *place, body) if place else BadLine(number, "has no `messages`, `prompt` or `input`")
 
@@ -95,15 +94,18 @@ def _place_by_shape(body: Mapping[str, Any], embeds: bool) -> tuple[Api, Route] 
         return Api.NATIVE if is_native else Api.OPENAI, Route.COMPLETION
     if "messages" not in body:
         return None
-    blocks = [block.get("type") for message in messages for block in _objects(message.get("content"))]
-    has_its_tools = any("input_schema" in tool for tool in _objects(body.get("tools")))
-    if (
-        has_its_tools
-        or {"system", "stop_sequences"} & body.keys()
-        or any(each in _BLOCKS_OF_MESSAGES for each in blocks)
-    ):
+    if _is_for_the_messages_api(body, messages):
         return Api.MESSAGES, Route.CHAT
     return Api.NATIVE if is_native and "n_predict" not in body else Api.OPENAI, Route.CHAT
+
+
+def _is_for_the_messages_api(body: Mapping[str, Any], messages: list[dict[str, Any]]) -> bool:
+    if "system" in body or "stop_sequences" in body:
+        return True
+    if any("input_schema" in tool for tool in _objects(body.get("tools"))):
+        return True
+    blocks = [block for message in messages for block in _objects(message.get("content"))]
+    return any(block.get("type") in _BLOCKS_OF_MESSAGES for block in blocks)
 
 
 def _objects(value: object) -> list[dict[str, Any]]:
