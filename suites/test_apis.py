@@ -21,8 +21,7 @@ from sayback import (
     should,
 )
 from sayback.probes.clients import ClientMessage
-from sayback.probes.contract import expect_no_breach, played
-from sayback.probes.occasions import Occasion, occasions
+from sayback.probes.contract import Occasion, expect_no_breach, occasions, played
 from sayback.probes.tools import GET, GET_ALL, KEY, calling, result, tool
 from sayback.protocols.contracts.common import error_flaws
 from sayback.sources import LLAMA_SERVER, MESSAGES, MESSAGES_ERRORS, RESPONSES, RESPONSES_OBJECT

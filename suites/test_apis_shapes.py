@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from sayback import OTHER_APIS, Api, Embed, Feature, Reply, Route, Say, observed
-from sayback.probes.json_shape import shape_of
+from sayback.probes.contract import shape_of
 from sayback.probes.tools import GET, KEY
 from sayback.protocols.client import minimal_request
 from sayback.sources import LLAMA_SERVER, OLLAMA_SCHEMA, OPENAI_MODELS, RESPONSES_OBJECT

@@ -9,8 +9,7 @@ from sayback.errors import A_REPLY, PathClosed
 from sayback.fuzzing.symptoms import Symptom
 from sayback.probes import clients
 from sayback.probes.clients import ClientMessage
-from sayback.probes.contract import expect_always_kept, expect_kept, played
-from sayback.probes.occasions import Occasion, occasions
+from sayback.probes.contract import Occasion, expect_always_kept, expect_kept, occasions, played
 from sayback.probes.tools import GET
 from sayback.protocols.contracts import common, messages
 from sayback.protocols.contracts.common import events_in, part

@@ -25,8 +25,7 @@ from sayback import (
 )
 from sayback.probes import clients
 from sayback.probes.clients import ClientMessage
-from sayback.probes.contract import expect_kept, played
-from sayback.probes.occasions import OCCASIONS, Occasion
+from sayback.probes.contract import OCCASIONS, Occasion, expect_kept, played
 from sayback.probes.tools import json_value
 from sayback.script import DICE_FACES
 from sayback.sources import LLAMA_SERVER, OLLAMA_API, OLLAMA_CLIENT, OLLAMA_SCHEMA

@@ -6,8 +6,7 @@ from typing import Any
 from sayback import CHAT, OMIT, Api, Harm, Route, Say, cases, must, should
 from sayback.probes import clients
 from sayback.probes.clients import ClientMessage
-from sayback.probes.contract import expect_always_kept, expect_kept, played
-from sayback.probes.occasions import Occasion, occasions
+from sayback.probes.contract import Occasion, expect_always_kept, expect_kept, occasions, played
 from sayback.probes.tools import json_value
 from sayback.protocols.contracts import common, responses
 from sayback.protocols.contracts.common import part, parts

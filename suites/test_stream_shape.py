@@ -1,8 +1,7 @@
 """A reply keeps its shape, whatever was asked for and whatever the model says."""
 
 from sayback import CHAT, Say, cases, must
-from sayback.probes.contract import expect_shape
-from sayback.probes.occasions import IN_A_CHAT, ON_ANY_ROUTE, Occasion
+from sayback.probes.contract import IN_A_CHAT, ON_ANY_ROUTE, Occasion, expect_shape
 from sayback.sources import OPENAI_CHUNK
 
 SUITE = "stream"

@@ -3,7 +3,7 @@
 from sayback import Failure, Harm, Launch, Logits, cases, must
 from sayback.errors import NoMiniature
 from sayback.probes.derived import Derived
-from sayback.probes.pictures import Picture, expect_seen, show
+from sayback.probes.media import Picture, expect_seen, show
 from sayback.results.measurements import Caveat, Measurement
 from sayback.sources import AS_BEFORE, LLAMA_SERVER
 
