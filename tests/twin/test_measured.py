@@ -14,6 +14,7 @@ from sayback.policy.costs import USUAL_PAIRS, is_fine, is_worse, wants_another_r
 from sayback.policy.gate import compare
 from sayback.probes.weights import texts
 from sayback.render import html
+from sayback.render.outline import outline_of
 from sayback.results.measurements import PARTIAL, UNSENT, Measurement, Replayed
 from sayback.results.record import Report
 from sayback.selection import Selection
@@ -232,6 +233,19 @@ def test_page_draws_the_measurements_and_keeps_replies_as_text():
     assert '<svg class="worse"' in html.render(gate(cost([1] * 4), cost([2] * 4)))
     page = html.render(gate(Measurement("reply", text="one two"), Measurement("reply", text="one <b>")))
     assert "one <mark>two</mark>" in page and "one <mark>&lt;b&gt;</mark>" in page
+
+
+def test_page_draws_the_prefixes_for_which_new_gives_nothing():
+    page = html.render(gate(five_texts(), five_texts(*range(20), fault={})))
+    assert page.count("<title>2</title></rect>") == 20
+
+
+def test_model_of_which_nothing_is_compared_is_not_said_to_answer_as_before():
+    comparison = gate(five_texts(*range(20), fault={}), five_texts())
+    assert outline_of(comparison).notes == tuple(
+        f"mine: text {number} is not judged, since OLD gave nothing for it" for number in range(1, 6)
+    )
+    assert "<figure>" not in html.render(comparison)
 
 
 @pytest.mark.parametrize("text", [texts.PROSE, "世界你好世界你好", "a", "two words"])

@@ -2,12 +2,12 @@
 
 import math
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from sayback.models.real import RealSpec
 from sayback.models.store import ref_in_report
-from sayback.policy.answers import limit_for, overall, passed_over, text_distances
+from sayback.policy.answers import TextDistance, limit_for, overall, passed_over, text_distances
 from sayback.policy.comparison import Comparison
 from sayback.policy.costs import COSTS, Ratio, ratio_of
 from sayback.policy.measurements import is_comparable
@@ -79,8 +79,8 @@ class Sheet:
         if new.subject in COSTS and new.samples:
             self.costs.append(_cost(old, new))
         if old and is_comparable(old, new):
-            if new.odds or new.vectors:
-                self.bars.append(_bars(result, old, new))
+            if texts := text_distances(old, new):
+                self.bars.append(_bars(result, old, texts))
             if new.kind == "reply":
                 place = shared_start(old.text, new.text)
                 self.replies.append(Replies(new.subject, new.text[:place], old.text[place:], new.text[place:]))
@@ -135,11 +135,9 @@ def _cost(old: Measurement | None, new: Measurement) -> CostRow:
     return CostRow(cost.title, before, cost.shown(statistics.median(new.samples)), ratio_of(old, new) if old else None)
 
 
-def _bars(result: Result, old: Measurement, new: Measurement) -> Bars:
+def _bars(result: Result, old: Measurement, texts: Sequence[TextDistance]) -> Bars:
     title = result.check.partition("/")[2].removesuffix("_are_as_before").replace("_", " ")
-    texts = text_distances(old, new)
-    values = tuple(value for text in texts for value in text.distances)
-    if new.vectors:
-        return Bars(title, values, max(values, default=0), old.limit, old.noise, result.outcome in FAILED)
-    limit = limit_for(old, sum(len(text.all) for text in texts) or 1)
-    return Bars(title, values, overall(texts), limit, old.noise, result.outcome in FAILED)
+    values = tuple(value for text in texts for value in text.all)
+    if old.vectors:
+        return Bars(title, values, max(values), old.limit, old.noise, result.outcome in FAILED)
+    return Bars(title, values, overall(texts), limit_for(old, len(values)), old.noise, result.outcome in FAILED)
