@@ -125,19 +125,19 @@ def _with_its_ending(trial: Trial, features: Features) -> Trial:
 def expect_together(say: Say, features: Features) -> None:
     """Assert that the reply with all these features departs in no way that a simpler check does not report."""
     __tracebackhide__ = True
-    offered = _closed(frozenset(name for name in features if _is_offered(say, name)))
+    offered = _without_orphans(frozenset(name for name in features if _is_offered(say, name)))
     if len(offered) < 2:
         raise Unsupported("the target offers no two of these features")
-    inquiry = _Inquiry(say)
-    found = sorted(inquiry.faults(offered), key=lambda each: list(Symptom).index(each[1].symptom))
+    minimizer = _Minimizer(say)
+    found = sorted(minimizer.faults(offered), key=lambda each: list(Symptom).index(each[1].symptom))
     if found:
         fewest, departure = found[0]
-        say.session.log.reset(inquiry.exchanges[fewest])
+        say.session.log.reset(minimizer.exchanges[fewest])
         labels = dict.fromkeys(_label(each.symptom, own) for own, each in found)
         raise departure.failure("; ".join(labels))
     say.session.log.reset()
-    if inquiry.refused:
-        raise Unsupported(f"the rest holds, but the target does not take {'; nor '.join(sorted(inquiry.refused))}")
+    if minimizer.refused:
+        raise Unsupported(f"the rest holds, but the target does not take {'; nor '.join(sorted(minimizer.refused))}")
 
 
 def row_that_reports(say: Say, trial: Trial, symptom: Symptom) -> CoveringCheck | None:
@@ -166,7 +166,8 @@ def _is_offered(say: Say, name: str) -> bool:
     return not FEATURES[name] or say.offer.takes(FEATURES[name])
 
 
-def _closed(features: Features) -> Features:
+def _without_orphans(features: Features) -> Features:
+    """A `tool_choice` goes when its call has."""
     return frozenset(name for name in features if _BUILT_ON.get(name, name) in features)
 
 
@@ -175,7 +176,7 @@ def _listed(features: Features) -> str:
 
 
 @dataclass
-class _Inquiry:
+class _Minimizer:
     say: Say
     exchanges: dict[Features, tuple[Exchange, ...]] = field(default_factory=dict)
     refused: set[str] = field(default_factory=set)
@@ -191,8 +192,8 @@ class _Inquiry:
             fewest = self._explained(features, symptom)
             if fewest is None:
                 fewest = self._fewest(features, symptom)
-                departure = self._akin(fewest, symptom)[0]
-                if not self._is_left_alone(fewest, departure.symptom):
+                departure = self._similar_departures(fewest, symptom)[0]
+                if not self._is_reported_elsewhere(fewest, departure.symptom):
                     yield fewest, departure
                     continue
                 self._explanations.append((symptom, fewest))
@@ -200,7 +201,7 @@ class _Inquiry:
                 self.refused.add(_listed(fewest))
             for name in FEATURES:
                 if name in fewest:
-                    yield from self.faults(_closed(features - {name}))
+                    yield from self.faults(_without_orphans(features - {name}))
 
     @property
     def _explanations(self) -> list[tuple[Symptom, Features]]:
@@ -214,14 +215,14 @@ class _Inquiry:
         """A feature that had to stay may go once another has."""
         fewest = features
         for name in FEATURES:
-            if name in fewest and self._akin(fewer := _closed(fewest - {name}), symptom):
+            if name in fewest and self._similar_departures(fewer := _without_orphans(fewest - {name}), symptom):
                 fewest = fewer
         return fewest if fewest == features else self._fewest(fewest, symptom)
 
-    def _akin(self, features: Features, symptom: Symptom) -> list[Departure]:
+    def _similar_departures(self, features: Features, symptom: Symptom) -> list[Departure]:
         return [departure for each, departure in self._departures(features).items() if each in symptom.kin]
 
-    def _is_left_alone(self, fewest: Features, symptom: Symptom) -> bool:
+    def _is_reported_elsewhere(self, fewest: Features, symptom: Symptom) -> bool:
         """A departure that does not come again is a race, which the checks that repeat a request report."""
         trial = _trial_of(self.say, fewest)
         if symptom is Symptom.REFUSED or not fewest or covering_check(self.say, trial, symptom):

@@ -202,10 +202,10 @@ class _Oracle:
             return
         texts = tuple(dict.fromkeys(self._whole_text(choice, each.text) for each in self._endings))
         said = self._said(choice)
-        if any(_within(said, each) for each in texts):
+        if any(_is_subsequence(said, each) for each in texts):
             yield Departure(Symptom.TEXT_LOST, texts, said)
         else:
-            is_leak = any(_within(each, said) for each in texts)
+            is_leak = any(_is_subsequence(each, said) for each in texts)
             yield Departure(Symptom.TEXT_LEAKED if is_leak else Symptom.TEXT_CHANGED, texts, said)
 
     def _calls(self, choice: Choice) -> Iterator[Departure]:
@@ -238,7 +238,7 @@ class _Oracle:
         shown = b"".join(token for token in self._shown if has_bytes or token.isascii())
         tokens = [each.token for each in entries]
         most = len(self.play.tokens) + 1
-        if not _within(shown, b"".join(map(_spelt, entries))):
+        if not _is_subsequence(shown, b"".join(map(_spelt, entries))):
             yield Departure(Symptom.LOGPROBS, (f"entries that spell {text_of(shown)!r}",), tokens)
         elif len(entries) > min(self.play.limit or most, most):
             yield Departure(Symptom.LOGPROBS, ("at most one entry for each token",), tokens)
@@ -291,7 +291,7 @@ class _Oracle:
             yield Departure(Symptom.REASONING_COUNT, reasoned, usage.reasoning_tokens or 0)
 
 
-def _within(part: Sequence[object], whole: Sequence[object]) -> bool:
+def _is_subsequence(part: Sequence[object], whole: Sequence[object]) -> bool:
     """Whether leaving out items turns the one into the other."""
     rest = iter(whole)
     return all(item in rest for item in part)

@@ -119,7 +119,7 @@ def _moved(trial: Trial, symptom: Symptom, place: Place) -> Trial:
     return replace(trial, place=place, usage=trial.usage or (symptom in COUNTS and place.route.streamed))
 
 
-class _Enough(BaseException):
+class _StopSearch(BaseException):
     """Leaves Hypothesis at once. It would take an ordinary exception for a finding."""
 
 
@@ -138,7 +138,7 @@ class Search:
             played = self.played
             if found := self._find(strategy, random.Random(f"{seed} {round_number}")):
                 trial, symptom = found
-                yield self._record(self._polished(trial, symptom), symptom)
+                yield self._record(self._shrunk_further(trial, symptom), symptom)
             if self._spent() or self.played == played:
                 return
 
@@ -149,8 +149,8 @@ class Search:
         def wanted(trial: Trial) -> bool:
             nonlocal limit
             if trial not in self._symptoms and (self._spent() or self.played == limit):
-                raise _Enough
-            symptoms = self._unexplained(trial := self._root(trial))
+                raise _StopSearch
+            symptoms = self._unexplained(trial := self._bare_if_it_fails(trial))
             if not symptoms or (failing and failing[0][1] not in symptoms):
                 return False
             failing.append((trial, failing[0][1] if failing else symptoms[0]))
@@ -166,20 +166,24 @@ class Search:
             phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
             verbosity=hypothesis.Verbosity.quiet,
         )
-        with contextlib.suppress(NoSuchExample, _Enough):
+        with contextlib.suppress(NoSuchExample, _StopSearch):
             hypothesis.find(strategy, wanted, settings=settings, random=rng)
         return min(failing, key=lambda each: _size(each[0]), default=None)
 
-    def _polished(self, trial: Trial, symptom: Symptom) -> Trial:
+    def _shrunk_further(self, trial: Trial, symptom: Symptom) -> Trial:
         """Hypothesis shrinks its own choices; this goes on with single options and single tokens."""
         while True:
             neighbours = itertools.takewhile(lambda _: time.monotonic() < self._deadline + _GRACE, trial.smaller())
-            alike = (each for each in neighbours if symptom in self._unexplained(each) and self._root(each) == each)
+            alike = (
+                each
+                for each in neighbours
+                if symptom in self._unexplained(each) and self._bare_if_it_fails(each) == each
+            )
             if not (smaller := next(alike, None)):
                 return trial
             trial = smaller
 
-    def _root(self, trial: Trial) -> Trial:
+    def _bare_if_it_fails(self, trial: Trial) -> Trial:
         """A script that comes back wrong with no option at all proves nothing about those."""
         bare = Trial(trial.place, trial.tokens)
         return bare if self._shown(trial) and self._shown(bare) else trial

@@ -130,11 +130,7 @@ class Grid:
 def grid_of(columns: Sequence[Column], chosen: Filter) -> Grid:
     _check(columns, chosen)
     columns = [column for column in columns if _any_in(chosen.targets, column.title)]
-    rows = [_row(key, cells) for key, cells in _table(columns, chosen).items()]
-    if chosen.levels:
-        rows = [row for row in rows if row.level in chosen.levels]
-    if not rows and any(column.report.results for column in columns):
-        raise UsageError("no check matches the filter")
+    rows = _rows(columns, chosen)
     failing = [row for row in rows if row.failing]
     differing = [row for row in rows if max(row.kinds) > 1]
     summary = (
@@ -144,6 +140,15 @@ def grid_of(columns: Sequence[Column], chosen: Filter) -> Grid:
     rows = {"failing": failing, "differing": differing}.get(chosen.only, rows)
     rows.sort(key=lambda row: (row.suite != "control", row.suite, row.id))
     return Grid(tuple(columns), tuple(rows), tuple(_notes(columns, rows)), summary)
+
+
+def _rows(columns: Sequence[Column], chosen: Filter) -> list[Row]:
+    rows = [_row(key, cells) for key, cells in _table(columns, chosen).items()]
+    if chosen.levels:
+        rows = [row for row in rows if row.level in chosen.levels]
+    if not rows and any(column.report.results for column in columns):
+        raise UsageError("no check matches the filter")
+    return rows
 
 
 def _table(columns: Sequence[Column], chosen: Filter) -> dict[str, list[list[Result]]]:

@@ -57,7 +57,9 @@ class GreedyReply:
         clean = text[: len(re.split("[\ufffd\ud800-\udfff]", self.raw)[0].strip())]  # no stop string spans a bad byte
         for form in (pattern, r"\S{3}"):
             found = re.finditer(f"(?=({form}))", clean[: len(text) * 2 // 3])
-            if stops := [each[1] for each in found if 0 < each.start() == text.find(each[1]) and _shown_only(each[1])]:
+            if stops := [
+                each[1] for each in found if 0 < each.start() == text.find(each[1]) and _cannot_match_markup(each[1])
+            ]:
                 return list(dict.fromkeys((stops[0], stops[len(stops) // 2])))
         raise NotRun("the model's reply is too short or too uniform to take a stop string from")
 
@@ -157,6 +159,6 @@ def _shown(said: Said) -> dict[str, object]:
     return {key: value for key, value in vars(said).items() if value or key != "reasoning"}
 
 
-def _shown_only(stop: str) -> bool:
+def _cannot_match_markup(stop: str) -> bool:
     """Whether no part of a stop string can match markup that an engine strips from a reply."""
     return not any(stop[at : at + 3] in _HIDDEN for at in range(len(stop) - 2))

@@ -8,6 +8,7 @@ occasion also shows is left to that occasion's case, so that one fault is one fi
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 from sayback.engine.log import Exchange
 from sayback.errors import AS_DESCRIBED, USUAL_SHAPE, Failure, Harm, NotRun, Unsupported
@@ -236,6 +237,6 @@ def shape_of(values: Iterable[object], depth: int = 0) -> object:
                 by_key.setdefault(key, []).append(value)
         return {key: shape_of(by_key[key], depth + 1) for key in sorted(by_key)}
     if lists:
-        items = [item for each in lists for item in each]
+        items = list(chain.from_iterable(lists))
         return [shape_of(items, depth + 1)] if items else []
     return " or ".join(sorted({_TYPES[type(value)] for value in listed}))

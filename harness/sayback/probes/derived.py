@@ -240,7 +240,7 @@ class Derived(Logits):
         self._need_the_usual_one()
         for _ in range(_MOST_ATTEMPTS):
             try:
-                return self._greeted()
+                return self._first_answer()
             except _Refused as refusal:
                 self._learn_from(refusal.message)
         raise NoMiniature("the engine keeps asking for other shapes")
@@ -263,7 +263,7 @@ class Derived(Logits):
     def _has_another_setting(self) -> bool:
         return any(launch not in (*BODIES, Launch.CPU) for launch in self.model.launches)
 
-    def _greeted(self) -> Offer:
+    def _first_answer(self) -> Offer:
         try:
             offer = self._embedder.offer if self.embeds else reader_for(self.plain, cached=False).probe.offer
         except Failure as failure:

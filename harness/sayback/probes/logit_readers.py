@@ -91,7 +91,7 @@ class Forced(LogitReader):
             observed = {"text": reply.text, "rows of logprobs": len(steps)}
             raise Failure(expected={"text": following, "rows of logprobs": len(following)}, observed=observed)
         rows = [_row({entry.id: entry.logprob for entry in step.top}) for step in steps]
-        return LogitRows((*ids_of(prompt + following[:-1]),), np.array(rows), reply)
+        return LogitRows(tuple(ids_of(prompt + following[:-1])), np.array(rows), reply)
 
 
 class Decoded(LogitReader):
@@ -106,7 +106,7 @@ class Decoded(LogitReader):
         if lengths != [VOCABULARY] * len(following):
             raise Failure(expected=f"{len(following)} rows of {VOCABULARY} logits", observed=f"rows of {lengths}")
         rows = [_row(dict(enumerate(vector.values))) for vector in reply.vectors]
-        return LogitRows((*ids_of(prompt + following[:-1]),), np.array(rows), reply)
+        return LogitRows(tuple(ids_of(prompt + following[:-1])), np.array(rows), reply)
 
 
 class Greedy(LogitReader):

@@ -84,11 +84,10 @@ def _expect_read_back(twin: Twin, messages: Sequence[Json], tools: Sequence[Json
     *earlier, last = messages
     padded = [*earlier, {**last, "content": last["content"] + PAD * max(DELAY - length, 1)}]
     wanted = [twin.ids_in_prompt(text) for text in _renderings(twin, padded, tools)]
-    pad = twin.spec.layout.size - 2
-    if pad not in wanted[0][-DELAY:] or len(wanted[0]) + DELAY > CONTEXT:
-        raise Unsupported("the template's prompt is too long for the twin to read back")
     window = wanted[0][-DELAY:]
-    count = window.index(pad)
+    if twin.pad not in window or len(wanted[0]) + DELAY > CONTEXT:
+        raise Unsupported("the template's prompt is too long for the twin to read back")
+    count = window.index(twin.pad)
     reply = twin.attempt(_request(twin, padded, tools, limit=max(count, 1)))
     if reply.problem and _ABOUT_THE_REPLY.search(reply.problem.message):
         raise Unsupported("the engine shows no prompt, and its parser refuses a reply that reads the prompt out")

@@ -76,6 +76,10 @@ class Twin(Probe):
         return self.vocabulary.ends[0]
 
     @property
+    def pad(self) -> int:
+        return self.spec.layout.size - 2
+
+    @property
     def whole(self) -> "Twin":
         """The same endpoint, not streamed."""
         return replace(self, route=self.route.whole)
@@ -129,8 +133,7 @@ class Twin(Probe):
 
     def ids_in_prompt(self, text: str) -> list[int]:
         """The reference ids of a prompt, which may hold pads."""
-        pad = self.spec.layout.size - 2
-        ids = [number for part in text.split(PAD) for number in (*self.spec.reference.encode(part), pad)]
+        ids = [number for part in text.split(PAD) for number in (*self.spec.reference.encode(part), self.pad)]
         return ids[:-1]
 
     def needs_real_vocabulary(self) -> None:

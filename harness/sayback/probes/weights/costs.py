@@ -54,10 +54,10 @@ def at_the_start(model: RealModel) -> dict[str, Sample]:
     """An engine that is running is stopped first."""
     model.session.unload()
     seconds, _ = _clocked(model.greet)
-    _unseen(model)
-    if not (family := _family(model)):
+    _new_prompt(model)
+    if not (processes := _engine_processes(model)):
         return {}
-    return {"load": Sample(seconds), "memory": Sample(_peak_memory(family))}
+    return {"load": Sample(seconds), "memory": Sample(_memory_of(processes))}
 
 
 def prepare(model: RealModel, name: str) -> None:
@@ -68,24 +68,24 @@ def prepare(model: RealModel, name: str) -> None:
 def timed(model: RealModel, name: str, *, prepared: bool = False) -> Sample:
     if not prepared:
         prepare(model, name)
-    family = [] if model.device and model.device.is_gpu else _family(model)
-    tokens, cpu, start = 0, _cpu_time(family), time.perf_counter()
+    processes = [] if model.device and model.device.is_gpu else _engine_processes(model)
+    tokens, cpu, start = 0, _cpu_time(processes), time.perf_counter()
     while time.perf_counter() - start < _LEAST_SAMPLE:
         tokens += _WORK[name](model)
-    return Sample((time.perf_counter() - start) / tokens, (_cpu_time(family) - cpu) / tokens)
+    return Sample((time.perf_counter() - start) / tokens, (_cpu_time(processes) - cpu) / tokens)
 
 
 @contextmanager
 def resting(model: RealModel) -> Iterator[None]:
     """An idle engine's threads go on spinning for a while, and would slow the other side down."""
-    family = _family(model)
+    processes = _engine_processes(model)
     try:
-        for process in family:
+        for process in processes:
             with suppress(psutil.Error):
                 process.suspend()
         yield
     finally:
-        for process in reversed(family):
+        for process in reversed(processes):
             with suppress(psutil.Error):
                 process.resume()
 
@@ -93,7 +93,7 @@ def resting(model: RealModel) -> Iterator[None]:
 def expect_cached(model: RealModel) -> None:
     """By the engine's own count, and where it gives none by the clock. The best of a few tries counts."""
     __tracebackhide__ = True
-    raw, prompt = model.raw(), _unseen_prompt(model)
+    raw, prompt = model.raw(), _uncached_text(model)
     first, _ = _clocked(lambda: raw.complete(prompt))
     for _ in range(_TRIES):
         seconds, reply = _clocked(lambda: raw.complete(prompt))
@@ -108,14 +108,14 @@ def expect_cached(model: RealModel) -> None:
     raise Failure(expected="most of it from the cache", observed="it is computed again", harm=Harm.IGNORED)
 
 
-def _unseen_prompt(model: RealModel, characters: int = _PROMPT_CHARACTERS) -> str:
+def _uncached_text(model: RealModel, characters: int = _PROMPT_CHARACTERS) -> str:
     text = texts.long_text(characters)[: min(characters, model.spec.context - 16)]
     return f"{secrets.randbelow(9 * 10**5) + 10**5} {text}"
 
 
-def _unseen(model: RealModel, characters: int = _SHORT_PROMPT) -> int:
+def _new_prompt(model: RealModel, characters: int = _SHORT_PROMPT) -> int:
     """Each of these does some work, and returns for how many tokens."""
-    prompt = _unseen_prompt(model, characters)
+    prompt = _uncached_text(model, characters)
     reply = model.embed(prompt) if model.embeds else model.raw().complete_anyhow(prompt, 1)
     return (reply.usage and reply.usage.prompt_tokens) or len(prompt.split())
 
@@ -149,7 +149,7 @@ def _tokens_of(reply: Reply) -> int:
 
 
 _WORK: dict[str, Callable[[RealModel], int]] = {
-    "prompt": _unseen,
+    "prompt": _new_prompt,
     "generation": _generation,
     "concurrent": _concurrent,
     "depth": _at_depth,
@@ -162,7 +162,7 @@ def _clocked(ask: Callable[[], Reply]) -> tuple[float, Reply]:
     return time.perf_counter() - start, reply
 
 
-def _family(model: RealModel) -> list[psutil.Process]:
+def _engine_processes(model: RealModel) -> list[psutil.Process]:
     """The engine and all that it started, if sayback started it."""
     if process := model.session.engine(model.model).process:
         with suppress(psutil.Error):
@@ -171,19 +171,19 @@ def _family(model: RealModel) -> list[psutil.Process]:
     return []
 
 
-def _sum(family: list[psutil.Process], read: Callable[[psutil.Process], float]) -> float:
+def _sum(processes: list[psutil.Process], read: Callable[[psutil.Process], float]) -> float:
     total = 0.0
-    for process in family:
+    for process in processes:
         with suppress(psutil.Error, OSError):
             total += read(process)
     return total
 
 
-def _cpu_time(family: list[psutil.Process]) -> float:
-    return _sum(family, lambda process: sum(process.cpu_times()[:2]))
+def _cpu_time(processes: list[psutil.Process]) -> float:
+    return _sum(processes, lambda process: sum(process.cpu_times()[:2]))
 
 
-def _peak_memory(family: list[psutil.Process], field: bytes = b"VmHWM") -> float:
+def _memory_of(processes: list[psutil.Process], field: bytes = b"VmHWM") -> float:
     """Only Linux keeps the peak, and tells mapped files apart. Elsewhere it is all that they hold now."""
 
     def read(process: psutil.Process) -> float:
@@ -191,22 +191,22 @@ def _peak_memory(family: list[psutil.Process], field: bytes = b"VmHWM") -> float
         found = re.search(field + rb":\s*(\d+) kB", status.read_bytes()) if status.exists() else None
         return int(found[1]) * 1024 if found else process.memory_info().rss
 
-    if not (total := _sum(family, read)):
+    if not (total := _sum(processes, read)):
         raise Unsupported("the engine's memory cannot be read")
     return total
 
 
 def _after_use(model: RealModel) -> tuple[int, Sample | None]:
     """A fresh engine gets different prompts, as far as a tenth of the time budget reaches. Also returns how many."""
-    if not _family(model):
+    if not _engine_processes(model):
         return 0, None
     model.session.unload()
     model.greet()
     uses, deadline = 0, time.monotonic() + model.session.settings.time_budget / 10
     while uses < _USES and time.monotonic() < deadline:
-        _unseen(model, _PROMPT_CHARACTERS)
+        _new_prompt(model, _PROMPT_CHARACTERS)
         uses += 1
-    return uses, Sample(_peak_memory(_family(model), b"RssAnon"))
+    return uses, Sample(_memory_of(_engine_processes(model), b"RssAnon"))
 
 
 def _gpu_memory(model: RealModel) -> Sample:
