@@ -37,8 +37,7 @@ _ARGUMENTS = ("", "é😀", "ST", " a ", '"\\\n')
 _SOMETIMES = strategies.sampled_from([False, False, False, True])
 
 Run = tuple[bytes, ...]
-
-Probe = Callable[[Trial], Sequence[Symptom]]
+Symptoms = Sequence[Symptom]
 _ROUND, _SHRINK_STEPS = 200, 30
 _GRACE = 10  # seconds beyond the deadline in which the last finding may still be shrunk
 
@@ -58,7 +57,7 @@ def trials(draw: strategies.DrawFn, offers: Mapping[Place, Offer], runs: Sequenc
     return trial
 
 
-def _tokens(runs: Sequence[Run], most: int) -> strategies.SearchStrategy[Run]:
+def _tokens(runs: Sequence[Run], most: int) -> SearchStrategy[Run]:
     chosen = strategies.lists(strategies.sampled_from(runs), max_size=most)
     return chosen.map(lambda each: tuple(token for run in each for token in run))
 
@@ -80,14 +79,14 @@ def _options(draw: strategies.DrawFn, offer: Offer, runs: Sequence[Run]) -> list
     return options
 
 
-def _with_a_budget(trial: Trial) -> strategies.SearchStrategy[Trial]:
+def _with_a_budget(trial: Trial) -> SearchStrategy[Trial]:
     cuts = [replace(trial, budget=budget) for budget in range(1, len(trial.tokens) + 2)]
     cuts += [replace(trial, budget=budget, cut="reasoning") for budget in range(1, len(trial.thoughts) + 1)]
     cuts.append(replace(trial, budget=1, cut="call"))
     return strategies.sampled_from([each for each in cuts if each.is_sound] or [trial])
 
 
-def _stops(tokens: Sequence[bytes], budget: int | None) -> strategies.SearchStrategy[list[str]]:
+def _stops(tokens: Sequence[bytes], budget: int | None) -> SearchStrategy[list[str]]:
     """Stop strings are cut from the script's own text, because random ones never match."""
     text, said, longest = (
         undamaged(text_of(data)) or "a"
@@ -120,16 +119,18 @@ def _moved(trial: Trial, symptom: Symptom, place: Place) -> Trial:
     return replace(trial, place=place, usage=trial.usage or (symptom in COUNTS and place.route.streamed))
 
 
-class _Enough(BaseException):
+class _StopSearch(BaseException):
     """Leaves Hypothesis at once. It would take an ordinary exception for a finding."""
 
 
 class Search:
-    def __init__(self, probe: Probe, places: Sequence[Place], seconds: float, cases: int | None) -> None:
+    def __init__(
+        self, play: Callable[[Trial], Symptoms], places: Sequence[Place], seconds: float, cases: int | None
+    ) -> None:
         self.played = 0
-        self._probe, self._places, self._cases = probe, places, cases
+        self._play, self._places, self._cases = play, places, cases
         self._deadline = time.monotonic() + seconds
-        self._symptoms: dict[Trial, Sequence[Symptom]] = {}  # also keeps a racing engine consistent for Hypothesis
+        self._symptoms: dict[Trial, Symptoms] = {}  # also keeps a racing engine consistent for Hypothesis
         self._found: list[FuzzFinding] = []
 
     def findings(self, strategy: SearchStrategy[Trial], seed: int) -> Iterator[FuzzFinding]:
@@ -137,7 +138,7 @@ class Search:
             played = self.played
             if found := self._find(strategy, random.Random(f"{seed} {round_number}")):
                 trial, symptom = found
-                yield self._record(self._polished(trial, symptom), symptom)
+                yield self._record(self._shrunk_further(trial, symptom), symptom)
             if self._spent() or self.played == played:
                 return
 
@@ -148,8 +149,8 @@ class Search:
         def wanted(trial: Trial) -> bool:
             nonlocal limit
             if trial not in self._symptoms and (self._spent() or self.played == limit):
-                raise _Enough
-            symptoms = self._unexplained(trial := self._root(trial))
+                raise _StopSearch
+            symptoms = self._unexplained(trial := self._bare_if_it_fails(trial))
             if not symptoms or (failing and failing[0][1] not in symptoms):
                 return False
             failing.append((trial, failing[0][1] if failing else symptoms[0]))
@@ -165,20 +166,24 @@ class Search:
             phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
             verbosity=hypothesis.Verbosity.quiet,
         )
-        with contextlib.suppress(NoSuchExample, _Enough):
+        with contextlib.suppress(NoSuchExample, _StopSearch):
             hypothesis.find(strategy, wanted, settings=settings, random=rng)
         return min(failing, key=lambda each: _size(each[0]), default=None)
 
-    def _polished(self, trial: Trial, symptom: Symptom) -> Trial:
+    def _shrunk_further(self, trial: Trial, symptom: Symptom) -> Trial:
         """Hypothesis shrinks its own choices; this goes on with single options and single tokens."""
         while True:
             neighbours = itertools.takewhile(lambda _: time.monotonic() < self._deadline + _GRACE, trial.smaller())
-            alike = (each for each in neighbours if symptom in self._unexplained(each) and self._root(each) == each)
+            alike = (
+                each
+                for each in neighbours
+                if symptom in self._unexplained(each) and self._bare_if_it_fails(each) == each
+            )
             if not (smaller := next(alike, None)):
                 return trial
             trial = smaller
 
-    def _root(self, trial: Trial) -> Trial:
+    def _bare_if_it_fails(self, trial: Trial) -> Trial:
         """A script that comes back wrong with no option at all proves nothing about those."""
         bare = Trial(trial.place, trial.tokens)
         return bare if self._shown(trial) and self._shown(bare) else trial
@@ -193,10 +198,10 @@ class Search:
         causes = [cause_of(symptom, trial) for symptom in self._shown(trial)]
         return [each.symptom for each in causes if not any(found.explains(each, trial.place) for found in self._found)]
 
-    def _shown(self, trial: Trial) -> Sequence[Symptom]:
+    def _shown(self, trial: Trial) -> Symptoms:
         if trial not in self._symptoms:
             self.played += 1
-            self._symptoms[trial] = self._probe(trial)
+            self._symptoms[trial] = self._play(trial)
         return self._symptoms[trial]
 
     def _spent(self) -> bool:
