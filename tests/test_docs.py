@@ -122,9 +122,7 @@ def test_every_key_of_a_named_target_is_listed():
 
 def test_limit_on_headers_is_that_of_the_http_library():
     limit = httpcore.HTTP11Connection.MAX_INCOMPLETE_EVENT_SIZE // 1024
-    assert f"| The headers of a reply | {limit} KiB |" in (ROOT / "docs" / "hostile-targets.md").read_text(
-        encoding="utf-8"
-    )
+    assert f"| The headers of a reply | {limit} KiB |" in (ROOT / "docs" / "limits.md").read_text(encoding="utf-8")
 
 
 def test_readme_lists_every_page():
