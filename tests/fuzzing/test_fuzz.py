@@ -29,8 +29,8 @@ HELD_TEXT_LOST = Change(text.release, lambda correct, job, choice, held: "", STR
 SPLIT_TEXT_LOST = Change(text.decode, each_token_alone)
 
 
-def fuzz(folder, *arguments, cases=500, seed=1):
-    done = sayback("fuzz", *arguments, "--cases", cases, "--seed", seed, "--json", "fuzz.json", cwd=folder)
+def fuzz(folder, *arguments, cases=500, seed=1, env=None):
+    done = sayback("fuzz", *arguments, "--cases", cases, "--seed", seed, "--json", "fuzz.json", cwd=folder, env=env)
     done.results = json.loads((folder / "fuzz.json").read_text())["results"]
     done.failed = [result for result in done.results if result["outcome"] == "fail"]
     done.causes = {result["check"].removeprefix("fuzz/") for result in done.failed}
@@ -76,7 +76,7 @@ def test_one_fault_is_one_finding(tmp_path):
 
 
 def test_a_seed_replays_the_search(faulty, found, tmp_path):
-    again = fuzz(tmp_path, faulty)
+    again = fuzz(tmp_path, faulty, env={"PYTHONHASHSEED": "1"})
     assert [(r["id"], r["repro"]) for r in again.results] == [(r["id"], r["repro"]) for r in found.results]
 
 

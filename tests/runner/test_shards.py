@@ -67,8 +67,9 @@ def test_shards_of_a_gate_merge_and_a_missing_one_is_no_pass(models, tmp_path, m
     (models / "b.jinja").write_text("Be brief.\n" + TEMPLATE)
     engine, selection = engines.llama_server(9222), ["--for=models", "-k", "own/question"]
     sides = [engine, f"{engine} --chat-template chatml"]
-    codes = [sayback("gate", *sides, *selection, f"--shard={k}/2", f"--json={k}.json").returncode for k in (1, 2)]
-    assert codes == [0, 1]
+    for k, code in (("1", 0), ("2", 1)):
+        done = sayback("gate", *sides, *selection, f"--shard={k}/2", f"--json={k}.json", env={"PYTHONHASHSEED": k})
+        assert done.returncode == code, done.output
 
     whole = invoked("report", "1.json", "2.json", "--json=all.json")
     rows = {each["name"]: each["verdict"] for each in json.loads((tmp_path / "all.json").read_text())["models"]}

@@ -12,8 +12,8 @@ from sayback.paths import GOLDEN
 pytestmark = [pytest.mark.engine, pytest.mark.heavy, pytest.mark.xdist_group("whole runs")]
 
 
-def whole_run(folder, *options):
-    done = sayback("run", engines.llama_server(9222), *options, "--json", folder / "run.json")
+def whole_run(folder, *options, env=None):
+    done = sayback("run", engines.llama_server(9222), *options, "--json", folder / "run.json", env=env)
     done.report = folder / "run.json"
     return done
 
@@ -27,7 +27,7 @@ def with_shipped_file(tmp_path_factory):
 def with_first_releases_file(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     (folder / "known.toml").write_bytes(b"edition = 1\n" + (SAMPLES / "known.toml").read_bytes())  # the upgrade step
-    return whole_run(folder, "--known", folder / "known.toml")
+    return whole_run(folder, "--known", folder / "known.toml", env={"PYTHONHASHSEED": "1"})
 
 
 def test_golden_files_hold(with_shipped_file):
