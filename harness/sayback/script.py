@@ -61,6 +61,12 @@ def undamaged(text: str) -> str:
     return re.sub("[\ufffd\ud800-\udfff]", "", text)
 
 
+def is_text(*tokens: bytes) -> bool:
+    """Whether they spell whole characters, with no mark of an invalid byte."""
+    text = text_of(b"".join(tokens))
+    return undamaged(text) == text
+
+
 def name_of(token: Token) -> str:
     """A token as `sayback say` takes it and reports show it."""
     if isinstance(token, Role):

@@ -28,13 +28,13 @@ from sayback.models.ref import ECHO, ModelRef
 from sayback.models.twin.spec import TwinSpec
 from sayback.models.user_model import user_models
 from sayback.policy.known import load_known
-from sayback.probes.markup import is_text
 from sayback.probes.say import Say
 from sayback.probes.twin.speaking import Twin
 from sayback.protocols.client import Offer
 from sayback.protocols.dialects import dialects_of
 from sayback.results.merging import Rate
 from sayback.results.record import FUZZ, Report, Result, Stopwatch, TargetInfo
+from sayback.script import is_text
 from sayback.selection import Selection
 from sayback.settings import Settings
 from sayback.sources import openai

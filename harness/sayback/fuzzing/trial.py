@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 from sayback.checks.catalogue import Place
-from sayback.probes.markup import is_text
 from sayback.probes.probe import Probe
+from sayback.script import is_text
 
 Part = Literal["reasoning", "answer", "call"]
 ToolChoice = Literal["", "required", "named", "none"]

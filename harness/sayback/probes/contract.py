@@ -13,13 +13,12 @@ from itertools import chain
 from sayback.engine.log import Exchange
 from sayback.errors import AS_DESCRIBED, USUAL_SHAPE, Failure, Harm, NotRun, Unsupported
 from sayback.exchange import GENERATION, Api, Reply
-from sayback.probes.markup import is_text
 from sayback.probes.say import Say
 from sayback.probes.tools import GET, GET_ALL, KEY
 from sayback.protocols.contracts import openai
 from sayback.protocols.contracts.common import Rule
 from sayback.protocols.contracts.openai import Flaw
-from sayback.script import spell
+from sayback.script import is_text, spell
 
 _WORDS = ("one", " two", " three")
 _SCHEMA = {"type": "json_schema", "json_schema": {"name": "answer", "schema": {"type": "object"}}}

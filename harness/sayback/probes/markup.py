@@ -7,7 +7,7 @@ from enum import Enum
 
 from sayback.errors import UsageError, suggestion
 from sayback.models.vocabulary import Vocabulary
-from sayback.script import END, Control, Role, Script, Token, script_of, spell, text_of, undamaged
+from sayback.script import END, Control, Role, Script, Token, script_of, spell
 
 
 class Marker(Enum):
@@ -27,12 +27,6 @@ class Cut(Enum):
     NOWHERE = "nowhere"
     IN_HALVES = "in halves"
     EVERY_BYTE = "every byte"
-
-
-def is_text(*tokens: bytes) -> bool:
-    """Whether they spell whole characters, with no mark of an invalid byte."""
-    text = text_of(b"".join(tokens))
-    return undamaged(text) == text
 
 
 def call(name: str, arguments: str) -> Script:

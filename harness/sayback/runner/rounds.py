@@ -72,7 +72,7 @@ class _Side:
         costs.prepare(self.model, name)
 
     def sample(self, name: str) -> None:
-        self.samples[name].append(costs.timed(self.model, name, prepared=True))
+        self.samples[name].append(costs.timed(self.model, name))
 
     def stop(self) -> None:
         death = self.model.session.take_death(_LINGER)

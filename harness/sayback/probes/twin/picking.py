@@ -8,8 +8,8 @@ from gguf import TokenType
 from sayback.errors import Unsupported
 from sayback.models.twin.spec import marks_in
 from sayback.models.twin.vocabulary import RealVocabulary
-from sayback.probes.markup import is_text
 from sayback.probes.twin.speaking import Twin
+from sayback.script import is_text
 
 _MOST = 12
 # Files often leave such a token undeclared, and engines then go by its name.

@@ -39,6 +39,7 @@ def measured_cost(model: RealModel, name: str) -> Measurement:
     if name in AT_THE_START:
         sample = model.once("start", lambda: at_the_start(model)).get(name)
     elif name in TIMED:
+        prepare(model, name)
         sample = timed(model, name)
     elif name == "gpu-memory":
         sample = _gpu_memory(model)
@@ -65,9 +66,7 @@ def prepare(model: RealModel, name: str) -> None:
     _WORK[name](model)
 
 
-def timed(model: RealModel, name: str, *, prepared: bool = False) -> Sample:
-    if not prepared:
-        prepare(model, name)
+def timed(model: RealModel, name: str) -> Sample:
     processes = [] if model.device and model.device.is_gpu else _engine_processes(model)
     tokens, cpu, start = 0, _cpu_time(processes), time.perf_counter()
     while time.perf_counter() - start < _LEAST_SAMPLE:
