@@ -44,7 +44,7 @@ def test_each_model_has_a_verdict_and_a_reason_and_the_worst_come_first():
         ("f-worse", "worse", f"No longer so: {CLAIM}"),
         ("e-broken", "broken", "the engine does not load twin-e-broken.gguf"),
         ("d-not-judged", "not-judged", "it is not served"),
-        ("c-changed", "changed", f"Changed: {CLAIM}"),
+        ("c-changed", "changed", f"OLD fails too, in another way. Not so: {CLAIM}"),
         ("b-better", "better", f"Now so: {CLAIM}"),
         ("a-same", "same", "template as before"),
     ]
@@ -52,6 +52,18 @@ def test_each_model_has_a_verdict_and_a_reason_and_the_worst_come_first():
     plain = "\n".join(line.plain for line in terminal.render(comparison))
     for text in (plain, markdown.render(comparison), html.render(comparison), junit.render(comparison)):
         assert all(name in text for name in MOVES) and f"No longer so: {CLAIM}" in text
+
+
+def test_row_tells_a_new_crash_from_one_that_old_has_too():
+    crash, other_crash = (("fail", {"fault": "crash", "observed": signal}) for signal in ("signal 6", "signal 11"))
+    moves = {"new": (("pass", {}), crash), "shared": (crash, other_crash)}
+    crashes = f"The engine crashes, where it is checked that: {CLAIM}"
+    served = result("template/text/twin-shared/chat", model="twin-shared")
+    sides = [report(*each.results, served, selection=each.selection) for each in (side(0, moves), side(1, moves))]
+    assert [str(row) for row in gate(*sides).models] == [
+        f"new: worse. {crashes}",
+        f"shared: changed. OLD fails too, in another way. {crashes}",
+    ]
 
 
 def test_one_check_never_stands_for_two_models():

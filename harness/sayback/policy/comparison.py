@@ -219,7 +219,10 @@ class Comparison:
         doubts = [self.refusal, *(result.message for result in own if result.outcome == "error")]
         doubts += [f"NEW fails {each.id}, and OLD has no result for it" for each in self.unexplained if each.id in ids]
         doubts += [f"NEW crashed once, in {each.id}" for each in news(self.unconfirmed) if each.fault == "crash"]
-        moves = Moves(news(self.regressions), news(self.accepted), news(self.confirmed_changes), news(self.fixes))
+        failing = {each.id for each in self.changes if each.old.outcome in FAILED and each.new.outcome in FAILED}
+        moves = Moves(
+            news(self.regressions), news(self.accepted), news(self.confirmed_changes), news(self.fixes), failing
+        )
         return of_a_gate(model, Moves() if self.refusal else moves, next(filter(None, doubts), ""))
 
     def _as_before(self, result: Result) -> Judgement:

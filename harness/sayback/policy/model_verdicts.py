@@ -1,6 +1,6 @@
 """A verdict for each of the user's models, with its worst finding in the words of the check's claim."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
@@ -32,6 +32,7 @@ class Moves:
     accepted: Sequence[Result] = ()
     changes: Sequence[Result] = ()
     fixes: Sequence[Result] = ()
+    failing_on_both_sides: Container[str] = ()  # ids
 
 
 def of_a_gate(model: ModelCoverage, moves: Moves, doubt: str) -> ModelVerdict:
@@ -52,7 +53,7 @@ def _of_a_gate(model: ModelCoverage, moves: Moves, doubt: str) -> ModelVerdict:
     if moves.accepted:
         return ModelVerdict(model.name, "worse", f"Accepted. {_worst_of(moves.accepted, 'No longer so')}")
     if moves.changes:
-        return ModelVerdict(model.name, "changed", _worst_of(moves.changes, "Changed"))
+        return ModelVerdict(model.name, "changed", _worst_of(moves.changes, "Changed", moves.failing_on_both_sides))
     if moves.fixes:
         return ModelVerdict(model.name, "better", _worst_of(moves.fixes, "Now so"))
     return ModelVerdict(model.name, "same", _what_was_judged(model))
@@ -93,7 +94,7 @@ def _what_was_judged(model: ModelCoverage) -> str:
     return f"{model.findings} (special tokens guessed)" if model.guessed else model.findings
 
 
-def _worst_of(results: Sequence[Result], opening: str) -> str:
+def _worst_of(results: Sequence[Result], opening: str, failing_on_both_sides: Container[str] = ()) -> str:
     """What only follows from another finding comes last, and is not counted."""
 
     def rank(result: Result) -> tuple[bool, int, bool, bool]:
@@ -103,7 +104,10 @@ def _worst_of(results: Sequence[Result], opening: str) -> str:
 
     worst = min(results, key=rank)
     others = len({result.check_or_id for result in results if not result.cause} - {worst.check_or_id})
-    return _sentence(worst, opening) + (f" And {plural(others, 'more check')}." if others else "")
+    more = f" And {plural(others, 'more check')}." if others else ""
+    if worst.id in failing_on_both_sides:
+        return f"OLD fails too, in another way. {_sentence(worst, 'Not so')}{more}"
+    return _sentence(worst, opening) + more
 
 
 def _sentence(result: Result, opening: str) -> str:

@@ -211,7 +211,7 @@ class _Ledger:
         """Those that apply to a model, over all APIs."""
         lines = [line for line in self.plan.lines if line.model == name and not line.preliminary]
         suites = {}
-        for suite in distinct([*FOR_SUITES, *(line.suite for line in lines)]):
+        for suite in distinct([*FOR_SUITES, *sorted(line.suite for line in lines)]):
             if own := [each for each in self._of(line for line in lines if line.suite == suite) if each.applies]:
                 suites[suite] = own
         return suites
