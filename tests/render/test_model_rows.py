@@ -66,6 +66,18 @@ def test_row_tells_a_new_crash_from_one_that_old_has_too():
     ]
 
 
+def test_row_of_another_answer_does_not_say_that_old_fails():
+    moves = {"mine": (("pass", {"observed": "one"}), ("pass", {"observed": "another"}))}
+    assert [str(row) for row in gate(side(0, moves), side(1, moves)).models] == [f"mine: changed. Changed: {CLAIM}"]
+
+
+def test_row_lists_its_suites_in_one_order_however_they_ran():
+    results = [result(f"{suite}/a/twin-mine/chat", model="twin-mine") for suite in ("vision", "cache", "template")]
+    for order in (results, results[::-1]):
+        run = report(*order, selection=Selection(for_models=("sayback.toml",)))
+        assert [row.reason for row in gate(run, run).models] == ["template, cache and vision as before"]
+
+
 def test_one_check_never_stands_for_two_models():
     titles = [section.title for section in outline_of(gate(side(0), side(1))).sections if section.model]
     assert titles == ["Regressions for f-worse", "Changes for c-changed", "Fixes for b-better"]
